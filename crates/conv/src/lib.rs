@@ -1,0 +1,1 @@
+//! 2-D convolutions for NVIDIA GPUs and the CPU.

@@ -1,0 +1,144 @@
+//! A plain description of a card, which is all that planners know of it.
+
+use cudarc::driver::{CudaContext, sys};
+
+use super::driver::{check, failed_to, no_gpu};
+use super::kernel::{Launch, PROBE};
+use super::modules::{Function, Modules};
+use crate::error::Result;
+
+/// What a GPU has.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct GpuInfo {
+    /// The product name.
+    pub name: String,
+    /// The compute capability, as major and minor number.
+    pub compute_capability: (u32, u32),
+    /// Streaming multiprocessors.
+    pub sms: u32,
+    /// The highest SM clock.
+    pub sm_clock_mhz: u32,
+    /// The highest memory clock.
+    pub memory_clock_mhz: u32,
+    /// The width of the memory bus.
+    pub memory_bus_bits: u32,
+    /// Device memory.
+    pub memory_bytes: usize,
+    /// The L2 cache.
+    pub l2_bytes: usize,
+    /// The most shared memory that one block can have.
+    pub shared_bytes_per_block: u32,
+    /// The most threads that one SM holds at once.
+    pub threads_per_sm: u32,
+    /// Whether kernels with Hopper's own instructions (wgmma, TMA, clusters) can run.
+    pub runs_sm90a: bool,
+    /// At index `n - 1`, how many clusters of `n` blocks fit at once, with one block an SM. Cards of one model differ.
+    #[doc(hidden)]
+    pub clusters: [u32; 8],
+}
+
+impl GpuInfo {
+    /// The memory bandwidth that clock and bus allow, in bytes a second.
+    pub fn peak_bytes_per_second(&self) -> f64 {
+        2e6 * f64::from(self.memory_clock_mhz) * f64::from(self.memory_bus_bits) / 8.0
+    }
+
+    /// The f32 rate of the FMA units at the highest clock, counting a multiply-add as two.
+    pub fn peak_f32_flops(&self) -> f64 {
+        let lanes = if self.compute_capability == (8, 0) { 64.0 } else { 128.0 };
+        2e6 * lanes * f64::from(self.sms) * f64::from(self.sm_clock_mhz)
+    }
+
+    pub(super) fn query(context: &CudaContext, modules: &Modules) -> Result<Self> {
+        use sys::CUdevice_attribute::*;
+        let failed = failed_to("describe the GPU");
+        let attribute = |which| context.attribute(which).map(|value| value as u32).map_err(&failed);
+        let name = context.name().map_err(&failed)?;
+        let major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+        let minor = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        if major < 8 {
+            return Err(no_gpu(format_args!(
+                "{name} has compute capability {major}.{minor}, but the kernels need 8.0"
+            )));
+        }
+        let probe = modules.function(&PROBE, "probe")?;
+        let mut info = Self {
+            name,
+            compute_capability: (major, minor),
+            sms: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            sm_clock_mhz: attribute(CU_DEVICE_ATTRIBUTE_CLOCK_RATE)? / 1000,
+            memory_clock_mhz: attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)? / 1000,
+            memory_bus_bits: attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?,
+            memory_bytes: context.total_mem().map_err(&failed)?,
+            l2_bytes: attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)? as usize,
+            shared_bytes_per_block: attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
+            threads_per_sm: attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?,
+            runs_sm90a: probe.is_sm90a()?,
+            clusters: [0; 8],
+        };
+        info.clusters[0] = info.sms;
+        if info.runs_sm90a {
+            for size in 2..=8 {
+                info.clusters[size as usize - 1] = clusters_that_fit(probe, size, info.shared_bytes_per_block)?;
+            }
+        }
+        Ok(info)
+    }
+}
+
+fn clusters_that_fit(probe: Function, cluster: u32, shared_bytes: u32) -> Result<u32> {
+    probe.allow_shared_bytes(shared_bytes)?;
+    let mut count = 0;
+    let launch = Launch { shared_bytes, cluster, ..Launch::linear(cluster, 128) };
+    let status = launch.with_config(std::ptr::null_mut(), false, |config| {
+        // SAFETY: the context is current, the handle and pointers are valid, and nothing is launched.
+        unsafe { sys::cuOccupancyMaxActiveClusters(&mut count, probe.0, config) }
+    });
+    check("count the clusters that fit", status).map(|()| count as u32)
+}
+
+/// An H100, an A100 and an RTX 4090, for testing planners without a GPU.
+pub fn cards() -> [GpuInfo; 3] {
+    let h100 = GpuInfo {
+        name: "H100".into(),
+        compute_capability: (9, 0),
+        sms: 132,
+        sm_clock_mhz: 1980,
+        memory_clock_mhz: 2619,
+        memory_bus_bits: 5120,
+        memory_bytes: 80 << 30,
+        l2_bytes: 50 << 20,
+        shared_bytes_per_block: 227 << 10,
+        threads_per_sm: 2048,
+        runs_sm90a: true,
+        clusters: [132, 66, 39, 30, 22, 17, 15, 15],
+    };
+    let a100 = GpuInfo {
+        name: "A100".into(),
+        compute_capability: (8, 0),
+        sms: 108,
+        sm_clock_mhz: 1410,
+        memory_clock_mhz: 1593,
+        l2_bytes: 40 << 20,
+        shared_bytes_per_block: 163 << 10,
+        runs_sm90a: false,
+        clusters: [108, 0, 0, 0, 0, 0, 0, 0],
+        ..h100.clone()
+    };
+    let rtx4090 = GpuInfo {
+        name: "RTX 4090".into(),
+        compute_capability: (8, 9),
+        sms: 128,
+        sm_clock_mhz: 2520,
+        memory_clock_mhz: 10_501,
+        memory_bus_bits: 384,
+        memory_bytes: 24 << 30,
+        l2_bytes: 72 << 20,
+        shared_bytes_per_block: 99 << 10,
+        threads_per_sm: 1536,
+        runs_sm90a: false,
+        clusters: [128, 0, 0, 0, 0, 0, 0, 0],
+    };
+    [h100, a100, rtx4090]
+}

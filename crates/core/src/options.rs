@@ -1,0 +1,61 @@
+//! What a caller can ask of a planner, and the choice among a family's variants.
+#![forbid(unsafe_code)]
+
+use crate::error::{Error, Result, not_one_of};
+
+/// Choices for making a plan. The default lets the planner choose, and the plan own its scratch.
+#[derive(Debug, Clone, Default)]
+pub struct PlanOptions {
+    variant: Option<String>,
+    pub(crate) caller_scratch: bool,
+}
+
+impl PlanOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Forces the kernel variant of this name. Planning fails if it cannot take the problem.
+    pub fn variant(mut self, name: impl Into<String>) -> Self {
+        self.variant = Some(name.into());
+        self
+    }
+
+    /// The plan allocates no scratch. Each run is then given the plan's `scratch_bytes`, whatever they hold.
+    pub fn caller_scratch(mut self) -> Self {
+        self.caller_scratch = true;
+        self
+    }
+}
+
+/// A row of a family's table of variants.
+pub trait Variant {
+    /// The name by which it can be forced.
+    fn name(&self) -> &str;
+}
+
+/// The name that `options` force, if any.
+pub fn forced_variant(options: &PlanOptions) -> Option<&str> {
+    options.variant.as_deref()
+}
+
+/// The forced variant's schedule, or else the one of least cost; of equals, the first in `table`.
+///
+/// `schedule` returns a variant's cost and schedule, or the reason why it cannot take the problem.
+pub fn choose_variant<'t, V: Variant, S>(
+    table: &'t [V],
+    options: &PlanOptions,
+    schedule: impl Fn(&'t V) -> std::result::Result<(f64, S), String>,
+) -> Result<S> {
+    if let Some(name) = forced_variant(options) {
+        let variant = table.iter().find(|variant| variant.name() == name);
+        let variant = variant.ok_or_else(|| not_one_of("variant", name, table.iter().map(V::name)))?;
+        let unsuitable = |reason| Error::UnsuitableVariant { variant: name.into(), reason };
+        return schedule(variant).map(|(_, schedule)| schedule).map_err(unsuitable);
+    }
+    let candidates = table.iter().filter_map(|variant| schedule(variant).ok());
+    let best = candidates.min_by(|a, b| a.0.total_cmp(&b.0));
+    best.map(|(_, schedule)| schedule)
+        .ok_or_else(|| Error::Unavailable { reason: "no variant can run this here".into() })
+}

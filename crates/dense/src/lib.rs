@@ -1,0 +1,1 @@
+//! Dense layers and matrix products with f32 accuracy on tensor cores.

@@ -1,0 +1,1 @@
+//! Times and verifies GPU and CPU kernels, with NVML readings and a roofline.

@@ -1,0 +1,1 @@
+//! Array files for Purlin.

@@ -1,0 +1,20 @@
+//! What Purlin's dense and convolution crates share: epilogues and matrix main loops.
+//!
+//! `purlin-dense` and `purlin-conv` re-export the public types, so there is no need to depend on this crate.
+
+mod activation;
+mod epilogue;
+mod operands;
+mod precision;
+
+pub use activation::Activation;
+pub use operands::{Operands, Weights};
+pub use precision::Precision;
+
+/// What Purlin's own crates share. It changes without notice: do not use it from other crates.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::epilogue::{Epilogue, ResidualOrder};
+    pub use crate::operands::{OperandParts, WeightParts};
+    pub use crate::precision::check_types;
+}

@@ -1,0 +1,1 @@
+//! Stencils at copy speed for NVIDIA GPUs and the CPU.

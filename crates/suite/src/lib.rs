@@ -1,0 +1,1 @@
+//! Purlin's workloads and checks, beside cuBLASLt, cuDNN and candle.
