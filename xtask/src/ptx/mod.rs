@@ -1,0 +1,173 @@
+//! `cargo xtask ptx`: compiles `crates/*/kernels/*.cu` to the committed fatbins and their manifests.
+
+mod compiler;
+mod manifest;
+mod ptxas;
+mod source;
+
+use std::fs;
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use anyhow::{Result, ensure};
+
+use crate::workspace::{Workspace, stems_in};
+use crate::{refuse, take_flag};
+use compiler::{Build, Compiler};
+use manifest::Manifest;
+use source::{Source, digest};
+
+pub fn run(workspace: &Workspace, arguments: &[String]) -> Result<()> {
+    let (check_only, names) = take_flag(arguments, "--check");
+    let mut crates = KernelCrate::load_all(workspace, &names)?;
+    if check_only { check(workspace, &crates) } else { update(workspace, &mut crates) }
+}
+
+fn update(workspace: &Workspace, crates: &mut [KernelCrate]) -> Result<()> {
+    let stale: Vec<Source> = crates.iter().flat_map(KernelCrate::stale_sources).cloned().collect();
+    let mut failures = Vec::new();
+    // What did compile is kept, so that one broken source does not hold up the others.
+    for (source, build) in stale.iter().zip(build_all(workspace, &stale)?) {
+        let owner = crates.iter_mut().find(|owner| owner.name == source.crate_name).expect("it came from a crate");
+        match build {
+            Ok(build) => owner.install(source, build)?,
+            Err(error) => failures.push(format!("{error:#}")),
+        }
+    }
+    for kernel_crate in crates.iter_mut() {
+        kernel_crate.remove_orphans_and_save()?;
+        kernel_crate.spills().iter().for_each(|spill| eprintln!("warning: {spill}"));
+    }
+    refuse(&failures, "some kernels were not built")
+}
+
+fn check(workspace: &Workspace, crates: &[KernelCrate]) -> Result<()> {
+    refuse_stale(crates)?;
+    let sources: Vec<Source> = crates.iter().flat_map(|owner| owner.sources.clone()).collect();
+    let owners = crates.iter().flat_map(|owner| owner.sources.iter().map(move |_| owner));
+    let mut problems: Vec<String> = crates.iter().flat_map(KernelCrate::spills).collect();
+    for ((source, owner), build) in sources.iter().zip(owners).zip(build_all(workspace, &sources)?) {
+        match build {
+            Ok(build) if owner.manifest.entries.get(&source.stem) == Some(&build.entry) => {}
+            Ok(_) => problems.push(format!("{source} does not compile to what is committed")),
+            Err(error) => problems.push(format!("{error:#}")),
+        }
+    }
+    refuse(&problems, "the kernels fail their check")?;
+    eprintln!("All {} fatbins match their sources.", sources.len());
+    Ok(())
+}
+
+fn refuse_stale(crates: &[KernelCrate]) -> Result<()> {
+    let mut problems = Vec::new();
+    for owner in crates {
+        problems.extend(owner.stale_sources().map(|source| format!("{source} does not match its fatbin")));
+        problems.extend(owner.orphans()?.iter().map(|stem| format!("{}/kernels/{stem}.cu is gone", owner.name)));
+    }
+    refuse(&problems, "the built kernels are stale; run `cargo xtask ptx`")
+}
+
+/// One result for each source. The compiler is looked for only if something is missing from the cache.
+fn build_all(workspace: &Workspace, sources: &[Source]) -> Result<Vec<Result<Build>>> {
+    let mut builds: Vec<_> = sources.iter().map(|source| Build::cached(workspace, source).map(Ok)).collect();
+    if builds.iter().any(Option::is_none) {
+        let compiler = Compiler::find_or_install(workspace)?;
+        let queue = Mutex::new(sources.iter().zip(&mut builds).filter(|(_, build)| build.is_none()));
+        let next = || queue.lock().expect("taking from the queue cannot panic").next();
+        std::thread::scope(|scope| {
+            for _ in 0..std::thread::available_parallelism().map_or(1, usize::from).max(2) {
+                scope.spawn(|| {
+                    while let Some((source, build)) = next() {
+                        *build = Some(compiler.build(workspace, source));
+                    }
+                });
+            }
+        });
+    }
+    Ok(builds.into_iter().flatten().collect())
+}
+
+/// A crate's kernel sources, and what has been built from them.
+struct KernelCrate {
+    name: String,
+    built: PathBuf,
+    sources: Vec<Source>,
+    manifest: Manifest,
+}
+
+impl KernelCrate {
+    /// The crates of these names, with or without `purlin-`; all of them if there is no name.
+    fn load_all(workspace: &Workspace, names: &[&str]) -> Result<Vec<Self>> {
+        let all = workspace.crate_names()?;
+        let names: Vec<&str> = names.iter().map(|name| name.trim_start_matches("purlin-")).collect();
+        for name in &names {
+            ensure!(all.iter().any(|known| known == name), "there is no crate {name:?}, only {}", all.join(", "));
+        }
+        let chosen = all.into_iter().filter(|name| names.is_empty() || names.contains(&name.as_str()));
+        chosen.map(|name| Self::load(workspace, name)).collect()
+    }
+
+    fn load(workspace: &Workspace, name: String) -> Result<Self> {
+        let (crates, kernels) = (workspace.crates(), workspace.crates().join(&name).join("kernels"));
+        let sources = stems_in(&kernels, ".cu")?.into_iter().map(|stem| Source::load(&crates, &name, &stem));
+        let (sources, built) = (sources.collect::<Result<_>>()?, kernels.join("built"));
+        let manifest = Manifest::parse(&fs::read_to_string(built.join(manifest::FILE_NAME)).unwrap_or_default());
+        Ok(Self { name, built, sources, manifest })
+    }
+
+    fn fatbin(&self, stem: &str) -> PathBuf {
+        self.built.join(format!("{stem}.fatbin"))
+    }
+
+    fn stale_sources(&self) -> impl Iterator<Item = &Source> {
+        self.sources.iter().filter(|source| {
+            let Some(entry) = self.manifest.entries.get(&source.stem) else { return true };
+            let fatbin = fs::read(self.fatbin(&source.stem));
+            entry.inputs != source.inputs || !fatbin.is_ok_and(|bytes| digest(&bytes) == entry.fatbin)
+        })
+    }
+
+    /// The stems of fatbins and manifest entries that have no source.
+    fn orphans(&self) -> Result<std::collections::BTreeSet<String>> {
+        let stems = stems_in(&self.built, ".fatbin")?.into_iter().chain(self.manifest.entries.keys().cloned());
+        Ok(stems.filter(|stem| self.sources.iter().all(|source| source.stem != *stem)).collect())
+    }
+
+    fn spills(&self) -> Vec<String> {
+        let kernels = self.manifest.entries.values().flat_map(|entry| &entry.kernels);
+        let spilling = kernels.filter(|kernel| kernel.spill_bytes > 0);
+        spilling.map(|k| format!("{}: {} spills {} bytes on {}", self.name, k.name, k.spill_bytes, k.arch)).collect()
+    }
+
+    fn install(&mut self, source: &Source, build: Build) -> Result<()> {
+        fs::create_dir_all(&self.built)?;
+        write_if_changed(self.fatbin(&source.stem), &build.fatbin)?;
+        self.manifest.entries.insert(source.stem.clone(), build.entry);
+        Ok(())
+    }
+
+    fn remove_orphans_and_save(&mut self) -> Result<()> {
+        for stem in self.orphans()? {
+            eprintln!("Removing {}/kernels/built/{stem}.fatbin", self.name);
+            self.manifest.entries.remove(&stem);
+            if self.fatbin(&stem).exists() {
+                fs::remove_file(self.fatbin(&stem))?;
+            }
+        }
+        let path = self.built.join(manifest::FILE_NAME);
+        if !self.manifest.entries.is_empty() {
+            write_if_changed(path, self.manifest.to_string().as_bytes())?;
+        } else if path.exists() {
+            fs::remove_file(path)?;
+        }
+        Ok(())
+    }
+}
+
+/// A new time stamp would make cargo rebuild the crate that embeds the file.
+fn write_if_changed(path: PathBuf, bytes: &[u8]) -> Result<()> {
+    if !fs::read(&path).is_ok_and(|old| old == bytes) {
+        fs::write(path, bytes)?;
+    }
+    Ok(())
+}
