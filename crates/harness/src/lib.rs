@@ -1,1 +1,31 @@
-//! Times and verifies GPU and CPU kernels, with NVML readings and a roofline.
+//! Verifies and times kernels on the CPU or a GPU. It knows no family of kernels.
+//!
+//! [`Values`] are host data of a type that is chosen at run time. A [`Guarded`] operand puts them on a device among
+//! guard zones, and [`compare`], [`compare_at`] and [`compare_bits`] judge what comes back.
+//!
+//! ```
+//! use purlin_core::{AnyDevice, DType, internal::copy};
+//! use purlin_harness::{Expected, Guarded, Placement, Values, compare};
+//!
+//! let device = AnyDevice::auto();
+//! let values = Values::random(DType::F32, 6, -1.0..1.0, 7)?;
+//! let x = Guarded::input(&device, &values, &Placement::new(&[2, 3]).misaligned(1))?;
+//! let mut y = Guarded::output(&device, DType::F32, &Placement::new(&[2, 3]))?;
+//! copy(&device, x.view(), y.view_mut())?; // the kernel under test
+//! x.check_untouched()?;
+//! let rel_error = compare(&y.read()?, &[2, 3], |index| Expected::within(values.get(index), 1e-7))?;
+//! assert_eq!(rel_error, 0.0);
+//! # Ok::<(), purlin_harness::Error>(())
+//! ```
+
+mod compare;
+mod error;
+mod fixtures;
+mod guarded;
+mod values;
+
+pub use compare::{Expected, compare, compare_at, compare_bits, coordinates, relative_error, sample_indices};
+pub use error::{Error, Result};
+pub use fixtures::{fixtures_dir, kernel_rows};
+pub use guarded::{Guarded, Placement};
+pub use values::{DeviceValues, Values};

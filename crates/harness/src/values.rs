@@ -1,0 +1,237 @@
+//! Flat data whose element type is chosen at run time, on the host and on a device.
+#![forbid(unsafe_code)]
+
+use std::fmt;
+use std::ops::Range;
+
+use purlin_core::internal::{Memory, copy, element_count, fill_bytes, invalid, with_float};
+use purlin_core::{Cpu, DType, Device, Element, Float, View, ViewMut};
+use rayon::prelude::*;
+
+use crate::error::Result;
+
+/// Enough work for a thread to be worth waking.
+const CHUNK_LEN: usize = 1 << 16;
+
+pub(crate) const WHOLE_ELEMENTS: &str = "the memory is aligned, and was sized for these elements";
+
+/// Elements on the host. Methods that take an index panic if it is out of bounds.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Values {
+    dtype: DType,
+    len: usize,
+    /// Words are aligned for every element type.
+    words: Vec<u64>,
+}
+
+impl fmt::Debug for Values {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} of {}: ", self.len, self.dtype)?;
+        f.debug_list().entries((0..self.len.min(32)).map(|index| self.get(index))).finish()
+    }
+}
+
+/// SplitMix64's output function. Random bits that depend only on an index are the same for any number of threads.
+fn scramble(index: u64) -> u64 {
+    let bits = index.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    let bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    bits ^ (bits >> 31)
+}
+
+impl Values {
+    /// `len` zeros.
+    pub fn zeros(dtype: DType, len: usize) -> Result<Self> {
+        let words = (element_count("the number of values", &[len])? * dtype.size_bytes()).div_ceil(8);
+        let words = match bytemuck::allocation::try_zeroed_vec(words) {
+            Ok(words) => words,
+            // Core's allocator words the failure.
+            Err(()) => Cpu::new().zeros(words)?.to_vec()?,
+        };
+        Ok(Self { dtype, len, words })
+    }
+
+    /// A copy of `values`.
+    pub fn from_slice<T: Element>(values: &[T]) -> Self {
+        let mut copy = Self { dtype: T::DTYPE, len: values.len(), words: vec![0; size_of_val(values).div_ceil(8)] };
+        copy.as_mut_slice().copy_from_slice(values);
+        copy
+    }
+
+    /// `value` of each index, rounded once to the floating-point type `dtype`.
+    pub fn from_fn(dtype: DType, len: usize, value: impl Fn(usize) -> f64 + Sync) -> Result<Self> {
+        with_float!(dtype, T => Self::generate(len, |index| <T as Float>::from_f64(value(index))), _ => not_float(dtype))
+    }
+
+    /// `values`, each rounded once to the floating-point type `dtype`.
+    pub fn from_f64(dtype: DType, values: &[f64]) -> Result<Self> {
+        Self::from_fn(dtype, values.len(), |index| values[index])
+    }
+
+    /// Floating-point numbers that are uniform in `range` and use their whole mantissa.
+    pub fn random(dtype: DType, len: usize, range: Range<f64>, seed: u64) -> Result<Self> {
+        let (first, step) = (scramble(!seed), (range.end - range.start) / (1u64 << 53) as f64);
+        let draw = |index: usize| range.start + step * (scramble(first.wrapping_add(index as u64)) >> 11) as i64 as f64;
+        with_float!(dtype, T => {
+            let (start, end) = (<T as Float>::from_f64(range.start), <T as Float>::from_f64(range.end));
+            Self::generate(len, |index| {
+                let exact = draw(index);
+                let value = if size_of::<T>() == 8 { <T as Float>::from_f64(exact) } else { <T as Float>::from_f32(exact as f32) };
+                if value == end { start } else { value }
+            })
+        }, _ => not_float(dtype))
+    }
+
+    fn generate<T: Element>(len: usize, value: impl Fn(usize) -> T + Sync) -> Result<Self> {
+        let mut values = Self::zeros(T::DTYPE, len)?;
+        values.as_mut_slice().par_chunks_mut(CHUNK_LEN).enumerate().for_each(|(chunk, slots)| {
+            (chunk * CHUNK_LEN..).zip(slots).for_each(|(index, slot)| *slot = value(index));
+        });
+        Ok(values)
+    }
+
+    /// The element type.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// One element, of any type.
+    #[inline]
+    pub fn get(&self, index: usize) -> f64 {
+        with_float!(self.dtype, T => Float::to_f64(self.as_slice::<T>()[index]), _ => self.bits(index) as f64)
+    }
+
+    /// Sets one element to the nearest value to `value`.
+    pub fn set(&mut self, index: usize, value: f64) {
+        with_float!(self.dtype, T => self.as_mut_slice()[index] = <T as Float>::from_f64(value), _ => {
+            self.set_bits(index, value as u64);
+        });
+    }
+
+    #[inline]
+    pub(crate) fn bits(&self, index: usize) -> u64 {
+        match self.dtype.size_bytes() {
+            1 => self.cast::<u8>()[index].into(),
+            2 => self.cast::<u16>()[index].into(),
+            4 => self.cast::<u32>()[index].into(),
+            _ => self.words[index],
+        }
+    }
+
+    /// Keeps as many low bits as the element has.
+    #[inline]
+    pub(crate) fn set_bits(&mut self, index: usize, bits: u64) {
+        match self.dtype.size_bytes() {
+            1 => self.cast_mut()[index] = bits as u8,
+            2 => self.cast_mut()[index] = bits as u16,
+            4 => self.cast_mut()[index] = bits as u32,
+            _ => self.words[index] = bits,
+        }
+    }
+
+    #[inline]
+    fn cast<T: Element>(&self) -> &[T] {
+        &bytemuck::cast_slice(&self.words)[..self.len * self.dtype.size_bytes() / size_of::<T>()]
+    }
+
+    #[inline]
+    pub(crate) fn cast_mut<T: Element>(&mut self) -> &mut [T] {
+        &mut bytemuck::cast_slice_mut(&mut self.words)[..self.len * self.dtype.size_bytes() / size_of::<T>()]
+    }
+
+    /// The elements. Panics unless `T` is their type.
+    #[inline]
+    pub fn as_slice<T: Element>(&self) -> &[T] {
+        assert_eq!(self.dtype, T::DTYPE);
+        self.cast()
+    }
+
+    /// The elements, to write. Panics unless `T` is their type.
+    pub fn as_mut_slice<T: Element>(&mut self) -> &mut [T] {
+        assert_eq!(self.dtype, T::DTYPE);
+        self.cast_mut()
+    }
+
+    /// All elements, widened.
+    pub fn to_f64(&self) -> Vec<f64> {
+        (0..self.len).into_par_iter().with_min_len(CHUNK_LEN).map(|index| self.get(index)).collect()
+    }
+
+    /// A flat view on the host.
+    pub fn view(&self) -> View<'_> {
+        let bytes = View::from(&self.words).reinterpret(self.dtype);
+        bytes.and_then(|all| all.slice(0, self.len)).expect(WHOLE_ELEMENTS)
+    }
+
+    /// A flat view on the host, to write.
+    pub fn view_mut(&mut self) -> ViewMut<'_> {
+        let bytes = ViewMut::from(&mut self.words).reinterpret(self.dtype);
+        bytes.and_then(|all| all.slice(0, self.len)).expect(WHOLE_ELEMENTS)
+    }
+
+    /// A copy on `device`.
+    pub fn upload(&self, device: &impl Device) -> Result<DeviceValues> {
+        let mut values = DeviceValues::zeros(device, self.dtype, self.len)?;
+        copy(device, self.view(), values.view_mut())?;
+        Ok(values)
+    }
+}
+
+fn not_float<T>(dtype: DType) -> Result<T> {
+    Err(invalid("dtype", dtype, "a floating-point type").into())
+}
+
+/// Elements on a device.
+#[derive(Debug)]
+pub struct DeviceValues {
+    dtype: DType,
+    memory: Memory,
+}
+
+impl DeviceValues {
+    fn zeros(device: &impl Device, dtype: DType, len: usize) -> Result<Self> {
+        let bytes = element_count("the number of values", &[len])? * dtype.size_bytes();
+        Ok(Self { dtype, memory: Memory::zeroed(device, bytes)? })
+    }
+
+    /// `len` elements with all bits set, which is a NaN in every floating-point type.
+    pub fn poisoned(device: &impl Device, dtype: DType, len: usize) -> Result<Self> {
+        let mut values = Self::zeros(device, dtype, len)?;
+        fill_bytes(device, values.view_mut(), 0xff)?;
+        Ok(values)
+    }
+
+    /// Another copy, made on the device.
+    pub fn try_clone(&self) -> Result<Self> {
+        let mut clone = Self::zeros(self.memory.device(), self.dtype, self.view().len())?;
+        copy(self.memory.device(), self.view(), clone.view_mut())?;
+        Ok(clone)
+    }
+
+    /// A flat view.
+    pub fn view(&self) -> View<'_> {
+        self.memory.view().reinterpret(self.dtype).expect(WHOLE_ELEMENTS)
+    }
+
+    /// A flat view, to write.
+    pub fn view_mut(&mut self) -> ViewMut<'_> {
+        self.memory.view_mut().reinterpret(self.dtype).expect(WHOLE_ELEMENTS)
+    }
+
+    /// Waits for the work that is queued, and returns the elements.
+    pub fn read(&self) -> Result<Values> {
+        let mut values = Values::zeros(self.dtype, self.view().len())?;
+        copy(self.memory.device(), self.view(), values.view_mut())?;
+        Ok(values)
+    }
+}

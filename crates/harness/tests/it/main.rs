@@ -1,0 +1,3 @@
+//! Tests of the harness through its public interface.
+
+mod verify;
