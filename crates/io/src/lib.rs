@@ -1,1 +1,31 @@
-//! Array files for Purlin.
+//! Reads and writes array files: NumPy's `.npy`, and raw little-endian values.
+//!
+//! Opening a [`Source`] reads only its header. Values are converted as they are read, so an array is held once, in the
+//! type that was asked for. A [`Target`] replaces its file whole or not at all.
+//!
+//! ```
+//! use purlin_io::{Source, StoredType, Target};
+//!
+//! # let folder = tempfile::tempdir()?;
+//! let path = folder.path().join("x.npy");
+//! Target::new(&path)?.write(&[2, 2], &[1.0f64, 2.0, 3.0, 4.0])?;
+//!
+//! let source = Source::open(&path)?;
+//! assert_eq!((source.shape(), source.stored_type()), (&[2, 2][..], StoredType::F64));
+//! assert_eq!(source.read::<f32>()?.values, [1.0, 2.0, 3.0, 4.0]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+#![forbid(unsafe_code)]
+
+mod decode;
+mod error;
+mod npy;
+mod raw;
+mod source;
+mod stored;
+mod target;
+
+pub use error::{Error, Result};
+pub use source::{Loaded, Source};
+pub use stored::StoredType;
+pub use target::{Target, write_atomically};

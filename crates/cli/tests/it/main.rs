@@ -1,0 +1,5 @@
+//! Runs the `purlin` binary as a user would.
+#![allow(dead_code, reason = "no subcommand's tests use the helpers yet")]
+
+mod sandbox;
+mod usage;
