@@ -22,7 +22,14 @@ static __device__ __noinline__ float smooth_activation(float x, Activation activ
   return x / (1.0f + expf(-exponent));
 }
 
-// Applies the activation to N values with one test of its kind. Comparisons, unlike fmaxf, pass NaN on.
+// Limits `x` to [0, top]. fmaxf would drop a NaN, and two comparisons compile to a divergent branch.
+__device__ __forceinline__ float clamp_keeping_nan(float x, float top) {
+  asm("max.NaN.f32 %0, %0, 0f00000000;" : "+f"(x));
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(top));
+  return x;
+}
+
+// Applies the activation to N values with one test of its kind.
 template <int N>
 __device__ __forceinline__ void activate(float (&values)[N], const Epilogue& epilogue) {
   if (epilogue.activation == Activation::Identity) return;
@@ -32,7 +39,7 @@ __device__ __forceinline__ void activate(float (&values)[N], const Epilogue& epi
   } else if (epilogue.activation <= Activation::Relu6) {
     const float top = epilogue.activation == Activation::Relu6 ? 6.0f : __int_as_float(0x7F800000);
 #pragma unroll
-    for (float& x : values) x = x < 0.0f ? 0.0f : x > top ? top : x;
+    for (float& x : values) x = clamp_keeping_nan(x, top);
   } else {
 #pragma unroll
     for (float& x : values) x = smooth_activation(x, epilogue.activation);
