@@ -1,0 +1,136 @@
+//! Packed layers, and plans that run them on one input shape.
+#![forbid(unsafe_code)]
+
+use std::sync::{Arc, PoisonError, RwLock};
+
+use purlin_core::internal::{Input, Output, Scratch, Variant as _, forced_variant, parse_name};
+use purlin_core::{AnyDevice, Cpu, Device, PlanOptions, Result, View, ViewMut};
+use purlin_matmul::internal::{OperandParts, ResidualOrder};
+use purlin_matmul::{Operands, Weights};
+
+use crate::problem::{Conv2d, Problem};
+use crate::weights::{Source, Storage};
+use crate::{cpu, gpu, planner};
+
+impl Conv2d {
+    /// Copies the weights and the bias into the forms that this layer's kernels read.
+    pub fn pack(&self, device: &impl Device, weights: Weights<'_>) -> Result<Packed> {
+        self.validate()?;
+        let device = device.to_any();
+        let storage = Storage::new(&Source::bind(self, &device, weights)?, &device)?;
+        Ok(Packed { layer: *self, device, storage: Arc::new(RwLock::new(storage)) })
+    }
+}
+
+/// A layer with its weights, on a device. Its clones and its plans all share one copy of them.
+#[derive(Debug, Clone)]
+pub struct Packed {
+    layer: Conv2d,
+    device: AnyDevice,
+    /// Locked while a run or a refill works on the CPU, or is being queued on a GPU.
+    storage: Arc<RwLock<Storage>>,
+}
+
+impl Packed {
+    /// Replaces the weights and the bias, without allocating. All later runs of every plan use the new ones.
+    pub fn refill(&self, weights: Weights<'_>) -> Result<()> {
+        let source = Source::bind(&self.layer, &self.device, weights)?;
+        self.storage.write().unwrap_or_else(PoisonError::into_inner).fill(&source)
+    }
+
+    /// Chooses and loads a kernel for inputs of `input_shape`, which is in the layout's order.
+    pub fn plan(&self, input_shape: [usize; 4]) -> Result<Plan> {
+        self.plan_with(input_shape, &PlanOptions::new())
+    }
+
+    /// Like [`plan`](Self::plan), with choices.
+    pub fn plan_with(&self, input_shape: [usize; 4], options: &PlanOptions) -> Result<Plan> {
+        let problem = Problem::new(&self.layer, input_shape)?;
+        let runner = match &self.device {
+            AnyDevice::Cpu(cpu) => {
+                forced_variant(options).map(|name| parse_name("variant", name, &[cpu::VARIANT])).transpose()?;
+                Runner::Cpu(cpu.clone())
+            }
+            AnyDevice::Gpu(gpu) => {
+                Runner::Gpu(gpu::Kernels::load(gpu, &problem, planner::schedule(&problem, gpu.info(), options)?)?)
+            }
+        };
+        Ok(Plan { packed: self.clone(), problem, runner, scratch: Scratch::new(&self.device, 0, options)? })
+    }
+}
+
+#[derive(Debug)]
+enum Runner {
+    Cpu(Cpu),
+    Gpu(gpu::Kernels),
+}
+
+/// The operands of one run, checked against the problem. Their axes are in the layout's order.
+pub(crate) struct Bound<'a> {
+    pub(crate) input: Input<'a, 4>,
+    pub(crate) output: Output<'a, 4>,
+    pub(crate) residual: Option<(Input<'a, 4>, ResidualOrder)>,
+}
+
+/// A packed layer, ready for inputs of one shape.
+#[derive(Debug)]
+pub struct Plan {
+    packed: Packed,
+    problem: Problem,
+    runner: Runner,
+    scratch: Scratch,
+}
+
+impl Plan {
+    /// Computes `output` from `input`. On a GPU this only queues the work.
+    ///
+    /// Both may have any strides, so either can be some of the channels of a larger tensor.
+    pub fn run<'a>(&mut self, input: impl Into<View<'a>>, output: impl Into<ViewMut<'a>>) -> Result<()> {
+        self.run_with(Operands::new(input, output))
+    }
+
+    /// Like [`run`](Self::run), with a residual or the caller's scratch.
+    pub fn run_with(&mut self, operands: Operands<'_>) -> Result<()> {
+        let OperandParts { input, output, residual, scratch } = OperandParts::of(operands);
+        let (Packed { layer, device, storage }, problem) = (&self.packed, &self.problem);
+        let bind_residual = |(view, order)| {
+            Input::bind("the residual", view, device, layer.output_type(), problem.output_shape())
+                .map(|residual| (residual, order))
+        };
+        let bound = Bound {
+            input: Input::bind("the input", input, device, layer.dtype, problem.input_shape())?,
+            output: Output::bind("the output", output, device, layer.output_type(), problem.output_shape())?,
+            residual: residual.map(bind_residual).transpose()?,
+        };
+        self.scratch.get(scratch)?;
+        if problem.output_shape().contains(&0) {
+            return Ok(());
+        }
+        let storage = storage.read().unwrap_or_else(PoisonError::into_inner);
+        match &self.runner {
+            Runner::Cpu(cpu) => {
+                cpu::run(cpu, problem, &storage, bound);
+                Ok(())
+            }
+            Runner::Gpu(kernels) => kernels.run(problem, &storage, &bound),
+        }
+    }
+
+    /// The shape of the output, in the layout's order.
+    pub fn output_shape(&self) -> [usize; 4] {
+        self.problem.output_shape()
+    }
+
+    /// The name of the kernel variant that was chosen.
+    pub fn variant(&self) -> &str {
+        match &self.runner {
+            Runner::Cpu(_) => cpu::VARIANT,
+            Runner::Gpu(kernels) => kernels.variant().name(),
+        }
+    }
+
+    /// The working memory that a run needs.
+    pub fn scratch_bytes(&self) -> usize {
+        self.scratch.bytes()
+    }
+}
