@@ -1,0 +1,54 @@
+//! Files as people save them, damaged files, and writes that fail.
+
+mod reading;
+mod refusals;
+mod writing;
+
+use std::path::PathBuf;
+
+use purlin_core::Element;
+use purlin_io::Source;
+
+struct Folder(tempfile::TempDir);
+
+impl Folder {
+    fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn with(self, name: &str, bytes: &[u8]) -> Self {
+        std::fs::write(self.path(name), bytes).unwrap();
+        self
+    }
+
+    fn read<T: Element>(&self, name: &str) -> purlin_io::Result<(Vec<usize>, Vec<T>)> {
+        let source = Source::open(self.path(name))?;
+        Ok((source.shape().to_vec(), source.read()?.values))
+    }
+
+    /// The error's text, without this folder's path.
+    fn message(&self, error: purlin_io::Error) -> String {
+        error.to_string().replace(&self.path("").display().to_string(), "")
+    }
+}
+
+fn npy_with_header(version: u8, header: &str, values: &[u8]) -> Vec<u8> {
+    let length = (header.len() as u32).to_le_bytes();
+    [b"\x93NUMPY", &[version, 0][..], &length[..if version == 1 { 2 } else { 4 }], header.as_bytes(), values].concat()
+}
+
+fn header(descr: &str, fortran_order: &str, shape: &str) -> String {
+    format!("{{'descr': '{descr}', 'fortran_order': {fortran_order}, 'shape': {shape}, }}   \n")
+}
+
+fn npy(descr: &str, shape: &str, values: &[u8]) -> Vec<u8> {
+    npy_with_header(1, &header(descr, "False", shape), values)
+}
+
+fn read_npy<T: Element>(bytes: &[u8]) -> (Vec<usize>, Vec<T>) {
+    Folder::new().with("a.npy", bytes).read("a.npy").unwrap()
+}

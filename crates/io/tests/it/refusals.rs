@@ -1,0 +1,67 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use crate::{Folder, header, npy, npy_with_header};
+
+#[test]
+#[cfg(unix)]
+fn messages_name_the_file_what_was_found_and_what_was_expected() {
+    let files: [(&str, &[u8]); 16] = [
+        ("empty.npy", b""),
+        ("text.npy", b"1, 2, 3\n"),
+        ("archive.npz", b"PK\x03\x04...."),
+        ("model.pkl", b"\x80\x04\x95...."),
+        ("version.npy", &npy_with_header(4, "", &[])),
+        ("long-header.npy", b"\x93NUMPY\x02\x00\xff\xff\xff\xff"),
+        ("cut-header.npy", &npy("<f4", "(2, 3)", &[])[..30]),
+        ("cut-values.npy", &npy("<f4", "(2, 3)", &[0; 23])),
+        ("petabytes.npy", &npy("<f8", "(1000000000, 1000000)", &[0; 8])),
+        ("overflow.npy", &npy("<f4", "(0, 4294967296, 4294967296)", &[])),
+        ("negative.npy", &npy("<f4", "(-1,)", &[])),
+        ("rank.npy", &npy("<f4", &format!("({})", "1,".repeat(65)), &[0; 4])),
+        ("order.npy", &npy_with_header(1, &header("<f4", "None", "()"), &[0; 4])),
+        ("complex.npy", &npy("<c8", "()", &[0; 8])),
+        ("objects.npy", &npy("|O", "()", b"\x80\x04")),
+        ("records.npy", &npy_with_header(1, "{'descr': [('a', '<f4')], 'fortran_order': False, 'shape': ()}", &[0; 4])),
+    ];
+    let folder =
+        files.iter().fold(Folder::new().with("raw", &[0; 8]), |folder, (name, bytes)| folder.with(name, bytes));
+    let others = ["missing.npy", "missing:f32:2", ".", "raw:f32:3", "raw:f32:1", "raw:float:2", "raw:f32:1,2"];
+    let names = files.iter().map(|&(name, _)| name).chain(others);
+    let mut messages: Vec<String> = names.map(|name| folder.message(folder.read::<f32>(name).unwrap_err())).collect();
+    messages.push(folder.message(folder.read::<u16>("raw:f32:2").unwrap_err()));
+    insta::assert_snapshot!(messages.join("\n"));
+}
+
+#[test]
+fn a_file_that_is_cut_off_anywhere_is_refused() {
+    let whole = npy("<f2", "(2, 3)", &[0; 12]);
+    for length in 0..=whole.len() {
+        assert_eq!(Folder::new().with("a", &whole[..length]).read::<f32>("a").is_ok(), length == whole.len());
+    }
+}
+
+#[test]
+fn a_file_that_shrinks_after_opening_is_refused() {
+    let whole = npy("<f4", "(3,)", &[0; 12]);
+    let folder = Folder::new().with("a", &whole);
+    let source = purlin_io::Source::open(folder.path("a")).unwrap();
+    let message = folder.with("a", &whole[..whole.len() - 1]).message(source.read::<f32>().unwrap_err());
+    assert_eq!(message, "a: found 11 bytes of values, but expected 12 for 3 of f32");
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn damage_gives_one_line_or_an_array_that_the_file_can_hold(
+        edits in prop::collection::vec((0usize..72, prop_oneof![any::<u8>(), b'0'..=b'9']), 1..4),
+    ) {
+        let mut bytes = npy("<f4", "(2, 3)", &[0; 24]);
+        edits.into_iter().for_each(|(index, byte)| bytes[index] = byte);
+        match Folder::new().with("a", &bytes).read::<f32>("a") {
+            Ok((shape, values)) => prop_assert!(values.len() == shape.iter().product() && values.len() < bytes.len()),
+            Err(error) => prop_assert_eq!(error.to_string().lines().count(), 1),
+        }
+    }
+}

@@ -1,0 +1,68 @@
+use std::{fs, io};
+
+use purlin_core::{Element, bf16, f16};
+use purlin_io::{Target, write_atomically};
+
+use crate::Folder;
+
+#[test]
+fn arrays_come_back_as_they_were_written() {
+    fn check<T: Element>(shape: &[usize], values: &[T]) {
+        let folder = Folder::new();
+        Target::new(folder.path("a.NPY")).unwrap().write(shape, values).unwrap();
+        assert_eq!(folder.read("a.NPY").unwrap(), (shape.to_vec(), values.to_vec()));
+    }
+    check(&[], &[0.1f64]);
+    check(&[2], &[f16::MAX, f16::MIN_POSITIVE_SUBNORMAL]);
+    check(&[1, 3, 1], &[1u16, 2, 65535]);
+    check::<f32>(&[4, 0], &[]);
+}
+
+#[test]
+fn bf16_is_widened_only_where_the_format_lacks_it() {
+    let folder = Folder::new();
+    for name in ["a.npy", "a.bin"] {
+        Target::new(folder.path(name)).unwrap().write(&[1], &[bf16::from_f32(-3.5)]).unwrap();
+    }
+    assert!(fs::read(folder.path("a.npy")).unwrap().ends_with(&(-3.5f32).to_le_bytes()));
+    assert_eq!(fs::read(folder.path("a.bin")).unwrap(), [0x60, 0xc0]);
+}
+
+#[test]
+fn a_failed_write_leaves_the_old_file_and_nothing_else() {
+    let folder = Folder::new().with("a.npy", b"old");
+    let full_disk = |writer: &mut dyn io::Write| writer.write_all(b"new").and(Err(io::Error::other("disk full")));
+    let error = write_atomically(&folder.path("a.npy"), full_disk).unwrap_err();
+    assert_eq!(folder.message(error), "cannot write a.npy: disk full");
+    assert_eq!(fs::read(folder.path("a.npy")).unwrap(), b"old");
+    assert_eq!(fs::read_dir(folder.path("")).unwrap().count(), 1);
+}
+
+#[test]
+#[cfg(unix)]
+fn links_and_permissions_survive() {
+    use std::os::unix::fs::{PermissionsExt, symlink};
+    let folder = Folder::new().with("private.bin", b"old").with("plain", b"");
+    fs::set_permissions(folder.path("private.bin"), fs::Permissions::from_mode(0o640)).unwrap();
+    symlink("private.bin", folder.path("link.bin")).unwrap();
+    for name in ["link.bin", "new.bin"] {
+        Target::new(folder.path(name)).unwrap().write(&[3], b"new").unwrap();
+    }
+    let mode = |name| fs::metadata(folder.path(name)).unwrap().permissions().mode() & 0o777;
+    assert_eq!(fs::read(folder.path("private.bin")).unwrap(), b"new");
+    assert_eq!((mode("private.bin"), mode("new.bin")), (0o640, mode("plain")));
+}
+
+#[test]
+#[cfg(unix)]
+fn bad_targets_are_refused_before_any_work() {
+    let folder = Folder::new();
+    fs::create_dir(folder.path("folder.npy")).unwrap();
+    let refusal = |name| folder.message(Target::new(folder.path(name)).unwrap_err());
+    insta::assert_snapshot!(["a", "a.txt", "missing/a.npy", "folder.npy"].map(refusal).join("\n"), @r"
+    a: found no extension, but expected .npy, .raw or .bin
+    a.txt: found the extension .txt, but expected .npy, .raw or .bin
+    cannot write missing/a.npy: No such file or directory (os error 2)
+    cannot write folder.npy: is a directory
+    ");
+}
