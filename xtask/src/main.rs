@@ -1,6 +1,11 @@
 //! Purlin's build chores: `cargo xtask COMMAND`. CI runs the same commands as developers.
 
+mod bench;
+mod bundle;
+mod cargo;
+mod lint;
 mod ptx;
+mod test;
 mod workspace;
 
 use std::process::ExitCode;
@@ -12,7 +17,11 @@ use crate::workspace::Workspace;
 const USAGE: &str = "\
 Usage: cargo xtask COMMAND
 
-  ptx [CRATE...] [--check]   Rebuild stale kernels; with --check, rebuild all and compare
+  bench [ARGS...]                  Run a release build of `purlin bench ARGS`
+  test [--require-gpu] [ARGS...]   Run all tests, the GPU's if there is one; ARGS go to the test programs
+  lint                             Check formatting, clippy, docs and the workspace's own rules
+  ptx [CRATE...] [--check]         Rebuild stale kernels; with --check, rebuild all and compare
+  bundle                           Pack purlin and the GPU tests for a host that has no Rust
 ";
 
 fn main() -> ExitCode {
@@ -27,6 +36,11 @@ fn run(arguments: &[String]) -> Result<ExitCode> {
     let workspace = Workspace::find()?;
     let (command, arguments) = arguments.split_first().map_or(("help", arguments), |(first, rest)| (first, rest));
     match command {
+        "bench" => return bench::run(&workspace, arguments),
+        "test" => test::run(&workspace, arguments)?,
+        "lint" if arguments.is_empty() => lint::run(&workspace)?,
+        "bundle" if arguments.is_empty() => bundle::run(&workspace)?,
+        "lint" | "bundle" => bail!("{command} takes no arguments"),
         "ptx" => ptx::run(&workspace, arguments)?,
         "help" | "--help" | "-h" => print!("{USAGE}"),
         _ => bail!("there is no command {command:?}\n\n{USAGE}"),

@@ -77,3 +77,31 @@ impl fmt::Display for Manifest {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TEXT: &str = "\
+# Written by `cargo xtask ptx`. Static shared memory, stack and spills are in bytes.
+
+source a.cu inputs=01 fatbin=02
+kernel first sm_80 registers=1 shared=2 stack=3 spills=4
+kernel first sm_90a registers=5 shared=6 stack=7 spills=8
+
+source b_sm90.cu inputs=03 fatbin=04
+kernel second sm_90a registers=168 shared=0 stack=0 spills=0
+";
+
+    #[test]
+    fn prints_what_it_parsed() {
+        assert_eq!(Manifest::parse(TEXT).to_string(), TEXT);
+        assert_eq!(Manifest::parse(&TEXT.replace('\n', "\r\n")).to_string(), TEXT);
+    }
+
+    #[test]
+    fn a_merge_conflict_drops_only_its_source() {
+        let manifest = Manifest::parse(&TEXT.replacen("kernel first", "=======\nkernel first", 1));
+        assert_eq!(manifest.entries.keys().collect::<Vec<_>>(), ["b_sm90"]);
+    }
+}

@@ -5,6 +5,7 @@ mod manifest;
 mod ptxas;
 mod source;
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
 use std::sync::Mutex;
@@ -21,6 +22,11 @@ pub fn run(workspace: &Workspace, arguments: &[String]) -> Result<()> {
     let (check_only, names) = take_flag(arguments, "--check");
     let mut crates = KernelCrate::load_all(workspace, &names)?;
     if check_only { check(workspace, &crates) } else { update(workspace, &mut crates) }
+}
+
+/// Fails if a fatbin does not match its sources. It needs no compiler.
+pub fn ensure_fresh(workspace: &Workspace) -> Result<()> {
+    refuse_stale(&KernelCrate::load_all(workspace, &[])?)
 }
 
 fn update(workspace: &Workspace, crates: &mut [KernelCrate]) -> Result<()> {
@@ -128,7 +134,7 @@ impl KernelCrate {
     }
 
     /// The stems of fatbins and manifest entries that have no source.
-    fn orphans(&self) -> Result<std::collections::BTreeSet<String>> {
+    fn orphans(&self) -> Result<BTreeSet<String>> {
         let stems = stems_in(&self.built, ".fatbin")?.into_iter().chain(self.manifest.entries.keys().cloned());
         Ok(stems.filter(|stem| self.sources.iter().all(|source| source.stem != *stem)).collect())
     }
@@ -170,4 +176,40 @@ fn write_if_changed(path: PathBuf, bytes: &[u8]) -> Result<()> {
         fs::write(path, bytes)?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::manifest::Entry;
+    use super::*;
+    use crate::workspace::tests::workspace_with;
+
+    /// A workspace whose one source has been built.
+    fn built_workspace() -> (xshell::TempDir, Workspace) {
+        let (folder, workspace) = workspace_with(&[("a/kernels/k.cu", "source")]);
+        let mut owner = KernelCrate::load(&workspace, "a".into()).unwrap();
+        let source = owner.sources[0].clone();
+        let entry = Entry { inputs: source.inputs.clone(), fatbin: digest(b"code"), kernels: Vec::new() };
+        owner.install(&source, Build { fatbin: b"code".into(), entry }).unwrap();
+        owner.remove_orphans_and_save().unwrap();
+        ensure_fresh(&workspace).unwrap();
+        (folder, workspace)
+    }
+
+    #[test]
+    fn a_change_to_either_side_is_stale() {
+        for changed in ["k.cu", "new.cu", "built/k.fatbin", "built/orphan.fatbin", "built/manifest.txt"] {
+            let (_folder, workspace) = built_workspace();
+            fs::write(workspace.crates().join("a/kernels").join(changed), "changed").unwrap();
+            assert!(ensure_fresh(&workspace).unwrap_err().to_string().contains("stale"), "{changed}");
+        }
+    }
+
+    #[test]
+    fn a_removed_source_takes_its_fatbin_along() {
+        let (_folder, workspace) = built_workspace();
+        fs::remove_file(workspace.crates().join("a/kernels/k.cu")).unwrap();
+        run(&workspace, &["purlin-a".into()]).unwrap();
+        assert_eq!(fs::read_dir(workspace.crates().join("a/kernels/built")).unwrap().count(), 0);
+    }
 }

@@ -85,3 +85,41 @@ fn normalize(path: &str) -> String {
     }
     parts.join("/")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::workspace::tests::workspace_with;
+
+    const FILES: [(&str, &str); 5] = [
+        ("a/kernels/k.cu", "#include <cstdint>\n#include \"near.cuh\"\n// #include \"unused.cuh\"\n"),
+        ("a/kernels/near.cuh", "  #  include \"b/kernels/far.cuh\" // why\n"),
+        ("b/kernels/far.cuh", "#include \"../../a/kernels/near.cuh\"\n#include \"./last.cuh\"\n"),
+        ("b/kernels/last.cuh", "\n"),
+        ("a/kernels/unused.cuh", "\n"),
+    ];
+
+    /// The hash, in a new folder, after `path` is given `text`.
+    fn inputs_with(path: &str, text: &str) -> String {
+        let (_folder, workspace) = workspace_with(&[&FILES[..], &[(path, text)]].concat());
+        Source::load(&workspace.crates(), "a", "k").unwrap().inputs
+    }
+
+    #[test]
+    fn the_hash_covers_exactly_the_files_that_are_reached() {
+        let original = inputs_with("other", "");
+        let matters = FILES.map(|(path, text)| inputs_with(path, &format!("{text}int x;")) != original);
+        assert_eq!(matters, [true, true, true, true, false]);
+        assert_eq!(inputs_with("b/kernels/last.cuh", "\r\n"), original);
+    }
+
+    #[test]
+    fn hopper_sources_get_hopper_code_alone() {
+        let code = |stem: &str| {
+            let flags = Source { crate_name: "a".into(), stem: stem.into(), inputs: String::new() }.flags();
+            flags.into_iter().filter(|flag| flag.starts_with("-gencode")).collect::<Vec<_>>()
+        };
+        assert_eq!(code("general"), [PORTABLE_CODE, HOPPER_CODE]);
+        assert_eq!(code("split_sm90"), [HOPPER_CODE]);
+    }
+}

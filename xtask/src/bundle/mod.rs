@@ -1,0 +1,44 @@
+//! `cargo xtask bundle`: `purlin`, the GPU tests, their fixtures and a script, for a GPU host that has no Rust.
+
+use std::fs;
+
+use anyhow::{Result, ensure};
+use xshell::cmd;
+
+use crate::cargo::Programs;
+use crate::ptx;
+use crate::workspace::{Workspace, files_under};
+
+const NAME: &str = "purlin-bundle";
+const MAX_BYTES: u64 = 40_000_000;
+
+pub fn run(workspace: &Workspace) -> Result<()> {
+    ptx::ensure_fresh(workspace)?;
+    let programs = Programs::build(workspace, &["test", "--release", "--workspace", "--exclude", "xtask", "--no-run"])?;
+    let (shell, target) = (workspace.shell()?, &workspace.target);
+    let (folder, archive) = (target.join(NAME), target.join(format!("{NAME}.tar.gz")));
+    shell.remove_path(&folder)?;
+    shell.create_dir(folder.join("tests"))?;
+    shell.copy_file(&programs.purlin, &folder)?;
+    shell.copy_file("xtask/src/bundle/run.sh", &folder)?;
+    for (name, program) in &programs.tests {
+        if !cmd!(shell, "{program} --list --ignored --format terse").read()?.is_empty() {
+            shell.copy_file(program, folder.join("tests").join(name))?;
+        }
+    }
+    for fixture in files_under(&workspace.root.join("fixtures"))? {
+        shell.write_file(folder.join(fixture.strip_prefix(&workspace.root)?), fs::read(&fixture)?)?;
+    }
+    cmd!(shell, "tar --create --gzip --file {archive} --directory {target} {NAME}").quiet().run()?;
+
+    let (bytes, megabytes) = (fs::metadata(&archive)?.len(), |bytes: u64| bytes as f64 / 1e6);
+    ensure!(
+        bytes < MAX_BYTES,
+        "the bundle takes {:.1} MB, but the limit is {}",
+        megabytes(bytes),
+        megabytes(MAX_BYTES)
+    );
+    println!("{} ({:.1} MB)", archive.display(), megabytes(bytes));
+    eprintln!("Unpack it on the GPU host, and run {NAME}/run.sh there; `run.sh help` lists its steps.");
+    Ok(())
+}

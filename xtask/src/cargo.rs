@@ -1,0 +1,59 @@
+//! Runs cargo, and learns from it where the programs are.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+use xshell::cmd;
+
+use crate::workspace::Workspace;
+
+#[derive(Debug, PartialEq)]
+pub struct Programs {
+    pub purlin: PathBuf,
+    /// Each test program, with a name made of its crate and target.
+    pub tests: Vec<(String, PathBuf)>,
+}
+
+impl Programs {
+    /// Runs a cargo command that builds `purlin`.
+    pub fn build(workspace: &Workspace, arguments: &[&str]) -> Result<Self> {
+        let shell = workspace.shell()?;
+        Self::parse(&cmd!(shell, "cargo {arguments...} --message-format=json-render-diagnostics").read()?)
+    }
+
+    fn parse(messages: &str) -> Result<Self> {
+        let (mut purlin, mut tests) = (None, Vec::new());
+        for message in messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok()) {
+            let text = |pointer: &str| message.pointer(pointer).and_then(Value::as_str);
+            let (Some(path), Some(target)) = (text("/executable"), text("/target/name")) else { continue };
+            if message["profile"]["test"] == true {
+                let folder = text("/manifest_path").and_then(|manifest| manifest.rsplit(['/', '\\']).nth(1));
+                tests.push((format!("{}-{target}", folder.context("cargo named no manifest")?), path.into()));
+            } else if target == "purlin" {
+                purlin = Some(path.into());
+            }
+        }
+        Ok(Self { purlin: purlin.context("cargo did not build purlin")?, tests })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tells_the_command_from_its_tests() {
+        let artifact = |path: Option<&str>, target: &str, test: bool| {
+            let (target, profile) = (serde_json::json!({"name": target}), serde_json::json!({"test": test}));
+            serde_json::json!({"executable": path, "target": target, "profile": profile, "manifest_path": "/w/cli/Cargo.toml"})
+        };
+        let messages = [
+            artifact(None, "clap", false),
+            artifact(Some("/a"), "purlin", false),
+            artifact(Some("/b"), "purlin", true),
+        ];
+        let programs = Programs::parse(&messages.map(|message| message.to_string()).join("\n")).unwrap();
+        assert_eq!(programs, Programs { purlin: "/a".into(), tests: vec![("cli-purlin".into(), "/b".into())] });
+    }
+}
