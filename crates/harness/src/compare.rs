@@ -47,6 +47,10 @@ impl Expected {
         Self::within(self.value, self.tolerance + rounding.max(2f64.powi(least_exponent) / 2.0))
     }
 
+    pub(crate) fn without_tolerance(self) -> Self {
+        Self::within(self.value, f64::INFINITY)
+    }
+
     fn admits(self, found: f64) -> bool {
         if self.value.is_finite() {
             found.is_finite() && (found - self.value).abs() <= self.tolerance
@@ -103,7 +107,7 @@ pub fn relative_error(found: &[f64], expected: &[f64]) -> f64 {
 ///
 /// Returns the relative L2 error over the outputs that should be finite.
 pub fn compare(found: &Values, shape: &[usize], expected: impl Fn(usize) -> Expected + Sync) -> Result<f64> {
-    compare_each(found, shape, found.len(), &|index| index, &expected)
+    compare_each(found, shape, found.len(), &|index| (index, expected(index)))
 }
 
 /// Like [`compare`], for the elements at `indices` alone. Panics on an index out of bounds.
@@ -113,7 +117,7 @@ pub fn compare_at(
     indices: &[usize],
     expected: impl Fn(usize) -> Expected + Sync,
 ) -> Result<f64> {
-    compare_each(found, shape, indices.len(), &|nth| indices[nth], &expected)
+    compare_each(found, shape, indices.len(), &|nth| (indices[nth], expected(indices[nth])))
 }
 
 /// Checks that `found`, which has `shape`, has the type and the very bits of `expected`.
@@ -157,12 +161,12 @@ struct Tally {
     first: Vec<(usize, Expected)>,
 }
 
-fn compare_each(
+/// `nth` gives the index and the expectation of each of `count` outputs.
+pub(crate) fn compare_each(
     found: &Values,
     shape: &[usize],
     count: usize,
-    index_of: &(dyn Fn(usize) -> usize + Sync),
-    expected: &(dyn Fn(usize) -> Expected + Sync),
+    nth: &(dyn Fn(usize) -> (usize, Expected) + Sync),
 ) -> Result<f64> {
     check_len(found, shape)?;
     let poison = POISON >> (64 - 8 * found.dtype().size_bytes());
@@ -170,8 +174,8 @@ fn compare_each(
     let chunk_len = CHUNK_LEN.max(count / 4096);
     let tally_chunk = |chunk: usize| {
         let mut tally = Tally::default();
-        for index in (chunk * chunk_len..count.min((chunk + 1) * chunk_len)).map(index_of) {
-            let (value, wanted) = (found.get(index), expected(index));
+        for (index, wanted) in (chunk * chunk_len..count.min((chunk + 1) * chunk_len)).map(nth) {
+            let value = found.get(index);
             if !wanted.admits(value) || (value.is_nan() && unwritten(index)) {
                 tally.wrong += 1;
                 tally.first.extend((tally.wrong <= LISTED).then_some((index, wanted)));

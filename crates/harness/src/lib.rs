@@ -19,13 +19,19 @@
 //! ```
 
 mod compare;
+mod cost;
 mod error;
 mod fixtures;
 mod guarded;
+mod operands;
+mod reference;
 mod values;
 
 pub use compare::{Expected, compare, compare_at, compare_bits, coordinates, relative_error, sample_indices};
+pub use cost::{Arithmetic, Cost};
 pub use error::{Error, Result};
 pub use fixtures::{fixtures_dir, kernel_rows};
 pub use guarded::{Guarded, Placement};
+pub use operands::OperandSet;
+pub use reference::Reference;
 pub use values::{DeviceValues, Values};

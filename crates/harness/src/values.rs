@@ -162,6 +162,13 @@ impl Values {
         self.cast_mut()
     }
 
+    pub(crate) fn is_finite(&self) -> bool {
+        with_float!(self.dtype, T => {
+            let all_finite = |chunk: &[T]| chunk.iter().fold(true, |all, value| all & value.is_finite());
+            self.as_slice().par_chunks(CHUNK_LEN).all(all_finite)
+        }, _ => true)
+    }
+
     /// All elements, widened.
     pub fn to_f64(&self) -> Vec<f64> {
         (0..self.len).into_par_iter().with_min_len(CHUNK_LEN).map(|index| self.get(index)).collect()
@@ -207,8 +214,12 @@ impl DeviceValues {
     /// `len` elements with all bits set, which is a NaN in every floating-point type.
     pub fn poisoned(device: &impl Device, dtype: DType, len: usize) -> Result<Self> {
         let mut values = Self::zeros(device, dtype, len)?;
-        fill_bytes(device, values.view_mut(), 0xff)?;
-        Ok(values)
+        values.poison().map(|()| values)
+    }
+
+    /// Sets all bits, so that no earlier result is taken for a new one.
+    pub fn poison(&mut self) -> Result<()> {
+        Ok(fill_bytes(&self.memory.device().clone(), self.view_mut(), 0xff)?)
     }
 
     /// Another copy, made on the device.
@@ -231,6 +242,12 @@ impl DeviceValues {
     /// Waits for the work that is queued, and returns the elements.
     pub fn read(&self) -> Result<Values> {
         let mut values = Values::zeros(self.dtype, self.view().len())?;
+        // Fresh pages cost more than the copy, unless all threads take the faults.
+        values
+            .words
+            .par_chunks_mut(CHUNK_LEN)
+            .for_each(|chunk| chunk.iter_mut().step_by(512).for_each(|word| *word = 1));
+        values.words.last_mut().into_iter().for_each(|padding| *padding = 0);
         copy(self.memory.device(), self.view(), values.view_mut())?;
         Ok(values)
     }

@@ -1,1 +1,20 @@
 //! Purlin's workloads and checks, beside cuBLASLt, cuDNN and candle.
+//!
+//! Each family of kernels has a folder here that defines one [`Family`], and a row in [`FAMILIES`]. The drivers know
+//! nothing else of it. This crate serves the `purlin` command, and its interface changes without notice.
+
+mod check;
+mod family;
+mod fields;
+pub mod peers;
+mod workloads;
+
+pub use check::{Check, Tally};
+pub use family::{Case, Family, Planned, Setup, Workload};
+pub use fields::{Field, Fields};
+pub use workloads::{expand, parse, workloads_in};
+
+/// Every family, in the order of reports.
+pub static FAMILIES: &[&Family] = &[
+    // One row for each family.
+];
