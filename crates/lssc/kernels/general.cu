@@ -1,0 +1,47 @@
+// The codec for any shape, any strides and any alignment. One thread codes one block, moving 16 bits at a time.
+// The 64-bit divisions and the narrow accesses limit its speed.
+#include "cells.cuh"
+#include "core/kernels/grid.cuh"
+
+constexpr int THREADS = 256;
+
+struct Params {
+  f16* values;
+  uint16_t* packed;
+  unsigned long long* non_finite_blocks;
+  uint64_t blocks;
+  uint64_t shape[4], strides[4];  // images, channels, rows, columns
+  Rounding rounding;
+};
+static_assert(sizeof(Params) == 104);
+
+// Calls `body` with the packed words, the first cell and the extent of each of this thread's blocks.
+template <class Body>
+__device__ __forceinline__ void for_each_block(const Params& p, Body body) {
+  const auto [images, channels, height, width] = p.shape;
+  const uint64_t strips_per_plane = div_ceil<uint64_t>(height, 4), blocks_per_strip = div_ceil<uint64_t>(width, 4);
+  const uint64_t first = uint64_t{blockIdx.x} * THREADS + threadIdx.x, threads = uint64_t{gridDim.x} * THREADS;
+  wait_for_previous_kernel();
+  for (uint64_t block = first; block < p.blocks; block += threads) {
+    const uint64_t strip = block / blocks_per_strip, plane = strip / strips_per_plane;
+    const uint64_t y = strip % strips_per_plane * 4, x = block % blocks_per_strip * 4;
+    f16* plane_start = p.values + plane / channels * p.strides[0] + plane % channels * p.strides[1];
+    body(p.packed + 4 * block, plane_start + y * p.strides[2] + x * p.strides[3], Extent::of(height - y, width - x));
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) encode(const __grid_constant__ Params p) {
+  for_each_block(p, [&](uint16_t* words, const f16* corner, Extent extent) {
+    const Cells cells = load_cells<1>(corner, extent, p.strides[2], p.strides[3]);
+    const Block block = encode_block(cells, extent, p.non_finite_blocks);
+    words[0] = block.endpoints, words[1] = block.endpoints >> 16;
+    words[2] = block.indices, words[3] = block.indices >> 16;
+  });
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) decode(const __grid_constant__ Params p) {
+  for_each_block(p, [&](const uint16_t* words, f16* corner, Extent extent) {
+    const Block block{words[0] | uint32_t{words[1]} << 16, words[2] | uint32_t{words[3]} << 16};
+    store_cells<1>(decode_block(block, p.rounding), corner, extent, p.strides[2], p.strides[3]);
+  });
+}

@@ -1,0 +1,165 @@
+//! Encoders and decoders that are ready to run on one device.
+
+use purlin_core::internal::{Input, Output, forced_variant, invalid};
+use purlin_core::{AnyDevice, Cpu, DType, Device, PlanOptions, Result, View, ViewMut};
+
+use crate::gpu::Kernels;
+use crate::problem::{Direction, Lssc};
+use crate::{cpu, planner};
+
+const CPU_VARIANT: &str = "cpu";
+
+impl Lssc {
+    /// An encoder on `device`.
+    pub fn plan_encode(&self, device: &impl Device) -> Result<EncodePlan> {
+        self.plan_encode_with(device, &PlanOptions::new())
+    }
+
+    /// An encoder on `device`, under these options.
+    pub fn plan_encode_with(&self, device: &impl Device, options: &PlanOptions) -> Result<EncodePlan> {
+        Plan::new(self, Direction::Encode, device.to_any(), options).map(EncodePlan)
+    }
+
+    /// A decoder on `device`.
+    pub fn plan_decode(&self, device: &impl Device) -> Result<DecodePlan> {
+        self.plan_decode_with(device, &PlanOptions::new())
+    }
+
+    /// A decoder on `device`, under these options.
+    pub fn plan_decode_with(&self, device: &impl Device, options: &PlanOptions) -> Result<DecodePlan> {
+        Plan::new(self, Direction::Decode, device.to_any(), options).map(DecodePlan)
+    }
+}
+
+#[derive(Debug)]
+enum Backend {
+    Cpu(Cpu),
+    Gpu(Box<Kernels>),
+}
+
+#[derive(Debug)]
+struct Plan {
+    codec: Lssc,
+    device: AnyDevice,
+    backend: Backend,
+}
+
+impl Plan {
+    fn new(codec: &Lssc, direction: Direction, device: AnyDevice, options: &PlanOptions) -> Result<Self> {
+        let backend = match (&device, forced_variant(options)) {
+            (AnyDevice::Cpu(cpu), None | Some(CPU_VARIANT)) => Backend::Cpu(cpu.clone()),
+            (AnyDevice::Cpu(_), Some(name)) => {
+                return Err(invalid("variant", format_args!("{name:?}"), format_args!("{CPU_VARIANT} on the CPU")));
+            }
+            (AnyDevice::Gpu(gpu), _) => {
+                let schedule = planner::schedule(codec, direction, gpu.info(), options)?;
+                Backend::Gpu(Box::new(Kernels::load(gpu, schedule)?))
+            }
+        };
+        Ok(Self { codec: codec.clone(), device, backend })
+    }
+
+    fn variant(&self) -> &str {
+        match &self.backend {
+            Backend::Cpu(_) => CPU_VARIANT,
+            Backend::Gpu(kernels) => kernels.variant(),
+        }
+    }
+}
+
+/// What one run of an [`EncodePlan`] reads and writes.
+#[derive(Debug)]
+pub struct Operands<'a> {
+    x: View<'a>,
+    packed: ViewMut<'a>,
+    counter: Option<ViewMut<'a>>,
+}
+
+impl<'a> Operands<'a> {
+    /// The operands of [`EncodePlan::run`].
+    pub fn new(x: impl Into<View<'a>>, packed: impl Into<ViewMut<'a>>) -> Self {
+        Self { x: x.into(), packed: packed.into(), counter: None }
+    }
+
+    /// Adds the number of blocks that hold a NaN or an infinity to `counter`, one `u64` on the plan's device.
+    ///
+    /// The format does not keep such values. The counter is never reset, so one can watch a whole training step.
+    pub fn count_non_finite(self, counter: impl Into<ViewMut<'a>>) -> Self {
+        Self { counter: Some(counter.into()), ..self }
+    }
+}
+
+/// An encoder, from [`Lssc::plan_encode`].
+#[derive(Debug)]
+pub struct EncodePlan(Plan);
+
+impl EncodePlan {
+    /// Encodes `x` into the contiguous `u16` words of `packed`. On a GPU this only queues the work.
+    ///
+    /// `x` may have any strides on its last four axes. It is fastest when it is contiguous and `packed` is aligned to
+    /// 8 bytes.
+    pub fn run<'a>(&mut self, x: impl Into<View<'a>>, packed: impl Into<ViewMut<'a>>) -> Result<()> {
+        self.run_with(Operands::new(x, packed))
+    }
+
+    /// Like [`Self::run`], with more operands.
+    pub fn run_with(&mut self, operands: Operands<'_>) -> Result<()> {
+        let Plan { codec, device, backend } = &self.0;
+        let x = Input::bind("x", operands.x, device, DType::F16, codec.nchw())?;
+        let packed = Output::bind("packed", operands.packed, device, DType::U16, codec.packed_nchw())?;
+        let counter = operands.counter.map(|view| Output::bind("the counter", view, device, DType::U64, [1]));
+        let (mut packed, mut counter) = (packed.contiguous()?, counter.transpose()?);
+        match backend {
+            Backend::Gpu(kernels) => kernels.encode(&x, &mut packed, counter.as_mut()),
+            Backend::Cpu(cpu) => {
+                let non_finite_blocks = cpu::encode(cpu, &x, &mut packed);
+                if let Some([count]) = counter.as_mut().map(Output::host_mut::<u64>) {
+                    *count = count.wrapping_add(non_finite_blocks);
+                }
+                Ok(())
+            }
+        }
+    }
+
+    /// The name of the kernel variant.
+    pub fn variant(&self) -> &str {
+        self.0.variant()
+    }
+
+    /// The working memory that a run needs: none.
+    pub fn scratch_bytes(&self) -> usize {
+        0
+    }
+}
+
+/// A decoder, from [`Lssc::plan_decode`].
+#[derive(Debug)]
+pub struct DecodePlan(Plan);
+
+impl DecodePlan {
+    /// Decodes the contiguous `u16` words of `packed`, whatever they hold, into `y`. On a GPU this only queues the work.
+    ///
+    /// `y` may be strided like the `x` of [`EncodePlan::run`].
+    pub fn run<'a>(&mut self, packed: impl Into<View<'a>>, y: impl Into<ViewMut<'a>>) -> Result<()> {
+        let Plan { codec, device, backend } = &self.0;
+        let packed = Input::bind("packed", packed.into(), device, DType::U16, codec.packed_nchw())?.contiguous()?;
+        let mut y = Output::bind("y", y.into(), device, DType::F16, codec.nchw())?;
+        match backend {
+            Backend::Gpu(kernels) => kernels.decode(codec.rounding, &packed, &mut y),
+            Backend::Cpu(cpu) => {
+                cpu::decode(cpu, codec.rounding, &packed, &mut y);
+                Ok(())
+            }
+        }
+    }
+
+    /// The name of the kernel variant.
+    pub fn variant(&self) -> &str {
+        self.0.variant()
+    }
+
+    /// The working memory that a run needs: none.
+    pub fn scratch_bytes(&self) -> usize {
+        0
+    }
+}

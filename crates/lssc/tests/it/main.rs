@@ -1,0 +1,28 @@
+//! The codec through its public API, on every back end.
+
+mod backend;
+mod errors;
+mod plans;
+mod properties;
+mod results;
+
+/// Runs each `fn(&Backend) -> Result<()>` on every level of the CPU, and on every GPU variant.
+macro_rules! on_every_backend {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            use crate::backend::Backend;
+
+            #[test]
+            fn cpu() -> purlin_harness::Result<()> {
+                Backend::each(Backend::cpus()?, super::$test)
+            }
+
+            #[test]
+            #[ignore = "needs a GPU"]
+            fn gpu() -> purlin_harness::Result<()> {
+                Backend::each(Backend::gpus()?, super::$test)
+            }
+        }
+    )*};
+}
+use on_every_backend;
