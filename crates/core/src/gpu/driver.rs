@@ -85,7 +85,7 @@ fn failure(action: &'static str, status: sys::CUresult) -> Error {
 }
 
 /// For `map_err` on cudarc's own calls.
-pub(super) fn failed_to(action: &'static str) -> impl Fn(cudarc::driver::DriverError) -> Error {
+pub fn failed_to(action: &'static str) -> impl Fn(cudarc::driver::DriverError) -> Error {
     move |error| failure(action, error.0)
 }
 
