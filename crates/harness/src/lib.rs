@@ -17,21 +17,31 @@
 //! assert_eq!(rel_error, 0.0);
 //! # Ok::<(), purlin_harness::Error>(())
 //! ```
+//!
+//! A [`Timer`] times calls on rotating [`OperandSet`]s, beside [`copy_timing`] and the device's [`Ceilings`]. A
+//! [`Monitor`] reads NVML meanwhile, and a [`report::Report`] holds the results as JSON or as a table.
 
+mod ceilings;
 mod compare;
 mod cost;
 mod error;
 mod fixtures;
 mod guarded;
+mod monitor;
 mod operands;
 mod reference;
+pub mod report;
+mod timing;
 mod values;
 
+pub use ceilings::{Ceilings, copy_timing};
 pub use compare::{Expected, compare, compare_at, compare_bits, coordinates, relative_error, sample_indices};
 pub use cost::{Arithmetic, Cost};
 pub use error::{Error, Result};
 pub use fixtures::{fixtures_dir, kernel_rows};
 pub use guarded::{Guarded, Placement};
+pub use monitor::{Monitor, Readings};
 pub use operands::OperandSet;
 pub use reference::Reference;
+pub use timing::{Calls, Effort, Timer, Timing};
 pub use values::{DeviceValues, Values};

@@ -1,0 +1,128 @@
+//! Samples of calls on a GPU, from CUDA graphs that are replayed between events.
+
+use cudarc::driver::{CudaEvent, CudaGraph, DriverError, sys};
+use purlin_core::cudarc_0_19::stream;
+use purlin_core::internal::{failed_to, invalid};
+use purlin_core::{Device, Gpu};
+
+use super::{Budget, Calls, calls_a_sample};
+use crate::error::Result;
+
+/// Marks in a stream, and the times between them.
+pub(super) struct Stopwatch<'a> {
+    gpu: &'a Gpu,
+    marks: Vec<CudaEvent>,
+}
+
+impl<'a> Stopwatch<'a> {
+    fn start(gpu: &'a Gpu) -> Result<Self> {
+        let mut stopwatch = Self { gpu, marks: Vec::new() };
+        stopwatch.mark().map(|()| stopwatch)
+    }
+
+    fn mark(&mut self) -> Result<()> {
+        let event = stream(self.gpu).record_event(Some(sys::CUevent_flags::CU_EVENT_DEFAULT));
+        self.marks.push(event.map_err(failed_to("record an event"))?);
+        Ok(())
+    }
+
+    fn laps_us(self) -> Result<Vec<f64>> {
+        self.gpu.synchronize()?;
+        let lap =
+            |pair: &[CudaEvent]| Ok(f64::from(pair[0].elapsed_ms(&pair[1]).map_err(failed_to("read a time"))?) * 1e3);
+        self.marks.windows(2).map(lap).collect()
+    }
+
+    /// The time of one ordinary call, after another that loads its code. Part of it may be the host's.
+    pub(super) fn rough_us(gpu: &'a Gpu, call: &mut dyn FnMut() -> Result<()>) -> Result<f64> {
+        call()?;
+        let mut stopwatch = Self::start(gpu)?;
+        call()?;
+        stopwatch.mark()?;
+        Ok(stopwatch.laps_us()?[0])
+    }
+}
+
+/// One sample's calls, as a chain in which each follows the one before.
+pub(super) struct Graph {
+    graph: CudaGraph,
+    calls: usize,
+}
+
+/// Ends a capture that a failure or a panic has left open, so that the stream can be used again.
+struct Capturing<'a>(&'a Gpu);
+
+impl Capturing<'_> {
+    fn end(&self) -> Result<Option<CudaGraph>, DriverError> {
+        stream(self.0).end_capture(sys::CUgraphInstantiate_flags(0))
+    }
+}
+
+impl Drop for Capturing<'_> {
+    fn drop(&mut self) {
+        if stream(self.0).capture_status() != Ok(sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE) {
+            drop(self.end());
+        }
+    }
+}
+
+impl Graph {
+    pub(super) fn capture(gpu: &Gpu, sets: usize, call: &mut dyn FnMut(usize) -> Result<()>) -> Result<Self> {
+        let calls = calls_a_sample(Stopwatch::rough_us(gpu, &mut || call(0))?, sets);
+        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
+        stream(gpu).begin_capture(mode).map_err(failed_to("start a capture"))?;
+        let capturing = Capturing(gpu);
+        (0..calls).try_for_each(|number| call(number % sets.max(1)))?;
+        let graph = capturing.end().map_err(failed_to("capture the calls in a graph"))?;
+        Ok(Self { graph: graph.ok_or_else(|| invalid("the captured graph", "missing", "complete"))?, calls })
+    }
+
+    pub(super) fn calls(&self) -> usize {
+        self.calls
+    }
+
+    /// # Safety
+    /// The memory that the calls used is still allocated, and stays so until the replay has finished.
+    pub(super) unsafe fn replay(&self) -> Result<()> {
+        Ok(self.graph.launch().map_err(failed_to("replay a graph"))?)
+    }
+}
+
+/// Each contender's time for a call, once for each round.
+///
+/// # Safety
+/// The memory that the calls use stays allocated until this returns.
+pub(super) unsafe fn sample(
+    gpu: &Gpu,
+    contenders: usize,
+    sets: usize,
+    budget: Budget,
+    calls: &mut Calls<'_>,
+) -> Result<Vec<Result<Vec<f64>>>> {
+    let capture = |contender| Graph::capture(gpu, sets, &mut |set| calls(contender, set));
+    let captured: Vec<Result<Graph>> = (0..contenders).map(capture).collect();
+    let graphs: Vec<&Graph> = captured.iter().flatten().collect();
+    let mut stopwatch = Stopwatch::start(gpu)?;
+    let round = |stopwatch: &mut Stopwatch| -> Result<()> {
+        for graph in &graphs {
+            // SAFETY: the caller's promise; the stopwatch waits for the replays.
+            unsafe { graph.replay() }?;
+            stopwatch.mark()?;
+        }
+        Ok(())
+    };
+    round(&mut stopwatch)?;
+    let rounds = budget.rounds(graphs.len(), stopwatch.laps_us()?.iter().sum());
+    // All rounds are queued without a wait, behind one untimed replay, so that no lap includes the host's work.
+    // SAFETY: the caller's promise; the stopwatch waits for the replay.
+    graphs.last().map(|graph| unsafe { graph.replay() }).transpose()?;
+    let mut stopwatch = Stopwatch::start(gpu)?;
+    (0..rounds).try_for_each(|_| round(&mut stopwatch))?;
+    let (laps_us, mut turn) = (stopwatch.laps_us()?, 0);
+    let samples_of = |graph: &Result<Graph>| {
+        let calls = graph.as_ref().map_err(Clone::clone)?.calls as f64;
+        turn += 1;
+        Ok(laps_us[turn - 1..].iter().step_by(graphs.len()).map(|lap_us| lap_us / calls).collect())
+    };
+    Ok(captured.iter().map(samples_of).collect())
+}

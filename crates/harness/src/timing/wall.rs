@@ -1,0 +1,39 @@
+//! Samples of calls on the CPU.
+#![forbid(unsafe_code)]
+
+use std::time::Instant;
+
+use super::{Budget, Calls, calls_a_sample};
+use crate::error::Result;
+
+/// A shorter call gets an untimed one before each sample, to take back the caches and threads after another's turn.
+const LEAD_IN_BELOW_US: f64 = 5e3;
+
+pub(super) fn elapsed_us(work: &mut dyn FnMut() -> Result<()>) -> Result<f64> {
+    let start = Instant::now();
+    work().map(|()| start.elapsed().as_secs_f64() * 1e6)
+}
+
+/// Each contender's time for a call, once for each round.
+pub(super) fn sample(contenders: usize, sets: usize, budget: Budget, calls: &mut Calls<'_>) -> Vec<Result<Vec<f64>>> {
+    let warm_up = |contender| {
+        let first_us = elapsed_us(&mut || calls(contender, 0))?;
+        if first_us < budget.us { elapsed_us(&mut || calls(contender, 0)) } else { Ok(first_us) }
+    };
+    let rough_us: Vec<Result<f64>> = (0..contenders).map(warm_up).collect();
+    let round_us = rough_us.iter().flatten().map(|&us| us * calls_a_sample(us, sets) as f64).sum();
+    let mut samples: Vec<Result<Vec<f64>>> = rough_us.iter().map(|us| us.clone().map(|_| Vec::new())).collect();
+    for _ in 0..budget.rounds(contenders, round_us) {
+        for (contender, (slot, rough_us)) in samples.iter_mut().zip(&rough_us).enumerate() {
+            let (Ok(so_far), &Ok(rough_us)) = (&mut *slot, rough_us) else { continue };
+            let count = calls_a_sample(rough_us, sets);
+            let lead_in = if rough_us < LEAD_IN_BELOW_US { calls(contender, 0) } else { Ok(()) };
+            let mut batch = || (0..count).try_for_each(|number| calls(contender, number % sets.max(1)));
+            match lead_in.and_then(|()| elapsed_us(&mut batch)) {
+                Ok(batch_us) => so_far.push(batch_us / count as f64),
+                Err(error) => *slot = Err(error),
+            }
+        }
+    }
+    samples
+}
