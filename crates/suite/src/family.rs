@@ -162,4 +162,10 @@ impl Family {
     pub fn variants_on(&self, device: &AnyDevice) -> Vec<&'static str> {
         if device.as_gpu().is_some() { (self.variants)() } else { vec!["cpu"] }
     }
+
+    /// Those of them that `asked` names, where `all` names every one.
+    pub fn variants_among(&self, device: &AnyDevice, asked: &[String]) -> Vec<&'static str> {
+        let is_asked = |variant: &&str| asked.iter().any(|name| name == variant || name == "all");
+        self.variants_on(device).into_iter().filter(is_asked).collect()
+    }
 }

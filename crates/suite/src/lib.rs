@@ -3,12 +3,14 @@
 //! Each family of kernels has a folder here that defines one [`Family`], and a row in [`FAMILIES`]. The drivers know
 //! nothing else of it. This crate serves the `purlin` command, and its interface changes without notice.
 
+mod bench;
 mod check;
 mod family;
 mod fields;
 pub mod peers;
 mod workloads;
 
+pub use bench::{Bench, Setback};
 pub use check::{Check, Tally};
 pub use family::{Case, Family, Planned, Setup, Workload};
 pub use fields::{Field, Fields};

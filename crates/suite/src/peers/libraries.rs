@@ -43,6 +43,11 @@ impl Library {
         self.found.get_or_init(|| self.load()).as_ref().map(|(_, version)| version.as_str()).map_err(Error::clone)
     }
 
+    /// Its version, if [`Self::version`] has loaded it already.
+    pub fn version_if_loaded(&self) -> Option<&str> {
+        self.found.get().and_then(|_| self.version().ok())
+    }
+
     /// The names that cudarc tries and that NVIDIA ships, in cudarc's order, so that both find the same file.
     fn file_names(&self) -> impl Iterator<Item = String> {
         let versioned = |major| match cfg!(windows) {
