@@ -32,6 +32,20 @@ impl Failure {
         Self { status: 3, message: message.to_string() }
     }
 
+    /// Says which of several things failed.
+    pub fn about(self, subject: &str) -> Self {
+        Self { message: format!("{}: {}", subject.escape_debug(), self.message), ..self }
+    }
+
+    /// All of `failures`, each on its own line. A wrong result decides the status, and then bad input.
+    pub fn all(failures: Vec<Self>) -> Option<Self> {
+        let join = |a: Self, b: Self| Self {
+            status: a.status.min(b.status),
+            message: format!("{}\nerror: {}", a.message, b.message),
+        };
+        failures.into_iter().reduce(join)
+    }
+
     pub fn report(self) -> ExitCode {
         console::labelled("error", self.message);
         ExitCode::from(self.status)
@@ -50,5 +64,11 @@ impl From<Error> for Failure {
 impl From<purlin_io::Error> for Failure {
     fn from(error: purlin_io::Error) -> Self {
         Self::bad_input(error)
+    }
+}
+
+impl From<purlin_harness::Error> for Failure {
+    fn from(error: purlin_harness::Error) -> Self {
+        if let purlin_harness::Error::Core(error) = error { error.into() } else { Self::check(error) }
     }
 }

@@ -9,7 +9,9 @@ mod devices;
 mod failure;
 mod job;
 mod product;
+mod progress;
 mod tensor;
+mod variants;
 
 use std::process::ExitCode;
 

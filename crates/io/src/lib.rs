@@ -28,4 +28,4 @@ mod target;
 pub use error::{Error, Result};
 pub use source::{Loaded, Source};
 pub use stored::StoredType;
-pub use target::{Target, write_atomically};
+pub use target::{Target, check_writable, write_atomically};

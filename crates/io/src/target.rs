@@ -65,6 +65,11 @@ impl Target {
     }
 }
 
+/// Checks, before any long work, that [`write_atomically`] could write `path`.
+pub fn check_writable(path: &Path) -> Result<()> {
+    temporary_beside(&followed(path)).map(drop).map_err(|cause| Fault::from(cause).while_trying_to("write", path))
+}
+
 /// Has `write` fill a temporary file, which then replaces `path`. After a failure the old file is still whole.
 ///
 /// Links are followed and permissions kept. A pipe or device cannot be replaced, and is written directly.

@@ -1,15 +1,30 @@
 //! One module a subcommand. Each has a clap `Arguments` and `fn run(Arguments, &DeviceOptions) -> Result<()>`.
 
+mod bench;
+mod check;
+mod info;
+
 use clap::Subcommand;
 
 use crate::devices::DeviceOptions;
 use crate::failure::Result;
 
 #[derive(Debug, Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Lists the processor, the GPUs and the libraries that were found
+    Info(info::Arguments),
+    /// Verifies and times workloads, beside other libraries and a plain copy
+    Bench(bench::Arguments),
+    /// Runs seeded random problems through every variant that can run here
+    Check(check::Arguments),
+}
 
 impl Command {
     pub fn run(self, devices: &DeviceOptions) -> Result<()> {
-        match self {}
+        match self {
+            Self::Info(arguments) => info::run(arguments, devices),
+            Self::Bench(arguments) => bench::run(arguments, devices),
+            Self::Check(arguments) => check::run(arguments, devices),
+        }
     }
 }
