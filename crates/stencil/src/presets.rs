@@ -1,0 +1,60 @@
+//! Stencils that have a name.
+#![forbid(unsafe_code)]
+
+use purlin_core::Result;
+use purlin_core::internal::{invalid, too_large};
+
+use crate::stencil::{AXES, Stencil, check_radius, check_rank};
+
+type Term = ([isize; AXES], f64);
+
+impl Stencil {
+    /// The 2-D cross with weight `0.1 / d` at distance `d` right and down, `-0.1 / d` left and up, out to `radius`.
+    pub fn slope(radius: usize) -> Result<Self> {
+        check_radius(radius)?;
+        let distances = (1..=radius as isize).flat_map(|distance| [-distance, distance]);
+        Self::from_terms(2, distances.flat_map(|d| [1, 2].map(|axis| (along(axis, d), 0.1 / d as f64))))
+    }
+
+    /// The Laplacian by central differences of even `order`. `spacing` has the distance between cells for each axis.
+    pub fn laplacian(order: usize, spacing: &[f64]) -> Result<Self> {
+        Self::from_terms(spacing.len(), laplacian_terms(order, spacing)?.into_iter())
+    }
+
+    /// One explicit step of the heat equation: the identity plus `alpha_dt` times the Laplacian of order 2.
+    pub fn heat(alpha_dt: f64, spacing: &[f64]) -> Result<Self> {
+        if !alpha_dt.is_finite() {
+            return Err(invalid("alpha_dt", alpha_dt, "finite"));
+        }
+        let change = laplacian_terms(2, spacing)?.into_iter().map(|(offset, weight)| (offset, alpha_dt * weight));
+        Self::from_terms(spacing.len(), change.chain([([0; AXES], 1.0)]))
+    }
+}
+
+fn along(axis: usize, distance: isize) -> [isize; AXES] {
+    std::array::from_fn(|other| if other == axis { distance } else { 0 })
+}
+
+fn laplacian_terms(order: usize, spacing: &[f64]) -> Result<Vec<Term>> {
+    check_rank("the number of spacings", spacing.len())?;
+    if order == 0 || !order.is_multiple_of(2) {
+        return Err(invalid("the order", order, "even and at least 2"));
+    }
+    if order > 2 * Stencil::MAX_RADIUS {
+        return Err(too_large("the order", order, 2 * Stencil::MAX_RADIUS));
+    }
+    let (radius, mut terms) = (order as isize / 2, Vec::new());
+    for (axis, &step) in (AXES - spacing.len()..).zip(spacing) {
+        if !(step > 0.0 && (step * step).is_normal()) {
+            return Err(invalid("the spacing", format_args!("{step:?}"), "positive, with a square that f64 can hold"));
+        }
+        // At distance d the weight is 2 (-1)^(d+1) (r!)^2 / (d^2 (r-d)! (r+d)!); each factor follows from the last.
+        let mut factor = -2.0;
+        for d in 1..=radius {
+            factor *= -(radius - d + 1) as f64 / (radius + d) as f64;
+            let weight = factor / (d * d) as f64 / (step * step);
+            terms.extend([(along(axis, -d), weight), (along(axis, d), weight), ([0; AXES], -2.0 * weight)]);
+        }
+    }
+    Ok(terms)
+}

@@ -1,0 +1,146 @@
+//! What a plan is made for, and the checked problem that planner, kernels and reference share.
+#![forbid(unsafe_code)]
+
+use std::sync::Arc;
+
+use purlin_core::internal::{Dims, element_count, invalid};
+use purlin_core::{DType, Result};
+
+use crate::axis::{Axis, Boundary};
+use crate::stencil::{AXES, Stencil, Tap, pad_axes};
+
+/// The grids that a stencil sweeps over, and how often. A shape converts to one step on one grid.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Sweep {
+    shape: Vec<usize>,
+    batch: Option<usize>,
+    steps: usize,
+}
+
+impl Sweep {
+    /// One step on one grid of this shape, which has the stencil's rank.
+    pub fn new(shape: &[usize]) -> Self {
+        Self { shape: shape.to_vec(), batch: None, steps: 1 }
+    }
+
+    /// Sweeps `count` separate grids, which lie along a leading axis of the operands.
+    pub fn batch(self, count: usize) -> Self {
+        Self { batch: Some(count), ..self }
+    }
+
+    /// Applies the stencil `count` times, each time to the result before. With 0 the input is copied.
+    ///
+    /// A stencil that shrinks the grid, through [`Boundary::Valid`], takes only 1.
+    pub fn steps(self, count: usize) -> Self {
+        Self { steps: count, ..self }
+    }
+}
+
+impl<const RANK: usize> From<[usize; RANK]> for Sweep {
+    fn from(shape: [usize; RANK]) -> Self {
+        Self::new(&shape)
+    }
+}
+
+impl From<&[usize]> for Sweep {
+    fn from(shape: &[usize]) -> Self {
+        Self::new(shape)
+    }
+}
+
+/// A stencil and a sweep that fit each other.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Problem {
+    /// How many of the last `axes` the grid has.
+    pub rank: usize,
+    /// Planes, rows and columns.
+    pub axes: [Axis; AXES],
+    /// The number of grids, if the operands have an axis for them.
+    pub batch: Option<usize>,
+    /// How often the stencil is applied.
+    pub steps: usize,
+    /// In the order of summation, and rounded to `dtype`.
+    pub taps: Arc<[Tap]>,
+    /// Rounded to `dtype`.
+    pub fill: f64,
+    /// `F32` or `F64`.
+    pub dtype: DType,
+}
+
+impl Problem {
+    /// Checks both, and each against the other.
+    pub fn new(stencil: &Stencil, sweep: &Sweep) -> Result<Self> {
+        Self::of_rounded(&stencil.rounded()?, sweep)
+    }
+
+    pub(crate) fn of_rounded(stencil: &Stencil, sweep: &Sweep) -> Result<Self> {
+        let &Stencil { rank, radii, fill, dtype, .. } = stencil;
+        let &Sweep { ref shape, batch, steps } = sweep;
+        if shape.len() != rank {
+            return Err(invalid("the grid", Dims(shape), format_args!("{rank}-D, like the stencil")));
+        }
+        element_count("the grid", &[batch.as_slice(), shape].concat())?;
+        let (sizes, modes) = (pad_axes(shape, 1), stencil.modes()?);
+        let axes = [0, 1, 2].map(|axis| Axis { size: sizes[axis], radius: radii[axis], boundary: modes[axis] });
+        for (number, axis) in axes[AXES - rank..].iter().enumerate().filter(|(_, axis)| axis.origin() > 0) {
+            let window = 2 * axis.radius + 1;
+            if axis.size < window {
+                let expected = format_args!("at least {window} along axis {number}, where the boundary is valid");
+                return Err(invalid("the grid", Dims(shape), expected));
+            }
+            if steps != 1 {
+                return Err(invalid("steps", steps, "1 with a valid boundary, which shrinks the grid"));
+            }
+        }
+        Ok(Self { rank, axes, batch, steps, taps: stencil.taps.as_slice().into(), fill, dtype })
+    }
+
+    /// The same result by at least one step: no steps become a step that keeps every cell.
+    pub(crate) fn with_a_step(mut self) -> Self {
+        if self.steps == 0 {
+            let columns = &mut self.axes[AXES - 1];
+            (columns.boundary, columns.radius, self.steps) = (Boundary::Keep, columns.size, 1);
+        }
+        self
+    }
+
+    /// Grids, planes, rows and columns of the input.
+    pub fn input_sizes(&self) -> [usize; 4] {
+        self.sizes(|axis| axis.size)
+    }
+
+    /// Grids, planes, rows and columns of the output.
+    pub fn output_sizes(&self) -> [usize; 4] {
+        self.sizes(Axis::output_size)
+    }
+
+    fn sizes(&self, size: impl Fn(&Axis) -> usize) -> [usize; 4] {
+        let [planes, rows, columns] = self.axes.each_ref().map(size);
+        [self.batch.unwrap_or(1), planes, rows, columns]
+    }
+
+    /// The input's shape as the caller sees it.
+    pub fn input_shape(&self) -> Vec<usize> {
+        self.shape(self.input_sizes())
+    }
+
+    /// The output's shape as the caller sees it.
+    pub fn output_shape(&self) -> Vec<usize> {
+        self.shape(self.output_sizes())
+    }
+
+    fn shape(&self, sizes: [usize; 4]) -> Vec<usize> {
+        [self.batch.as_slice(), &sizes[4 - self.rank..]].concat()
+    }
+
+    /// Cells in the output.
+    pub fn output_len(&self) -> usize {
+        self.output_sizes().iter().product()
+    }
+
+    /// Steps alternate between the output and one more grid.
+    pub(crate) fn scratch_bytes(&self) -> usize {
+        if self.steps > 1 { self.output_len() * self.dtype.size_bytes() } else { 0 }
+    }
+}

@@ -1,0 +1,165 @@
+//! The description of a stencil: its weights, boundaries and element type.
+#![forbid(unsafe_code)]
+
+use std::collections::BTreeMap;
+
+use purlin_core::internal::{Dims, element_count, invalid, too_large};
+use purlin_core::{DType, Float, Result};
+
+use crate::axis::Boundary;
+
+/// Planes, rows and columns. Grids of a lower rank get leading axes of one cell.
+pub(crate) const AXES: usize = 3;
+
+/// A weight, and where it lies from the centre.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Tap {
+    /// Planes, rows and columns from the centre.
+    pub offset: [isize; AXES],
+    /// Never zero.
+    pub weight: f64,
+}
+
+/// Weights that are correlated with a grid: `y[i] = sum of w[d] * x[i + d]` over the offsets `d`.
+///
+/// A zero weight is no tap, so a NaN under it does not spread. The window is the centred box that holds all weights,
+/// zero or not. The defaults are `f32` and [`Boundary::Keep`].
+#[derive(Debug, Clone, PartialEq)]
+pub struct Stencil {
+    pub(crate) rank: usize,
+    pub(crate) radii: [usize; AXES],
+    /// In row-major order of their offsets. Every kernel sums in this order, so all GPU variants give the same bits.
+    pub(crate) taps: Vec<Tap>,
+    boundaries: Vec<Boundary>,
+    pub(crate) fill: f64,
+    pub(crate) dtype: DType,
+}
+
+impl Stencil {
+    /// The farthest that a weight may lie from the centre along an axis.
+    pub const MAX_RADIUS: usize = 1024;
+    /// The most weights that are not zero.
+    pub const MAX_TAPS: usize = 1 << 16;
+
+    /// A centred array of weights in row-major order. `shape` has the grid's rank, and odd sizes.
+    pub fn from_array<T: Float>(shape: &[usize], weights: &[T]) -> Result<Self> {
+        check_rank("the rank of the weights", shape.len())?;
+        if shape.iter().any(|size| size.is_multiple_of(2)) {
+            return Err(invalid("the shape of the weights", Dims(shape), "odd on every axis"));
+        }
+        shape.iter().try_for_each(|size| check_radius(size / 2))?;
+        let count = element_count("the shape of the weights", shape)?;
+        if weights.len() != count {
+            return Err(invalid("the number of weights", weights.len(), format_args!("{count} ({})", Dims(shape))));
+        }
+        let sizes @ [_, rows, columns] = pad_axes(shape, 1);
+        let taps = weights.iter().enumerate().map(|(index, weight)| {
+            let place = [index / columns / rows, index / columns % rows, index % columns];
+            let offset = std::array::from_fn(|axis| place[axis] as isize - (sizes[axis] / 2) as isize);
+            Tap { offset, weight: weight.to_f64() }
+        });
+        Self::new(shape.len(), sizes.map(|size| size / 2), taps)
+    }
+
+    /// Weights at these offsets from the centre, in any order. Weights at the same offset are added.
+    ///
+    /// ```
+    /// let upwind = purlin_stencil::Stencil::from_offsets(&[([0, 0], 0.75), ([0, -1], 0.25)])?;
+    /// assert_eq!(upwind.radii(), [0, 1]);
+    /// # Ok::<(), purlin_stencil::Error>(())
+    /// ```
+    pub fn from_offsets<const RANK: usize>(weights: &[([isize; RANK], f64)]) -> Result<Self> {
+        check_rank("the rank of the offsets", RANK)?;
+        Self::from_terms(RANK, weights.iter().map(|(offset, weight)| (pad_axes(offset, 0), *weight)))
+    }
+
+    pub(crate) fn from_terms(rank: usize, terms: impl Iterator<Item = ([isize; AXES], f64)>) -> Result<Self> {
+        let (mut sums, mut radii) = (BTreeMap::new(), [0; AXES]);
+        for (offset, weight) in terms {
+            radii = std::array::from_fn(|axis| radii[axis].max(offset[axis].unsigned_abs()));
+            *sums.entry(offset).or_insert(0.0) += weight;
+        }
+        radii.into_iter().try_for_each(check_radius)?;
+        Self::new(rank, radii, sums.into_iter().map(|(offset, weight)| Tap { offset, weight }))
+    }
+
+    fn new(rank: usize, radii: [usize; AXES], taps: impl Iterator<Item = Tap>) -> Result<Self> {
+        let mut non_zero = taps.filter(|tap| tap.weight != 0.0);
+        let taps: Vec<Tap> = non_zero.by_ref().take(Self::MAX_TAPS).collect();
+        match non_zero.count() {
+            0 => Ok(Self { rank, radii, taps, boundaries: vec![Boundary::Keep], fill: 0.0, dtype: DType::F32 }),
+            more => Err(too_large("the number of non-zero weights", Self::MAX_TAPS + more, Self::MAX_TAPS)),
+        }
+    }
+
+    /// Uses `boundary` on every axis.
+    pub fn boundary(self, boundary: Boundary) -> Self {
+        self.boundaries(&[boundary])
+    }
+
+    /// Uses one mode for each axis, in the shape's order, or a single mode for all.
+    pub fn boundaries(self, boundaries: &[Boundary]) -> Self {
+        Self { boundaries: boundaries.to_vec(), ..self }
+    }
+
+    /// The value beyond a [`Boundary::Constant`] end. The default is 0.
+    pub fn fill(self, fill: f64) -> Self {
+        Self { fill, ..self }
+    }
+
+    /// The type of grids and of the arithmetic, `F32` or `F64`. Packing rounds the weights and the fill value to it.
+    pub fn dtype(self, dtype: DType) -> Self {
+        Self { dtype, ..self }
+    }
+
+    /// How far the window reaches from its centre, for each axis of the grid.
+    pub fn radii(&self) -> &[usize] {
+        &self.radii[AXES - self.rank..]
+    }
+
+    /// The mode of each axis, once there is one for all or one for each.
+    pub(crate) fn modes(&self) -> Result<[Boundary; AXES]> {
+        match self.boundaries[..] {
+            [all] => Ok([all; AXES]),
+            ref each if each.len() == self.rank => Ok(pad_axes(each, Boundary::Keep)),
+            ref other => {
+                let expected = format_args!("1, or one for each axis of a {}-D stencil", self.rank);
+                Err(invalid("the number of boundary modes", other.len(), expected))
+            }
+        }
+    }
+
+    /// This stencil as the kernels apply it: checked, and with its numbers rounded to the element type.
+    pub(crate) fn rounded(&self) -> Result<Self> {
+        self.modes()?;
+        if !matches!(self.dtype, DType::F32 | DType::F64) {
+            return Err(invalid("dtype", self.dtype, "f32 or f64"));
+        }
+        let round = |argument, value: f64| match value as f32 {
+            _ if self.dtype == DType::F64 => Ok(value),
+            narrow if narrow.is_finite() == value.is_finite() => Ok(narrow.into()),
+            _ => Err(invalid(argument, format_args!("{value:e}"), "within the range of f32")),
+        };
+        let mut rounded = Self { fill: round("the fill value", self.fill)?, ..self.clone() };
+        for tap in &mut rounded.taps {
+            tap.weight = round("a weight", tap.weight)?;
+        }
+        rounded.taps.retain(|tap| tap.weight != 0.0);
+        Ok(rounded)
+    }
+}
+
+/// `values`, of which there are at most three, after as many copies of `leading` as make three.
+pub(crate) fn pad_axes<T: Copy>(values: &[T], leading: T) -> [T; AXES] {
+    let mut padded = [leading; AXES];
+    padded[AXES - values.len()..].copy_from_slice(values);
+    padded
+}
+
+pub(crate) fn check_rank(argument: &'static str, rank: usize) -> Result<()> {
+    if (1..=AXES).contains(&rank) { Ok(()) } else { Err(invalid(argument, rank, "1, 2 or 3")) }
+}
+
+pub(crate) fn check_radius(radius: usize) -> Result<()> {
+    if radius <= Stencil::MAX_RADIUS { Ok(()) } else { Err(too_large("the radius", radius, Stencil::MAX_RADIUS)) }
+}

@@ -1,0 +1,79 @@
+//! Runs a test's body on every variant of a device.
+
+use purlin_harness::{Guarded, Placement, Values};
+use purlin_stencil::internal::{Problem, variant_names};
+use purlin_stencil::{AnyDevice, Cpu, Device, Error, Gpu, Isa, Plan, PlanOptions, Stencil, Sweep};
+
+/// Makes the tests `$body::on_cpu` and `$body::on_gpu` of functions that take all of a device's backends.
+macro_rules! on_each_device {
+    ($($body:ident),* $(,)?) => {$(
+        mod $body {
+            #[test]
+            fn on_cpu() {
+                super::$body(&$crate::backend::Backend::of_cpu());
+            }
+
+            #[test]
+            #[ignore = "needs a GPU"]
+            fn on_gpu() {
+                super::$body(&$crate::backend::Backend::of_gpu());
+            }
+        }
+    )*};
+}
+pub(crate) use on_each_device;
+
+#[derive(Debug)]
+pub struct Backend {
+    pub device: AnyDevice,
+    pub options: PlanOptions,
+}
+
+impl Backend {
+    /// One for each instruction set, the best first.
+    pub fn of_cpu() -> Vec<Self> {
+        let with = |isa| Self { device: Cpu::new().with_isa(isa).unwrap().to_any(), options: PlanOptions::new() };
+        Isa::available().collect::<Vec<_>>().into_iter().rev().map(with).collect()
+    }
+
+    /// One for each variant.
+    pub fn of_gpu() -> Vec<Self> {
+        let device = Gpu::new(0).unwrap().to_any();
+        let with = |name| Self { device: device.clone(), options: PlanOptions::new().variant(name) };
+        variant_names().into_iter().map(with).collect()
+    }
+
+    /// `None` if this variant is not for the problem.
+    pub fn plan(&self, stencil: &Stencil, sweep: &Sweep) -> Option<Plan> {
+        match stencil.pack(&self.device).unwrap().plan_with(sweep.clone(), &self.options) {
+            Err(Error::UnsuitableVariant { .. }) => None,
+            plan => Some(plan.unwrap()),
+        }
+    }
+
+    /// The result for guarded operands, which `place` lays out.
+    pub fn run_placed(
+        &self,
+        stencil: &Stencil,
+        sweep: &Sweep,
+        x: &Values,
+        mut place: impl FnMut(&[usize]) -> Placement,
+    ) -> Option<Values> {
+        let mut plan = self.plan(stencil, sweep)?;
+        let shape = Problem::new(stencil, sweep).unwrap().input_shape();
+        let input = Guarded::input(&self.device, x, &place(&shape)).unwrap();
+        let mut output = Guarded::output(&self.device, x.dtype(), &place(plan.output_shape())).unwrap();
+        plan.run(input.view(), output.view_mut()).unwrap();
+        input.check_untouched().unwrap();
+        Some(output.read().unwrap())
+    }
+
+    pub fn run(&self, stencil: &Stencil, sweep: &Sweep, x: &Values) -> Option<Values> {
+        self.run_placed(stencil, sweep, x, Placement::new)
+    }
+
+    /// The result of an f32 problem that every variant takes.
+    pub fn apply(&self, stencil: &Stencil, sweep: impl Into<Sweep>, x: &[f32]) -> Vec<f32> {
+        self.run(stencil, &sweep.into(), &Values::from_slice(x)).unwrap().as_slice().to_vec()
+    }
+}

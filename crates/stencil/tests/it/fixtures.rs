@@ -1,0 +1,70 @@
+//! Results against those of NumPy, from `fixtures/stencil/generate.py`.
+
+use purlin_harness::{Expected, Values, compare, fixtures_dir};
+use purlin_io::Source;
+use purlin_stencil::internal::{Problem, reference};
+use purlin_stencil::{Boundary, DType, Stencil, Sweep};
+
+use crate::backend::{Backend, on_each_device};
+
+on_each_device!(variants_agree_with_numpy);
+
+struct Run {
+    line: String,
+    stencil: Stencil,
+    sweep: Sweep,
+    x: Vec<f64>,
+    y: Vec<f64>,
+}
+
+fn runs() -> Vec<Run> {
+    let folder = fixtures_dir().join("stencil");
+    let list = std::fs::read_to_string(folder.join("runs.txt")).unwrap();
+    let lines: Vec<Vec<&str>> = list.lines().map(|line| line.split(' ').collect()).collect();
+    let mut runs = Vec::new();
+    for case in lines.chunk_by(|a, b| a[0] == b[0]) {
+        let [(shape, x), (window, w), (_, mut results)] = ["x", "w", "y"].map(|part| {
+            let source = Source::open(folder.join(format!("{}.{part}.npy", case[0][0]))).unwrap();
+            (source.shape().to_vec(), source.read::<f64>().unwrap().values)
+        });
+        for words in case {
+            let modes: Vec<Boundary> = words[1].split(',').map(|mode| mode.parse().unwrap()).collect();
+            let stencil = Stencil::from_array(&window, &w).unwrap().boundaries(&modes).fill(words[2].parse().unwrap());
+            let sweep = Sweep::new(&shape).steps(words[3].parse().unwrap());
+            let y = results.drain(..Problem::new(&stencil, &sweep).unwrap().output_len()).collect();
+            runs.push(Run { line: words.join(" "), stencil, sweep, x: x.clone(), y });
+        }
+        assert!(results.is_empty());
+    }
+    runs
+}
+
+#[test]
+fn the_reference_agrees_with_numpy_on_whole_grids_and_single_cells() {
+    for Run { line, stencil, sweep, x, y } in runs() {
+        let problem = Problem::new(&stencil, &sweep).unwrap();
+        let whole =
+            reference(&problem, &|index| x[index], 0, &problem.axes.map(|axis| (0..axis.output_size()).collect()));
+        assert_eq!(whole.len(), y.len(), "{line}");
+        assert!(whole.iter().zip(&y).all(|(found, wanted)| (found.value - wanted).abs() < 1e-13), "{line}");
+        let last = reference(&problem, &|index| x[index], 0, &problem.axes.map(|axis| vec![axis.output_size() - 1]));
+        assert_eq!(last, whole[whole.len() - 1..], "{line}");
+    }
+}
+
+fn variants_agree_with_numpy(backends: &[Backend]) {
+    let runs = runs();
+    for (backend, (dtype, tolerance)) in
+        backends.iter().flat_map(|b| [(b, (DType::F32, 2e-5)), (b, (DType::F64, 1e-13))])
+    {
+        let mut taken = 0;
+        for Run { line, stencil, sweep, x, y } in &runs {
+            let x = Values::from_f64(dtype, x).unwrap();
+            let Some(found) = backend.run(&stencil.clone().dtype(dtype), sweep, &x) else { continue };
+            let outcome = compare(&found, &[y.len()], |index| Expected::within(y[index], tolerance));
+            outcome.unwrap_or_else(|error| panic!("{line}, {dtype}, {backend:?}: {error}"));
+            taken += 1;
+        }
+        assert!(taken >= 40, "{backend:?} took {taken} runs");
+    }
+}
