@@ -7,6 +7,7 @@ mod bench;
 mod check;
 mod family;
 mod fields;
+mod lssc;
 pub mod peers;
 mod workloads;
 
@@ -19,4 +20,5 @@ pub use workloads::{expand, parse, workloads_in};
 /// Every family, in the order of reports.
 pub static FAMILIES: &[&Family] = &[
     // One row for each family.
+    &lssc::FAMILY,
 ];
