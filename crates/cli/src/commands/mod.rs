@@ -3,6 +3,7 @@
 mod bench;
 mod check;
 mod info;
+mod lssc;
 
 use clap::Subcommand;
 
@@ -17,6 +18,9 @@ pub enum Command {
     Bench(bench::Arguments),
     /// Runs seeded random problems through every variant that can run here
     Check(check::Arguments),
+    /// Compresses activations to a quarter of their size, or restores them
+    #[command(subcommand)]
+    Lssc(lssc::Arguments),
 }
 
 impl Command {
@@ -25,6 +29,7 @@ impl Command {
             Self::Info(arguments) => info::run(arguments, devices),
             Self::Bench(arguments) => bench::run(arguments, devices),
             Self::Check(arguments) => check::run(arguments, devices),
+            Self::Lssc(arguments) => lssc::run(arguments, devices),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Runs the `purlin` binary as a user would.
 #![allow(dead_code, reason = "no subcommand's tests use the helpers yet")]
 
+mod lssc;
 mod sandbox;
 mod usage;
