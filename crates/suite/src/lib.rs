@@ -5,10 +5,12 @@
 
 mod bench;
 mod check;
+mod dense;
 mod family;
 mod fields;
 mod lssc;
 pub mod peers;
+mod product;
 mod workloads;
 
 pub use bench::{Bench, Setback};
@@ -20,5 +22,6 @@ pub use workloads::{expand, parse, workloads_in};
 /// Every family, in the order of reports.
 pub static FAMILIES: &[&Family] = &[
     // One row for each family.
+    &dense::FAMILY,
     &lssc::FAMILY,
 ];

@@ -2,6 +2,7 @@
 
 mod bench;
 mod check;
+mod dense;
 mod info;
 mod lssc;
 
@@ -18,6 +19,8 @@ pub enum Command {
     Bench(bench::Arguments),
     /// Runs seeded random problems through every variant that can run here
     Check(check::Arguments),
+    /// Runs a dense layer on array files
+    Dense(dense::Arguments),
     /// Compresses activations to a quarter of their size, or restores them
     #[command(subcommand)]
     Lssc(lssc::Arguments),
@@ -29,6 +32,7 @@ impl Command {
             Self::Info(arguments) => info::run(arguments, devices),
             Self::Bench(arguments) => bench::run(arguments, devices),
             Self::Check(arguments) => check::run(arguments, devices),
+            Self::Dense(arguments) => dense::run(arguments, devices),
             Self::Lssc(arguments) => lssc::run(arguments, devices),
         }
     }

@@ -17,3 +17,13 @@ fn bad_usage_has_status_2() {
         assert_eq!(Sandbox::new().run(arguments).status, 2, "{arguments}");
     }
 }
+
+#[test]
+fn a_closed_pipe_is_no_failure() {
+    for arguments in ["--help", "info"] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let status = Sandbox::new().command(arguments).stdout(writer.try_clone().unwrap()).stderr(writer).status();
+        assert_eq!(status.unwrap().code(), Some(0), "{arguments}");
+    }
+}

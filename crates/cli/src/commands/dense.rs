@@ -1,0 +1,54 @@
+//! `purlin dense`: one dense layer on array files.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use purlin_core::internal::{Dims, invalid};
+use purlin_dense::{Dense, Weights, WeightsLayout};
+use purlin_io::Source;
+
+use crate::devices::DeviceOptions;
+use crate::failure::Result;
+use crate::job::{FileOptions, Job};
+use crate::product::{self, ProductOptions};
+
+#[derive(Debug, Args)]
+pub struct Arguments {
+    /// The input: [..., K], or [B, C, I] for the channel layer
+    x: PathBuf,
+    /// The weights: [N, K], or [O, C, I, M] for the channel layer, whose result is [B, M, O]
+    w: PathBuf,
+    #[command(flatten)]
+    files: FileOptions,
+    #[command(flatten)]
+    product: ProductOptions,
+    /// nk if W is [N, K], or kn if it is [K, N]
+    #[arg(long, value_name = "LAYOUT", default_value_t)]
+    weights_layout: WeightsLayout,
+}
+
+pub fn run(arguments: Arguments, devices: &DeviceOptions) -> Result<()> {
+    let (x, w) = (Source::open(&arguments.x)?, Source::open(&arguments.w)?);
+    let (layer, row_in, row_out) = match (w.shape(), arguments.weights_layout) {
+        (&[k, n], WeightsLayout::Kn) | (&[n, k], _) => (Dense::new(n, k), vec![k], vec![n]),
+        (&[o, c, i, m], _) => (Dense::channels([o, c, i, m]), vec![c, i], vec![m, o]),
+        (shape, _) => return Err(invalid("the shape of W", Dims(shape), "one of 2 or 4 axes").into()),
+    };
+    let Some(batch) = x.shape().strip_suffix(&row_in[..]).map(<[usize]>::to_vec) else {
+        let expected = format_args!("one that ends in {}, since W is {}", Dims(&row_in), Dims(w.shape()));
+        return Err(invalid("the shape of X", Dims(x.shape()), expected).into());
+    };
+
+    let mut job = Job::start(devices, &arguments.files)?;
+    let (dtype, options) = (job.working_type(&x, &product::TYPES)?, &arguments.product);
+    let layer = layer.weights_layout(arguments.weights_layout).dtype(dtype);
+    let layer = layer.precision(options.precision).activation(options.activation);
+    let packed = {
+        let (bias, w) = (options.load_bias(&mut job, &row_out)?, job.load(w, dtype)?);
+        layer.pack(job.device(), product::with_bias(Weights::new(w.view()), bias.as_ref()))?
+    };
+    let mut plan = packed.plan(batch.iter().product())?;
+    let (x, mut y) = (job.load(x, dtype)?, job.zeros(dtype, &[batch, row_out].concat())?);
+    plan.run(x.view(), y.view_mut())?;
+    job.finish(y)
+}
