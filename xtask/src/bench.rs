@@ -11,7 +11,7 @@ use crate::workspace::Workspace;
 /// Runs in the caller's folder, so that relative paths mean what they seem to, and passes the exit status on.
 pub fn run(workspace: &Workspace, arguments: &[String]) -> Result<ExitCode> {
     ptx::ensure_fresh(workspace)?;
-    let purlin = Programs::build(workspace, &["build", "--release", "--package", "purlin-cli"])?.purlin;
+    let purlin = Programs::release(workspace)?.purlin;
     let status = Command::new(purlin).arg("bench").args(arguments).status()?;
     let code = status.code().with_context(|| format!("purlin was stopped by {status}"))?;
     Ok(u8::try_from(code).map_or(ExitCode::FAILURE, ExitCode::from))

@@ -16,8 +16,17 @@ pub struct Programs {
 }
 
 impl Programs {
-    /// Runs a cargo command that builds `purlin`.
-    pub fn build(workspace: &Workspace, arguments: &[&str]) -> Result<Self> {
+    /// Builds `purlin` as users get it, and no tests.
+    pub fn release(workspace: &Workspace) -> Result<Self> {
+        Self::build(workspace, &["build", "--release", "--package", "purlin-cli"])
+    }
+
+    /// Builds all tests, and the `purlin` that they run.
+    pub fn for_tests(workspace: &Workspace) -> Result<Self> {
+        Self::build(workspace, &["test", "--workspace", "--no-run"])
+    }
+
+    fn build(workspace: &Workspace, arguments: &[&str]) -> Result<Self> {
         let shell = workspace.shell()?;
         Self::parse(&cmd!(shell, "cargo {arguments...} --message-format=json-render-diagnostics").read()?)
     }

@@ -13,7 +13,7 @@ const NO_DEVICE: i32 = 3;
 pub fn run(workspace: &Workspace, arguments: &[String]) -> Result<()> {
     let (require_gpu, arguments) = take_flag(arguments, "--require-gpu");
     ptx::ensure_fresh(workspace)?;
-    let purlin = Programs::build(workspace, &["test", "--workspace", "--no-run"])?.purlin;
+    let purlin = Programs::for_tests(workspace)?.purlin;
     let shell = workspace.shell()?;
     let probe = cmd!(shell, "{purlin} info --device cuda").ignore_status().output()?;
     let reason = String::from_utf8_lossy(&probe.stderr);

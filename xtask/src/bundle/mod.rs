@@ -14,16 +14,18 @@ const MAX_BYTES: u64 = 40_000_000;
 
 pub fn run(workspace: &Workspace) -> Result<()> {
     ptx::ensure_fresh(workspace)?;
-    let programs = Programs::build(workspace, &["test", "--release", "--workspace", "--exclude", "xtask", "--no-run"])?;
+    let purlin = Programs::release(workspace)?.purlin;
+    let tests = Programs::for_tests(workspace)?.tests;
     let (shell, target) = (workspace.shell()?, &workspace.target);
     let (folder, archive) = (target.join(NAME), target.join(format!("{NAME}.tar.gz")));
     shell.remove_path(&folder)?;
     shell.create_dir(folder.join("tests"))?;
-    shell.copy_file(&programs.purlin, &folder)?;
+    shell.copy_file(purlin, &folder)?;
     shell.copy_file("xtask/src/bundle/run.sh", &folder)?;
-    for (name, program) in &programs.tests {
+    for (name, program) in &tests {
         if !cmd!(shell, "{program} --list --ignored --format terse").read()?.is_empty() {
-            shell.copy_file(program, folder.join("tests").join(name))?;
+            let copy = folder.join("tests").join(name);
+            cmd!(shell, "strip -o {copy} {program}").quiet().run()?;
         }
     }
     for fixture in files_under(&workspace.root.join("fixtures"))? {
