@@ -44,9 +44,7 @@ __device__ __forceinline__ void copy(const CopyParams& params) {
 }
 
 extern "C" __global__ void copy_1(const __grid_constant__ CopyParams params) { copy<1>(params); }
-extern "C" __global__ void copy_2(const __grid_constant__ CopyParams params) { copy<2>(params); }
 extern "C" __global__ void copy_4(const __grid_constant__ CopyParams params) { copy<4>(params); }
-extern "C" __global__ void copy_8(const __grid_constant__ CopyParams params) { copy<8>(params); }
 
 extern "C" __global__ void multiply_add(const __grid_constant__ FmaParams params) {
   float chains[FMA_CHAINS];

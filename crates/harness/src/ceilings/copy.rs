@@ -15,14 +15,8 @@ const SET_ALIGNMENT: usize = 512;
 const PATTERN_BYTES: usize = 4 << 20;
 
 /// Entry point, vectors a thread, threads a block, and the most blocks an SM. Which is fastest depends on the size.
-const GPU_COPIES: &[(&str, usize, u32, u32)] = &[
-    ("copy_1", 1, 256, u32::MAX),
-    ("copy_2", 2, 256, u32::MAX),
-    ("copy_4", 4, 256, u32::MAX),
-    ("copy_8", 8, 256, u32::MAX),
-    ("copy_4", 4, 256, 4),
-    ("copy_8", 8, 512, 1),
-];
+const GPU_COPIES: &[(&str, usize, u32, u32)] =
+    &[("copy_1", 1, 256, u32::MAX), ("copy_1", 1, 1024, u32::MAX), ("copy_4", 4, 128, u32::MAX), ("copy_4", 4, 256, 4)];
 
 #[repr(C)]
 struct CopyParams {

@@ -1,0 +1,51 @@
+//! `purlin info`, `bench` and `check`.
+
+use crate::sandbox::Sandbox;
+
+const SMALL: &str = "lssc-encode:shape=1x2x08x8";
+
+#[test]
+fn info_without_a_gpu_says_why_unless_one_is_demanded() {
+    let outcome = Sandbox::new().run_without_gpu("info --threads 3");
+    assert!(outcome.status == 0 && outcome.stdout.contains("threads   3"), "{outcome:#?}");
+    assert!(outcome.stdout.contains("cuda:0: no GPU: "), "{outcome:#?}");
+    for command in ["info", "bench", "check"] {
+        assert!(Sandbox::new().fail(3, &format!("{command} --device cuda")).starts_with("error: no GPU: "));
+    }
+}
+
+#[test]
+fn a_bad_workload_does_not_keep_the_others_from_being_saved() {
+    let sandbox = Sandbox::new();
+    std::fs::write(sandbox.path("list"), format!("# a list\nlssc-encode:shape=x\n{SMALL} copy 0.5\n")).unwrap();
+    let outcome = sandbox.run("bench --quick --device cpu --variant all --from list --json report.json");
+    assert_eq!((outcome.status, outcome.stderr.lines().count()), (2, 1), "{outcome:#?}");
+    assert!(outcome.stdout.contains("FAILED") && outcome.stdout.contains(SMALL), "{outcome:#?}");
+    let report: serde_json::Value =
+        serde_json::from_slice(&std::fs::read(sandbox.path("report.json")).unwrap()).unwrap();
+    let (bad, good) = (&report["results"][0], &report["results"][1]);
+    assert!(report["schema"] == 1 && report["device"]["kind"] == "cpu", "{report:#}");
+    assert!(bad["ok"] == false && bad["time_us"].is_null(), "{bad:#}");
+    assert!(good["ok"] == true && good["workload"] == SMALL && good["time_us"].as_f64() > Some(0.0), "{good:#}");
+}
+
+#[test]
+fn check_tallies_its_cases() {
+    assert!(Sandbox::new().succeed("check lssc --device cpu --cases 3").stdout.ends_with("All 3 runs were right.\n"));
+}
+
+#[test]
+fn bad_input_gets_one_line_that_names_it() {
+    for (arguments, named) in [
+        ("bench fft:n=8", r#"the workload is "fft""#),
+        ("bench lssc-encode:shape=1x1x1x1,colour=red", r#"a key is "colour""#),
+        ("bench lssc-encode:shape=99999x9999x99x99 --json report.json", "but the limit is"),
+        ("bench --from absent.txt", "cannot read absent.txt"),
+        ("bench --json absent/report.json", "absent/report.json"),
+        ("bench --variant best", r#"--variant is "best""#),
+        ("check fft", r#"the family is "fft""#),
+    ] {
+        let line = Sandbox::new().fail(2, &format!("{arguments} --device cpu"));
+        assert!(line.contains(named), "{arguments}: {line}");
+    }
+}

@@ -1,0 +1,8 @@
+//! Tests of the core through its public and internal interfaces.
+
+mod cpu;
+mod elements;
+mod gpu;
+mod memory;
+mod messages;
+mod views;

@@ -1,0 +1,4 @@
+//! Tests of the drivers and of each family's workloads.
+
+mod drivers;
+mod names;

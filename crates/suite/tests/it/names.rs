@@ -1,0 +1,37 @@
+//! Workload names, sets and lists.
+
+use purlin_suite::{Fields, expand, workloads_in};
+
+#[test]
+fn sets_expand_in_order_and_without_repeats() {
+    let headline = expand(["headline"]);
+    assert_eq!((headline.len(), headline[0]), (14, "dense-layer:shape=200x20x32,out=20x32"));
+    assert_eq!(expand(["x:a=1", "headline", "x:a=1", headline[3]])[1..], headline);
+    assert_eq!(expand(["all"]), expand(["headline", "dense", "conv", "stencil", "lssc"]));
+}
+
+#[test]
+fn a_list_gives_the_first_word_of_each_line() {
+    let list = "\u{feff}# a comment\r\n\r\n  a:m=1 peer 1.0\r\nb\tx\n #c\nd";
+    assert_eq!(workloads_in(list).collect::<Vec<_>>(), ["a:m=1", "b", "d"]);
+}
+
+#[test]
+fn bad_fields_are_named() {
+    let read = |text: &str| {
+        let mut fields = Fields::new(text)?;
+        fields.required("shape")?.dims::<2>()?;
+        fields.number_or("out", 1).and(fields.flag_or("bias", false))
+    };
+    let texts = [
+        "",
+        "shape",
+        "shape=1x2,shape=1x2",
+        "shape=1x",
+        "shape=3",
+        "shape=1x2,out=-1",
+        "shape=1x99999999999999999999",
+        "shape=1x2,bias=1",
+    ];
+    insta::assert_snapshot!(texts.map(|text| format!("{text:?}: {}", read(text).unwrap_err())).join("\n"));
+}
