@@ -23,6 +23,15 @@ __device__ __forceinline__ int64_t computed_now(int64_t value) {
   return value;
 }
 
+// A tensor that is absent does not stand in the way.
+__device__ __forceinline__ bool pairs_align(const void* base, const Strides& steps) {
+  const bool starts_aligned = reinterpret_cast<uintptr_t>(base) % sizeof(float2) == 0;
+  return !base || (starts_aligned && (steps.image | steps.channel | steps.row) % COLUMNS == 0);
+}
+
+// The most that follows a sum. Each has its own loop, which is spared the tests for the rest.
+enum class Finish { Nothing, Activation, Residual };
+
 template <int CHANNELS, int STRIDE, int ROWS>
 class Tile {
   static constexpr int TAPS = CHANNELS * SIZE * SIZE;
@@ -84,22 +93,34 @@ class Tile {
     }
   }
 
-  // The usual case: the tile is whole, there is no residual, and each row's two outputs are one aligned store.
-  template <bool ACTIVATES>
+  __device__ const float* residual_corner() const {
+    return static_cast<const float*>(p.epilogue.residual) + p.residual_strides.at(image, first_channel(), row, column);
+  }
+
+  // The usual case: the tile is whole, and each row's two outputs are one aligned access.
+  template <Finish FINISH>
   __device__ void write_pairs(const Filter* staged, float* corner) const {
-    float* lines[ROWS];
-#pragma unroll
-    for (int r = 0; r < ROWS; r++) lines[r] = corner + r * p.output_strides.row;
+    const float* residual = residual_corner();
 #pragma unroll 1
     for (uint32_t slot = 0; slot < filters; slot++) {
+      // Asked for first, so that the residual arrives during the sums.
+      float2 addends[ROWS];
+#pragma unroll
+      for (int r = 0; r < ROWS && FINISH == Finish::Residual; r++) {
+        addends[r] = *reinterpret_cast<const float2*>(residual + r * p.residual_strides.row);
+      }
       float sums[OUTPUTS];
       sum(staged[slot], sums);
-      if (ACTIVATES) activate(sums, p.epilogue);
+      if (FINISH == Finish::Activation) activate(sums, p.epilogue);
+      if (FINISH == Finish::Residual) {
+        finish(sums, p.epilogue, [&](int i) { return i % COLUMNS ? addends[i / COLUMNS].y : addends[i / COLUMNS].x; });
+      }
 #pragma unroll
       for (int r = 0; r < ROWS; r++) {
-        *reinterpret_cast<float2*>(lines[r]) = {sums[r * COLUMNS], sums[r * COLUMNS + 1]};
-        lines[r] += p.output_strides.channel;
+        *reinterpret_cast<float2*>(corner + r * p.output_strides.row) = {sums[r * COLUMNS], sums[r * COLUMNS + 1]};
       }
+      corner += p.output_strides.channel;
+      residual += p.residual_strides.channel;
     }
   }
 
@@ -107,21 +128,20 @@ class Tile {
     const auto inside = [&](int i) {
       return row + i / COLUMNS < p.rows.output && column + i % COLUMNS < p.columns.output;
     };
-    int64_t residual_at = p.residual_strides.at(image, first_channel(), row, 0) + column;
+    const float* residual = residual_corner();
 #pragma unroll 1
     for (uint32_t slot = 0; slot < filters; slot++) {
       float sums[OUTPUTS];
       sum(staged[slot], sums);
       finish(sums, p.epilogue, [&](int i) {
-        const int64_t at = residual_at + i / COLUMNS * p.residual_strides.row + i % COLUMNS;
-        return inside(i) ? static_cast<const float*>(p.epilogue.residual)[at] : 0.0f;
+        return inside(i) ? residual[i / COLUMNS * p.residual_strides.row + i % COLUMNS] : 0.0f;
       });
 #pragma unroll
       for (int i = 0; i < OUTPUTS; i++) {
         if (inside(i)) corner[i / COLUMNS * p.output_strides.row + i % COLUMNS] = sums[i];
       }
       corner += p.output_strides.channel;
-      residual_at += p.residual_strides.channel;
+      residual += p.residual_strides.channel;
     }
   }
 
@@ -154,13 +174,13 @@ class Tile {
     __syncthreads();  // every thread's part of `staged` has arrived before any thread reads it
     if (image >= p.batch) return;
 
-    const Strides& steps = p.output_strides;
-    const bool pairs_align = (steps.image | steps.channel | steps.row | p.columns.output) % COLUMNS == 0 &&
-                             reinterpret_cast<uintptr_t>(p.output) % sizeof(float2) == 0;
+    const bool whole = p.rows.output >= ROWS && p.columns.output % COLUMNS == 0;
+    const bool paired = pairs_align(p.output, p.output_strides) && pairs_align(p.epilogue.residual, p.residual_strides);
     float* corner = static_cast<float*>(p.output) + output_at;
-    if (!pairs_align || p.rows.output < ROWS || p.epilogue.residual) write_singly(staged, corner);
-    else if (p.epilogue.activation == Activation::Identity) write_pairs<false>(staged, corner);
-    else write_pairs<true>(staged, corner);
+    if (!whole || !paired) write_singly(staged, corner);
+    else if (p.epilogue.residual) write_pairs<Finish::Residual>(staged, corner);
+    else if (p.epilogue.activation != Activation::Identity) write_pairs<Finish::Activation>(staged, corner);
+    else write_pairs<Finish::Nothing>(staged, corner);
   }
 };
 

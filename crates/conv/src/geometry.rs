@@ -54,6 +54,16 @@ pub fn reorder_from_nchw(layout: Layout, [n, c, h, w]: [usize; 4]) -> [usize; 4]
     }
 }
 
+/// The position of row-major `index` in `shape`.
+pub fn position_of(index: usize, [_, b, c, d]: [usize; 4]) -> [usize; 4] {
+    [index / d / c / b, index / d / c % b, index / d % c, index % d]
+}
+
+/// The inverse of [`position_of`].
+pub fn index_of(position: [usize; 4], shape: [usize; 4]) -> usize {
+    position.iter().zip(shape).fold(0, |index, (at, size)| index * size + at)
+}
+
 /// The zeros around each image. As text it is `valid`, `same`, `same-lower`, `N`, `HxW` or `TxLxBxR`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 #[non_exhaustive]

@@ -40,7 +40,7 @@ pub use purlin_matmul::{Activation, Operands, Precision, Weights};
 /// What Purlin's own crates share. It changes without notice: do not use it from other crates.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::geometry::{Axis, parse_pair, reorder_from_nchw, reorder_to_nchw};
+    pub use crate::geometry::{Axis, index_of, parse_pair, position_of, reorder_from_nchw, reorder_to_nchw};
     pub use crate::planner::{Schedule, schedule};
     pub use crate::problem::Problem;
     pub use crate::reference::{Exact, Reference};

@@ -1,28 +1,33 @@
 //! The definition of the convolution, summed in f64, one output at a time.
 #![forbid(unsafe_code)]
 
-use purlin_matmul::Activation;
 use purlin_matmul::internal::ResidualOrder;
+use purlin_matmul::{Activation, Precision};
 
-use crate::geometry::{reorder_from_nchw, reorder_to_nchw};
+use crate::geometry::{index_of, position_of, reorder_from_nchw, reorder_to_nchw};
 use crate::problem::Problem;
 
 /// Half a unit in the last place of an f32, as a share of its value.
 const ROUNDING: f64 = f32::EPSILON as f64 / 2.0;
+/// What cutting a factor to 11 significant bits can lose.
+const TF32_ROUNDING: f64 = 1.0 / 1024.0;
 
-/// A problem's operands, each without gaps and in row-major order of its own shape.
-#[derive(Debug, Clone, Copy)]
+/// An operand's element at a row-major index.
+type Elements<'a> = &'a dyn Fn(usize) -> f64;
+
+/// A problem with its operands.
+#[derive(Clone, Copy)]
 pub struct Reference<'a> {
     /// The problem.
     pub problem: &'a Problem,
     /// The input.
-    pub input: &'a [f64],
+    pub input: Elements<'a>,
     /// The weights, already rounded to the layer's type.
-    pub weights: &'a [f64],
-    /// The bias.
-    pub bias: Option<&'a [f64]>,
+    pub weights: Elements<'a>,
+    /// The bias; zeros if there is none.
+    pub bias: Elements<'a>,
     /// The residual, and where it is added.
-    pub residual: Option<(&'a [f64], ResidualOrder)>,
+    pub residual: Option<(Elements<'a>, ResidualOrder)>,
 }
 
 /// One output.
@@ -35,34 +40,39 @@ pub struct Exact {
 }
 
 impl Reference<'_> {
-    /// The output at row-major `index`. Panics if an operand is too short.
+    /// The output at row-major `index`.
     pub fn at(&self, index: usize) -> Exact {
         let Problem { layer, rows, columns, .. } = self.problem;
-        let [_, b, c, d] = self.problem.output_shape();
-        let position = [index / d / c / b, index / d / c % b, index / d % c, index % d];
+        let position = position_of(index, self.problem.output_shape());
         let [image, filter, row, column] = reorder_to_nchw(layer.layout, position);
         let first_channel = filter / layer.group_filters() * layer.group_channels();
         let input_shape = self.problem.input_shape();
 
-        let mut sum = self.bias.map_or(0.0, |bias| bias[filter]);
+        let mut sum = (self.bias)(filter);
         let mut magnitude = sum.abs();
-        for (tap, weight) in self.weights[filter * layer.taps()..][..layer.taps()].iter().enumerate() {
-            let [channel, r, s] = layer.tap_position(tap);
-            let input = rows.source(row, r).zip(columns.source(column, s)).map_or(0.0, |(h, w)| {
-                let position = reorder_from_nchw(layer.layout, [image, first_channel + channel, h, w]);
-                self.input[position.iter().zip(input_shape).fold(0, |offset, (at, size)| offset * size + at)]
-            });
-            sum += weight * input;
-            magnitude += (weight * input).abs();
+        let mut weight_index = filter * layer.taps();
+        for channel in first_channel..first_channel + layer.group_channels() {
+            for r in 0..rows.filter {
+                for s in 0..columns.filter {
+                    let input = rows.source(row, r).zip(columns.source(column, s)).map_or(0.0, |(h, w)| {
+                        let position = reorder_from_nchw(layer.layout, [image, channel, h, w]);
+                        (self.input)(index_of(position, input_shape))
+                    });
+                    let term = (self.weights)(weight_index) * input;
+                    (sum, magnitude, weight_index) = (sum + term, magnitude + term.abs(), weight_index + 1);
+                }
+            }
         }
 
-        let residual = self.residual.map(|(values, order)| (values[index], order));
+        let residual = self.residual.map(|(values, order)| (values(index), order));
         magnitude += residual.map_or(0.0, |(value, _)| value.abs());
-        let tolerance = (layer.taps() + 16) as f64 * (ROUNDING * magnitude + f64::from(f32::MIN_POSITIVE));
-        let value = ResidualOrder::finish(layer.activation, sum, residual);
+        let mut tolerance = (layer.taps() + 16) as f64 * (ROUNDING * magnitude + f64::from(f32::from_bits(1)));
+        if layer.precision == Precision::Tf32 {
+            tolerance += 2.0 * TF32_ROUNDING * magnitude;
+        }
         // An activation can turn an infinite sum into a finite output, which is then exact.
         let tolerance = if tolerance.is_finite() { tolerance * error_gain(layer.activation) } else { 0.0 };
-        Exact { value, tolerance }
+        Exact { value: ResidualOrder::finish(layer.activation, sum, residual), tolerance }
     }
 }
 

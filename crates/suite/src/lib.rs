@@ -6,6 +6,7 @@
 mod bench;
 mod check;
 mod dense;
+mod conv;
 mod family;
 mod fields;
 mod lssc;
@@ -23,5 +24,6 @@ pub use workloads::{expand, parse, workloads_in};
 pub static FAMILIES: &[&Family] = &[
     // One row for each family.
     &dense::FAMILY,
+    &conv::FAMILY,
     &lssc::FAMILY,
 ];

@@ -3,6 +3,7 @@
 mod bench;
 mod check;
 mod dense;
+mod conv;
 mod info;
 mod lssc;
 
@@ -21,6 +22,8 @@ pub enum Command {
     Check(check::Arguments),
     /// Runs a dense layer on array files
     Dense(dense::Arguments),
+    /// Convolves images with filters
+    Conv(conv::Arguments),
     /// Compresses activations to a quarter of their size, or restores them
     #[command(subcommand)]
     Lssc(lssc::Arguments),
@@ -34,6 +37,7 @@ impl Command {
             Self::Check(arguments) => check::run(arguments, devices),
             Self::Dense(arguments) => dense::run(arguments, devices),
             Self::Lssc(arguments) => lssc::run(arguments, devices),
+            Self::Conv(arguments) => conv::run(arguments, devices),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod dense;
 mod bench;
+mod conv;
 mod lssc;
 mod sandbox;
 mod usage;

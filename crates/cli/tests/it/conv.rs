@@ -1,0 +1,68 @@
+//! `purlin conv`.
+
+use purlin_core::f16;
+
+use crate::sandbox::Sandbox;
+
+fn with_fixtures() -> Sandbox {
+    let sandbox = Sandbox::new();
+    for file in purlin_harness::fixtures_dir().join("conv").read_dir().unwrap().map(Result::unwrap) {
+        std::fs::copy(file.path(), sandbox.path(file.file_name().to_str().unwrap())).unwrap();
+    }
+    sandbox
+}
+
+fn agrees_with_scipy(device: &str) {
+    let sandbox = with_fixtures();
+    for (arguments, result) in [
+        ("x.npy w.npy --pad 0x0x2x2 --bias bias.npy --activation leaky-relu:0.125", "leaky.npy"),
+        ("x.npy grouped_w.npy --pad 1x2 --stride 2x3 --dilation 3x2 --groups 2", "grouped.npy"),
+        ("nhwc_x.npy w.npy --pad same --stride 2 --layout nhwc --precision strict", "nhwc_same.npy"),
+    ] {
+        sandbox.succeed(&format!("conv {arguments} -o y.npy --device {device}"));
+        let [(shape, found), (expected_shape, expected)] = ["y.npy", result].map(|name| sandbox.read::<f32>(name));
+        assert_eq!(shape, expected_shape, "{arguments}");
+        assert!(found.iter().zip(expected).all(|(found, expected)| (found - expected).abs() < 1e-5), "{arguments}");
+    }
+}
+
+#[test]
+fn agrees_with_scipy_on_the_cpu() {
+    agrees_with_scipy("cpu");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn agrees_with_scipy_on_the_gpu() {
+    agrees_with_scipy("cuda");
+}
+
+#[test]
+fn works_in_the_type_of_the_images() {
+    let sandbox = Sandbox::new();
+    sandbox.write("x.npy", &[1, 1, 1, 3], &[1.0, 2.0, 3.0].map(f16::from_f32));
+    sandbox.write("bytes.npy", &[1, 1, 1, 3], &[1u8, 2, 255]);
+    sandbox.write("w.npy", &[1, 1, 1, 2], &[1.0f64, 0.5]);
+    sandbox.succeed("conv x.npy w.npy -o y.npy --device cpu");
+    assert_eq!(sandbox.read("y.npy"), (vec![1, 1, 1, 2], [2.0, 3.5].map(f16::from_f32).into()));
+    assert!(sandbox.succeed("conv bytes.npy w.npy -o y.npy --device cpu").stderr.contains("working in f32"));
+    assert_eq!(sandbox.read::<f32>("y.npy").1, [2.0, 129.5]);
+}
+
+#[test]
+fn refusals() {
+    let sandbox = with_fixtures();
+    let arguments = [
+        "bias.npy w.npy",
+        "x.npy bias.npy",
+        "x.npy grouped_w.npy",
+        "x.npy w.npy --stride 0",
+        "x.npy w.npy --groups 4",
+        "x.npy w.npy --dilation 5",
+        "x.npy w.npy --bias w.npy",
+        "x.npy w.npy --dtype f64",
+    ];
+    insta::assert_snapshot!(
+        arguments.map(|arguments| sandbox.fail(2, &format!("conv {arguments} -o y.npy"))).join("\n")
+    );
+}

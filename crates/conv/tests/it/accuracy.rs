@@ -1,0 +1,64 @@
+//! The accuracy promise.
+
+use purlin_conv::{Activation, Conv2d, DType, Padding};
+use purlin_harness::Values;
+
+use crate::runner::{Runner, on_every_runner};
+
+on_every_runner!(
+    small_terms_survive_large_neighbours,
+    long_sums_stay_accurate,
+    large_images_are_right,
+    padding_is_real_zeros,
+    nan_reaches_only_its_windows,
+);
+
+fn one_tap(tap: usize, weight: f64) -> [f64; 9] {
+    std::array::from_fn(|index| if index == tap { weight } else { 0.0 })
+}
+
+fn small_terms_survive_large_neighbours(runner: &Runner) {
+    let tiny = f64::from(1e-10f32);
+    let input = one_tap(4, 1.0).map(|weight| if weight == 0.0 { 1e10 } else { tiny });
+    runner.expect(Conv2d::new([1, 1, 3, 3]), [1, 1, 3, 3], &input, &one_tap(4, 1.0), &[tiny]);
+}
+
+fn long_sums_stay_accurate(runner: &Runner) {
+    for (low, weight_shape, shape) in
+        [(0.0, [8, 2048, 2, 2], [1, 2048, 2, 127]), (-1.0, [8, 1, 1, 8192], [1, 1, 1, 8320])]
+    {
+        let random =
+            |shape: [usize; 4], seed| Values::random(DType::F32, shape.iter().product(), low..1.0, seed).unwrap();
+        if let Some(error) =
+            runner.verify(Conv2d::new(weight_shape), shape, &random(shape, 1), &random(weight_shape, 2))
+        {
+            assert!(error < 1e-6, "{error}");
+        }
+    }
+}
+
+/// These get other block shapes than small problems do.
+fn large_images_are_right(runner: &Runner) {
+    for (shape, filters, stride) in [([1, 3, 416, 416], 32, 1), ([3, 4, 299, 299], 5, 1), ([2, 3, 224, 224], 70, 2)] {
+        let layer = Conv2d::new([filters, shape[1], 3, 3]).stride([stride; 2]).padding(Padding::Same);
+        let input = Values::random(DType::F32, shape.iter().product(), -1.0..1.0, 1).unwrap();
+        let weights = Values::random(DType::F32, filters * shape[1] * 9, -1.0..1.0, 2).unwrap();
+        if let Some(error) = runner.verify(layer, shape, &input, &weights) {
+            assert!(error < 1e-6, "{error}");
+        }
+    }
+}
+
+fn padding_is_real_zeros(runner: &Runner) {
+    let (layer, weights) = (Conv2d::new([1, 1, 3, 3]).padding(Padding::Same), one_tap(3, f64::INFINITY));
+    runner.expect(layer, [1, 1, 1, 3], &[1.0, -1.0, 1.0], &weights, &[f64::NAN, f64::INFINITY, f64::NEG_INFINITY]);
+}
+
+fn nan_reaches_only_its_windows(runner: &Runner) {
+    use Activation::*;
+    let input = [f64::NAN, 0.0, 0.0, 0.0].repeat(6);
+    for activation in [Identity, Relu, Relu6, LeakyRelu(0.1), Silu, Gelu, GeluTanh] {
+        let layer = Conv2d::new([1, 1, 3, 3]).activation(activation);
+        runner.expect(layer, [1, 1, 6, 4], &input, &[1.0; 9], &[f64::NAN, 0.0].repeat(4));
+    }
+}

@@ -1,0 +1,9 @@
+//! Convolutions through the public API, on the CPU and on every GPU variant.
+
+mod accuracy;
+mod errors;
+mod pitfalls;
+mod plans;
+mod properties;
+mod runner;
+mod weights;

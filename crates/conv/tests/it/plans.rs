@@ -1,0 +1,42 @@
+//! What the planner chooses, and what the kernels cost.
+
+use std::fmt::Write;
+
+use purlin_conv::internal::{Problem, schedule};
+use purlin_conv::{Conv2d, DType, Layout, Padding, PlanOptions};
+use purlin_core::internal::cards;
+
+fn same(weight_shape: [usize; 4]) -> Conv2d {
+    Conv2d::new(weight_shape).padding(Padding::Same)
+}
+
+#[test]
+fn schedules() {
+    let first = same([32, 3, 3, 3]);
+    let problems = [
+        ("first layer", first, [1, 3, 416, 416]),
+        ("first layer, batch 16", first, [16, 3, 416, 416]),
+        ("first layer, stride 2", first.stride([2, 2]), [1, 3, 224, 224]),
+        ("first layer, f16 NHWC", first.dtype(DType::F16).layout(Layout::Nhwc), [1, 416, 416, 3]),
+        ("digits", same([16, 1, 3, 3]), [64, 1, 28, 28]),
+        ("7x7 stem", same([64, 3, 7, 7]).stride([2, 2]), [32, 3, 224, 224]),
+        ("deep", same([256, 256, 3, 3]), [32, 256, 14, 14]),
+        ("depthwise", same([144, 1, 3, 3]).groups(144), [32, 144, 56, 56]),
+        ("more groups than a grid has rows", same([70_000, 1, 3, 3]).groups(70_000), [1, 70_000, 8, 8]),
+        ("more tiles than a grid has blocks", first, [1 << 20, 3, 1024, 1024]),
+    ];
+    let mut text = String::new();
+    for (name, layer, shape) in problems {
+        writeln!(text, "{name}").unwrap();
+        for card in cards() {
+            let schedule = schedule(&Problem::new(&layer, shape).unwrap(), &card, &PlanOptions::new()).unwrap();
+            writeln!(text, "  {:9} {schedule}", card.name).unwrap();
+        }
+    }
+    insta::assert_snapshot!(text);
+}
+
+#[test]
+fn kernel_resources() {
+    insta::assert_snapshot!(purlin_harness::kernel_rows(include_str!("../../kernels/built/manifest.txt")));
+}

@@ -1,0 +1,68 @@
+//! The `conv:` workload.
+#![forbid(unsafe_code)]
+
+use purlin_conv::Precision;
+use purlin_core::{AnyDevice, DType};
+use purlin_harness::{Arithmetic, Cost, OperandSet, Reference, Result, Values};
+
+use super::spec::{BIAS, INPUT, RESIDUAL, Spec, WEIGHTS};
+use super::{candle, cudnn};
+use crate::peers::Entrant;
+use crate::{Planned, Setup, Workload};
+
+/// Fewer outputs than this are too few for a limit on their relative error to mean much.
+const LEAST_OUTPUTS_FOR_LIMIT: usize = 1000;
+
+impl Workload for Spec {
+    fn cost(&self) -> Cost {
+        let bytes = |(dtype, shape): (DType, Vec<usize>)| dtype.size_bytes() * shape.iter().product::<usize>();
+        let output_bytes = self.output_len() * self.settings.output_dtype.size_bytes();
+        let arithmetic = match (self.settings.dtype, self.settings.precision) {
+            (_, Precision::Strict) => Arithmetic::F32,
+            (DType::F32, Precision::Tf32) => Arithmetic::TensorTf32,
+            (DType::F32, _) => Arithmetic::TensorF32,
+            _ => Arithmetic::TensorF16,
+        };
+        Cost::bytes(self.input_kinds().map(bytes).into_iter().fold(output_bytes, usize::saturating_add))
+            .flops(2.0 * self.output_len() as f64 * self.taps() as f64, arithmetic)
+    }
+
+    fn inputs(&self) -> Result<Vec<Values>> {
+        self.random_inputs(1)
+    }
+
+    fn output(&self) -> (DType, usize) {
+        (self.settings.output_dtype, self.output_len())
+    }
+
+    fn plan(&self, setup: &mut Setup, set: &OperandSet) -> Result<Planned> {
+        let weights = self.weights(set.inputs[WEIGHTS].view(), set.inputs[BIAS].view());
+        let packed = setup.pack(|device| self.problem.layer.pack(device, weights))?;
+        let (spec, mut plan) = (*self, packed.plan_with(self.problem.input_shape(), setup.options())?);
+        Ok(Planned::new(plan.variant().to_owned(), move |set| {
+            plan.run_with(spec.operands(set.inputs[INPUT].view(), set.inputs[RESIDUAL].view(), set.output.view_mut()))
+        }))
+    }
+
+    fn reference(&self, inputs: &[Values], samples: usize) -> Result<Reference> {
+        let limit = match (self.settings.output_dtype, self.settings.precision) {
+            _ if self.output_len() < LEAST_OUTPUTS_FOR_LIMIT => f64::INFINITY,
+            (DType::BF16, _) => 5e-3,
+            (DType::F16, _) | (_, Precision::Tf32) => 1e-3,
+            _ => 2e-6,
+        };
+        let expected = |index| self.expected(self.exact(inputs, index));
+        Ok(Reference::sampled(&self.problem.output_shape(), samples, expected).rel_error_limit(limit))
+    }
+
+    fn cross_check(&self, inputs: &[Values], output: &Values) -> Result<()> {
+        candle::cross_check(self, inputs, output)
+    }
+
+    fn peers(&self, device: &AnyDevice, inputs: &[Values], sets: &[OperandSet]) -> Vec<Entrant> {
+        match device {
+            AnyDevice::Cpu(cpu) => vec![candle::peer(self, cpu, inputs)],
+            AnyDevice::Gpu(gpu) => cudnn::peers(self, gpu, inputs, sets.len()),
+        }
+    }
+}
