@@ -13,6 +13,13 @@
 constexpr int MAX_RADIUS = 8;
 constexpr int WARP = 32;
 constexpr int VECTOR_BYTES = 16;
+constexpr int LINE_BYTES = 128;
+
+// The fastest of the shapes that were timed on an H100, on both 1024x1024 and 8192x8192. `planner.rs` mirrors it.
+constexpr int WARPS = 4, ROWS = 4, BANDS = 2;
+constexpr int THREADS = WARPS * WARP;
+constexpr int BAND = WARPS * ROWS;
+constexpr int HEIGHT = BANDS * BAND;
 
 template <class T>
 struct StarParams {
@@ -47,23 +54,23 @@ __device__ __forceinline__ bool rows_are_aligned(const T* first, int64_t pitch) 
   return (reinterpret_cast<uintptr_t>(first) | pitch * sizeof(T)) % VECTOR_BYTES == 0;
 }
 
-template <class T, int RADIUS, int WARPS, int ROWS, int BANDS, int HINT>
+template <class T, int RADIUS>
 struct Star {
-  static constexpr int THREADS = WARPS * WARP;
   static constexpr int VECTOR = VECTOR_BYTES / sizeof(T);
   static constexpr int WIDTH = WARP * VECTOR;
-  static constexpr int BAND = WARPS * ROWS;
-  static constexpr int HEIGHT = BANDS * BAND;
-  static constexpr int HALO = div_ceil(RADIUS, VECTOR) * VECTOR;  // whole vectors, to keep the tile's rows aligned
-  static constexpr int PITCH = WIDTH + 2 * HALO;
+  static constexpr int HALO = div_ceil(RADIUS, VECTOR) * VECTOR;
+  // Cache lines of the input land on whole lines of shared memory. One more line holds the halos between two rows.
+  static constexpr int GAP = LINE_BYTES / sizeof(T);
+  static constexpr int PITCH = WIDTH + GAP;
+  static_assert(2 * HALO <= GAP);
 
   struct alignas(VECTOR_BYTES) Vector {
     T at[VECTOR];
   };
   using Sums = Vector[ROWS];
-  struct alignas(128) Shared {
+  struct alignas(LINE_BYTES) Shared {
     Vector results[WARPS][WARP];
-    T tile[HEIGHT + 2 * RADIUS][PITCH];
+    T tile[(HEIGHT + 2 * RADIUS) * PITCH];
   };
 
   const StarParams<T>& p;
@@ -90,7 +97,9 @@ struct Star {
   }
 
   // Rows and columns count from the tile's first cell, so the halo's are negative.
-  __device__ __forceinline__ T* cell(int row, int column) const { return &shared.tile[RADIUS + row][HALO + column]; }
+  __device__ __forceinline__ T* cell(int row, int column) const {
+    return &shared.tile[(RADIUS + row) * PITCH + column];
+  }
 
   __device__ __forceinline__ Vector own_vector(int row, int column = 0) const {
     return *reinterpret_cast<const Vector*>(cell(row, lane * VECTOR + column));
@@ -133,7 +142,7 @@ struct Star {
     }
   }
 
-  // Starts the copies of the cells that lie in the grid, N at a time, in one group for each band. A star needs no corners.
+  // Starts the copies of the cells that lie in the grid, N at a time, in one group for each band. Corners go unused.
   template <int N>
   __device__ __forceinline__ void load_inside() const {
     constexpr int LINES = HEIGHT + 2 * RADIUS, FIRST_LINES = div_ceil(BAND + 2 * RADIUS, WARPS) * WARPS;
@@ -214,8 +223,7 @@ struct Star {
 
   // By an intrinsic, since the compiler splits a plain assignment into single cells.
   __device__ __forceinline__ void store_vector(T* line, const Vector& sum) const {
-    if constexpr (HINT == 1) __stcs(reinterpret_cast<uint4*>(line) + lane, reinterpret_cast<const uint4&>(sum));
-    else __stwb(reinterpret_cast<uint4*>(line) + lane, reinterpret_cast<const uint4&>(sum));
+    __stwb(reinterpret_cast<uint4*>(line) + lane, reinterpret_cast<const uint4&>(sum));
   }
 
   // Passes the sums through shared memory, so that a warp's single cells are still neighbours in the output.
@@ -267,9 +275,9 @@ struct Star {
   }
 };
 
-#define STAR2D_ENTRY(NAME, T, RADIUS)                                                           \
-  extern "C" __global__ __launch_bounds__(128, 4) void star2d_##NAME##_r##RADIUS(               \
-      const __grid_constant__ StarParams<T> p) {                                                \
-    __shared__ Star<T, RADIUS, 4, 4, 2, 1>::Shared shared;                                      \
-    Star<T, RADIUS, 4, 4, 2, 1>(p, shared).run();                                               \
+#define STAR2D_ENTRY(NAME, T, RADIUS)                                                 \
+  extern "C" __global__ __launch_bounds__(THREADS, 4) void star2d_##NAME##_r##RADIUS( \
+      const __grid_constant__ StarParams<T> p) {                                      \
+    __shared__ Star<T, RADIUS>::Shared shared;                                        \
+    Star<T, RADIUS>(p, shared).run();                                                 \
   }

@@ -134,6 +134,11 @@ impl Problem {
         [self.batch.as_slice(), &sizes[4 - self.rank..]].concat()
     }
 
+    /// Cells in the input.
+    pub fn input_len(&self) -> usize {
+        self.input_sizes().iter().product()
+    }
+
     /// Cells in the output.
     pub fn output_len(&self) -> usize {
         self.output_sizes().iter().product()

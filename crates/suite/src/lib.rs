@@ -12,6 +12,7 @@ mod fields;
 mod lssc;
 pub mod peers;
 mod product;
+mod stencil;
 mod workloads;
 
 pub use bench::{Bench, Setback};
@@ -26,4 +27,5 @@ pub static FAMILIES: &[&Family] = &[
     &dense::FAMILY,
     &conv::FAMILY,
     &lssc::FAMILY,
+    &stencil::FAMILY,
 ];

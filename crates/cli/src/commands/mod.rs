@@ -6,6 +6,7 @@ mod dense;
 mod conv;
 mod info;
 mod lssc;
+mod stencil;
 
 use clap::Subcommand;
 
@@ -27,6 +28,8 @@ pub enum Command {
     /// Compresses activations to a quarter of their size, or restores them
     #[command(subcommand)]
     Lssc(lssc::Arguments),
+    /// Correlates a 1-, 2- or 3-D grid with weights or a preset, for one or more steps
+    Stencil(stencil::Arguments),
 }
 
 impl Command {
@@ -38,6 +41,7 @@ impl Command {
             Self::Dense(arguments) => dense::run(arguments, devices),
             Self::Lssc(arguments) => lssc::run(arguments, devices),
             Self::Conv(arguments) => conv::run(arguments, devices),
+            Self::Stencil(arguments) => stencil::run(arguments, devices),
         }
     }
 }

@@ -5,4 +5,5 @@ mod bench;
 mod conv;
 mod lssc;
 mod sandbox;
+mod stencil;
 mod usage;

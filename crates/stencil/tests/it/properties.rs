@@ -17,7 +17,7 @@ fn star(radius: isize, rng: &mut Rng) -> Stencil {
 /// Checks every backend that takes the problem against the reference, and that GPU variants give the same bits.
 fn check(backends: &[Backend], stencil: &Stencil, sweep: &Sweep, place: impl Fn(&[usize]) -> Placement) {
     let problem = Problem::new(stencil, sweep).unwrap();
-    let x = Values::random(problem.dtype, problem.input_sizes().iter().product(), -1.0..1.0, 1).unwrap();
+    let x = Values::random(problem.dtype, problem.input_len(), -1.0..1.0, 1).unwrap();
     let whole = problem.axes.map(|axis| (0..axis.output_size()).collect());
     let grids = 0..problem.input_sizes()[0];
     let expected: Vec<_> = grids.flat_map(|grid| reference(&problem, &|index| x.get(index), grid, &whole)).collect();

@@ -1,0 +1,87 @@
+//! `purlin stencil`: correlates a grid with weights or a preset.
+
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use clap::Args;
+use purlin_core::DType;
+use purlin_core::internal::{Dims, invalid};
+use purlin_io::Source;
+use purlin_stencil::{Boundary, Stencil, Sweep};
+
+use crate::devices::DeviceOptions;
+use crate::failure::Result;
+use crate::job::{FileOptions, Job};
+
+const SLOPE_RADIUS: usize = 5;
+
+#[derive(Debug, Args)]
+pub struct Arguments {
+    /// The 1-, 2- or 3-D grid
+    x: PathBuf,
+    /// Centred weights of the grid's rank and odd sizes; or slope, laplacian[:ORDER] or heat:ALPHA_DT
+    w: PathBuf,
+    #[command(flatten)]
+    files: FileOptions,
+    /// keep, valid, constant, nearest, wrap, reflect or mirror; one for all axes, or one for each
+    #[arg(long, value_name = "MODE", value_delimiter = ',', default_value = "keep")]
+    boundary: Vec<Boundary>,
+    /// The value beyond a constant boundary
+    #[arg(long, value_name = "VALUE", default_value_t = 0.0, allow_hyphen_values = true)]
+    fill: f64,
+    /// How often to apply the stencil
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    steps: usize,
+    /// The distance between cells, for laplacian and heat; one for all axes, or one for each [default: 1]
+    #[arg(long, value_name = "H", value_delimiter = ',', allow_negative_numbers = true)]
+    spacing: Vec<f64>,
+}
+
+pub fn run(arguments: Arguments, devices: &DeviceOptions) -> Result<()> {
+    let mut job = Job::start(devices, &arguments.files)?;
+    let x = Source::open(&arguments.x)?;
+    if !(1..=3).contains(&x.shape().len()) {
+        return Err(invalid("the grid", Dims(x.shape()), "1-, 2- or 3-D").into());
+    }
+    let dtype = job.working_type(&x, &[DType::F32, DType::F64])?;
+    let stencil = weights(&mut job, &arguments.w, &arguments.spacing, x.shape().len())?;
+    let stencil = stencil.boundaries(&arguments.boundary).fill(arguments.fill).dtype(dtype);
+    let mut plan = stencil.pack(job.device())?.plan(Sweep::new(x.shape()).steps(arguments.steps))?;
+    let x = job.load(x, dtype)?;
+    let mut y = job.zeros(dtype, plan.output_shape())?;
+    plan.run(x.view(), y.view_mut())?;
+    job.finish(y)
+}
+
+/// The preset that `w` names, or else the weights in that file.
+fn weights(job: &mut Job, w: &Path, spacing: &[f64], rank: usize) -> Result<Stencil> {
+    let text = w.to_string_lossy();
+    let (name, parameter) = text.split_once(':').map_or((&*text, None), |(name, rest)| (name, Some(rest)));
+    let spacings = || match spacing {
+        [] => Ok(vec![1.0; rank]),
+        [all] => Ok(vec![*all; rank]),
+        each if each.len() == rank => Ok(each.to_vec()),
+        other => Err(invalid("the number of spacings", other.len(), format_args!("1, or one for each of {rank} axes"))),
+    };
+    let stencil = match (name, parameter) {
+        ("laplacian", order) => {
+            Stencil::laplacian(number("ORDER", order.unwrap_or("2"), "a whole number")?, &spacings()?)
+        }
+        ("heat", rate) => {
+            Stencil::heat(number("ALPHA_DT", rate.unwrap_or(""), "a number, as in heat:0.1")?, &spacings()?)
+        }
+        _ if !spacing.is_empty() => Err(invalid("--spacing", "given", "left out unless W is laplacian or heat")),
+        ("slope", None) => Stencil::slope(SLOPE_RADIUS),
+        ("slope", Some(_)) => Err(invalid("the preset", &text, "slope alone")),
+        _ => {
+            let source = Source::open(w)?;
+            let shape = source.shape().to_vec();
+            Stencil::from_array(&shape, &job.read::<f64>(source)?)
+        }
+    };
+    Ok(stencil?)
+}
+
+fn number<T: FromStr>(argument: &'static str, text: &str, expected: &str) -> Result<T> {
+    Ok(text.parse().map_err(|_| invalid(argument, format_args!("{text:?}"), expected))?)
+}

@@ -1,0 +1,116 @@
+//! Stencils in candle: as a convolution for the cross-check, and as a sum of shifted views for the peer.
+
+use candle_core::{Device, Tensor};
+use purlin_core::Cpu;
+use purlin_harness::{Error, Expected, Result, Values, compare_at, compare_bits, coordinates};
+use purlin_stencil::Boundary;
+use purlin_stencil::internal::{Axis, Problem, reference};
+
+use super::expected::Patch;
+use crate::peers::{Entrant, candle};
+
+/// candle makes two passes over the grid for each tap, on one thread. This many terms take it about a second.
+const MOST_PEER_TERMS: f64 = 5e8;
+
+/// Checks the first and the last corner of `output`. candle does the last step, and the reference any before it.
+pub(super) fn cross_check(problem: &Problem, input: &Values, output: &Values) -> Result<()> {
+    if problem.output_len() == 0 {
+        return Ok(());
+    }
+    if problem.steps == 0 {
+        return compare_bits(output, &problem.output_shape(), input);
+    }
+    for patch in [0.0, 1.0].map(|fraction| Patch::at(problem, [fraction; 4])) {
+        let values = last_step(problem, input, &patch).map_err(Error::foreign)?;
+        let (indices, estimates) = (patch.indices(problem), patch.estimates(problem, input));
+        compare_at(output, &problem.output_shape(), &indices, |index| {
+            let nth = indices.partition_point(|&other| other < index);
+            Expected::within(values[nth], estimates[nth].tolerance)
+        })?;
+    }
+    Ok(())
+}
+
+/// The source of each place under the windows of `len` outputs from `first` on.
+fn sources(axis: &Axis, first: usize, len: usize) -> Vec<Option<usize>> {
+    let radius = axis.radius as isize;
+    (-radius..len as isize + radius).map(|offset| axis.source(first + axis.origin(), offset)).collect()
+}
+
+/// `cells`, with the fill value put in along `dim`, and then with the slices that `picks` name, or else the fill.
+fn pad(cells: &Tensor, dim: usize, picks: &[Option<usize>], fill: f64) -> candle_core::Result<Tensor> {
+    let filled = Tensor::cat(&[cells, &(cells.narrow(dim, 0, 1)?.zeros_like()? + fill)?], dim)?.contiguous()?;
+    let fill_index = cells.dim(dim)?;
+    filled.index_select(&Tensor::from_iter(picks.iter().map(|at| at.unwrap_or(fill_index) as i64), &Device::Cpu)?, dim)
+}
+
+fn last_step(problem: &Problem, input: &Values, patch: &Patch) -> candle_core::Result<Vec<f64>> {
+    let (axes, sizes) = (&problem.axes, patch.cells.each_ref().map(Vec::len));
+    let sources = [0, 1, 2].map(|a| sources(&axes[a], patch.cells[a][0], sizes[a]));
+    let lattice = sources.each_ref().map(|sources| sources.iter().flatten().copied().collect::<Vec<_>>());
+    let mut before = problem.clone();
+    before.steps -= 1;
+    let cells = reference(&before, &|index| input.get(index), patch.grid, &lattice);
+    let cells = Tensor::from_iter(cells.iter().map(|cell| cell.value), &Device::Cpu)?;
+    let mut padded = cells.reshape(&lattice.each_ref().map(Vec::len))?;
+    for (dim, sources) in sources.iter().enumerate() {
+        let mut positions = 0..;
+        let picks: Vec<_> = sources.iter().map(|source| source.and_then(|_| positions.next())).collect();
+        padded = pad(&padded, dim, &picks, problem.fill)?;
+    }
+
+    let window @ [depth, rows, columns] = axes.map(|axis| 2 * axis.radius + 1);
+    let mut weights = vec![0.0; window.iter().product()];
+    for tap in problem.taps.iter() {
+        let [z, y, x] = [0, 1, 2].map(|a| axes[a].radius.wrapping_add_signed(tap.offset[a]));
+        weights[(z * rows + y) * columns + x] = tap.weight;
+    }
+    // The planes under a window are the channels of a 2-D convolution.
+    let filter = Tensor::from_vec(weights, (1, depth, rows, columns), &Device::Cpu)?;
+    let mut sums = Vec::new();
+    for z in 0..sizes[0] {
+        let planes = padded.narrow(0, z, depth)?.unsqueeze(0)?.force_contiguous()?;
+        sums.extend(planes.conv2d(&filter, 0, 1, 1, 1)?.flatten_all()?.to_vec1::<f64>()?);
+    }
+
+    let centres = (0..3).try_fold(padded, |cells, a| cells.narrow(a, axes[a].radius, sizes[a]))?;
+    for (nth, centre) in centres.flatten_all()?.to_vec1()?.into_iter().enumerate() {
+        let place = coordinates(nth, &sizes);
+        if (0..3).any(|a| !axes[a].summed().contains(&(patch.cells[a][place[a]] + axes[a].origin()))) {
+            sums[nth] = centre;
+        }
+    }
+    Ok(sums)
+}
+
+/// The peer for one grid that has the same boundary on every axis.
+pub(super) fn peer(cpu: &Cpu, problem: &Problem, input: &Values) -> Entrant {
+    candle::peer(cpu, || {
+        if problem.output_len() as f64 * problem.taps.len() as f64 * problem.steps as f64 > MOST_PEER_TERMS {
+            return Err(Error::foreign("a call of this size would take seconds"));
+        }
+        let (problem, grid) = (problem.clone(), candle::tensor(input, &problem.input_sizes()[1..])?);
+        Ok(move || (0..problem.steps).try_fold(grid.clone(), |grid, _| shifted_sum(&problem, &grid)))
+    })
+}
+
+fn shifted_sum(problem: &Problem, grid: &Tensor) -> candle_core::Result<Tensor> {
+    let (axes, boundary) = (&problem.axes, problem.axes[2].boundary);
+    let summed = axes.map(|axis| axis.summed());
+    if summed.iter().any(|range| range.is_empty()) {
+        return Ok(grid.clone());
+    }
+    let mut padded = grid.clone();
+    if !matches!(boundary, Boundary::Keep | Boundary::Valid) {
+        for (dim, axis) in axes.iter().enumerate().filter(|(_, axis)| axis.radius > 0) {
+            padded = pad(&padded, dim, &sources(axis, 0, axis.size), problem.fill)?;
+        }
+    }
+    let mut sums = Tensor::zeros(&summed.each_ref().map(ExactSizeIterator::len), grid.dtype(), &Device::Cpu)?;
+    for tap in problem.taps.iter() {
+        let start = |a: usize| axes[a].radius.wrapping_add_signed(tap.offset[a]);
+        let shifted = (0..3).try_fold(padded.clone(), |cells, a| cells.narrow(a, start(a), summed[a].len()))?;
+        sums = (sums + (shifted * tap.weight)?)?;
+    }
+    if boundary == Boundary::Keep { grid.slice_assign(&summed, &sums) } else { Ok(sums) }
+}

@@ -1,0 +1,85 @@
+//! One stencil on one grid, to verify and time.
+
+use purlin_core::internal::{invalid, too_large};
+use purlin_core::{AnyDevice, DType};
+use purlin_harness::{Arithmetic, Cost, OperandSet, Reference, Result, Values};
+use purlin_stencil::internal::Problem;
+use purlin_stencil::{Boundary, Stencil, Sweep};
+
+use super::{Pattern, candle, expected};
+use crate::family::{Planned, Setup, Workload};
+use crate::fields::Fields;
+use crate::peers::Entrant;
+
+struct StencilWorkload {
+    stencil: Stencil,
+    sweep: Sweep,
+    problem: Problem,
+}
+
+pub(super) fn parse(_: &str, fields: &mut Fields<'_>) -> Result<Box<dyn Workload>> {
+    let shape_field = fields.required("shape")?;
+    let shape = shape_field.sizes()?;
+    if shape.len() > 3 {
+        return Err(invalid("shape", shape_field.text(), "1, 2 or 3 sizes joined by x").into());
+    }
+    let taps = fields.required("taps")?.one_of(&["slope", "star", "box"])?;
+    let radius = fields.required("radius")?.number()?;
+    // The checks visit the whole window, even of a star.
+    let fits = |radius: &usize| (2 * radius + 1).pow(shape.len() as u32) <= Stencil::MAX_TAPS;
+    let most = (0..=Stencil::MAX_RADIUS).take_while(fits).count() - 1;
+    if radius > most {
+        return Err(too_large("radius", radius, format_args!("{most} for a {}-D workload", shape.len())).into());
+    }
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut seeded = |pattern: Pattern| pattern.stencil(&vec![radius; shape.len()], || 0.5 + rng.f64());
+    let stencil = match taps {
+        "slope" => Stencil::slope(radius)?,
+        "star" => seeded(Pattern::Star)?,
+        _ => seeded(Pattern::Box)?,
+    };
+    let sweep = Sweep::new(&shape).steps(fields.number_or("steps", 1)?);
+    let stencil = stencil.boundary(fields.parse_or("boundary", Boundary::Keep)?);
+    let stencil = stencil.dtype(fields.parse_or("dtype", DType::F32)?);
+    Ok(Box::new(StencilWorkload { problem: Problem::new(&stencil, &sweep)?, stencil, sweep }))
+}
+
+impl Workload for StencilWorkload {
+    fn cost(&self) -> Cost {
+        let problem = &self.problem;
+        let bytes = (problem.input_len() + problem.output_len()).saturating_mul(problem.dtype.size_bytes());
+        let sums: usize = problem.axes.iter().map(|axis| axis.summed().len()).product();
+        let flops = 2.0 * sums as f64 * problem.taps.len() as f64 * f64::from(problem.steps > 0);
+        let arithmetic = if problem.dtype == DType::F64 { Arithmetic::F64 } else { Arithmetic::F32 };
+        Cost::bytes(bytes).flops(flops, arithmetic).steps(problem.steps.max(1))
+    }
+
+    fn inputs(&self) -> Result<Vec<Values>> {
+        Ok(vec![Values::random(self.problem.dtype, self.problem.input_len(), -1.0..1.0, 1)?])
+    }
+
+    fn output(&self) -> (DType, usize) {
+        (self.problem.dtype, self.problem.output_len())
+    }
+
+    fn plan(&self, setup: &mut Setup, _: &OperandSet) -> Result<Planned> {
+        let packed = setup.pack(|device| self.stencil.pack(device))?;
+        let mut plan = packed.plan_with(self.sweep.clone(), setup.options())?;
+        Ok(Planned::new(plan.variant().to_owned(), move |set| plan.run(set.inputs[0].view(), set.output.view_mut())))
+    }
+
+    fn reference(&self, inputs: &[Values], samples: usize) -> Result<Reference> {
+        Ok(expected::sampled(&self.problem, &inputs[0], samples))
+    }
+
+    fn cross_check(&self, inputs: &[Values], output: &Values) -> Result<()> {
+        candle::cross_check(&self.problem, &inputs[0], output)
+    }
+
+    fn peers(&self, device: &AnyDevice, inputs: &[Values], _: &[OperandSet]) -> Vec<Entrant> {
+        match device {
+            AnyDevice::Cpu(cpu) => vec![candle::peer(cpu, &self.problem, &inputs[0])],
+            AnyDevice::Gpu(_) => Vec::new(),
+        }
+    }
+}
