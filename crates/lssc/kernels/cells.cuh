@@ -9,11 +9,10 @@
 template <int VECTOR, class Stride>
 __device__ __forceinline__ Cells load_cells(const f16* corner, Extent extent, Stride pitch, Stride step = 1) {
   Cells cells;
-  const f16* row = corner;
 #pragma unroll
   for (int r = 0; r < 4; ++r) {
     uint32_t &left = cells.pairs[2 * r], &right = cells.pairs[2 * r + 1];
-    if (r > 0 && r < extent.rows) row += pitch;
+    const f16* row = corner + uint64_t{pitch} * static_cast<uint32_t>(min(r, extent.rows - 1));
     if constexpr (VECTOR == 4) {
       const uint2 both = *reinterpret_cast<const uint2*>(row);
       left = both.x, right = both.y;
@@ -21,8 +20,14 @@ __device__ __forceinline__ Cells load_cells(const f16* corner, Extent extent, St
       left = *reinterpret_cast<const uint32_t*>(row);
       right = *reinterpret_cast<const uint32_t*>(row + (extent.columns - 2));
     } else {
-      const auto at = [&](int c) { return row[min(c, extent.columns - 1) * step]; };
-      left = as_bits({row[0], at(1)}), right = as_bits({at(2), at(3)});
+      // Predicated loads share the row's address. Clamped columns would need one each, and ten more registers.
+      const auto at = [&](int c) { return c == 0 || c < extent.columns ? __half_as_ushort(row[c * step]) : 0u; };
+      const auto pair = [&](int c) {
+        return permute_bytes(at(c), at(c + 1), c + 1 < extent.columns ? 0x5410 : 0x1010);
+      };
+      left = pair(0);
+      const uint32_t beyond = pair(2);
+      right = extent.columns > 2 ? beyond : left;
     }
   }
   return cells;

@@ -8,7 +8,7 @@
 #include "planes.cuh"
 
 constexpr int THREADS = 128;
-constexpr int BLOCKS_PER_THREAD = 3;
+constexpr int BLOCKS_PER_THREAD = 2;
 // Values in 16 bytes.
 constexpr uint32_t CHUNK = sizeof(uint4) / sizeof(f16);
 // A tile's cells, and up to a chunk before each of four runs for its alignment.
@@ -62,6 +62,13 @@ __device__ __forceinline__ void copy_run(const f16* from, f16* to, uint32_t len)
   if (loose < len) to[loose] = from[loose];
 }
 
+// The compiler would move a plain load down into the branch that uses it, and a thread's loads would then take turns.
+__device__ __forceinline__ Block load_now(const Block* address) {
+  Block block;
+  asm volatile("ld.global.v2.u32 {%0, %1}, [%2];" : "=r"(block.endpoints), "=r"(block.indices) : "l"(address));
+  return block;
+}
+
 template <int VECTOR>
 __device__ __forceinline__ void decode(const Params& p) {
   __shared__ alignas(uint4) f16 staging[STAGED_VALUES];
@@ -73,11 +80,11 @@ __device__ __forceinline__ void decode(const Params& p) {
   Block blocks[BLOCKS_PER_THREAD];
 #pragma unroll
   for (int k = 0; k < BLOCKS_PER_THREAD; ++k) {
-    blocks[k] = p.packed[tile.first_block + min(k * THREADS + threadIdx.x, tile.blocks - 1)];
+    blocks[k] = load_now(&p.packed[tile.first_block + min(k * THREADS + threadIdx.x, tile.blocks - 1)]);
   }
 #pragma unroll
   for (int k = 0; k < BLOCKS_PER_THREAD; ++k) {
-    if (k * THREADS + threadIdx.x >= tile.blocks) break;
+    if (k * THREADS + threadIdx.x >= tile.blocks) continue;
     const Corner corner = p.planes.corner(tile.first_block + k * THREADS + threadIdx.x);
     const uint32_t offset = (corner.row - tile.origin.row) * tile.pitch + corner.column - tile.origin.column;
     store_cells<VECTOR>(decode_block(blocks[k], p.rounding), staged + offset, corner.extent, tile.pitch);

@@ -2,7 +2,6 @@
 
 mod batch;
 
-use std::array;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use purlin_core::internal::fearless_simd::dispatch;
@@ -25,7 +24,8 @@ pub(crate) fn encode(cpu: &Cpu, x: &Input<'_, 4>, packed: &mut Output<'_, 4>) ->
         let mut non_finite = 0;
         for blocks in blocks.chunks_mut(BATCH_BLOCKS) {
             for slot in 0..blocks.len() {
-                batch.extents[slot] = walk.extent().map(|size| size as u8);
+                let [rows, columns] = walk.extent();
+                batch.extents[slot] = [rows as u8, columns as u8];
                 batch.set_rows(slot, walk.read(values));
                 walk.advance();
             }
@@ -97,20 +97,21 @@ impl Walk {
     /// How many of the block's rows and columns are inside the plane.
     #[inline(always)]
     fn extent(&self) -> [usize; 2] {
-        [2, 3].map(|axis| SIDE.min(self.shape[axis] - self.at[axis]))
+        [SIDE.min(self.shape[2] - self.at[2]), SIDE.min(self.shape[3] - self.at[3])]
     }
 
     /// A cell outside the plane repeats an earlier one, which changes neither endpoint.
     #[inline(always)]
     fn read(&self, values: &[u16]) -> Rows {
         let ([rows, columns], [.., pitch, step]) = (self.extent(), self.strides);
-        let mut cells = Rows::default();
+        let mut cells = [[0; SIDE]; SIDE];
         for (r, row) in cells.iter_mut().enumerate() {
             let start = self.offset + r.min(rows - 1) * pitch;
             if (columns, step) == (SIDE, 1) {
                 row.copy_from_slice(&values[start..start + SIDE]);
             } else {
-                *row = array::from_fn(|c| values[start + c.min(columns - 1) * step]);
+                let cell = |c: usize| values[start + c.min(columns - 1) * step];
+                *row = [cell(0), cell(1), cell(2), cell(3)];
             }
         }
         cells

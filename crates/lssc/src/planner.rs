@@ -13,7 +13,7 @@ use crate::variants::{Codec, VARIANTS};
 const GENERAL_THREADS: u32 = 256;
 const ENCODE_THREADS: u32 = 256;
 const DECODE_THREADS: u32 = 128;
-const MAX_TILE_BLOCKS: u32 = 3 * DECODE_THREADS;
+const MAX_TILE_BLOCKS: u32 = 2 * DECODE_THREADS;
 
 /// Below this many blocks, rows and columns can be numbered in 32 bits.
 const CONTIGUOUS_BLOCKS_LIMIT: usize = 1 << 30;

@@ -43,7 +43,8 @@ impl Batch {
 
     #[inline(always)]
     pub(super) fn rows(&self, slot: usize) -> Rows {
-        array::from_fn(|r| self.rows[r].as_flattened()[slot])
+        let row = |r: usize| self.rows[r].as_flattened()[slot];
+        [row(0), row(1), row(2), row(3)]
     }
 
     #[inline(always)]

@@ -51,7 +51,7 @@ fn any_shape_and_placement(backend: &Backend) -> Result<()> {
 
 /// Many tiles and CPU tasks, strips that just fit a tile or just do not, and a transposed plane.
 fn shapes_around_the_tile_sizes(backend: &Backend) -> Result<()> {
-    let wide = [768, 769, 1535, 1536, 1537, 1538, 3072, 3076, 4611].map(|width| [2, 6, width]);
+    let wide = [512, 513, 1023, 1024, 1025, 1026, 2048, 2052, 4611].map(|width| [2, 6, width]);
     let many = [[5000, 1, 1], [1100, 7, 7], [270, 14, 14], [90, 28, 28], [5, 113, 114], [1, 17_001, 3]];
     for (seed, shape) in wide.into_iter().chain(many).enumerate() {
         let (codec, values) = (Lssc::new(&shape)?, awkward_values(shape.iter().product(), seed as u64));
