@@ -1,2 +1,6 @@
-// An empty kernel. The host reads off it which code the card runs and how many clusters fit, and launches it as a fence.
-extern "C" __global__ void probe(unsigned) {}
+// A kernel that only lets time pass. The host reads off it which code the card runs and how many clusters fit, launches
+// it as a fence, and holds a stream back with it while work is queued for timing.
+extern "C" __global__ void probe(unsigned cycles) {
+  for (const long long start = clock64(); clock64() - start < cycles;) {
+  }
+}

@@ -34,6 +34,21 @@ impl<'a> Factor<'a> {
     }
 }
 
+/// W, for one run.
+#[derive(Debug)]
+pub(crate) enum RightFactor<'a, PackedWeights> {
+    Packed(&'a PackedWeights),
+    Plain(Factor<'a>),
+}
+
+impl<PackedWeights> Copy for RightFactor<'_, PackedWeights> {}
+
+impl<PackedWeights> Clone for RightFactor<'_, PackedWeights> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
 /// What is added to the scaled sums.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Addend<'a> {

@@ -7,9 +7,8 @@ use purlin_core::internal::{Memory, SharedSlice, for_each_chunk, for_each_index,
 use purlin_core::{Cpu, DType, Float, Result, bf16, f16, with_float};
 use purlin_matmul::internal::ResidualOrder;
 
-use crate::call::{Addend, Call, Factor, offset};
+use crate::call::{Addend, Call, Factor, RightFactor, offset};
 use crate::layer::BoundWeights;
-use crate::plan::RightFactor;
 use crate::problem::Problem;
 
 pub(crate) const VARIANT: &str = "cpu";
@@ -75,7 +74,7 @@ fn part(index: usize, size: usize, total: usize) -> Range<usize> {
     index * size..total.min((index + 1) * size)
 }
 
-pub(crate) fn run(cpu: &Cpu, problem: &Problem, call: Call<'_>, w: RightFactor<'_, PackedWeights>) {
+pub(crate) fn run(cpu: &Cpu, problem: &Problem, call: &mut Call<'_>, w: RightFactor<'_, PackedWeights>) {
     match (problem.dtype, problem.output) {
         (DType::F16, DType::F16) => run_typed::<f16, f16>(cpu, problem, call, w),
         (DType::F16, _) => run_typed::<f16, f32>(cpu, problem, call, w),
@@ -85,8 +84,13 @@ pub(crate) fn run(cpu: &Cpu, problem: &Problem, call: Call<'_>, w: RightFactor<'
     }
 }
 
-fn run_typed<In: Float, Out: Float>(cpu: &Cpu, problem: &Problem, call: Call<'_>, w: RightFactor<'_, PackedWeights>) {
-    let Call { x, mut y, alpha, addend, activation } = call;
+fn run_typed<In: Float, Out: Float>(
+    cpu: &Cpu,
+    problem: &Problem,
+    call: &mut Call<'_>,
+    w: RightFactor<'_, PackedWeights>,
+) {
+    let Call { x, ref mut y, alpha, addend, activation } = *call;
     let y_strides = y.strides();
     let y = SharedSlice::new(y.host_mut::<Out>());
     let bias = if let RightFactor::Packed(w) = w { w.bias.host::<f32>() } else { &[] };

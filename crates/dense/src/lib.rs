@@ -28,6 +28,7 @@ mod planner;
 mod problem;
 mod product;
 mod reference;
+mod runner;
 mod variants;
 
 pub use layer::{Dense, WeightsLayout};
@@ -45,6 +46,7 @@ pub use purlin_matmul::{Activation, Operands, Precision, Weights};
 pub mod internal {
     pub use crate::planner::{Schedule, layer_schedule, product_schedule};
     pub use crate::reference::{Exact, Reference};
+    pub use crate::runner::{Scheduled, adopt, schedules};
     pub use crate::variants::variant_names;
     pub use purlin_matmul::internal::ResidualOrder;
 }

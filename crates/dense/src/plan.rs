@@ -1,83 +1,15 @@
-//! Plans: a problem bound to a device, a kernel and scratch.
+//! A layer's plan.
 #![forbid(unsafe_code)]
 
-use purlin_core::internal::{Input, Output, Scratch, forced_variant, invalid};
-use purlin_core::{AnyDevice, PlanOptions, Result, View, ViewMut};
+use purlin_core::internal::{Input, Output};
+use purlin_core::{PlanOptions, Result, View, ViewMut};
 use purlin_matmul::Operands;
 use purlin_matmul::internal::OperandParts;
 
-use crate::call::{Addend, Call, Factor};
+use crate::call::{Addend, Call, Factor, RightFactor};
 use crate::packed::{Packed, Stored};
 use crate::problem::Problem;
-use crate::{cpu, gpu, planner};
-
-/// W, for one run.
-#[derive(Debug, Clone, Copy)]
-pub(crate) enum RightFactor<'a, PackedWeights> {
-    Packed(&'a PackedWeights),
-    Plain(Factor<'a>),
-}
-
-#[derive(Debug)]
-enum Backend {
-    Cpu(purlin_core::Cpu),
-    Gpu(Box<gpu::Launcher>),
-}
-
-/// What the plans of layers and of products have in common.
-#[derive(Debug)]
-pub(crate) struct Runner {
-    pub(crate) problem: Problem,
-    backend: Backend,
-    scratch: Scratch,
-}
-
-impl Runner {
-    pub(crate) fn new(device: &AnyDevice, problem: Problem, options: &PlanOptions) -> Result<Self> {
-        let (backend, scratch_bytes) = match device {
-            AnyDevice::Cpu(cpu) => match forced_variant(options) {
-                None | Some(cpu::VARIANT) => (Backend::Cpu(cpu.clone()), 0),
-                Some(name) => return Err(invalid("variant", format_args!("{name:?}"), "cpu on the CPU")),
-            },
-            AnyDevice::Gpu(gpu) => {
-                let schedule = planner::schedule(&problem, gpu.info(), options)?;
-                let scratch_bytes = schedule.scratch_bytes();
-                (Backend::Gpu(Box::new(gpu::Launcher::new(gpu, schedule)?)), scratch_bytes)
-            }
-        };
-        Ok(Self { problem, backend, scratch: Scratch::new(device, scratch_bytes, options)? })
-    }
-
-    pub(crate) fn variant(&self) -> &str {
-        match &self.backend {
-            Backend::Cpu(_) => cpu::VARIANT,
-            Backend::Gpu(launcher) => launcher.variant(),
-        }
-    }
-
-    pub(crate) fn scratch_bytes(&self) -> usize {
-        self.scratch.bytes()
-    }
-
-    pub(crate) fn run(
-        &mut self,
-        call: Call<'_>,
-        w: RightFactor<'_, Stored>,
-        scratch: Option<ViewMut<'_>>,
-    ) -> Result<()> {
-        use RightFactor::{Packed, Plain};
-        let scratch = self.scratch.get(scratch)?;
-        match (&self.backend, w) {
-            _ if self.problem.outputs() == 0 => {}
-            (Backend::Cpu(cpu), Plain(w)) => cpu::run(cpu, &self.problem, call, Plain(w)),
-            (Backend::Cpu(cpu), Packed(Stored::Cpu(w))) => cpu::run(cpu, &self.problem, call, Packed(w)),
-            (Backend::Gpu(launcher), Plain(w)) => launcher.run(call, Plain(w), scratch)?,
-            (Backend::Gpu(launcher), Packed(Stored::Gpu(w))) => launcher.run(call, Packed(w), scratch)?,
-            (_, Packed(_)) => unreachable!("a plan is made on the device of its weights"),
-        }
-        Ok(())
-    }
-}
+use crate::runner::{Runner, Scheduled};
 
 /// A layer that is ready to run on a number of rows, from [`Packed::plan`].
 #[derive(Debug)]
@@ -88,7 +20,11 @@ pub struct Plan {
 
 impl Plan {
     pub(crate) fn new(packed: Packed, problem: Problem, options: &PlanOptions) -> Result<Self> {
-        Ok(Self { runner: Runner::new(&packed.device, problem, options)?, packed })
+        let runner = Runner::new(&packed.device, problem, options)?;
+        if let (true, Stored::Gpu(weights)) = (runner.reads_unpacked_weights(), &*packed.stored()) {
+            weights.unpack()?;
+        }
+        Ok(Self { packed, runner })
     }
 
     /// Computes `output`, which is `[rows, outputs]`, from `input`, which is `[rows, inputs]`.
@@ -100,6 +36,19 @@ impl Plan {
 
     /// Like [`Self::run`], with a residual or the caller's scratch.
     pub fn run_with(&mut self, operands: Operands<'_>) -> Result<()> {
+        let (call, scratch) = self.bind(operands)?;
+        self.runner.run(call, RightFactor::Packed(&self.packed.stored()), scratch)
+    }
+
+    /// Times the likeliest kernels on these operands, and keeps the fastest. On the CPU there is nothing to choose.
+    ///
+    /// It overwrites `output`, allocates, and waits for the GPU. The variant and the scratch size may change.
+    pub fn tune<'a>(&mut self, input: impl Into<View<'a>>, output: impl Into<ViewMut<'a>>) -> Result<()> {
+        let (call, _) = self.bind(Operands::new(input, output))?;
+        self.runner.tune(call, RightFactor::Packed(&self.packed.stored()))
+    }
+
+    fn bind<'a>(&self, operands: Operands<'a>) -> Result<(Call<'a>, Option<ViewMut<'a>>)> {
         let OperandParts { input, output, residual, scratch } = OperandParts::of(operands);
         let (device, problem) = (&self.packed.device, &self.runner.problem);
         let shape = [1, problem.m, problem.n];
@@ -116,7 +65,7 @@ impl Plan {
             addend,
             activation: self.packed.layer.activation,
         };
-        self.runner.run(call, RightFactor::Packed(&self.packed.stored()), scratch)
+        Ok((call, scratch))
     }
 
     /// The name of the kernel variant that was chosen.
@@ -127,5 +76,11 @@ impl Plan {
     /// The working memory that a run needs.
     pub fn scratch_bytes(&self) -> usize {
         self.runner.scratch_bytes()
+    }
+}
+
+impl Scheduled for Plan {
+    fn runner(plan: &mut Self) -> &mut Runner {
+        &mut plan.runner
     }
 }

@@ -58,6 +58,11 @@ impl Problem {
         Ok(self)
     }
 
+    /// The problem whose result is the transpose of this one's.
+    pub(crate) fn swapped(&self) -> Self {
+        Self { m: self.n, n: self.m, x: self.w, w: self.x, ..*self }
+    }
+
     /// How many matrices an operand holds.
     pub(crate) fn matrices(&self, storage: Storage) -> usize {
         if storage.broadcast { 1 } else { self.batch }

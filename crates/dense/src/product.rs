@@ -5,9 +5,9 @@ use purlin_core::internal::Output;
 use purlin_core::{AnyDevice, DType, Device, PlanOptions, Result, View, ViewMut};
 use purlin_matmul::{Activation, Precision};
 
-use crate::call::{Addend, Call, Factor};
-use crate::plan::{RightFactor, Runner};
+use crate::call::{Addend, Call, Factor, RightFactor};
 use crate::problem::{Problem, Storage};
+use crate::runner::{Runner, Scheduled};
 
 /// `C = alpha * A B + beta * C` for row-major `A [m, k]`, `B [k, n]` and `C [m, n]`, or a batch of such products.
 ///
@@ -162,12 +162,30 @@ impl ProductPlan {
     /// Like [`Self::run`], with `alpha`, `beta` or the caller's scratch.
     pub fn run_with(&mut self, operands: ProductOperands<'_>) -> Result<()> {
         let ProductOperands { a, b, c, alpha, beta, scratch } = operands;
+        let (call, w) = self.bind(a, b, c)?;
+        let addend = if beta == 0.0 { Addend::Nothing } else { Addend::OldOutput(beta) };
+        self.runner.run(Call { alpha, addend, ..call }, RightFactor::Plain(w), scratch)
+    }
+
+    /// Times the likeliest kernels on these operands, and keeps the fastest. On the CPU there is nothing to choose.
+    ///
+    /// It overwrites `c`, allocates, and waits for the GPU. The variant and the scratch size may change.
+    pub fn tune<'a>(
+        &mut self,
+        a: impl Into<View<'a>>,
+        b: impl Into<View<'a>>,
+        c: impl Into<ViewMut<'a>>,
+    ) -> Result<()> {
+        let (call, w) = self.bind(a.into(), b.into(), c.into())?;
+        self.runner.tune(call, RightFactor::Plain(w))
+    }
+
+    fn bind<'a>(&self, a: View<'a>, b: View<'a>, c: ViewMut<'a>) -> Result<(Call<'a>, Factor<'a>)> {
         let (device, problem) = (&self.device, &self.runner.problem);
         let x = Factor::bind("A", a, device, problem, problem.x, problem.m)?;
         let w = Factor::bind("B", b, device, problem, problem.w, problem.n)?;
         let y = Output::bind("C", c, device, problem.output, [problem.batch, problem.m, problem.n])?;
-        let addend = if beta == 0.0 { Addend::Nothing } else { Addend::OldOutput(beta) };
-        self.runner.run(Call { x, y, alpha, addend, activation: Activation::Identity }, RightFactor::Plain(w), scratch)
+        Ok((Call { x, y, alpha: 1.0, addend: Addend::Nothing, activation: Activation::Identity }, w))
     }
 
     /// The name of the kernel variant that was chosen.
@@ -178,5 +196,11 @@ impl ProductPlan {
     /// The working memory that a run needs.
     pub fn scratch_bytes(&self) -> usize {
         self.runner.scratch_bytes()
+    }
+}
+
+impl Scheduled for ProductPlan {
+    fn runner(plan: &mut Self) -> &mut Runner {
+        &mut plan.runner
     }
 }

@@ -5,7 +5,10 @@
 mod activation;
 mod epilogue;
 mod operands;
+mod params;
 mod precision;
+mod rearrange;
+mod split_weights;
 
 pub use activation::Activation;
 pub use operands::{Operands, Weights};
@@ -16,5 +19,8 @@ pub use precision::Precision;
 pub mod internal {
     pub use crate::epilogue::{Epilogue, ResidualOrder};
     pub use crate::operands::{OperandParts, WeightParts};
+    pub use crate::params::{Destination, MAX_TILE_COLUMNS, Matrix, Shape};
     pub use crate::precision::check_types;
+    pub use crate::rearrange::{Rearrange, Side};
+    pub use crate::split_weights::{SPLIT_DEPTH, SplitLayout, SplitWeights, WeightSplitter};
 }

@@ -5,8 +5,8 @@
 
 mod bench;
 mod check;
-mod dense;
 mod conv;
+mod dense;
 mod family;
 mod fields;
 mod lssc;

@@ -2,8 +2,8 @@
 
 mod bench;
 mod check;
-mod dense;
 mod conv;
+mod dense;
 mod info;
 mod lssc;
 mod stencil;

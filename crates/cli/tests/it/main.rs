@@ -1,8 +1,8 @@
 //! Runs the `purlin` binary as a user would.
 
-mod dense;
 mod bench;
 mod conv;
+mod dense;
 mod lssc;
 mod sandbox;
 mod stencil;

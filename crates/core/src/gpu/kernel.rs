@@ -184,7 +184,11 @@ impl<Params> Kernel<Params> {
 
 /// Makes all that is queued so far visible to later kernels even before they wait. It ends the packing of weights.
 pub fn fence(gpu: &Gpu) -> Result<()> {
+    pause(gpu, 0)
+}
+
+pub(super) fn pause(gpu: &Gpu, cycles: u32) -> Result<()> {
     let kernel = Kernel::<u32>::load(gpu, &PROBE, "probe", 0)?;
     // SAFETY: the kernel takes one word and touches no memory.
-    unsafe { kernel.launch_serial(&Launch::linear(1, 32), &0) }
+    unsafe { kernel.launch_serial(&Launch::linear(1, 32), &cycles) }
 }

@@ -4,6 +4,7 @@ pub(crate) mod driver;
 pub(crate) mod info;
 pub(crate) mod kernel;
 mod modules;
+pub(crate) mod stopwatch;
 pub(crate) mod tensor_map;
 
 use std::fmt;

@@ -46,18 +46,44 @@ impl TensorMap {
         tile: [u32; RANK],
         swizzle: Swizzle,
     ) -> Result<Self> {
-        use sys::{CUtensorMapDataType::*, CUtensorMapSwizzle::*};
-        gpu.enter()?;
-        let inner_first = |axis: usize| RANK - 1 - axis;
-        let sizes: [u64; RANK] = std::array::from_fn(|axis| shape[inner_first(axis)] as u64);
-        let steps: [u64; RANK] = std::array::from_fn(|axis| (strides[inner_first(axis)] * dtype.size_bytes()) as u64);
-        let tile: [u32; RANK] = std::array::from_fn(|axis| tile[inner_first(axis)]);
+        use sys::CUtensorMapDataType::*;
         let word = match dtype.size_bytes() {
             1 => CU_TENSOR_MAP_DATA_TYPE_UINT8,
             2 => CU_TENSOR_MAP_DATA_TYPE_UINT16,
             4 => CU_TENSOR_MAP_DATA_TYPE_UINT32,
             _ => CU_TENSOR_MAP_DATA_TYPE_UINT64,
         };
+        Self::encode(gpu, address, word, shape, strides.map(|stride| stride * dtype.size_bytes()), tile, swizzle)
+    }
+
+    /// Like [`Self::tiled`] for f32, which loads round to tf32. The tensor cores would truncate it.
+    pub fn tiled_as_tf32<const RANK: usize>(
+        gpu: &Gpu,
+        address: u64,
+        shape: [usize; RANK],
+        strides: [usize; RANK],
+        tile: [u32; RANK],
+        swizzle: Swizzle,
+    ) -> Result<Self> {
+        let word = sys::CUtensorMapDataType::CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
+        Self::encode(gpu, address, word, shape, strides.map(|stride| stride * size_of::<f32>()), tile, swizzle)
+    }
+
+    fn encode<const RANK: usize>(
+        gpu: &Gpu,
+        address: u64,
+        word: sys::CUtensorMapDataType,
+        shape: [usize; RANK],
+        strides_bytes: [usize; RANK],
+        tile: [u32; RANK],
+        swizzle: Swizzle,
+    ) -> Result<Self> {
+        use sys::CUtensorMapSwizzle::*;
+        gpu.enter()?;
+        let inner_first = |axis: usize| RANK - 1 - axis;
+        let sizes: [u64; RANK] = std::array::from_fn(|axis| shape[inner_first(axis)] as u64);
+        let steps: [u64; RANK] = std::array::from_fn(|axis| strides_bytes[inner_first(axis)] as u64);
+        let tile: [u32; RANK] = std::array::from_fn(|axis| tile[inner_first(axis)]);
         let swizzle = match swizzle {
             Swizzle::None => CU_TENSOR_MAP_SWIZZLE_NONE,
             Swizzle::Bytes64 => CU_TENSOR_MAP_SWIZZLE_64B,

@@ -1,0 +1,99 @@
+// Hopper's asynchronous machinery: barriers in shared memory, the tensor memory accelerator, and clusters.
+// Addresses of shared memory are the 32-bit ones that `shared_address` gives.
+#pragma once
+
+#include "grid.cuh"
+
+struct alignas(64) TensorMap {
+  uint64_t opaque[16];
+};
+
+__device__ __forceinline__ void barrier_init(uint32_t barrier, int arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals));
+}
+
+// Makes new barriers visible to the copy engine and to the cluster. A block or cluster barrier must follow.
+__device__ __forceinline__ void publish_barriers() {
+  asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+__device__ __forceinline__ void barrier_arrive(uint32_t barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
+// Arrives, and keeps the phase open until copies of `bytes` have landed.
+__device__ __forceinline__ void barrier_expect(uint32_t barrier, uint32_t bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+}
+
+// Waits until the phase of this parity has ended. On a new barrier, parity 1 has.
+__device__ __forceinline__ void barrier_wait(uint32_t barrier, uint32_t parity) {
+  asm volatile(
+      "{.reg .pred done; .reg .u32 tries; mov.u32 tries, 0;\n"
+      "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+      "@done bra over; add.u32 tries, tries, 1; setp.gt.u32 done, tries, 50000000; @done trap; bra again; over:}" ::"r"(barrier), "r"(parity)
+      : "memory");
+}
+
+// The same place in the shared memory of the cluster's block `rank`.
+__device__ __forceinline__ uint32_t in_block(uint32_t address, uint32_t rank) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+  return address;
+}
+
+__device__ __forceinline__ void barrier_arrive_in_block(uint32_t barrier, uint32_t rank) {
+  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(barrier, rank)) : "memory");
+}
+
+__device__ __forceinline__ float4 load_from_block(uint32_t address, uint32_t rank) {
+  float4 value;
+  asm volatile("ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [%4];"
+               : "=f"(value.x), "=f"(value.y), "=f"(value.z), "=f"(value.w)
+               : "r"(in_block(address, rank)));
+  return value;
+}
+
+// Waits for every thread of the cluster that has not exited, and orders their memory accesses.
+__device__ __forceinline__ void cluster_sync() {
+  asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+}
+
+// The same, but it does not wait for earlier stores to land.
+__device__ __forceinline__ void cluster_sync_relaxed() {
+  asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+}
+
+__device__ __forceinline__ void prefetch_map(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+// Coordinates go from the innermost axis out.
+__device__ __forceinline__ void tma_load(uint32_t target, const TensorMap& map, int3 at, uint32_t barrier) {
+  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], [%5];"
+               ::"r"(target), "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(barrier) : "memory");
+}
+
+// Loads to the same place, and signals the same barrier, in each block whose rank is a bit of `ranks`.
+__device__ __forceinline__ void tma_load_multicast(uint32_t target, const TensorMap& map, int3 at, uint32_t barrier,
+                                                   uint16_t ranks) {
+  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+               " [%0], [%1, {%2, %3, %4}], [%5], %6;"
+               ::"r"(target), "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(barrier), "h"(ranks) : "memory");
+}
+
+__device__ __forceinline__ void tma_prefetch(const TensorMap& map, int3 at) {
+  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];"
+               ::"l"(&map), "r"(at.x), "r"(at.y), "r"(at.z) : "memory");
+}
+
+// Each thread calls this between its ordinary stores to shared memory and the barrier before the copy engine or the
+// tensor cores read them.
+__device__ __forceinline__ void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+__device__ __forceinline__ void tma_store(const TensorMap& map, int3 at, uint32_t source) {
+  asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];"
+               "cp.async.bulk.commit_group;" ::"l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(source) : "memory");
+}
+
+// Waits until this thread's stores have read their shared memory.
+__device__ __forceinline__ void tma_wait_for_sources() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }

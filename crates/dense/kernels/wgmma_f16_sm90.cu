@@ -1,0 +1,16 @@
+// The product of f16 on Hopper.
+#include "wgmma_product.cuh"
+
+WGMMA_PRODUCT(wgmma_f16_128x32, f16, 1, 32)
+WGMMA_PRODUCT(wgmma_f16_128x48, f16, 1, 48)
+WGMMA_PRODUCT(wgmma_f16_128x64, f16, 1, 64)
+WGMMA_PRODUCT(wgmma_f16_128x80, f16, 1, 80)
+WGMMA_PRODUCT(wgmma_f16_128x96, f16, 1, 96)
+WGMMA_PRODUCT(wgmma_f16_128x128, f16, 1, 128)
+WGMMA_PRODUCT(wgmma_f16_128x144, f16, 1, 144)
+WGMMA_PRODUCT(wgmma_f16_128x192, f16, 1, 192)
+WGMMA_PRODUCT(wgmma_f16_128x256, f16, 1, 256)
+WGMMA_PRODUCT(wgmma_f16_256x48, f16, 2, 48)
+WGMMA_PRODUCT(wgmma_f16_256x64, f16, 2, 64)
+WGMMA_PRODUCT(wgmma_f16_256x96, f16, 2, 96)
+WGMMA_PRODUCT(wgmma_f16_256x128, f16, 2, 128)

@@ -1,0 +1,152 @@
+//! The parameters of this crate's kernels.
+#![forbid(unsafe_code)]
+
+use purlin_core::internal::{Swizzle, TensorMap};
+use purlin_core::{DType, Gpu, Result};
+use purlin_matmul::internal::{Destination, Matrix, Shape, SplitWeights};
+
+use crate::planner::Schedule;
+use crate::variants::Arithmetic;
+
+/// Mirrors `Factors` in `factors.cuh`.
+#[derive(Debug, Clone, Copy)]
+#[repr(C)]
+pub(super) struct Factors {
+    pub(super) shape: Shape,
+    pub(super) x: Matrix,
+    pub(super) w: Matrix,
+    pub(super) to: Destination,
+    pub(super) split: SplitWeights,
+    pub(super) dtype: DType,
+    pub(super) w_is_settled: u32,
+    pub(super) fma_only: u32,
+    pub(super) prefetch_bytes: u32,
+}
+
+/// Mirrors `AddSlicesParams` in `add_slices.cu`.
+#[derive(Debug)]
+#[repr(C)]
+pub(super) struct AddSlicesParams {
+    pub(super) shape: Shape,
+    pub(super) sums: Matrix,
+    pub(super) to: Destination,
+    pub(super) quads: u64,
+}
+
+/// Mirrors `ChannelParams` in `channel_layer.cu`.
+#[derive(Debug)]
+#[repr(C)]
+pub(super) struct ChannelParams {
+    pub(super) x: u64,
+    pub(super) w: u64,
+    pub(super) to: Destination,
+    /// The batch, the input's channels and neurons, the output's, and padding.
+    pub(super) sizes: [u32; 6],
+}
+
+/// Mirrors `WgmmaParams` in `wgmma_product.cuh`.
+#[derive(Debug)]
+#[repr(C)]
+pub(super) struct WgmmaParams {
+    x_map: TensorMap,
+    w_map: TensorMap,
+    y_map: TensorMap,
+    factors: Factors,
+    tile_rows: u32,
+    stages: u32,
+    pair: u32,
+    splits: u32,
+    staging_bytes: u32,
+    k_outermost: [u32; 2],
+    stores_by_tma: u32,
+    band: u32,
+}
+
+const _: () = assert!(size_of::<Factors>() == 272 && size_of::<WgmmaParams>() == 704);
+const _: () = assert!(size_of::<AddSlicesParams>() == 184 && size_of::<ChannelParams>() == 152);
+
+/// A batch of matrices as TMA sees it: the last axis is the adjacent one.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Tensor {
+    address: u64,
+    dtype: DType,
+    shape: [usize; 3],
+    strides: [usize; 3],
+}
+
+impl Tensor {
+    /// `shape` is batch, rows and columns, whether or not the matrices are stored `transposed`.
+    pub(super) fn new(matrix: Matrix, dtype: DType, [batch, rows, columns]: [usize; 3], transposed: bool) -> Self {
+        let (matrix, [outer, inner]) =
+            if transposed { (matrix.transposed(), [columns, rows]) } else { (matrix, [rows, columns]) };
+        let [batch_stride, pitch, step] = matrix.strides.map(|stride| stride as usize);
+        let (batch, batch_stride) = if batch_stride == 0 { (1, pitch) } else { (batch, batch_stride) };
+        Self { address: matrix.address, dtype, shape: [batch, outer, inner], strides: [batch_stride, pitch, step] }
+    }
+
+    /// Whether TMA, and so cp.async too, can address it.
+    pub(super) fn has_aligned_rows(&self) -> bool {
+        self.strides[1] >= self.shape[2] && TensorMap::fits(self.address, self.dtype, self.shape, self.strides)
+    }
+
+    /// The map for tiles of `rows` rows of `row_bytes`, which are 64 or 128.
+    fn map(&self, gpu: &Gpu, rows: usize, row_bytes: usize, round_to_tf32: bool) -> Result<TensorMap> {
+        let tile = [1, rows as u32, (row_bytes / self.dtype.size_bytes()) as u32];
+        let swizzle = if row_bytes == 64 { Swizzle::Bytes64 } else { Swizzle::Bytes128 };
+        if round_to_tf32 {
+            return TensorMap::tiled_as_tf32(gpu, self.address, self.shape, self.strides, tile, swizzle);
+        }
+        TensorMap::tiled(gpu, self.address, self.dtype, self.shape, self.strides, tile, swizzle)
+    }
+}
+
+impl Schedule {
+    /// Whether the kernel finds X and W with K outermost.
+    pub(super) fn k_outermost(&self) -> [bool; 2] {
+        let w_in_place = !self.copies[1] && self.split_layout().is_none();
+        [self.problem.x.transposed && !self.copies[0], self.problem.w.transposed && w_in_place]
+    }
+
+    /// X and W as the kernel reads them.
+    pub(super) fn tensors(&self, x: Matrix, w: Matrix) -> [Tensor; 2] {
+        let (problem, [x_transposed, w_transposed]) = (&self.problem, self.k_outermost());
+        [
+            Tensor::new(x, problem.dtype, [problem.batch, problem.m, problem.k], x_transposed),
+            Tensor::new(w, problem.dtype, [problem.batch, problem.n, problem.k], w_transposed),
+        ]
+    }
+}
+
+impl WgmmaParams {
+    pub(super) fn new(gpu: &Gpu, schedule: &Schedule, factors: Factors) -> Result<Self> {
+        let (problem, tiling, columns) = (&schedule.problem, &schedule.tiling, schedule.variant.tile[1]);
+        let [x, mut w] = schedule.tensors(factors.x, factors.w);
+        if let Some(layout) = schedule.split_layout() {
+            let Matrix { address, strides: [batch, row, _] } = factors.split.parts;
+            let halves = Matrix { address, strides: [2 * batch, 2 * row, 1] };
+            w = Tensor::new(halves, DType::F16, [problem.batch, problem.n, 2 * layout.pitch()], false);
+        }
+        let [x_transposed, w_transposed] = schedule.k_outermost();
+        let tf32 = schedule.arithmetic() == Arithmetic::Tf32;
+        let y_shape = [problem.batch * schedule.shape.slices as usize, problem.m, problem.n];
+        let y = factors.to.without_residual().map(|(y, dtype)| Tensor::new(y, dtype, y_shape, false));
+        // TMA stores whole strips of 32 columns, and whole 16-byte words at the end of a row.
+        let y = y.filter(|y| y.has_aligned_rows() && (problem.n * y.dtype.size_bytes()).is_multiple_of(16));
+        let y = y.filter(|_| tiling.splits == 1 && columns.is_multiple_of(32));
+        Ok(Self {
+            x_map: x.map(gpu, if x_transposed { 64 } else { tiling.rows }, 128, tf32)?,
+            w_map: w.map(gpu, if w_transposed { 64 } else { columns } / tiling.pair, 128, tf32)?,
+            y_map: y.map(|y| y.map(gpu, 16, 32 * y.dtype.size_bytes(), false)).transpose()?.unwrap_or_default(),
+            factors,
+            tile_rows: tiling.rows as u32,
+            stages: schedule.stages as u32,
+            pair: tiling.pair as u32,
+            splits: tiling.splits as u32,
+            staging_bytes: tiling.staging_bytes as u32,
+            k_outermost: [x_transposed.into(), w_transposed.into()],
+            stores_by_tma: y.is_some().into(),
+            // About as tall as a wave of tiles is then wide.
+            band: (2048 / (tiling.rows * tiling.pair)) as u32,
+        })
+    }
+}

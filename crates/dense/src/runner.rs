@@ -1,0 +1,142 @@
+//! What the plans of layers and of products have in common: a problem bound to a device, a kernel and scratch.
+#![forbid(unsafe_code)]
+
+use purlin_core::internal::{Scratch, forced_variant, invalid, time_calls};
+use purlin_core::{AnyDevice, Cpu, Gpu, PlanOptions, Result, ViewMut};
+
+use crate::call::{Call, RightFactor};
+use crate::packed::Stored;
+use crate::planner::{self, Schedule};
+use crate::problem::Problem;
+use crate::variants::Class;
+use crate::{cpu, gpu};
+
+/// How many of the cheapest schedules `tune` times.
+const TUNING_CANDIDATES: usize = 32;
+/// About how long it runs each.
+const TUNING_US: f64 = 300.0;
+
+#[derive(Debug)]
+enum Backend {
+    Cpu(Cpu),
+    Gpu(Box<gpu::Launcher>),
+}
+
+#[derive(Debug)]
+pub struct Runner {
+    pub(crate) problem: Problem,
+    options: PlanOptions,
+    backend: Backend,
+    scratch: Scratch,
+}
+
+impl Runner {
+    pub(crate) fn new(device: &AnyDevice, problem: Problem, options: &PlanOptions) -> Result<Self> {
+        match (device, forced_variant(options)) {
+            (AnyDevice::Gpu(gpu), _) => {
+                Self::on_gpu(gpu, problem, planner::schedule(&problem, gpu.info(), options)?, options)
+            }
+            (AnyDevice::Cpu(cpu), None | Some(cpu::VARIANT)) => {
+                let scratch = Scratch::new(cpu, 0, options)?;
+                Ok(Self { problem, options: options.clone(), backend: Backend::Cpu(cpu.clone()), scratch })
+            }
+            (AnyDevice::Cpu(_), Some(name)) => Err(invalid("variant", format_args!("{name:?}"), "cpu on the CPU")),
+        }
+    }
+
+    fn on_gpu(gpu: &Gpu, problem: Problem, schedule: Schedule, options: &PlanOptions) -> Result<Self> {
+        let scratch = Scratch::new(gpu, schedule.scratch_bytes(), options)?;
+        let backend = Backend::Gpu(Box::new(gpu::Launcher::new(gpu, &problem, schedule)?));
+        Ok(Self { problem, options: options.clone(), backend, scratch })
+    }
+
+    fn launcher(&self) -> Option<&gpu::Launcher> {
+        if let Backend::Gpu(launcher) = &self.backend { Some(launcher) } else { None }
+    }
+
+    pub(crate) fn variant(&self) -> &str {
+        self.launcher().map_or(cpu::VARIANT, |launcher| launcher.schedule().variant())
+    }
+
+    pub(crate) fn reads_unpacked_weights(&self) -> bool {
+        self.launcher().is_some_and(|launcher| matches!(launcher.schedule().variant.class, Class::Channel { .. }))
+    }
+
+    pub(crate) fn scratch_bytes(&self) -> usize {
+        self.scratch.bytes()
+    }
+
+    pub(crate) fn run(
+        &mut self,
+        mut call: Call<'_>,
+        w: RightFactor<'_, Stored>,
+        scratch: Option<ViewMut<'_>>,
+    ) -> Result<()> {
+        self.run_borrowed(&mut call, w, scratch)
+    }
+
+    fn run_borrowed(
+        &mut self,
+        call: &mut Call<'_>,
+        w: RightFactor<'_, Stored>,
+        scratch: Option<ViewMut<'_>>,
+    ) -> Result<()> {
+        use RightFactor::{Packed, Plain};
+        let scratch = self.scratch.get(scratch)?;
+        match (&self.backend, w) {
+            _ if self.problem.outputs() == 0 => {}
+            (Backend::Cpu(cpu), Plain(w)) => cpu::run(cpu, &self.problem, call, Plain(w)),
+            (Backend::Cpu(cpu), Packed(Stored::Cpu(w))) => cpu::run(cpu, &self.problem, call, Packed(w)),
+            (Backend::Gpu(launcher), Plain(w)) => launcher.run(call, Plain(w), scratch)?,
+            (Backend::Gpu(launcher), Packed(Stored::Gpu(w))) => launcher.run(call, Packed(w), scratch)?,
+            (_, Packed(_)) => unreachable!("a plan is made on the device of its weights"),
+        }
+        Ok(())
+    }
+
+    fn candidates(&self) -> Vec<Schedule> {
+        let mut schedules =
+            self.launcher().map_or(Vec::new(), |launcher| planner::ranked(&self.problem, launcher.gpu().info()));
+        schedules.retain(|schedule| forced_variant(&self.options).is_none_or(|name| name == schedule.variant()));
+        schedules
+    }
+
+    pub(crate) fn tune(&mut self, mut call: Call<'_>, w: RightFactor<'_, Stored>) -> Result<()> {
+        let Some(gpu) = self.launcher().map(|launcher| launcher.gpu().clone()) else { return Ok(()) };
+        let mut fastest: Option<(f64, Schedule)> = None;
+        for schedule in self.candidates().into_iter().take(TUNING_CANDIDATES) {
+            let mut trial = Self::on_gpu(&gpu, self.problem, schedule.clone(), &PlanOptions::new())?;
+            let calls = (TUNING_US / schedule.cost_us()).clamp(2.0, 50.0) as u32;
+            trial.run_borrowed(&mut call, w, None)?;
+            let time_us = time_calls(&gpu, calls, || trial.run_borrowed(&mut call, w, None))?;
+            if fastest.as_ref().is_none_or(|(fastest_us, _)| time_us < *fastest_us) {
+                fastest = Some((time_us, schedule));
+            }
+        }
+        if let Some((_, schedule)) = fastest {
+            *self = Self::on_gpu(&gpu, self.problem, schedule, &self.options)?;
+        }
+        Ok(())
+    }
+}
+
+/// A plan of a layer or of a product.
+pub trait Scheduled {
+    #[doc(hidden)]
+    fn runner(plan: &mut Self) -> &mut Runner;
+}
+
+/// Every schedule that `plan` could have, from the cheapest on. On the CPU there is none.
+pub fn schedules<P: Scheduled>(plan: &mut P) -> Vec<Schedule> {
+    P::runner(plan).candidates()
+}
+
+/// Makes `plan` use one of its [`schedules`].
+pub fn adopt<P: Scheduled>(plan: &mut P, schedule: &Schedule) -> Result<()> {
+    let runner = P::runner(plan);
+    let asked = if schedule.swapped { schedule.problem.swapped() } else { schedule.problem };
+    let launcher = runner.launcher().filter(|_| asked == runner.problem && schedule.cost_us().is_finite());
+    let launcher = launcher.ok_or_else(|| invalid("the schedule", schedule, "one of this plan's"))?;
+    *runner = Runner::on_gpu(launcher.gpu(), runner.problem, schedule.clone(), &runner.options)?;
+    Ok(())
+}

@@ -1,0 +1,132 @@
+// Hopper's main loops: warpgroups that multiply the stages which a loading warp fills with TMA.
+//
+// A stage is a tile of X and then one of W, for 128 bytes of K; for split f32 it is two panels of each, for 64 values.
+#pragma once
+
+#include "core/kernels/tma.cuh"
+#include "split.cuh"
+#include "wgmma.cuh"
+
+constexpr int MAX_STAGES = 16;
+
+struct StageBarriers {
+  uint64_t filled[MAX_STAGES], emptied[MAX_STAGES];
+};
+
+// A position in the ring of stages. The loader and each multiplying warp walk it in step.
+struct Ring {
+  uint32_t first_stage, stage_bytes, barriers;
+  int stages;
+  int pair, pair_first_rank;  // blocks that share each tile of W must both have emptied a stage
+  int stage = 0;
+  uint32_t parity = 0;
+
+  __device__ uint32_t address() const { return first_stage + stage * stage_bytes; }
+  __device__ uint32_t filled() const { return barriers + 8 * stage; }
+  __device__ uint32_t emptied() const { return filled() + offsetof(StageBarriers, emptied); }
+  __device__ void advance() {
+    if (++stage == stages) stage = 0, parity ^= 1;
+  }
+  __device__ void wait_until_filled() const { barrier_wait(filled(), parity); }
+  __device__ void wait_until_emptied() const { barrier_wait(emptied(), parity ^ 1); }
+  // Called by whole warps, with what `emptied` gave for the stage.
+  __device__ void release(uint32_t barrier) const {
+    if (pair == 1 && lane_index() == 0) barrier_arrive(barrier);
+    if (pair > 1 && lane_index() < pair) barrier_arrive_in_block(barrier, pair_first_rank + lane_index());
+  }
+};
+
+// sums += X W over `blocks` stages, for f16, bf16 or tf32. The offsets are those of this group's tiles in a stage.
+template <class T, bool X_K_OUTERMOST, bool W_K_OUTERMOST, int SLABS, int SUMS>
+__device__ __forceinline__ void multiply_stages(float (&sums)[SLABS][SUMS], Ring& ring, int blocks, uint32_t x_offset,
+                                                uint32_t w_offset) {
+  uint32_t in_use = 0;
+  for (int block = 0; block < blocks; block++) {
+    ring.wait_until_filled();
+    const uint64_t x = describe_tile(ring.address() + x_offset), w = describe_tile(ring.address() + w_offset);
+    wgmma_fence();
+#pragma unroll
+    for (int step = 0; step < 4; step++) {
+#pragma unroll
+      for (int slab = 0; slab < SLABS; slab++) {
+        const uint64_t slab_x = x + slab * (BOX_BYTES / 16) + step * TILE_STEP<X_K_OUTERMOST>;
+        wgmma<T, X_K_OUTERMOST, W_K_OUTERMOST>(sums[slab], slab_x, w + step * TILE_STEP<W_K_OUTERMOST>);
+      }
+    }
+    wgmma_commit();
+    wgmma_wait<1>();  // the previous stage has been read, while this one keeps the tensor cores busy
+    if (block > 0) ring.release(in_use);
+    in_use = ring.emptied();
+    ring.advance();
+  }
+  wgmma_wait<0>();
+  if (blocks > 0) ring.release(in_use);
+#pragma unroll
+  for (auto& slab : sums) pin(slab);
+}
+
+__device__ __forceinline__ void named_barrier_sync(int name, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
+}
+
+__device__ __forceinline__ void named_barrier_arrive(int name, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(name), "r"(threads) : "memory");
+}
+
+// Makes two warpgroups use the tensor cores in turn, so that one splits and adds while the other multiplies. Left to
+// themselves they would interleave their instructions, finish together, and leave the tensor cores idle.
+struct Turns {
+  static constexpr int FIRST_BARRIER = 2;
+  int group;
+  bool shared;
+
+  __device__ Turns(int group, int groups) : group(group), shared(groups == 2) {
+    if (group == 1) pass();
+  }
+  __device__ void take() const {
+    if (shared) named_barrier_sync(FIRST_BARRIER + group, 256);
+  }
+  __device__ void pass() const {
+    if (shared) named_barrier_arrive(FIRST_BARRIER + 1 - group, 256);
+  }
+  // Consumes the last pass, so that no barrier is left half full.
+  __device__ void end() const {
+    if (group == 0) take();
+  }
+};
+
+// sums += X W over `blocks` stages of split f32, in the splitter's scale. `load_x(raw, stage)` reads this warp's rows.
+template <int SUMS, class LoadX>
+__device__ __forceinline__ void multiply_split_stages(float (&sums)[SUMS], Splitter& splitter, Ring& ring,
+                                                      const Turns& turns, int blocks, uint32_t w_offset, LoadX load_x) {
+  for (int block = 0; block < blocks; block++) {
+    ring.wait_until_filled();
+    RawBlock raw;
+    load_x(raw, ring.address());
+    SplitBlock x = splitter.split(raw);
+    const uint64_t w_high = describe_tile(ring.address() + w_offset), w_low = w_high + 2 * SUMS * PANEL_ROW_BYTES / 16;
+    constexpr int STEP = TILE_STEP<false>;
+    float part[SUMS];
+#pragma unroll
+    for (float& value : part) asm volatile("" : "=f"(value));  // the first instruction overwrites it
+#pragma unroll
+    for (int step = 0; step < 4; step++) pin(x.high[step]), pin(x.low[step]);
+    turns.take();
+    wgmma_fence();
+    // Small terms go first, while the sum is small and its truncation costs them least.
+    wgmma<false>(part, x.low[0], w_high);
+#pragma unroll
+    for (int step = 1; step < 4; step++) wgmma<true>(part, x.low[step], w_high + step * STEP);
+#pragma unroll
+    for (int step = 0; step < 4; step++) wgmma<true>(part, x.high[step], w_low + step * STEP);
+#pragma unroll
+    for (int step = 0; step < 4; step++) wgmma<true>(part, x.high[step], w_high + step * STEP);
+    wgmma_commit();
+    turns.pass();
+    wgmma_wait<0>();
+    pin(part);
+    ring.release(ring.emptied());
+    ring.advance();
+    splitter.add_part(sums, part);
+  }
+}

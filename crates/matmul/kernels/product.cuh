@@ -1,0 +1,156 @@
+// The operands of Y[b,m,n] = sum over k of X[b,m,k] * W[b,n,k], and the one way in which finished sums are written.
+// `params.rs` mirrors the structs.
+#pragma once
+
+#include "core/kernels/element.cuh"
+#include "core/kernels/grid.cuh"
+#include "epilogue.cuh"
+
+// K may be cut into slices, each of which is a product of its own with its own output matrix.
+struct Shape {
+  int m, n, k;
+  int slices, slice_k;
+  uint32_t tiles_m, tiles_n;
+  uint32_t items;  // tiles of all slices of the whole batch
+};
+static_assert(sizeof(Shape) == 32);
+
+// Strides count elements. The columns of X and W are K.
+struct Matrix {
+  char* base;
+  int64_t batch_stride, row_stride, column_stride;
+
+  __device__ int64_t offset(int batch, int row, int column) const {
+    return batch * batch_stride + row * row_stride + column * column_stride;
+  }
+  template <class T>
+  __device__ T* at(int batch, int row, int column) const {
+    return reinterpret_cast<T*>(base) + offset(batch, row, column);
+  }
+  // Whether columns are adjacent, and each group of `count` of them starts at a multiple of its size.
+  __device__ bool has_vectors(int count, int element_bytes) const {
+    return column_stride == 1 && ((batch_stride | row_stride) & (count - 1)) == 0 &&
+           (reinterpret_cast<uintptr_t>(base) & (count * element_bytes - 1)) == 0;
+  }
+};
+static_assert(sizeof(Matrix) == 32);
+
+// Y = finish(alpha * sum + bias), with beta times the residual.
+struct Destination {
+  Matrix y, residual;
+  Epilogue epilogue;  // its bias is padded with zeros to a whole tile
+  float alpha, beta;
+  DType type;
+  uint32_t has_quads;  // Y and the residual can be accessed four columns at a time
+};
+static_assert(sizeof(Destination) == 112);
+
+// One tile of one slice of one product.
+struct Item {
+  int batch, output_batch, tile_m, tile_n, k_begin, k_end;
+
+  // Tiles go down bands of `band` rows of tiles, so that those in flight together share their operands in L2.
+  __device__ Item(const Shape& shape, uint32_t index, uint32_t band) {
+    const uint32_t tiles = shape.tiles_m * shape.tiles_n;
+    output_batch = index < tiles ? 0 : index / tiles;
+    batch = shape.slices == 1 ? output_batch : output_batch / uint32_t(shape.slices);
+    k_begin = (output_batch - batch * shape.slices) * shape.slice_k;
+    k_end = min(shape.k, k_begin + shape.slice_k);
+    index -= output_batch * tiles;
+    const uint32_t band_top = shape.tiles_m <= band ? 0 : index / (band * shape.tiles_n) * band;
+    const uint32_t height = min(band, shape.tiles_m - band_top);
+    index -= band_top * shape.tiles_n;
+    tile_n = index / height;
+    tile_m = band_top + index - tile_n * height;
+  }
+};
+
+// Up to four neighbouring outputs of one row. The first column is a multiple of 4.
+struct Quad {
+  int batch, row, column;
+  int count;  // how many are inside Y; none if 0 or less
+
+  __device__ Quad(const Shape& shape, int batch, int row, int column, bool wanted = true)
+      : batch(batch), row(row), column(column), count(wanted && row < shape.m ? shape.n - column : 0) {}
+};
+
+__device__ __forceinline__ uint32_t narrow_pair(float first, float second, DType type) {
+  uint32_t pair;
+  if (type == DType::F16) asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+  else asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+  return pair;
+}
+
+__device__ __forceinline__ float2 widen_pair(uint32_t pair, DType type) {
+  if (type == DType::F16) return __half22float2(reinterpret_cast<const __half2&>(pair));
+  return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xFFFF0000u)};
+}
+
+// Four adjacent, aligned elements.
+__device__ __forceinline__ float4 load_aligned_quad(const char* base, int64_t offset, DType type) {
+  if (type == DType::F32) return *reinterpret_cast<const float4*>(base + offset * 4);
+  const uint2 pairs = *reinterpret_cast<const uint2*>(base + offset * 2);
+  const float2 first = widen_pair(pairs.x, type), second = widen_pair(pairs.y, type);
+  return {first.x, first.y, second.x, second.y};
+}
+
+// The first `count` of four elements that are `stride` apart, and zeros for the others.
+__device__ __forceinline__ float4 load_scattered_quad(const char* base, int64_t offset, int64_t stride, int count,
+                                                      DType type) {
+  float values[4];
+#pragma unroll
+  for (int i = 0; i < 4; i++) {
+    const int64_t at = offset + i * stride;
+    if (type == DType::F32) values[i] = i < count ? reinterpret_cast<const float*>(base)[at] : 0.0f;
+    else values[i] = widen_pair(i < count ? reinterpret_cast<const uint16_t*>(base)[at] : 0, type).x;
+  }
+  return {values[0], values[1], values[2], values[3]};
+}
+
+// Apart from `write_quad`, so that callers can have several loads in flight: the residual may be Y itself.
+__device__ __forceinline__ float4 load_residual(const Destination& to, const Quad& quad) {
+  if (!to.epilogue.residual || quad.count <= 0) return {};
+  const int64_t offset = to.residual.offset(quad.batch, quad.row, quad.column);
+  if (to.has_quads && quad.count >= 4) return load_aligned_quad(to.residual.base, offset, to.type);
+  return load_scattered_quad(to.residual.base, offset, to.residual.column_stride, quad.count, to.type);
+}
+
+__device__ __forceinline__ void write_quad(const Destination& to, const Quad& quad, float4 sums, float4 residual) {
+  if (quad.count <= 0) return;
+  const float4 bias = to.epilogue.bias ? __ldg(reinterpret_cast<const float4*>(to.epilogue.bias + quad.column)) : float4{};
+  float values[4] = {fmaf(to.alpha, sums.x, bias.x), fmaf(to.alpha, sums.y, bias.y), fmaf(to.alpha, sums.z, bias.z),
+                     fmaf(to.alpha, sums.w, bias.w)};
+  const float residuals[4] = {residual.x, residual.y, residual.z, residual.w};
+  finish(values, to.epilogue, [&](int i) { return to.beta * residuals[i]; });
+
+  const int64_t offset = to.y.offset(quad.batch, quad.row, quad.column);
+  const bool whole = to.has_quads && quad.count >= 4;
+  if (to.type == DType::F32) {
+    float* const y = reinterpret_cast<float*>(to.y.base) + offset;
+    if (whole) *reinterpret_cast<float4*>(y) = {values[0], values[1], values[2], values[3]};
+#pragma unroll
+    for (int i = 0; i < 4 && !whole; i++)
+      if (i < quad.count) y[i * to.y.column_stride] = values[i];
+  } else {
+    uint16_t* const y = reinterpret_cast<uint16_t*>(to.y.base) + offset;
+    const uint32_t pairs[2] = {narrow_pair(values[0], values[1], to.type), narrow_pair(values[2], values[3], to.type)};
+    if (whole) *reinterpret_cast<uint2*>(y) = {pairs[0], pairs[1]};
+#pragma unroll
+    for (int i = 0; i < 4 && !whole; i++)
+      if (i < quad.count) y[i * to.y.column_stride] = pairs[i / 2] >> (i % 2 * 16);
+  }
+}
+
+__device__ __forceinline__ void prefetch_to_l1(const void* address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address)); }
+__device__ __forceinline__ void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
+__device__ __forceinline__ void operator+=(float4& sum, const float4& term) {
+  sum = {sum.x + term.x, sum.y + term.y, sum.z + term.z, sum.w + term.w};
+}
+
+constexpr uint32_t ALL_LANES = 0xFFFFFFFFu;
+
+__device__ __forceinline__ int lane_index() { return threadIdx.x % 32; }
+
+// The shuffle tells the compiler that the value is the same in all lanes.
+__device__ __forceinline__ int warp_index() { return __shfl_sync(ALL_LANES, threadIdx.x / 32, 0); }
