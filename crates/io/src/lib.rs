@@ -1,4 +1,4 @@
-//! Reads and writes array files: NumPy's `.npy`, and raw little-endian values.
+//! Reads and writes array files: NumPy's `.npy`, `.safetensors`, and raw little-endian values.
 //!
 //! Opening a [`Source`] reads only its header. Values are converted as they are read, so an array is held once, in the
 //! type that was asked for. A [`Target`] replaces its file whole or not at all.
@@ -21,6 +21,7 @@ mod decode;
 mod error;
 mod npy;
 mod raw;
+mod safetensors;
 mod source;
 mod stored;
 mod target;

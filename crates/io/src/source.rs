@@ -1,5 +1,6 @@
 //! An array that is ready to be read, in whichever format it has.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
@@ -9,12 +10,13 @@ use purlin_core::Element;
 use crate::decode::decode;
 use crate::error::{Fault, Result, unexpected};
 use crate::stored::{Encoding, StoredType};
-use crate::{npy, raw};
+use crate::{npy, raw, safetensors};
 
 /// An array file whose header has been read and checked against the file's size.
 pub struct Source {
     path: PathBuf,
     encoding: Encoding,
+    metadata: BTreeMap<String, String>,
     values: Box<dyn Read + Send>,
 }
 
@@ -35,17 +37,20 @@ impl std::fmt::Debug for Source {
 }
 
 impl Source {
-    /// Opens a `.npy` file, whatever its extension, or raw little-endian values named like `FILE:f32:1x3x4`.
+    /// Opens `FILE.safetensors[:NAME]`, raw little-endian values named like `FILE:f32:1x3x4`, or else a `.npy` file,
+    /// whatever its extension. The name may be left out if the file has one tensor.
     ///
-    /// An array has at most 64 axes, and a `.npy` header at most 1 MiB.
+    /// An array has at most 64 axes, a `.npy` header at most 1 MiB, and a safetensors header 100 MB.
     pub fn open(name: impl AsRef<Path>) -> Result<Self> {
         let name = name.as_ref();
-        let (path, opened) = match raw::split_name(name) {
-            Some((path, stored, shape)) => (path, open_raw(path, stored, shape)),
-            None => (name, open_npy(name)),
+        let mut metadata = BTreeMap::new();
+        let (path, opened) = match (raw::split_name(name), safetensors::split_name(name)) {
+            (_, Some((path, tensor))) => (path, open_safetensors(path, tensor, &mut metadata)),
+            (Some((path, stored, shape)), _) => (path, open_raw(path, stored, shape)),
+            _ => (name, open_npy(name)),
         };
         let (encoding, file) = opened.map_err(|fault| fault.while_trying_to("read", path))?;
-        Ok(Self { path: path.into(), encoding, values: Box::new(file) })
+        Ok(Self { path: path.into(), encoding, metadata, values: Box::new(file) })
     }
 
     /// The file's path.
@@ -61,6 +66,16 @@ impl Source {
     /// The type of the elements in the file.
     pub fn stored_type(&self) -> StoredType {
         self.encoding.stored
+    }
+
+    /// The text that a safetensors file has under this key of its `__metadata__`. Other formats have none.
+    pub fn metadata(&self, key: &str) -> Option<&str> {
+        self.metadata.get(key).map(String::as_str)
+    }
+
+    /// Whether the file has any [`metadata`](Self::metadata).
+    pub fn has_metadata(&self) -> bool {
+        !self.metadata.is_empty()
     }
 
     /// Reads all values. A floating-point `T` takes any stored type, rounded to nearest; an integer takes only its own.
@@ -91,6 +106,23 @@ fn open_npy(path: &Path) -> Result<(Encoding, File), Fault> {
         Some(left) if left < encoding.bytes() => Err(encoding.wrong_size(left)),
         _ => Ok((encoding, file)),
     }
+}
+
+fn open_safetensors(
+    path: &Path,
+    tensor: Option<&str>,
+    metadata: &mut BTreeMap<String, String>,
+) -> Result<(Encoding, File), Fault> {
+    let mut file = File::open(path)?;
+    let header = safetensors::read_header(&mut file)?;
+    let (encoding, offset) = header.find(tensor)?;
+    match bytes_left(&mut file)?.map(|left| left.saturating_sub(offset)) {
+        Some(left) if left < encoding.bytes() => return Err(encoding.wrong_size(left)),
+        Some(left) if left > 0 => file.seek_relative(offset as i64)?,
+        _ => drop(io::copy(&mut (&file).take(offset), &mut io::sink())?),
+    }
+    *metadata = header.metadata;
+    Ok((encoding, file))
 }
 
 fn open_raw(path: &Path, stored: &str, shape: &str) -> Result<(Encoding, File), Fault> {

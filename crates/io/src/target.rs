@@ -9,11 +9,14 @@ use purlin_core::{DType, Element};
 use tempfile::NamedTempFile;
 
 use crate::error::{Fault, Result, unexpected};
-use crate::{npy, raw};
+use crate::{npy, raw, safetensors};
+
+const EXTENSIONS: &str = ".npy, .safetensors, .raw or .bin";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Format {
     Npy,
+    Safetensors,
     Raw,
 }
 
@@ -22,22 +25,25 @@ enum Format {
 pub struct Target {
     path: PathBuf,
     format: Format,
+    tensor: String,
+    metadata: Vec<(String, String)>,
 }
 
 impl Target {
     /// Checks, before any long work, that `path` can be written. Its extension, in any letter case, gives the format:
-    /// `.npy`, or `.raw` or `.bin` for bare little-endian values.
+    /// `.npy`, `.safetensors`, or `.raw` or `.bin` for bare little-endian values.
     pub fn new(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let checked = || {
             let format = match path.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
                 "npy" => Format::Npy,
+                "safetensors" => Format::Safetensors,
                 "raw" | "bin" => Format::Raw,
-                "" => return Err(unexpected("no extension", ".npy, .raw or .bin")),
-                other => return Err(unexpected(format_args!("the extension .{other}"), ".npy, .raw or .bin")),
+                "" => return Err(unexpected("no extension", EXTENSIONS)),
+                other => return Err(unexpected(format_args!("the extension .{other}"), EXTENSIONS)),
             };
             temporary_beside(&followed(path))?;
-            Ok(Self { path: path.into(), format })
+            Ok(Self { path: path.into(), format, tensor: "values".into(), metadata: Vec::new() })
         };
         checked().map_err(|fault| fault.while_trying_to("write", path))
     }
@@ -45,6 +51,16 @@ impl Target {
     /// The file's path.
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Whether the format keeps what [`Self::described`] is given.
+    pub fn keeps_metadata(&self) -> bool {
+        self.format == Format::Safetensors
+    }
+
+    /// Gives the array this name instead of `values`, and the file this metadata, where the format has them.
+    pub fn described(self, tensor: &str, metadata: Vec<(String, String)>) -> Self {
+        Self { tensor: tensor.into(), metadata, ..self }
     }
 
     /// The type in which elements of `dtype` are written: their own, or f32 for bf16 where the format lacks it.
@@ -60,6 +76,7 @@ impl Target {
         }
         write_atomically(&self.path, |writer| match self.format {
             Format::Npy => npy::write(writer, shape, values),
+            Format::Safetensors => safetensors::write(writer, &self.tensor, &self.metadata, shape, values),
             Format::Raw => raw::write(writer, values),
         })
     }

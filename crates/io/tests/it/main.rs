@@ -2,6 +2,7 @@
 
 mod reading;
 mod refusals;
+mod safetensors;
 mod writing;
 
 use std::path::PathBuf;

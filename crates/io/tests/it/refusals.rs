@@ -60,7 +60,7 @@ proptest! {
         let mut bytes = npy("<f4", "(2, 3)", &[0; 24]);
         edits.into_iter().for_each(|(index, byte)| bytes[index] = byte);
         match Folder::new().with("a", &bytes).read::<f32>("a") {
-            Ok((shape, values)) => prop_assert!(values.len() == shape.iter().product() && values.len() < bytes.len()),
+            Ok((shape, values)) => prop_assert!(values.len() == shape.iter().product::<usize>() && values.len() < bytes.len()),
             Err(error) => prop_assert_eq!(error.to_string().lines().count(), 1),
         }
     }

@@ -60,8 +60,8 @@ fn bad_targets_are_refused_before_any_work() {
     fs::create_dir(folder.path("folder.npy")).unwrap();
     let refusal = |name| folder.message(Target::new(folder.path(name)).unwrap_err());
     insta::assert_snapshot!(["a", "a.txt", "missing/a.npy", "folder.npy"].map(refusal).join("\n"), @r"
-    a: found no extension, but expected .npy, .raw or .bin
-    a.txt: found the extension .txt, but expected .npy, .raw or .bin
+    a: found no extension, but expected .npy, .safetensors, .raw or .bin
+    a.txt: found the extension .txt, but expected .npy, .safetensors, .raw or .bin
     cannot write missing/a.npy: No such file or directory (os error 2)
     cannot write folder.npy: is a directory
     ");
