@@ -26,7 +26,7 @@ use crate::tensor::Tensor;
 
 #[derive(Debug, Args)]
 pub struct FileOptions {
-    /// Where the result goes: .npy, or .raw or .bin for bare values
+    /// Where the result goes: .npy, .safetensors, or .raw or .bin for bare values
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
     /// The type to work in [default: the input's]
@@ -53,6 +53,15 @@ impl Job {
 
     pub fn device(&self) -> &AnyDevice {
         &self.device
+    }
+
+    pub fn target(&self) -> &Target {
+        &self.target
+    }
+
+    /// Gives the result this name and metadata, where its format has them.
+    pub fn describe(&mut self, tensor: &str, metadata: Vec<(String, String)>) {
+        self.target = self.target.clone().described(tensor, metadata);
     }
 
     /// `--dtype`, if it was given. It must be among `supported`.

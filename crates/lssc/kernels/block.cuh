@@ -1,14 +1,120 @@
-// The arithmetic of one 4x4 block, in registers, bit for bit as in docs/lssc-format.md.
+// One 4x4 block in registers, and what the two formats differ in. docs/lssc-format.md defines every bit.
 //
-// Every f32 operation is an intrinsic with a rounding mode, which the compiler neither fuses nor reorders.
+// Every f32 product in this folder is an intrinsic with a rounding mode, so the compiler fuses nothing.
 #pragma once
+
+#include <type_traits>
 
 #include "core/kernels/element.cuh"
 
-// Sixteen f16 values in row-major order, two to a word. When encoding, a cell outside the plane repeats an earlier
+// The discriminants of Rust's `Rounding` and `Quality`.
+enum class Rounding : uint32_t { TowardZero, Nearest };
+enum class Quality : uint32_t { Ccv, Refit };
+
+struct alignas(8) Block {
+  uint32_t endpoints;  // `lo` in the low half
+  uint32_t indices;
+};
+
+template <class To, class From>
+__device__ __forceinline__ To cast_bits(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  return reinterpret_cast<const To&>(from);
+}
+
+// `__byte_perm` without its masking of the selector.
+__device__ __forceinline__ uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t selector) {
+  uint32_t bytes;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(low), "r"(high), "r"(selector));
+  return bytes;
+}
+
+// A power of two by which a block's values are divided, so that f32 arithmetic on them stays in range.
+struct Unit {
+  float size, inverse;
+};
+
+struct F16Format {
+  using Pair = half2;
+  static constexpr uint32_t INFINITY_BITS = 0x7c00;
+  static constexpr float LARGEST = 0x1.ffcp15f, LEAST_NORMAL = 0x1p-14f, RELATIVE_STEP = 0x1p-10f;
+  static constexpr float TINY_SPAN = 1e-6f, TINY_SPAN_SCALE = 3e6f;
+
+  __device__ static Unit unit(uint32_t) { return {1.0f, 1.0f}; }
+  __device__ static float scaled(float value, float) { return value; }
+  __device__ static uint32_t narrow(float low, float high, Rounding rounding) {
+    if (rounding == Rounding::Nearest) return cast_bits<uint32_t>(__floats2half2_rn(low, high));
+    uint32_t pair;
+    asm("cvt.rz.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+  }
+};
+
+struct BF16Format {
+  using Pair = nv_bfloat162;
+  static constexpr uint32_t INFINITY_BITS = 0x7f80;
+  static constexpr float LARGEST = 0x1.fep127f, LEAST_NORMAL = 0x1p-126f, RELATIVE_STEP = 0x1p-7f;
+  static constexpr float TINY_SPAN = 0.0f, TINY_SPAN_SCALE = 0.0f;
+
+  __device__ static Unit unit(uint32_t endpoints) {
+    const uint32_t exponent = max(endpoints & 0x7f800000, endpoints << 16 & 0x7f800000);
+    const uint32_t bits = min(max(exponent, 1u << 23), 253u << 23);
+    return {__uint_as_float(bits), __uint_as_float((254u << 23) - bits)};
+  }
+  __device__ static float scaled(float value, float factor) { return __fmul_rn(value, factor); }
+  __device__ static uint32_t narrow(float low, float high, Rounding rounding) {
+    if (rounding == Rounding::Nearest) return cast_bits<uint32_t>(__floats2bfloat162_rn(low, high));
+    // A NaN from arithmetic is 7FFFFFFF, so it stays one.
+    return __byte_perm(__float_as_uint(low), __float_as_uint(high), 0x7632);
+  }
+};
+
+// f32 values are narrowed to f16.
+template <class Value>
+using FormatOf = std::conditional_t<std::is_same_v<Value, bf16>, BF16Format, F16Format>;
+
+// Both halves of `pair`, in units.
+template <class Format>
+__device__ __forceinline__ float2 widen(uint32_t pair, Unit unit) {
+  const auto halves = cast_bits<typename Format::Pair>(pair);
+  return {Format::scaled(__low2float(halves), unit.inverse), Format::scaled(__high2float(halves), unit.inverse)};
+}
+
+// What a kernel knows of all its blocks: the most rows and columns that lie inside the plane, and how many cells it
+// moves at once. That number divides the plane's width, and every row is aligned to it.
+template <int MAX_ROWS, int MAX_COLUMNS, int CELLS_AT_ONCE>
+struct Form {
+  static constexpr int ROWS = MAX_ROWS, COLUMNS = MAX_COLUMNS, VECTOR = CELLS_AT_ONCE;
+  // Threads take this many times more blocks, so that as many bytes are in flight as with whole blocks.
+  static constexpr int SHRINKAGE = ROWS * COLUMNS < 4 ? 4 : 16 / (ROWS * COLUMNS);
+
+  __device__ static constexpr bool has(int cell) { return cell / 4 < ROWS && cell % 4 < COLUMNS; }
+};
+
+// Calls `ENTRY(name, Value, Form)` for each entry point that the planner can choose.
+#define FOR_EACH_FORM(ENTRY, stem, Value)   \
+  ENTRY(stem##_by_1, Value, Form<4, 4, 1>)  \
+  ENTRY(stem##_by_2, Value, Form<4, 4, 2>)  \
+  ENTRY(stem##_by_4, Value, Form<4, 4, 4>)  \
+  ENTRY(stem##_low, Value, Form<2, 4, 1>)   \
+  ENTRY(stem##_slim, Value, Form<4, 2, 1>)  \
+  ENTRY(stem##_small, Value, Form<2, 2, 1>) \
+  ENTRY(stem##_point, Value, Form<1, 1, 1>)
+#define FOR_EACH_TYPE_AND_FORM(ENTRY) \
+  FOR_EACH_FORM(ENTRY, f16, f16) FOR_EACH_FORM(ENTRY, bf16, bf16) FOR_EACH_FORM(ENTRY, f32, float)
+
+// Sixteen 16-bit values in row-major order, two to a word. When encoding, a cell outside the plane repeats an earlier
 // cell, which changes neither endpoint.
 struct Cells {
   uint32_t pairs[8];
+
+  template <class Format>
+  __device__ float value(int cell, Unit unit) const {
+    const float2 both = widen<Format>(pairs[cell / 2], unit);
+    return cell % 2 ? both.y : both.x;
+  }
+
+  __device__ uint16_t bits(int cell) const { return pairs[cell / 2] >> cell % 2 * 16; }
 };
 
 // How many of a block's rows and columns lie inside the plane: 1 to 4 of each.
@@ -28,22 +134,6 @@ struct Extent {
   }
 };
 
-struct alignas(8) Block {
-  uint32_t endpoints;  // `lo` in the low half
-  uint32_t indices;
-};
-
-// The discriminants of Rust's `Rounding`.
-enum class Rounding : uint32_t { TowardZero, Nearest };
-
-__device__ __forceinline__ half2 as_half2(uint32_t bits) { return reinterpret_cast<const half2&>(bits); }
-__device__ __forceinline__ uint32_t as_bits(half2 pair) { return reinterpret_cast<const uint32_t&>(pair); }
-
-__device__ __forceinline__ f16 cell(const Cells& cells, int k) {
-  const half2 pair = as_half2(cells.pairs[k / 2]);
-  return k % 2 ? __high2half(pair) : __low2half(pair);
-}
-
 // These three round as a division does, for the arguments that the format has.
 __device__ __forceinline__ float third(float a) { return __fmaf_rn(a, 0x1.555554p-2f, __fmul_rn(a, 0x1.555556p-26f)); }
 __device__ __forceinline__ float sixth(float a) { return __fmaf_rn(a, 0x1.555554p-3f, __fmul_rn(a, 0x1.555556p-27f)); }
@@ -53,105 +143,4 @@ __device__ __forceinline__ float three_over(float span) {
   inverse = __fmaf_rn(__fmaf_rn(-span, inverse, 1.0f), inverse, inverse);
   const float quotient = __fmul_rn(3.0f, inverse);
   return __fmaf_rn(__fmaf_rn(-span, quotient, 3.0f), inverse, quotient);
-}
-
-// The least and the greatest cell, with -0 below +0. A NaN is either skipped or returned.
-template <bool SKIP_NAN>
-__device__ __forceinline__ half2 extremes(const Cells& cells) {
-  const auto min = [](half2 a, half2 b) { return SKIP_NAN ? __hmin2(a, b) : __hmin2_nan(a, b); };
-  const auto max = [](half2 a, half2 b) { return SKIP_NAN ? __hmax2(a, b) : __hmax2_nan(a, b); };
-  half2 lo = as_half2(cells.pairs[0]), hi = lo;
-#pragma unroll
-  for (int i = 1; i < 8; ++i) {
-    lo = min(lo, as_half2(cells.pairs[i]));
-    hi = max(hi, as_half2(cells.pairs[i]));
-  }
-  return {min(__low2half2(lo), __high2half2(lo)).x, max(__low2half2(hi), __high2half2(hi)).x};
-}
-
-// Gives an endpoint that is zero the sign of the earliest zero cell.
-__device__ __forceinline__ uint32_t with_earliest_zero(uint32_t ends, const Cells& cells) {
-  // Both signs can only be present if `lo` is -0, or if `hi` is +0 above a negative `lo`.
-  if ((ends & 0xffff) != 0x8000 && (ends & 0xffff8000) != 0x8000) return ends;
-  uint32_t pair = cells.pairs[7];
-#pragma unroll
-  for (int i = 6; i >= 0; --i) {
-    if (__heq2_mask(as_half2(cells.pairs[i]), half2{})) pair = cells.pairs[i];
-  }
-  const uint32_t zeros = __byte_perm(pair, 0, pair & 0x7fff ? 0x3232 : 0x1010);
-  const uint32_t replaced = __heq2_mask(as_half2(ends), half2{});
-  return (zeros & replaced) | (ends & ~replaced);
-}
-
-// The indices between finite endpoints. That of a NaN cell is arbitrary.
-__device__ __forceinline__ uint32_t choose_indices(const Cells& cells, Extent extent, float lo, float hi) {
-  const float base = __fsub_rn(sixth(__fmul_rn(7.0f, lo)), sixth(hi));
-  const float span = __fsub_rn(hi, lo);
-  const float scale = span > 1e-6f ? three_over(span) : 3e6f;
-  const auto level = [&](int k) { return __fmul_rn(__fsub_rn(__half2float(cell(cells, k)), base), scale); };
-  // Adding 2^23 toward zero leaves the integer part in the lowest bits.
-  const auto truncated = [](float t) { return __float_as_uint(__fadd_rz(t, 0x1p23f)); };
-
-  uint32_t indices = 0;
-#pragma unroll
-  for (int k = 1; k < 16; ++k) indices = __funnelshift_r(indices, truncated(level(k)), 2);
-  // Only a flat block has levels outside [0, 4). Its cells all take cell 0's index, as do cells outside the plane.
-  const uint32_t first = truncated(fminf(fmaxf(level(0), 0.0f), 3.0f)) & 3;
-  const uint32_t own = extent.index_mask() & (span > 0.0f ? ~3u : 0);
-  return (indices & own) | (first * 0x55555555u & ~own);
-}
-
-// Adds 1 to `*non_finite_blocks`, unless that is null, if a cell is NaN or infinite.
-__device__ __forceinline__ Block encode_block(const Cells& cells, Extent extent,
-                                              unsigned long long* non_finite_blocks) {
-  const auto is_finite = [](half2 ends) { return __hblt2(__habs2(ends), as_half2(0x7c007c00)); };
-  half2 ends = extremes<false>(cells);
-  uint32_t cleared = 0;
-  if (!is_finite(ends)) [[unlikely]] {
-    if (non_finite_blocks) atomicAdd(non_finite_blocks, 1);
-    if (__hisnan(cell(cells, 0))) return {__byte_perm(cells.pairs[0], 0, 0x1010), 0};
-    ends = extremes<true>(cells);
-#pragma unroll
-    for (int k = 1; k < 16; ++k) cleared |= __hisnan(cell(cells, k)) ? 3u << 2 * k : 0;
-    cleared = is_finite(ends) ? cleared & extent.index_mask() : ~0u;
-  }
-  const uint32_t indices = choose_indices(cells, extent, __low2float(ends), __high2float(ends));
-  return {with_earliest_zero(as_bits(ends), cells), indices & ~cleared};
-}
-
-// `__byte_perm` without its masking of the selector.
-__device__ __forceinline__ uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t selector) {
-  uint32_t bytes;
-  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(low), "r"(high), "r"(selector));
-  return bytes;
-}
-
-__device__ __forceinline__ uint32_t narrow_pair(float low, float high, Rounding rounding) {
-  if (rounding == Rounding::Nearest) return as_bits(__floats2half2_rn(low, high));
-  uint32_t pair;
-  asm("cvt.rz.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  return pair;
-}
-
-__device__ __forceinline__ Cells decode_block(Block block, Rounding rounding) {
-  const half2 ends = as_half2(block.endpoints);
-  const float lo = third(__low2float(ends)), hi = third(__high2float(ends));
-  // Doubling is exact, so each of these is one rounded sum of two rounded quotients.
-  const uint32_t inner = narrow_pair(__fmaf_rn(2.0f, lo, hi), __fmaf_rn(2.0f, hi, lo), rounding);
-  const uint32_t levels01 = __byte_perm(block.endpoints, inner, 0x5410);
-  const uint32_t levels23 = __byte_perm(block.endpoints, inner, 0x3276);
-
-  // Byte r of a column's word selects bytes 2i and 2i + 1 of the levels, where i is the index in row r.
-  const auto column = [&](int c) { return (block.indices >> 2 * c & 0x03030303) * 0x22 + 0x10101010; };
-  Cells cells;
-#pragma unroll
-  for (int side = 0; side < 2; ++side) {
-#pragma unroll
-    for (int row = 0; row < 4; row += 2) {
-      const uint32_t two_rows = __byte_perm(column(2 * side), column(2 * side + 1), row ? 0x7362 : 0x5140);
-      cells.pairs[2 * row + side] = permute_bytes(levels01, levels23, two_rows);
-      cells.pairs[2 * row + 2 + side] = permute_bytes(levels01, levels23, two_rows >> 16);
-    }
-  }
-  return cells;
 }

@@ -1,51 +1,86 @@
-// Moves one block's cells between registers and a plane, in global or shared memory.
+// Moves one block's cells between registers and a plane, in global or shared memory. f32 is narrowed or widened here.
 //
-// `VECTOR` cells (1, 2 or 4) move at once. It divides the plane's width, and every row is aligned to it. `step` is the
-// distance between columns, and can differ from 1 only if `VECTOR` is 1. Nothing outside the extent is touched.
+// `step` is the distance between columns, and can differ from 1 only if the form moves one cell at a time. Nothing
+// outside the extent is touched.
 #pragma once
 
 #include "block.cuh"
 
-template <int VECTOR, class Stride>
-__device__ __forceinline__ Cells load_cells(const f16* corner, Extent extent, Stride pitch, Stride step = 1) {
-  Cells cells;
+// `COUNT` values that move in one access.
+template <class Value, int COUNT>
+struct alignas(COUNT * sizeof(Value)) Vector {
+  Value at[COUNT];
+};
+
+template <class Value>
+__device__ __forceinline__ uint32_t to_pair(Vector<Value, 2> values) {
+  if constexpr (sizeof(Value) == 2) return cast_bits<uint32_t>(values);
+  else return F16Format::narrow(values.at[0], values.at[1], Rounding::Nearest);
+}
+
+template <class Value>
+__device__ __forceinline__ Value from_cell(uint16_t bits) {
+  if constexpr (sizeof(Value) == 2) return cast_bits<Value>(bits);
+  else return __half2float(__ushort_as_half(bits));
+}
+
+// Columns `c` and `c + 1` of `row`. The second repeats the first where it is outside, and both are arbitrary where the
+// first is. Predicated loads share the row's address. Clamped columns would need one each, and ten more registers.
+template <class Form, class Value, class Stride>
+__device__ __forceinline__ uint32_t load_pair(const Value* row, int c, int columns, Stride step) {
+  const auto is_inside = [&](int column) { return column == 0 || (column < Form::COLUMNS && column < columns); };
+  const uint32_t selector = is_inside(c + 1) ? 0x5410 : 0x1010;
+  if constexpr (sizeof(Value) == 2) {
+    const auto at = [&](int i) { return is_inside(i) ? reinterpret_cast<const uint16_t*>(row)[i * step] : 0u; };
+    return permute_bytes(at(c), at(c + 1), selector);
+  } else {
+    const auto at = [&](int i) { return is_inside(i) ? row[i * step] : 0.0f; };
+    const uint32_t pair = to_pair<float>({at(c), at(c + 1)});
+    return permute_bytes(pair, pair >> 16, selector);
+  }
+}
+
+template <class Form, class Value, class Stride>
+__device__ __forceinline__ Cells load_cells(const Value* corner, Extent extent, Stride pitch, Stride step = 1) {
+  using Two = Vector<Value, 2>;
+  Cells cells{};
 #pragma unroll
-  for (int r = 0; r < 4; ++r) {
+  for (int r = 0; r < Form::ROWS; ++r) {
     uint32_t &left = cells.pairs[2 * r], &right = cells.pairs[2 * r + 1];
-    const f16* row = corner + uint64_t{pitch} * static_cast<uint32_t>(min(r, extent.rows - 1));
-    if constexpr (VECTOR == 4) {
+    const Value* row = corner + uint64_t{pitch} * static_cast<uint32_t>(r == 0 ? 0 : min(r, extent.rows - 1));
+    if constexpr (Form::VECTOR == 4 && sizeof(Value) == 2) {
       const uint2 both = *reinterpret_cast<const uint2*>(row);
       left = both.x, right = both.y;
-    } else if constexpr (VECTOR == 2) {
-      left = *reinterpret_cast<const uint32_t*>(row);
-      right = *reinterpret_cast<const uint32_t*>(row + (extent.columns - 2));
+    } else if constexpr (Form::VECTOR == 4) {
+      const float4 all = *reinterpret_cast<const float4*>(row);
+      left = to_pair(Two{all.x, all.y}), right = to_pair(Two{all.z, all.w});
+    } else if constexpr (Form::VECTOR == 2) {
+      using Bits = std::conditional_t<sizeof(Value) == 2, uint32_t, uint2>;
+      left = to_pair(cast_bits<Two>(*reinterpret_cast<const Bits*>(row)));
+      right = to_pair(cast_bits<Two>(*reinterpret_cast<const Bits*>(row + (extent.columns - 2))));
     } else {
-      // Predicated loads share the row's address. Clamped columns would need one each, and ten more registers.
-      const auto at = [&](int c) { return c == 0 || c < extent.columns ? __half_as_ushort(row[c * step]) : 0u; };
-      const auto pair = [&](int c) {
-        return permute_bytes(at(c), at(c + 1), c + 1 < extent.columns ? 0x5410 : 0x1010);
-      };
-      left = pair(0);
-      const uint32_t beyond = pair(2);
+      left = load_pair<Form>(row, 0, extent.columns, step);
+      const uint32_t beyond = load_pair<Form>(row, 2, extent.columns, step);
       right = extent.columns > 2 ? beyond : left;
     }
   }
   return cells;
 }
 
-template <int VECTOR, class Stride>
-__device__ __forceinline__ void store_cells(const Cells& cells, f16* corner, Extent extent, Stride pitch,
+template <class Form, class Value, class Stride>
+__device__ __forceinline__ void store_cells(const Cells& cells, Value* corner, Extent extent, Stride pitch,
                                             Stride step = 1) {
+  static_assert(Form::VECTOR == 1 || sizeof(Value) == 2);
 #pragma unroll
-  for (int r = 0; r < 4; ++r) {
-    f16* row = corner + r * pitch;
+  for (int r = 0; r < Form::ROWS; ++r) {
+    Value* row = corner + r * pitch;
 #pragma unroll
-    for (int c = 0; c < 4; c += VECTOR) {
+    for (int c = 0; c < Form::COLUMNS; c += Form::VECTOR) {
       if ((r > 0 && r >= extent.rows) || (c > 0 && c >= extent.columns)) continue;
       const uint32_t* pairs = &cells.pairs[2 * r + c / 2];
-      if constexpr (VECTOR == 4) *reinterpret_cast<uint2*>(row) = {pairs[0], pairs[1]};
-      else if constexpr (VECTOR == 2) *reinterpret_cast<uint32_t*>(row + c) = pairs[0];
-      else row[c * step] = cell(cells, 4 * r + c);
+      if constexpr (Form::VECTOR == 4) *reinterpret_cast<uint2*>(row) = {pairs[0], pairs[1]};
+      else if constexpr (Form::VECTOR == 2) *reinterpret_cast<uint32_t*>(row + c) = pairs[0];
+      else row[c * step] = from_cell<Value>(cells.bits(4 * r + c));
     }
   }
 }

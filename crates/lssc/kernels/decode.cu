@@ -2,25 +2,28 @@
 // at a time: storing each block's rows directly leaves L2 with partial sectors, and measured half as fast.
 //
 // A tile is either whole strips, which are one gapless run of values, or part of one wide strip, which is a run for
-// each of its rows. A run has the same alignment to 16 bytes in shared memory as in global memory. Memory is the limit.
+// each of its rows. A run has the same place among the 16-byte chunks in shared memory as in global memory. f32 is
+// staged as f16, and widened on the way out. Memory is the limit.
 #include "cells.cuh"
 #include "core/kernels/grid.cuh"
+#include "decode_block.cuh"
 #include "planes.cuh"
 
 constexpr int THREADS = 128;
-constexpr int BLOCKS_PER_THREAD = 2;
+constexpr int WHOLE_BLOCKS_PER_THREAD = 2;
 // Values in 16 bytes.
-constexpr uint32_t CHUNK = sizeof(uint4) / sizeof(f16);
+template <class Value>
+constexpr uint32_t CHUNK = sizeof(uint4) / sizeof(Value);
 // A tile's cells, and up to a chunk before each of four runs for its alignment.
-constexpr int STAGED_VALUES = THREADS * BLOCKS_PER_THREAD * 16 + 4 * CHUNK;
+constexpr int STAGED_VALUES = THREADS * WHOLE_BLOCKS_PER_THREAD * 16 + 4 * CHUNK<f16>;
 
 struct Params {
   const Block* packed;
-  f16* values;
+  void* values;
   Planes planes;
   Rounding rounding;
   Divisor tiles_per_strip;
-  // With one tile a strip, a whole number of strips, and otherwise even. At most `THREADS * BLOCKS_PER_THREAD`.
+  // With one tile a strip, a whole number of strips, and otherwise even. At most what the threads take.
   uint32_t tile_blocks;
 };
 static_assert(sizeof(Params) == 72);
@@ -32,34 +35,48 @@ struct Tile {
   uint32_t pitch;  // between rows in shared memory
 };
 
+template <class Form>
 __device__ __forceinline__ Tile this_tile(const Params& p) {
   const Planes& planes = p.planes;
-  if (p.tiles_per_strip.value == 1) {
+  if (Form::COLUMNS < 4 || p.tiles_per_strip.value == 1) {
     const uint32_t first = blockIdx.x * p.tile_blocks, blocks = min(p.tile_blocks, planes.blocks - first);
-    const Corner origin = planes.corner(first);
-    return {first, blocks, origin, 1, (planes.corner(first + blocks).row - origin.row) * planes.width, planes.width};
+    const Corner origin = planes.corner<Form>(first);
+    const uint32_t rows = planes.corner<Form>(first + blocks).row - origin.row;
+    return {first, blocks, origin, 1, rows * planes.width, planes.width};
   }
   const uint32_t strip = p.tiles_per_strip.quotient(blockIdx.x), strip_blocks = planes.blocks_per_strip.value;
   const uint32_t skipped = (blockIdx.x - strip * p.tiles_per_strip.value) * p.tile_blocks;
   const uint32_t first = strip * strip_blocks + skipped, blocks = min(p.tile_blocks, strip_blocks - skipped);
-  const Corner origin = planes.corner(first);
-  const uint32_t rows = origin.extent.rows, pitch = 4 * p.tile_blocks + planes.width % CHUNK;
+  const Corner origin = planes.corner<Form>(first);
+  const uint32_t rows = origin.extent.rows, pitch = 4 * p.tile_blocks + planes.width % CHUNK<f16>;
   return {first, blocks, origin, rows, min(4 * blocks, planes.width - origin.column), pitch};
 }
 
-__device__ __forceinline__ uint32_t values_past_chunk(const f16* address) {
-  return reinterpret_cast<uintptr_t>(address) / sizeof(f16) % CHUNK;
+template <class Value>
+__device__ __forceinline__ uint32_t values_past_chunk(const Value* address) {
+  return reinterpret_cast<uintptr_t>(address) / sizeof(Value) % CHUNK<Value>;
+}
+
+template <class Value>
+__device__ __forceinline__ void copy_chunk(const uint16_t* from, Value* to) {
+  if constexpr (sizeof(Value) == 2) {
+    *reinterpret_cast<uint4*>(to) = *reinterpret_cast<const uint4*>(from);
+  } else {
+    const uint2 pairs = *reinterpret_cast<const uint2*>(from);
+    const float2 front = widen<F16Format>(pairs.x, {}), back = widen<F16Format>(pairs.y, {});
+    *reinterpret_cast<float4*>(to) = {front.x, front.y, back.x, back.y};
+  }
 }
 
 // Copies whole chunks, and the values before and after them one by one. Both ends are equally aligned.
-__device__ __forceinline__ void copy_run(const f16* from, f16* to, uint32_t len) {
-  const uint32_t head = min(len, -values_past_chunk(to) % CHUNK), body = (len - head) / CHUNK * CHUNK;
+template <class Value>
+__device__ __forceinline__ void copy_run(const uint16_t* from, Value* to, uint32_t len) {
+  constexpr uint32_t STEP = CHUNK<Value>;
+  const uint32_t head = min(len, -values_past_chunk(to) % STEP), body = (len - head) / STEP * STEP;
 #pragma unroll 2
-  for (uint32_t i = CHUNK * threadIdx.x; i < body; i += CHUNK * THREADS) {
-    *reinterpret_cast<uint4*>(to + head + i) = *reinterpret_cast<const uint4*>(from + head + i);
-  }
+  for (uint32_t i = STEP * threadIdx.x; i < body; i += STEP * THREADS) copy_chunk(from + head + i, to + head + i);
   const uint32_t loose = threadIdx.x < head ? threadIdx.x : threadIdx.x + body;
-  if (loose < len) to[loose] = from[loose];
+  if (loose < len) to[loose] = from_cell<Value>(from[loose]);
 }
 
 // The compiler would move a plain load down into the branch that uses it, and a thread's loads would then take turns.
@@ -69,12 +86,13 @@ __device__ __forceinline__ Block load_now(const Block* address) {
   return block;
 }
 
-template <int VECTOR>
+template <class Value, class Form>
 __device__ __forceinline__ void decode(const Params& p) {
-  __shared__ alignas(uint4) f16 staging[STAGED_VALUES];
-  const Tile tile = this_tile(p);
-  f16* const target = p.values + p.planes.offset(tile.origin);
-  f16* const staged = staging + values_past_chunk(target);
+  constexpr int BLOCKS_PER_THREAD = WHOLE_BLOCKS_PER_THREAD * Form::SHRINKAGE;
+  __shared__ alignas(uint4) uint16_t staging[STAGED_VALUES];
+  const Tile tile = this_tile<Form>(p);
+  Value* const target = static_cast<Value*>(p.values) + p.planes.offset(tile.origin);
+  uint16_t* const staged = staging + values_past_chunk(target);
   wait_for_previous_kernel();
 
   Block blocks[BLOCKS_PER_THREAD];
@@ -85,9 +103,9 @@ __device__ __forceinline__ void decode(const Params& p) {
 #pragma unroll
   for (int k = 0; k < BLOCKS_PER_THREAD; ++k) {
     if (k * THREADS + threadIdx.x >= tile.blocks) continue;
-    const Corner corner = p.planes.corner(tile.first_block + k * THREADS + threadIdx.x);
+    const Corner corner = p.planes.corner<Form>(tile.first_block + k * THREADS + threadIdx.x);
     const uint32_t offset = (corner.row - tile.origin.row) * tile.pitch + corner.column - tile.origin.column;
-    store_cells<VECTOR>(decode_block(blocks[k], p.rounding), staged + offset, corner.extent, tile.pitch);
+    store_cells<Form>(decode_block<FormatOf<Value>>(blocks[k], p.rounding), staged + offset, corner.extent, tile.pitch);
   }
   // Orders every block's stores before the copies, which read other threads' cells.
   __syncthreads();
@@ -97,6 +115,8 @@ __device__ __forceinline__ void decode(const Params& p) {
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) decode_by_1(const __grid_constant__ Params p) { decode<1>(p); }
-extern "C" __global__ void __launch_bounds__(THREADS) decode_by_2(const __grid_constant__ Params p) { decode<2>(p); }
-extern "C" __global__ void __launch_bounds__(THREADS) decode_by_4(const __grid_constant__ Params p) { decode<4>(p); }
+#define ENTRY(name, ...)                                                                                  \
+  extern "C" __global__ void __launch_bounds__(THREADS) decode_##name(const __grid_constant__ Params p) { \
+    decode<__VA_ARGS__>(p);                                                                               \
+  }
+FOR_EACH_TYPE_AND_FORM(ENTRY)

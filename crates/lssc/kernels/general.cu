@@ -1,22 +1,25 @@
-// The codec for any shape, any strides and any alignment. One thread codes one block, moving 16 bits at a time.
+// The codec for any shape, any strides and any alignment. One thread codes one block, moving one value at a time.
 // The 64-bit divisions and the narrow accesses limit its speed.
 #include "cells.cuh"
 #include "core/kernels/grid.cuh"
+#include "encode_block.cuh"
 
 constexpr int THREADS = 256;
+using AnyForm = Form<4, 4, 1>;
 
 struct Params {
-  f16* values;
+  void* values;
   uint16_t* packed;
   unsigned long long* non_finite_blocks;
   uint64_t blocks;
   uint64_t shape[4], strides[4];  // images, channels, rows, columns
   Rounding rounding;
+  Quality quality;
 };
 static_assert(sizeof(Params) == 104);
 
 // Calls `body` with the packed words, the first cell and the extent of each of this thread's blocks.
-template <class Body>
+template <class Value, class Body>
 __device__ __forceinline__ void for_each_block(const Params& p, Body body) {
   const auto [images, channels, height, width] = p.shape;
   const uint64_t strips_per_plane = div_ceil<uint64_t>(height, 4), blocks_per_strip = div_ceil<uint64_t>(width, 4);
@@ -25,23 +28,34 @@ __device__ __forceinline__ void for_each_block(const Params& p, Body body) {
   for (uint64_t block = first; block < p.blocks; block += threads) {
     const uint64_t strip = block / blocks_per_strip, plane = strip / strips_per_plane;
     const uint64_t y = strip % strips_per_plane * 4, x = block % blocks_per_strip * 4;
-    f16* plane_start = p.values + plane / channels * p.strides[0] + plane % channels * p.strides[1];
+    Value* plane_start = static_cast<Value*>(p.values) + plane / channels * p.strides[0] + plane % channels * p.strides[1];
     body(p.packed + 4 * block, plane_start + y * p.strides[2] + x * p.strides[3], Extent::of(height - y, width - x));
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) encode(const __grid_constant__ Params p) {
-  for_each_block(p, [&](uint16_t* words, const f16* corner, Extent extent) {
-    const Cells cells = load_cells<1>(corner, extent, p.strides[2], p.strides[3]);
-    const Block block = encode_block(cells, extent, p.non_finite_blocks);
+template <class Value>
+__device__ __forceinline__ void encode(const Params& p) {
+  for_each_block<Value>(p, [&](uint16_t* words, const Value* corner, Extent extent) {
+    const Cells cells = load_cells<AnyForm>(corner, extent, p.strides[2], p.strides[3]);
+    const Block block = encode_block<FormatOf<Value>, AnyForm>(cells, extent, p.quality, p.non_finite_blocks);
     words[0] = block.endpoints, words[1] = block.endpoints >> 16;
     words[2] = block.indices, words[3] = block.indices >> 16;
   });
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) decode(const __grid_constant__ Params p) {
-  for_each_block(p, [&](const uint16_t* words, f16* corner, Extent extent) {
+template <class Value>
+__device__ __forceinline__ void decode(const Params& p) {
+  for_each_block<Value>(p, [&](const uint16_t* words, Value* corner, Extent extent) {
     const Block block{words[0] | uint32_t{words[1]} << 16, words[2] | uint32_t{words[3]} << 16};
-    store_cells<1>(decode_block(block, p.rounding), corner, extent, p.strides[2], p.strides[3]);
+    store_cells<AnyForm>(decode_block<FormatOf<Value>>(block, p.rounding), corner, extent, p.strides[2], p.strides[3]);
   });
 }
+
+#define ENTRY(name, body) \
+  extern "C" __global__ void __launch_bounds__(THREADS) general_##name(const __grid_constant__ Params p) { body(p); }
+ENTRY(encode_f16, encode<f16>)
+ENTRY(encode_bf16, encode<bf16>)
+ENTRY(encode_f32, encode<float>)
+ENTRY(decode_f16, decode<f16>)
+ENTRY(decode_bf16, decode<bf16>)
+ENTRY(decode_f32, decode<float>)

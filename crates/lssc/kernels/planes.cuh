@@ -23,9 +23,13 @@ struct Planes {
   uint32_t height, width, blocks;
   Divisor strips_per_plane, blocks_per_strip;
 
+  template <class Form>
   __device__ Corner corner(uint32_t block) const {
-    const uint32_t strip = blocks_per_strip.quotient(block), plane = strips_per_plane.quotient(strip);
-    const uint32_t y = 4 * (strip - plane * strips_per_plane.value), x = 4 * (block - strip * blocks_per_strip.value);
+    // A form with fewer than four columns has one block a strip, and one with fewer rows one strip a plane.
+    const uint32_t strip = Form::COLUMNS < 4 ? block : blocks_per_strip.quotient(block);
+    const uint32_t plane = Form::ROWS < 4 ? strip : strips_per_plane.quotient(strip);
+    const uint32_t x = Form::COLUMNS < 4 ? 0 : 4 * (block - strip * blocks_per_strip.value);
+    const uint32_t y = Form::ROWS < 4 ? 0 : 4 * (strip - plane * strips_per_plane.value);
     return {plane * height + y, x, Extent::of(height - y, width - x)};
   }
 

@@ -1,8 +1,9 @@
 //! LSSC, a lossy codec for the activations that training keeps for its backward pass.
 //!
-//! Each 4x4 block of an f16 plane becomes 8 bytes: its least and greatest value, and sixteen 2-bit indices of four
+//! Each 4x4 block of a plane becomes 8 bytes: its least and greatest value, and sixteen 2-bit indices of four
 //! evenly spaced levels. The CPU and every GPU give the same bits as the CPU codec of
-//! [ccv](https://github.com/liuliu/ccv).
+//! [ccv](https://github.com/liuliu/ccv). [`Quality::Refit`] is more accurate, [`Lssc::dtype`] takes bf16 and f32 as
+//! well as f16, and [`Compressed`] owns a stashed tensor.
 //!
 //! ```
 //! use purlin_lssc::{AnyDevice, Device, Lssc, Operands, f16};
@@ -23,18 +24,23 @@
 //! # Ok::<(), purlin_lssc::Error>(())
 //! ```
 //!
-//! The packed words and the decoded bits are promised. The choice of variant and the text of errors are not.
+//! The default quality's words and all decoded bits are promised. Refitted words are the same on every device, but may
+//! improve in a later release. The choice of variant and the text of errors are not promised.
 
+mod compressed;
 mod cpu;
+mod format;
 mod gpu;
+mod metadata;
 mod plan;
 mod planner;
 mod problem;
 mod reference;
 mod variants;
 
+pub use compressed::Compressed;
 pub use plan::{DecodePlan, EncodePlan, Operands};
-pub use problem::{Lssc, Rounding};
+pub use problem::{Lssc, Quality, Rounding};
 pub use purlin_core::{
     AnyDevice, Buffer, Cpu, DType, Device, Element, Error, Float, Gpu, GpuInfo, Isa, PlanOptions, Result, View,
     ViewMut, bf16, cudarc_0_19, f16,

@@ -53,7 +53,7 @@ impl Plan {
             }
             (AnyDevice::Gpu(gpu), _) => {
                 let schedule = planner::schedule(codec, direction, gpu.info(), options)?;
-                Backend::Gpu(Box::new(Kernels::load(gpu, schedule)?))
+                Backend::Gpu(Box::new(Kernels::load(gpu, codec, schedule)?))
             }
         };
         Ok(Self { codec: codec.clone(), device, backend })
@@ -83,7 +83,8 @@ impl<'a> Operands<'a> {
 
     /// Adds the number of blocks that hold a NaN or an infinity to `counter`, one `u64` on the plan's device.
     ///
-    /// The format does not keep such values. The counter is never reset, so one can watch a whole training step.
+    /// The format does not keep such values. An f32 that is too large for f16 counts as an infinity. The counter is
+    /// never reset, so one can watch a whole training step.
     pub fn count_non_finite(self, counter: impl Into<ViewMut<'a>>) -> Self {
         Self { counter: Some(counter.into()), ..self }
     }
@@ -105,14 +106,14 @@ impl EncodePlan {
     /// Like [`Self::run`], with more operands.
     pub fn run_with(&mut self, operands: Operands<'_>) -> Result<()> {
         let Plan { codec, device, backend } = &self.0;
-        let x = Input::bind("x", operands.x, device, DType::F16, codec.nchw())?;
+        let x = Input::bind("x", operands.x, device, codec.dtype, codec.nchw())?;
         let packed = Output::bind("packed", operands.packed, device, DType::U16, codec.packed_nchw())?;
         let counter = operands.counter.map(|view| Output::bind("the counter", view, device, DType::U64, [1]));
         let (mut packed, mut counter) = (packed.contiguous()?, counter.transpose()?);
         match backend {
-            Backend::Gpu(kernels) => kernels.encode(&x, &mut packed, counter.as_mut()),
+            Backend::Gpu(kernels) => kernels.encode(codec.quality, &x, &mut packed, counter.as_mut()),
             Backend::Cpu(cpu) => {
-                let non_finite_blocks = cpu::encode(cpu, &x, &mut packed);
+                let non_finite_blocks = cpu::encode(cpu, codec, &x, &mut packed);
                 if let Some([count]) = counter.as_mut().map(Output::host_mut::<u64>) {
                     *count = count.wrapping_add(non_finite_blocks);
                 }
@@ -141,13 +142,21 @@ impl DecodePlan {
     ///
     /// `y` may be strided like the `x` of [`EncodePlan::run`].
     pub fn run<'a>(&mut self, packed: impl Into<View<'a>>, y: impl Into<ViewMut<'a>>) -> Result<()> {
+        self.decode(packed.into(), y.into())
+    }
+
+    pub(crate) fn codec(&self) -> &Lssc {
+        &self.0.codec
+    }
+
+    pub(crate) fn decode(&self, packed: View<'_>, y: ViewMut<'_>) -> Result<()> {
         let Plan { codec, device, backend } = &self.0;
-        let packed = Input::bind("packed", packed.into(), device, DType::U16, codec.packed_nchw())?.contiguous()?;
-        let mut y = Output::bind("y", y.into(), device, DType::F16, codec.nchw())?;
+        let packed = Input::bind("packed", packed, device, DType::U16, codec.packed_nchw())?.contiguous()?;
+        let mut y = Output::bind("y", y, device, codec.dtype, codec.nchw())?;
         match backend {
             Backend::Gpu(kernels) => kernels.decode(codec.rounding, &packed, &mut y),
             Backend::Cpu(cpu) => {
-                cpu::decode(cpu, codec.rounding, &packed, &mut y);
+                cpu::decode(cpu, codec, &packed, &mut y);
                 Ok(())
             }
         }

@@ -13,7 +13,7 @@ use crate::variants::{Codec, VARIANTS};
 const GENERAL_THREADS: u32 = 256;
 const ENCODE_THREADS: u32 = 256;
 const DECODE_THREADS: u32 = 128;
-const MAX_TILE_BLOCKS: u32 = 2 * DECODE_THREADS;
+const WHOLE_BLOCKS_PER_TILE: u32 = 2 * DECODE_THREADS;
 
 /// Below this many blocks, rows and columns can be numbered in 32 bits.
 const CONTIGUOUS_BLOCKS_LIMIT: usize = 1 << 30;
@@ -47,6 +47,23 @@ pub(crate) struct Planes {
     blocks_per_strip: Divisor,
 }
 
+/// The kernels for planes of one or two rows or columns, which skip the other cells. Mirrors `block.cuh`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct ThinForm {
+    pub(crate) name: &'static str,
+    largest_plane: [usize; 2],
+    /// How many times more blocks a thread takes.
+    shrinkage: u32,
+}
+
+/// The first that takes a plane is the fastest for it.
+const THIN_FORMS: [ThinForm; 4] = [
+    ThinForm { name: "point", largest_plane: [1, 1], shrinkage: 4 },
+    ThinForm { name: "small", largest_plane: [2, 2], shrinkage: 4 },
+    ThinForm { name: "low", largest_plane: [2, usize::MAX], shrinkage: 2 },
+    ThinForm { name: "slim", largest_plane: [usize::MAX, 2], shrinkage: 2 },
+];
+
 /// How the decoder shares out the strips. Mirrors the end of `decode.cu`'s parameters.
 #[derive(Debug, Clone, Copy)]
 #[repr(C)]
@@ -57,10 +74,10 @@ pub(crate) struct Tiling {
 
 impl Tiling {
     /// As many whole strips as fit a tile, or else equal parts of one.
-    fn new(strip_blocks: u32) -> Self {
-        let tiles_per_strip = strip_blocks.div_ceil(MAX_TILE_BLOCKS);
+    fn new(strip_blocks: u32, max_tile_blocks: u32) -> Self {
+        let tiles_per_strip = strip_blocks.div_ceil(max_tile_blocks);
         let tile_blocks = match tiles_per_strip {
-            1 => MAX_TILE_BLOCKS / strip_blocks * strip_blocks,
+            1 => max_tile_blocks / strip_blocks * strip_blocks,
             _ => strip_blocks.div_ceil(tiles_per_strip).next_multiple_of(4),
         };
         Self { tiles_per_strip: Divisor::new(tiles_per_strip), tile_blocks }
@@ -80,6 +97,7 @@ pub(crate) struct Contiguous {
     pub(crate) launch: Launch,
     pub(crate) planes: Planes,
     pub(crate) tiling: Tiling,
+    pub(crate) thin: Option<ThinForm>,
 }
 
 impl Contiguous {
@@ -90,14 +108,17 @@ impl Contiguous {
         // An empty tensor launches nothing, but may have a plane that is empty or vast.
         let [_, _, height, width] = if codec.blocks() == 0 { [1; 4] } else { codec.nchw() };
         let [strips_per_plane, blocks_per_strip] = [height, width].map(|size| Divisor::new(size.div_ceil(SIDE) as u32));
+        let thin =
+            THIN_FORMS.into_iter().find(|form| height <= form.largest_plane[0] && width <= form.largest_plane[1]);
+        let shrinkage = thin.map_or(1, |form| form.shrinkage);
         let (height, width, blocks) = (height as u32, width as u32, codec.blocks() as u32);
         let planes = Planes { height, width, blocks, strips_per_plane, blocks_per_strip };
-        let tiling = Tiling::new(blocks_per_strip.value);
+        let tiling = Tiling::new(blocks_per_strip.value, shrinkage * WHOLE_BLOCKS_PER_TILE);
         let launch = match direction {
-            Direction::Encode => Launch::linear(blocks.div_ceil(ENCODE_THREADS), ENCODE_THREADS),
+            Direction::Encode => Launch::linear(blocks.div_ceil(shrinkage * ENCODE_THREADS), ENCODE_THREADS),
             Direction::Decode => Launch::linear(tiling.tiles(&planes), DECODE_THREADS),
         };
-        Ok(Self { launch, planes, tiling })
+        Ok(Self { launch, planes, tiling, thin })
     }
 }
 
@@ -119,6 +140,9 @@ impl Schedule {
 impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", self.variant(), self.contiguous.map_or(self.general, |own| own.launch))?;
+        if let Some(form) = self.contiguous.and_then(|own| own.thin) {
+            write!(f, ", {} planes", form.name)?;
+        }
         match (self.contiguous, self.direction) {
             (Some(own), Direction::Decode) => write!(f, ", tiles of {} blocks", own.tiling.tile_blocks),
             _ => Ok(()),
@@ -159,9 +183,9 @@ mod tests {
 
     #[test]
     fn the_tiles_of_a_wide_strip_cover_it_and_none_is_empty() {
-        for strip_blocks in (MAX_TILE_BLOCKS + 1..200_000).chain([(1 << 30) - 1]) {
-            let Tiling { tiles_per_strip, tile_blocks } = Tiling::new(strip_blocks);
-            assert!(tile_blocks <= MAX_TILE_BLOCKS && tile_blocks.is_multiple_of(2));
+        for strip_blocks in (WHOLE_BLOCKS_PER_TILE + 1..200_000).chain([(1 << 30) - 1]) {
+            let Tiling { tiles_per_strip, tile_blocks } = Tiling::new(strip_blocks, WHOLE_BLOCKS_PER_TILE);
+            assert!(tile_blocks <= WHOLE_BLOCKS_PER_TILE && tile_blocks.is_multiple_of(2));
             assert_eq!(strip_blocks.div_ceil(tile_blocks), tiles_per_strip.value, "{strip_blocks}");
         }
     }

@@ -7,12 +7,14 @@ use std::str::FromStr;
 use purlin_core::internal::{Dims, element_count, invalid, parse_name};
 use purlin_core::{DType, Error, Result};
 
+use crate::format::Format;
+
 /// Cells along each side of a block.
 pub(crate) const SIDE: usize = 4;
 /// 16-bit words in a packed block.
 pub(crate) const BLOCK_WORDS: usize = 4;
 
-/// How the decoder narrows the two inner levels of a block to f16.
+/// How the decoder narrows the two inner levels of a block to 16 bits.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 // `block.cuh` mirrors the discriminants.
@@ -42,6 +44,37 @@ impl FromStr for Rounding {
     }
 }
 
+/// How the encoder chooses a block's endpoints. Any decoder reads both.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+// `block.cuh` mirrors the discriminants.
+#[repr(u32)]
+pub enum Quality {
+    /// The block's least and greatest value, as in ccv.
+    #[default]
+    Ccv,
+    /// A least-squares fit, where that lowers the block's squared error. The zeros of a block without negative values
+    /// stay exact.
+    Refit,
+}
+
+impl fmt::Display for Quality {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Ccv => "ccv",
+            Self::Refit => "refit",
+        })
+    }
+}
+
+impl FromStr for Quality {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        parse_name("quality", text, &[Self::Ccv, Self::Refit])
+    }
+}
+
 /// One half of the codec.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Direction {
@@ -51,7 +84,7 @@ pub enum Direction {
     Decode,
 }
 
-/// The codec for f16 tensors of one shape, whose last two axes are the plane.
+/// The codec for tensors of one shape and type, whose last two axes are the plane.
 ///
 /// ```
 /// let codec = purlin_lssc::Lssc::new(&[128, 512, 7, 7])?;
@@ -64,11 +97,13 @@ pub enum Direction {
 pub struct Lssc {
     shape: Vec<usize>,
     packed_shape: Vec<usize>,
+    pub(crate) dtype: DType,
+    pub(crate) quality: Quality,
     pub(crate) rounding: Rounding,
 }
 
 impl Lssc {
-    /// The codec for this shape, which has at least two axes and may be empty.
+    /// The codec for f16 values of this shape, which has at least two axes and may be empty.
     pub fn new(shape: &[usize]) -> Result<Self> {
         let [planes @ .., height, width] = shape else {
             return Err(invalid("the shape", Dims(shape), "of rank 2 or more, with the plane's height and width last"));
@@ -76,7 +111,23 @@ impl Lssc {
         element_count("the shape", shape)?;
         let packed_shape = [planes, &[height.div_ceil(SIDE), BLOCK_WORDS * width.div_ceil(SIDE)]].concat();
         element_count("the packed shape", &packed_shape)?;
-        Ok(Self { shape: shape.to_vec(), packed_shape, rounding: Rounding::default() })
+        let (quality, rounding) = Default::default();
+        Ok(Self { shape: shape.to_vec(), packed_shape, dtype: DType::F16, quality, rounding })
+    }
+
+    /// Takes and gives values of this type: f16, bf16 or f32.
+    ///
+    /// f32 is narrowed to f16 on the way in, so the two share their words. bf16 has words of its own.
+    pub fn dtype(self, dtype: DType) -> Result<Self> {
+        match dtype {
+            DType::F16 | DType::BF16 | DType::F32 => Ok(Self { dtype, ..self }),
+            _ => Err(invalid("dtype", dtype, "f16, bf16 or f32")),
+        }
+    }
+
+    /// Encodes with this quality. Decoding does not depend on it.
+    pub fn quality(self, quality: Quality) -> Self {
+        Self { quality, ..self }
     }
 
     /// Decodes with this rounding. Encoding does not depend on it.
@@ -87,6 +138,16 @@ impl Lssc {
     /// The shape of the values.
     pub fn shape(&self) -> &[usize] {
         &self.shape
+    }
+
+    /// The type of the values.
+    pub fn value_dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The size of the values.
+    pub fn value_bytes(&self) -> usize {
+        self.shape.iter().product::<usize>() * self.dtype.size_bytes()
     }
 
     /// The shape of the packed `u16` tensor: the same planes, each of `ceil(H/4)` by `4 ceil(W/4)` words.
@@ -104,10 +165,13 @@ impl Lssc {
         self.packed_len() * size_of::<u16>()
     }
 
-    /// The size of the values over that of the packed tensor: 4 at best, less with partial blocks, and 1 if empty.
+    /// The size of the values over the packed size: 4 at best (8 for f32), less with partial blocks, and 1 if empty.
     pub fn ratio(&self) -> f64 {
-        let value_bytes = self.shape.iter().product::<usize>() * DType::F16.size_bytes();
-        if value_bytes == 0 { 1.0 } else { value_bytes as f64 / self.packed_bytes() as f64 }
+        if self.value_bytes() == 0 { 1.0 } else { self.value_bytes() as f64 / self.packed_bytes() as f64 }
+    }
+
+    pub(crate) fn format(&self) -> Format {
+        if self.dtype == DType::BF16 { Format::BF16 } else { Format::F16 }
     }
 
     pub(crate) fn blocks(&self) -> usize {

@@ -1,20 +1,23 @@
 //! The format's definition in docs/lssc-format.md, followed step by step.
 #![forbid(unsafe_code)]
 
-use std::array;
+mod refit;
 
-use purlin_core::f16;
+use std::array;
+use std::borrow::Cow;
+
+use purlin_core::internal::{Input, Output};
+use purlin_core::{Cpu, DType, Result, View, ViewMut, bf16, f16};
 use rayon::prelude::*;
 
-use crate::problem::{BLOCK_WORDS, Lssc, Rounding, SIDE};
+use crate::format::{Format, WIDE_NAN};
+use crate::problem::{BLOCK_WORDS, Lssc, Quality, Rounding, SIDE};
 
-/// A block's values, in row-major order.
-pub(crate) type Cells = [f16; SIDE * SIDE];
+/// The bits of a block's values, in row-major order.
+pub(crate) type Cells = [u16; SIDE * SIDE];
 /// A packed block: `lo`, `hi`, and the low and high half of the indices.
 pub(crate) type Block = [u16; BLOCK_WORDS];
-
-/// The format leaves the bits of an inner level that is NaN open. These are the ones that the GPU gives.
-const INNER_NAN: f16 = f16::from_bits(0x7fff);
+type Indices = [usize; SIDE * SIDE];
 
 /// What encoding gives.
 #[derive(Debug)]
@@ -25,46 +28,63 @@ pub struct Encoded {
     pub non_finite_blocks: u64,
 }
 
-/// Encodes row-major `values`. Panics unless they have the codec's shape.
-pub fn encode(codec: &Lssc, values: &[f16]) -> Encoded {
-    let [_, _, height, width] = codec.nchw();
-    assert_eq!(values.len(), codec.shape().iter().product());
+/// Encodes contiguous values on the host.
+pub fn encode(codec: &Lssc, x: View<'_>) -> Result<Encoded> {
+    let (format, [_, _, height, width]) = (codec.format(), codec.nchw());
+    let x = Input::bind("x", x, &Cpu::new(), codec.dtype, codec.nchw())?.contiguous()?;
+    let values: Cow<'_, [u16]> = match codec.dtype {
+        DType::F16 => bytemuck::cast_slice(x.host::<f16>()).into(),
+        DType::BF16 => bytemuck::cast_slice(x.host::<bf16>()).into(),
+        _ => Cow::Owned(x.host().par_iter().map(|&value| format.narrow(value, Rounding::Nearest)).collect()),
+    };
     let mut blocks = vec![Block::default(); codec.blocks()];
-    let encode_plane = |(plane, blocks): (&[f16], &mut [Block])| {
+    let encode_plane = |(plane, blocks): (&[u16], &mut [Block])| {
         let mut non_finite_blocks = 0;
         for (block, (top, left)) in blocks.iter_mut().zip(corners(height, width)) {
-            let cells: Cells = array::from_fn(|k| {
-                let (row, column) = (top + k / SIDE, left + k % SIDE);
-                if row < height && column < width { plane[row * width + column] } else { plane[top * width + left] }
-            });
-            *block = encode_block(&cells);
-            non_finite_blocks += u64::from(cells.iter().any(|cell| !cell.is_finite()));
+            let is_inside = array::from_fn(|k| top + k / SIDE < height && left + k % SIDE < width);
+            let cell = |k: usize| plane[(top + k / SIDE) * width + left + k % SIDE];
+            let cells: Cells = array::from_fn(|k| cell(if is_inside[k] { k } else { 0 }));
+            *block = encode_block(format, &cells);
+            if cells.iter().any(|&cell| !format.widen(cell).is_finite()) {
+                non_finite_blocks += 1;
+            } else if codec.quality == Quality::Refit {
+                *block = refit::refit_block(format, &cells, &is_inside, *block);
+            }
         }
         non_finite_blocks
     };
     let (plane_len, plane_blocks) = plane_sizes(height, width);
     let planes = values.par_chunks(plane_len).zip(blocks.par_chunks_mut(plane_blocks));
     let non_finite_blocks = planes.map(encode_plane).sum();
-    Encoded { packed: blocks.into_flattened(), non_finite_blocks }
+    Ok(Encoded { packed: blocks.into_flattened(), non_finite_blocks })
 }
 
-/// Decodes `packed` to row-major values. Panics unless it has the codec's packed length.
-pub fn decode(codec: &Lssc, packed: &[u16]) -> Vec<f16> {
+/// Decodes `packed` into contiguous values on the host.
+pub fn decode(codec: &Lssc, packed: &[u16], y: ViewMut<'_>) -> Result<()> {
+    let packed = Input::bind("packed", packed.into(), &Cpu::new(), DType::U16, codec.packed_nchw())?.host();
+    let mut y = Output::bind("y", y, &Cpu::new(), codec.dtype, codec.nchw())?.contiguous()?;
+    let widen = |bits| Some(Format::F16.widen(bits)).filter(|value| !value.is_nan()).unwrap_or(WIDE_NAN);
+    match codec.dtype {
+        DType::F16 => decode_planes(codec, packed, y.host_mut(), f16::from_bits),
+        DType::BF16 => decode_planes(codec, packed, y.host_mut(), bf16::from_bits),
+        _ => decode_planes(codec, packed, y.host_mut(), widen),
+    }
+    Ok(())
+}
+
+fn decode_planes<T: Send>(codec: &Lssc, packed: &[u16], values: &mut [T], from_bits: impl Fn(u16) -> T + Sync) {
     let [_, _, height, width] = codec.nchw();
-    assert_eq!(packed.len(), codec.packed_len());
-    let mut values = vec![f16::ZERO; codec.shape().iter().product()];
     let (plane_len, plane_blocks) = plane_sizes(height, width);
     values.par_chunks_mut(plane_len).zip(packed.as_chunks().0.par_chunks(plane_blocks)).for_each(|(plane, blocks)| {
         for (&block, (top, left)) in blocks.iter().zip(corners(height, width)) {
-            for (k, cell) in decode_block(block, codec.rounding).into_iter().enumerate() {
+            for (k, cell) in decode_block(codec.format(), block, codec.rounding).into_iter().enumerate() {
                 let (row, column) = (top + k / SIDE, left + k % SIDE);
                 if row < height && column < width {
-                    plane[row * width + column] = cell;
+                    plane[row * width + column] = from_bits(cell);
                 }
             }
         }
     });
-    values
 }
 
 /// A plane's values and blocks, as lengths of chunks, which cannot be 0.
@@ -77,36 +97,43 @@ fn corners(height: usize, width: usize) -> impl Iterator<Item = (usize, usize)> 
     (0..height).step_by(SIDE).flat_map(move |top| (0..width).step_by(SIDE).map(move |left| (top, left)))
 }
 
-pub(crate) fn encode_block(cells: &Cells) -> Block {
-    let wide = cells.map(f16::to_f32);
+pub(crate) fn encode_block(format: Format, cells: &Cells) -> Block {
+    let wide = cells.map(|cell| format.widen(cell));
     let least = (1..cells.len()).fold(0, |best, k| if wide[k] < wide[best] { k } else { best });
     let greatest = (1..cells.len()).fold(0, |best, k| if wide[k] > wide[best] { k } else { best });
-    let (lo, hi) = (wide[least], wide[greatest]);
+    let endpoints = [cells[least], cells[greatest]];
+    let unit = format.unit(endpoints);
+    let (lo, hi) = (wide[least] / unit, wide[greatest] / unit);
 
     let base = 7.0 * lo / 6.0 - hi / 6.0;
-    let span = hi - lo;
-    let scale = if span > 1e-6 { 3.0 / span } else { 3e6 };
-    let indices = wide.iter().rev().fold(0, |later, x| {
-        let t = (x - base) * scale;
-        later << 2 | (u32::from(t >= 1.0) + u32::from(t >= 2.0) + u32::from(t >= 3.0))
-    });
-    [cells[least].to_bits(), cells[greatest].to_bits(), indices as u16, (indices >> 16) as u16]
+    let (span, (tiny_span, capped_scale)) = (hi - lo, format.tiny_span());
+    let scale = if span > tiny_span { 3.0 / span } else { capped_scale };
+    let index = |x: f32| {
+        let t = (x / unit - base) * scale;
+        usize::from(t >= 1.0) + usize::from(t >= 2.0) + usize::from(t >= 3.0)
+    };
+    pack(endpoints, wide.map(index))
 }
 
-pub(crate) fn decode_block(block: Block, rounding: Rounding) -> Cells {
-    let (first, last) = (f16::from_bits(block[0]), f16::from_bits(block[1]));
-    let (lo, hi) = (first.to_f32(), last.to_f32());
-    let second = narrow(hi / 3.0 + 2.0 * lo / 3.0, rounding);
-    let third = narrow(2.0 * hi / 3.0 + lo / 3.0, rounding);
-    let indices = usize::from(block[2]) | usize::from(block[3]) << 16;
-    array::from_fn(|k| [first, second, third, last][indices >> (2 * k) & 3])
+pub(crate) fn decode_block(format: Format, block: Block, rounding: Rounding) -> Cells {
+    let (endpoints, indices) = unpack(block);
+    let levels = levels(format, endpoints, rounding);
+    indices.map(|index| levels[index])
 }
 
-fn narrow(value: f32, rounding: Rounding) -> f16 {
-    let nearest = f16::from_f32(value);
-    match rounding {
-        _ if value.is_nan() => INNER_NAN,
-        Rounding::TowardZero if nearest.to_f32().abs() > value.abs() => f16::from_bits(nearest.to_bits() - 1),
-        Rounding::TowardZero | Rounding::Nearest => nearest,
-    }
+fn levels(format: Format, endpoints: [u16; 2], rounding: Rounding) -> [u16; 4] {
+    let unit = format.unit(endpoints);
+    let [lo, hi] = endpoints.map(|endpoint| format.widen(endpoint) / unit);
+    let narrow = |level: f32| format.narrow(level * unit, rounding);
+    [endpoints[0], narrow(hi / 3.0 + 2.0 * lo / 3.0), narrow(2.0 * hi / 3.0 + lo / 3.0), endpoints[1]]
+}
+
+fn pack([lo, hi]: [u16; 2], indices: Indices) -> Block {
+    let word = indices.iter().rev().fold(0, |later, index| later << 2 | index);
+    [lo, hi, word as u16, (word >> 16) as u16]
+}
+
+fn unpack(block: Block) -> ([u16; 2], Indices) {
+    let word = usize::from(block[2]) | usize::from(block[3]) << 16;
+    ([block[0], block[1]], array::from_fn(|k| word >> (2 * k) & 3))
 }

@@ -5,7 +5,7 @@ use purlin_core::internal::Variant;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Codec {
-    /// `encode.cu` and `decode.cu`. It leaves strided values and misaligned packed words to the general kernels.
+    /// `encode.cuh` and `decode.cu`. It leaves strided values and misaligned packed words to the general kernels.
     Contiguous,
     /// `general.cu`.
     General,

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 use purlin_core::internal::{Dims, copy, invalid};
-use purlin_core::{DType, Device, f16};
-use purlin_harness::coordinates;
+use purlin_core::{AnyDevice, DType, Device, f16};
+use purlin_harness::{Values, coordinates};
 use purlin_io::{Source, StoredType};
-use purlin_lssc::{Lssc, Operands, Rounding};
+use purlin_lssc::{Lssc, Operands, Quality, Rounding};
 
 use crate::console;
 use crate::devices::DeviceOptions;
@@ -15,13 +15,15 @@ use crate::failure::{Failure, Result};
 use crate::job::{FileOptions, Job};
 use crate::tensor::Tensor;
 
-const TYPES: [DType; 1] = [DType::F16];
+const TYPES: [DType; 3] = [DType::F16, DType::BF16, DType::F32];
+/// Tensors are read back in pieces of this many values, so that the host needs no second copy of them.
+const PIECE_LEN: usize = 1 << 20;
 
 #[derive(Debug, Subcommand)]
 pub enum Arguments {
-    /// Compresses an array, whose last two axes are the plane, to uint16 words
+    /// Compresses an array, whose last two axes are the plane, to uint16 words: bare in .npy, described in .safetensors
     Encode(Encode),
-    /// Restores an f16 array from its words
+    /// Restores an array from its words
     Decode(Decode),
 }
 
@@ -29,6 +31,9 @@ pub enum Arguments {
 pub struct Encode {
     /// The values, with two axes or more
     x: PathBuf,
+    /// ccv, or refit for least-squares endpoints: a lower error, for the same decoders
+    #[arg(long, value_name = "Q", default_value_t)]
+    quality: Quality,
     /// Encode NaN and infinities too, although the format does not keep them
     #[arg(long)]
     allow_non_finite: bool,
@@ -40,10 +45,10 @@ pub struct Encode {
 pub struct Decode {
     /// The words that encode wrote
     packed: PathBuf,
-    /// The shape of the values, which the words do not hold
+    /// The shape of the values, which bare words do not hold
     #[arg(long, value_name = "NxCxHxW")]
     shape: Option<String>,
-    /// How levels are narrowed to f16: toward-zero, as by ccv on the CPU, or nearest
+    /// How levels are narrowed to 16 bits: toward-zero, as by ccv on the CPU, or nearest
     #[arg(long, value_name = "R", default_value_t)]
     rounding: Rounding,
     #[command(flatten)]
@@ -61,6 +66,11 @@ fn encode(arguments: Encode, devices: &DeviceOptions) -> Result<()> {
     let mut job = Job::start(devices, &arguments.files)?;
     let source = Source::open(&arguments.x)?;
     let (codec, dtype) = (Lssc::new(source.shape())?, job.working_type(&source, &TYPES)?);
+    let codec = codec.dtype(dtype)?.quality(arguments.quality);
+    if dtype == DType::BF16 && !job.target().keeps_metadata() {
+        let (file, remedy) = (job.target().path().display(), "write a .safetensors file, or give --dtype f16");
+        return Err(Failure::bad_input(format_args!("{file} would hold bare words, which are for f16 only; {remedy}")));
+    }
     let x = job.load(source, dtype)?;
     let (mut packed, mut counter) = (job.zeros(DType::U16, codec.packed_shape())?, job.device().zeros::<u64>(1)?);
     let operands = Operands::new(x.view(), packed.view_mut()).count_non_finite(&mut counter);
@@ -68,61 +78,104 @@ fn encode(arguments: Encode, devices: &DeviceOptions) -> Result<()> {
 
     let blocks = counter.to_vec()?[0];
     if blocks > 0 {
-        let (file, first) = (arguments.x.display(), first_non_finite(&x, &job)?);
+        let (file, first) = (arguments.x.display(), first_non_finite(&x, job.device())?);
+        let range = if dtype == DType::BF16 { dtype } else { DType::F16 };
         let found =
-            format!("{file}: {blocks} of its blocks hold NaN or a value beyond f16's range, first at {first:?}");
+            format!("{file}: {blocks} of its blocks hold NaN or a value beyond {range}'s range, first at {first:?}");
         if !arguments.allow_non_finite {
             return Err(Failure::bad_input(format_args!("{found}; --allow-non-finite encodes it anyway")));
         }
         job.note(found);
     }
+    let mut y = job.zeros(dtype, codec.shape())?;
+    codec.plan_decode(job.device())?.run(packed.view(), y.view_mut())?;
+    let loss = describe_loss(&x, &y, job.device())?;
+    job.describe("packed", codec.metadata());
     job.finish(packed)?;
-    console::print(format_args!(
-        "{} in {} bytes, ratio {:.2}",
-        Dims(codec.shape()),
-        codec.packed_bytes(),
-        codec.ratio()
-    ))
+    let (shape, bytes, ratio) = (Dims(codec.shape()), codec.packed_bytes(), codec.ratio());
+    console::print(format_args!("{shape} {dtype} in {bytes} bytes, ratio {ratio:.2}, {loss}"))
 }
 
-/// Reads `x` back piece by piece, so that a refusal needs no second copy of it.
-fn first_non_finite(x: &Tensor, job: &Job) -> Result<Vec<usize>> {
-    const PIECE_LEN: usize = 1 << 20;
-    let len = x.view().len();
-    for start in (0..len).step_by(PIECE_LEN) {
-        let mut piece = vec![f16::ZERO; PIECE_LEN.min(len - start)];
-        copy(job.device(), x.view().slice(start, piece.len())?, (&mut piece).into())?;
-        if let Some(index) = piece.iter().position(|value| !value.is_finite()) {
-            return Ok(coordinates(start + index, x.shape()));
+fn pieces(tensor: &Tensor, device: &AnyDevice) -> impl Iterator<Item = Result<Vec<f64>>> {
+    let len = tensor.view().len();
+    (0..len).step_by(PIECE_LEN).map(move |start| {
+        let mut piece = Values::zeros(tensor.dtype(), PIECE_LEN.min(len - start))?;
+        copy(device, tensor.view().slice(start, piece.len())?, piece.view_mut())?;
+        Ok(piece.to_f64())
+    })
+}
+
+/// Whether the format has a finite value for this one of type `dtype`.
+fn is_kept(value: f64, dtype: DType) -> bool {
+    if dtype == DType::F32 { f16::from_f32(value as f32).is_finite() } else { value.is_finite() }
+}
+
+fn first_non_finite(x: &Tensor, device: &AnyDevice) -> Result<Vec<usize>> {
+    for (number, piece) in pieces(x, device).enumerate() {
+        if let Some(index) = piece?.into_iter().position(|value| !is_kept(value, x.dtype())) {
+            return Ok(coordinates(number * PIECE_LEN + index, x.shape()));
         }
     }
     Err(Failure::check("the encoder counted a value that is not finite, but the input has none"))
 }
 
+/// The errors of `y`, where it and `x` are both finite.
+fn describe_loss(x: &Tensor, y: &Tensor, device: &AnyDevice) -> Result<String> {
+    let (mut count, mut squares, mut largest) = (0usize, 0.0, 0f64);
+    for (original, decoded) in pieces(x, device).zip(pieces(y, device)) {
+        let pairs = original?.into_iter().zip(decoded?).filter(|pair| is_kept(pair.0, x.dtype()) && pair.1.is_finite());
+        for error in pairs.map(|(original, decoded)| (original - decoded).abs()) {
+            (count, squares, largest) = (count + 1, squares + error * error, largest.max(error));
+        }
+    }
+    let errors = format!("RMSE {:.3e}, largest error {largest:.3e}", (squares / count.max(1) as f64).sqrt());
+    Ok(match count {
+        _ if count == x.view().len() => errors,
+        0 => "no value stays finite".into(),
+        _ => format!("{errors} over the {count} values that stay finite"),
+    })
+}
+
 fn decode(arguments: Decode, devices: &DeviceOptions) -> Result<()> {
     let mut job = Job::start(devices, &arguments.files)?;
-    let dtype = job.requested_type(&TYPES)?.unwrap_or(TYPES[0]);
     let source = Source::open(&arguments.packed)?;
-    let file = source.path().display();
+    let file = source.path().display().to_string();
     if source.stored_type() != StoredType::U16 {
-        return Err(Failure::bad_input(format_args!(
-            "{file} holds {}, but packed words are u16",
-            source.stored_type()
-        )));
+        let found = source.stored_type();
+        return Err(Failure::bad_input(format_args!("{file} holds {found}, but packed words are u16")));
     }
-    let codec = Lssc::new(&parse_shape(arguments.shape.as_deref())?)?.rounding(arguments.rounding);
+    let shape = arguments.shape.as_deref().map(parse_shape).transpose()?;
+    let (codec, origin) = match shape {
+        _ if source.has_metadata() => {
+            (stored_codec(&source, shape).map_err(|error| Failure::from(error).about(&file))?, "its shape")
+        }
+        Some(shape) => (Lssc::new(&shape)?, "--shape"),
+        None => return Err(invalid("--shape", "missing", "given, since bare words do not hold it").into()),
+    };
     if !fits(source.shape(), codec.packed_shape()) {
         let [found, shape, expected] = [source.shape(), codec.shape(), codec.packed_shape()].map(Dims);
-        return Err(Failure::bad_input(format_args!("{file} is {found}, but --shape {shape} packs to {expected}")));
+        return Err(Failure::bad_input(format_args!("{file} is {found}, but {origin} {shape} packs to {expected}")));
     }
+    // f16 and f32 share their words.
+    let types: &[DType] = if codec.value_dtype() == DType::BF16 { &[DType::BF16] } else { &[DType::F16, DType::F32] };
+    let dtype = job.requested_type(types).map_err(|failure| failure.about(&file))?.unwrap_or(codec.value_dtype());
+    let codec = codec.dtype(dtype)?.rounding(arguments.rounding);
+
     let packed = job.load(source, DType::U16)?;
     let mut y = job.zeros(dtype, codec.shape())?;
     codec.plan_decode(job.device())?.run(packed.view(), y.view_mut())?;
     job.finish(y)
 }
 
-fn parse_shape(text: Option<&str>) -> Result<Vec<usize>> {
-    let text = text.ok_or_else(|| invalid("--shape", "missing", "given, since bare words do not hold it"))?;
+fn stored_codec(source: &Source, asked_shape: Option<Vec<usize>>) -> purlin_core::Result<Lssc> {
+    let codec = Lssc::from_metadata(|key| source.metadata(key))?;
+    match asked_shape.filter(|shape| shape != codec.shape()) {
+        Some(other) => Err(invalid("--shape", Dims(&other), format_args!("the file's own {}", Dims(codec.shape())))),
+        None => Ok(codec),
+    }
+}
+
+fn parse_shape(text: &str) -> Result<Vec<usize>> {
     let sizes: Option<_> = text.split('x').map(|size| size.parse().ok()).collect();
     Ok(sizes.ok_or_else(|| invalid("--shape", format_args!("{text:?}"), "sizes joined by x, as in 1x64x56x56"))?)
 }

@@ -1,191 +1,164 @@
-//! The codec's arithmetic on many blocks at once, one in each vector lane.
+//! The codec's arithmetic on a batch of blocks, one in each vector lane.
 //!
 //! The vectors handle finite values. A block with a NaN or an infinity is done again by the reference.
 #![forbid(unsafe_code)]
 
 use std::array;
 
-use purlin_core::f16;
 use purlin_core::internal::fearless_simd::prelude::*;
-use purlin_core::internal::fearless_simd::{f32x16, i32x16};
 
-use super::Rows;
-use crate::problem::{Rounding, SIDE};
+use super::lanes::{Unit, inner_levels, narrow, widen};
+use super::refit::{Blocks, refit};
+use crate::format::Format;
+use crate::problem::{Quality, Rounding, SIDE};
 use crate::reference::{self, Block};
 
-const LANES: usize = 16;
 /// Enough that a vector is not loaded right after the narrower stores that filled it, which stalls.
-pub(super) const BATCH_BLOCKS: usize = 4 * LANES;
+pub(super) const BATCH_BLOCKS: usize = 64;
+pub(super) const BATCH_CELLS: usize = BATCH_BLOCKS * SIDE * SIDE;
 
-/// Four 16-bit words for each lane: a row of cells, or a packed block.
-type Quads = [[u16; 4]; LANES];
-
-/// The least normal f16.
-const LEAST_NORMAL: f32 = 1.0 / (1 << 14) as f32;
-/// What [`widen`] makes of an infinity, and less than what it makes of a NaN.
-const PAST_FINITE: f32 = 65536.0;
-/// The exponent bias of f32 less that of f16.
-const EXTRA_BIAS: i32 = 127 - 15;
-/// How many more fraction bits f32 has.
-const EXTRA_BITS: u32 = 23 - 10;
-
-/// The cells of up to [`BATCH_BLOCKS`] blocks.
-pub(super) struct Batch {
-    rows: [[Quads; BATCH_BLOCKS / LANES]; SIDE],
-    /// For encoding: how many rows and columns of each block are inside the plane.
-    pub(super) extents: [[u8; 2]; BATCH_BLOCKS],
+/// Where a row of the block in `slot` starts among a batch's cells: all first rows, then all second rows, and so on.
+#[inline(always)]
+pub(super) fn row_start(slot: usize, row: usize) -> usize {
+    (row * BATCH_BLOCKS + slot) * SIDE
 }
 
-impl Batch {
-    pub(super) fn new() -> Self {
-        Self { rows: Default::default(), extents: [[1; 2]; BATCH_BLOCKS] }
-    }
+/// The index bits of the cells in the first `rows` and `columns`.
+#[inline(always)]
+pub(super) fn index_mask([rows, columns]: [usize; 2]) -> i32 {
+    ((0x0101_0101u32 >> (32 - 8 * rows)) * (0xff >> (8 - 2 * columns))) as i32
+}
 
-    #[inline(always)]
-    pub(super) fn rows(&self, slot: usize) -> Rows {
-        let row = |r: usize| self.rows[r].as_flattened()[slot];
-        [row(0), row(1), row(2), row(3)]
-    }
-
-    #[inline(always)]
-    pub(super) fn set_rows(&mut self, slot: usize, rows: Rows) {
-        for (all, row) in self.rows.iter_mut().zip(rows) {
-            all.as_flattened_mut()[slot] = row;
-        }
-    }
-
-    /// Encodes the first blocks into `blocks`, and returns how many of them held a NaN or an infinity.
-    #[inline(always)]
-    pub(super) fn encode<S: Simd>(&self, simd: S, blocks: &mut [Block]) -> u64 {
-        let mut non_finite_blocks = 0;
-        for (group, blocks) in blocks.chunks_mut(LANES).enumerate() {
-            let mut cells = [f32x16::splat(simd, 0.0); SIDE * SIDE];
-            for (cells, row) in cells.as_chunks_mut().0.iter_mut().zip(&self.rows) {
-                let (left, right) = load(simd, &row[group]);
-                *cells = [widen(left), widen(left >> 16), widen(right), widen(right >> 16)];
-            }
-            let (mut lo, mut hi) = (cells[0], cells[0]);
-            for &cell in &cells[1..] {
-                (lo, hi) = (cell.simd_lt(lo).select(cell, lo), cell.simd_gt(hi).select(cell, hi));
-            }
-            let endpoints = narrow(lo, Rounding::TowardZero) | narrow(hi, Rounding::TowardZero) << 16;
-            let (encoded, non_finite) = (store(endpoints, choose_indices(&cells, lo, hi)), non_finite_lanes(lo, hi));
-            for (lane, block) in blocks.iter_mut().enumerate() {
-                let slot = group * LANES + lane;
-                *block = encoded[lane];
-                if non_finite >> lane & 1 != 0 {
-                    *block = reference::encode_block(&bytemuck::cast(self.rows(slot)));
-                    non_finite_blocks += 1;
-                }
-                if self.extents[slot] != [SIDE as u8; 2] {
-                    pad_indices(block, self.extents[slot]);
-                }
-            }
-        }
-        non_finite_blocks
-    }
-
-    /// Decodes `blocks` into the first slots.
-    #[inline(always)]
-    pub(super) fn decode<S: Simd>(&mut self, simd: S, blocks: &[Block], rounding: Rounding) {
-        for (group, blocks) in blocks.chunks(LANES).enumerate() {
-            let (endpoints, mut indices) = match blocks.try_into() {
-                Ok(whole) => load(simd, whole),
-                Err(_) => load(simd, &array::from_fn(|lane| blocks.get(lane).copied().unwrap_or_default())),
-            };
-            let (lo, hi) = (widen(endpoints), widen(endpoints >> 16));
-            // Doubling is exact, so it may follow the division.
-            let (lo_third, hi_third) = (lo / 3.0, hi / 3.0);
-            let levels = [
-                endpoints & 0xffff,
-                narrow(hi_third + lo_third * 2.0, rounding),
-                narrow(hi_third * 2.0 + lo_third, rounding),
-                endpoints >> 16 & 0xffff,
+/// Encodes the first blocks of `batch` into `blocks`, and returns how many of them held a NaN or an infinity.
+#[inline(always)]
+pub(super) fn encode<S: Simd>(
+    simd: S,
+    (format, quality): (Format, Quality),
+    batch: &[u16],
+    index_masks: &[i32; BATCH_BLOCKS],
+    blocks: &mut [Block],
+) -> u64 {
+    let (mut non_finite_blocks, mut encoded) = (0, [Block::default(); BATCH_BLOCKS]);
+    for first in (0..blocks.len()).step_by(S::i32s::LEN) {
+        let mut cells = [S::f32s::splat(simd, 0.0); SIDE * SIDE];
+        for (row, cells) in cells.as_chunks_mut().0.iter_mut().enumerate() {
+            let (left, right) = load(simd, &batch[row_start(first, row)..]);
+            *cells = [
+                widen::<S>(format, left),
+                widen::<S>(format, left >> 16),
+                widen::<S>(format, right),
+                widen::<S>(format, right >> 16),
             ];
-            for row in &mut self.rows {
-                let left = level(&levels, indices) | level(&levels, indices >> 2) << 16;
-                let right = level(&levels, indices >> 4) | level(&levels, indices >> 6) << 16;
-                row[group] = store(left, right);
-                indices >>= 8;
+        }
+        let (mut lo, mut hi) = (cells[0], cells[0]);
+        for &cell in &cells[1..] {
+            (lo, hi) = (cell.simd_lt(lo).select(cell, lo), cell.simd_gt(hi).select(cell, hi));
+        }
+        let unit = Unit::<S>::of(format, lo, hi);
+        for cell in &mut cells {
+            *cell = unit.scale(*cell);
+        }
+        let endpoints =
+            narrow::<S>(format, lo, Rounding::TowardZero) | narrow::<S>(format, hi, Rounding::TowardZero) << 16;
+        let mut coded =
+            Blocks::<S> { endpoints, indices: choose_indices::<S>(format, &cells, unit.scale(lo), unit.scale(hi)) };
+        let inside = S::i32s::from_slice(simd, &index_masks[first..][..S::i32s::LEN]);
+        if quality == Quality::Refit {
+            coded = refit(&cells, inside, unit, coded);
+        }
+        // Cells outside the plane take the index of cell 0.
+        let indices = coded.indices & inside | ((coded.indices & 3) * 0x5555_5555) & !inside;
+        store::<S>(coded.endpoints, indices, encoded[first..].as_flattened_mut());
+
+        let mut non_finite = non_finite_lanes::<S>(format, lo, hi) & u64::MAX >> (64 - (blocks.len() - first));
+        while non_finite != 0 {
+            let slot = first + non_finite.trailing_zeros() as usize;
+            let source = |k: usize| if index_masks[slot] >> (2 * k) & 1 == 1 { k } else { 0 };
+            let cells = array::from_fn(|k| batch[row_start(slot, source(k) / SIDE) + source(k) % SIDE]);
+            encoded[slot] = reference::encode_block(format, &cells);
+            non_finite_blocks += 1;
+            non_finite &= non_finite - 1;
+        }
+    }
+    blocks.copy_from_slice(&encoded[..blocks.len()]);
+    non_finite_blocks
+}
+
+/// Decodes `blocks` into the first slots of `batch`.
+#[inline(always)]
+pub(super) fn decode<S: Simd>(
+    simd: S,
+    (format, rounding): (Format, Rounding),
+    blocks: &[Block],
+    batch: &mut [u16; BATCH_CELLS],
+) {
+    let mut padded = [Block::default(); BATCH_BLOCKS];
+    padded[..blocks.len()].copy_from_slice(blocks);
+    let words = padded.as_flattened();
+    for first in (0..blocks.len()).step_by(S::i32s::LEN) {
+        let (endpoints, mut indices) = load(simd, &words[4 * first..]);
+        let (lo, hi) = (widen::<S>(format, endpoints), widen::<S>(format, endpoints >> 16));
+        let [lower, upper] = inner_levels::<S>(format, lo, hi);
+        let levels = [
+            endpoints & 0xffff,
+            narrow::<S>(format, lower, rounding),
+            narrow::<S>(format, upper, rounding),
+            endpoints >> 16 & 0xffff,
+        ];
+        for row in 0..SIDE {
+            let left = level::<S>(&levels, indices) | level::<S>(&levels, indices >> 2) << 16;
+            let right = level::<S>(&levels, indices >> 4) | level::<S>(&levels, indices >> 6) << 16;
+            store::<S>(left, right, &mut batch[row_start(first, row)..]);
+            indices >>= 8;
+        }
+        let mut non_finite = non_finite_lanes::<S>(format, lo, hi);
+        while non_finite != 0 {
+            let slot = first + non_finite.trailing_zeros() as usize;
+            for (row, cells) in reference::decode_block(format, blocks[slot], rounding).chunks(SIDE).enumerate() {
+                batch[row_start(slot, row)..][..SIDE].copy_from_slice(cells);
             }
-            let mut non_finite = non_finite_lanes(lo, hi);
-            while non_finite != 0 {
-                let lane = non_finite.trailing_zeros() as usize;
-                let cells: [f16; SIDE * SIDE] = reference::decode_block(blocks[lane], rounding);
-                self.set_rows(group * LANES + lane, bytemuck::cast(cells));
-                non_finite &= non_finite - 1;
-            }
+            non_finite &= non_finite - 1;
         }
     }
 }
 
 #[inline(always)]
-fn choose_indices<S: Simd>(cells: &[f32x16<S>], lo: f32x16<S>, hi: f32x16<S>) -> i32x16<S> {
-    let (simd, base, span) = (lo.simd, lo * 7.0 / 6.0 - hi / 6.0, hi - lo);
-    let scale = span.simd_gt(1e-6).select(f32x16::splat(simd, 3.0) / span, f32x16::splat(simd, 3e6));
-    let mut indices = i32x16::splat(simd, 0);
+fn choose_indices<S: Simd>(format: Format, cells: &[S::f32s], lo: S::f32s, hi: S::f32s) -> S::i32s {
+    let (simd, base, span) = (lo.token(), lo * 7.0 / 6.0 - hi / 6.0, hi - lo);
+    let (tiny_span, capped_scale) = format.tiny_span();
+    let scale = span.simd_gt(tiny_span).select(S::f32s::splat(simd, 3.0) / span, S::f32s::splat(simd, capped_scale));
+    let mut indices = S::i32s::splat(simd, 0);
     for &cell in cells.iter().rev() {
-        indices = indices << 2 | ((cell - base) * scale).max(0.0).min(3.0).to_int::<i32x16<S>>();
+        indices = indices << 2 | ((cell - base) * scale).max(0.0).min(3.0).to_int::<S::i32s>();
     }
     indices
 }
 
-/// Gives the cells outside the plane the index of cell 0.
-#[inline(always)]
-fn pad_indices(block: &mut Block, [rows, columns]: [u8; 2]) {
-    let inside = (0x0101_0101u32 >> (32 - 8 * rows)) * (0xff >> (8 - 2 * columns));
-    let padding = (block[2] & 3) * 0x5555;
-    for (word, inside) in block[2..].iter_mut().zip([inside as u16, (inside >> 16) as u16]) {
-        *word = *word & inside | padding & !inside;
-    }
-}
-
 /// The level that the lowest two bits of `indices` name.
 #[inline(always)]
-fn level<S: Simd>(levels: &[i32x16<S>; 4], indices: i32x16<S>) -> i32x16<S> {
+fn level<S: Simd>(levels: &[S::i32s; 4], indices: S::i32s) -> S::i32s {
     let even = (indices & 1).simd_eq(0);
     (indices & 2).simd_eq(0).select(even.select(levels[0], levels[1]), even.select(levels[2], levels[3]))
 }
 
 #[inline(always)]
-fn non_finite_lanes<S: Simd>(lo: f32x16<S>, hi: f32x16<S>) -> u64 {
-    lo.abs().max(hi.abs()).simd_ge(PAST_FINITE).to_bitmask()
+fn non_finite_lanes<S: Simd>(format: Format, lo: S::f32s, hi: S::f32s) -> u64 {
+    lo.abs().max(hi.abs()).simd_gt(format.largest()).to_bitmask()
 }
 
-/// The first two and the last two words of each lane.
+/// The first two and the last two of each lane's four words, which are a row of cells or a packed block.
 #[inline(always)]
-fn load<S: Simd>(simd: S, quads: &Quads) -> (i32x16<S>, i32x16<S>) {
-    let [front, back]: [[i32; LANES]; 2] = bytemuck::cast(*quads);
-    i32x16::simd_from(simd, front).deinterleave(i32x16::simd_from(simd, back))
+fn load<S: Simd>(simd: S, words: &[u16]) -> (S::i32s, S::i32s) {
+    let (front, back) = words[..4 * S::i32s::LEN].split_at(S::u16s::LEN);
+    S::u16s::from_slice(simd, front)
+        .bitcast::<S::i32s>()
+        .deinterleave(S::u16s::from_slice(simd, back).bitcast::<S::i32s>())
 }
 
 /// The inverse of [`load`].
 #[inline(always)]
-fn store<S: Simd>(first: i32x16<S>, last: i32x16<S>) -> Quads {
+fn store<S: Simd>(first: S::i32s, last: S::i32s, words: &mut [u16]) {
     let (front, back) = first.interleave(last);
-    bytemuck::cast::<[[i32; LANES]; 2], _>([front.into(), back.into()])
-}
-
-/// The value of the f16 in each lane's low half. No step makes a subnormal f32, on which some processors crawl.
-#[inline(always)]
-fn widen<S: Simd>(bits: i32x16<S>) -> f32x16<S> {
-    let as_normal: f32x16<S> = (((bits & 0x7fff) << EXTRA_BITS) + (EXTRA_BIAS << 23)).bitcast();
-    // The second is a subnormal's true magnitude, and the lesser of the two only for those.
-    let magnitude = as_normal.min(as_normal + as_normal - LEAST_NORMAL);
-    (magnitude.bitcast::<i32x16<S>>() | (bits & 0x8000) << 16).bitcast()
-}
-
-/// The f16 bits of values within f16's range.
-#[inline(always)]
-fn narrow<S: Simd>(value: f32x16<S>, rounding: Rounding) -> i32x16<S> {
-    let magnitude = value.abs();
-    let mut bits: i32x16<S> = magnitude.bitcast();
-    let mut subnormal_steps = magnitude.min(LEAST_NORMAL) * (1024.0 / LEAST_NORMAL);
-    if rounding == Rounding::Nearest {
-        bits += (bits >> EXTRA_BITS & 1) + ((1 << (EXTRA_BITS - 1)) - 1);
-        subnormal_steps = subnormal_steps.round_ties_even();
-    }
-    let normal = (bits >> EXTRA_BITS) - (EXTRA_BIAS << 10);
-    let sign = value.bitcast::<i32x16<S>>() >> 16 & 0x8000;
-    magnitude.simd_lt(LEAST_NORMAL).select(subnormal_steps.to_int::<i32x16<S>>(), normal) | sign
+    front.bitcast::<S::u16s>().store_slice(&mut words[..S::u16s::LEN]);
+    back.bitcast::<S::u16s>().store_slice(&mut words[S::u16s::LEN..][..S::u16s::LEN]);
 }

@@ -2,7 +2,15 @@
 
 use purlin_harness::{Guarded, Placement, Result, Values, compare_bits};
 use purlin_lssc::internal::{reference, variant_names};
-use purlin_lssc::{AnyDevice, Cpu, DType, Device, Gpu, Isa, Lssc, Operands, PlanOptions, Rounding, f16};
+use purlin_lssc::{AnyDevice, Cpu, DType, Device, Gpu, Isa, Lssc, Operands, PlanOptions};
+
+use crate::data::{QUALITIES, ROUNDINGS};
+
+pub fn decoded_by_the_reference(codec: &Lssc, words: &[u16]) -> Result<Values> {
+    let mut values = Values::zeros(codec.value_dtype(), codec.shape().iter().product())?;
+    reference::decode(codec, words, values.view_mut())?;
+    Ok(values)
+}
 
 pub struct Backend {
     pub name: String,
@@ -63,29 +71,34 @@ impl Backend {
 
     pub fn decode(&self, codec: &Lssc, words: &Values, places: &Places) -> Result<Values> {
         let packed = Guarded::input(&self.device, words, &places.packed)?;
-        let mut y = Guarded::output(&self.device, DType::F16, &places.values)?;
+        let mut y = Guarded::output(&self.device, codec.value_dtype(), &places.values)?;
         codec.plan_decode_with(&self.device, &self.options)?.run(packed.view(), y.view_mut())?;
         packed.check_untouched()?;
         y.read()
     }
 
-    /// Encodes and decodes `values`, and compares each step with the reference.
-    pub fn check_round_trip(&self, codec: &Lssc, values: &[f16], places: &Places) -> Result<()> {
-        let expected = reference::encode(codec, values);
-        let (packed, non_finite_blocks) = self.encode(codec, &Values::from_slice(values), places)?;
-        compare_bits(&packed, codec.packed_shape(), &Values::from_slice(&expected.packed))
-            .map_err(|error| error.context(format_args!("encoding {places:?}")))?;
-        assert_eq!(non_finite_blocks, expected.non_finite_blocks, "{} on {places:?}", self.name);
-        self.check_decoding(codec, &expected.packed, places)
+    /// Encodes `values` in each quality and decodes them, and compares each step with the reference.
+    pub fn check_round_trip(&self, codec: &Lssc, values: &Values, places: &Places) -> Result<()> {
+        let mut words = Vec::new();
+        for quality in QUALITIES {
+            let codec = codec.clone().dtype(values.dtype())?.quality(quality);
+            let expected = reference::encode(&codec, values.view())?;
+            let (packed, non_finite_blocks) = self.encode(&codec, values, places)?;
+            compare_bits(&packed, codec.packed_shape(), &Values::from_slice(&expected.packed))
+                .map_err(|error| error.context(format_args!("encoding {codec:?} {places:?}")))?;
+            assert_eq!(non_finite_blocks, expected.non_finite_blocks, "{} on {places:?}", self.name);
+            words = expected.packed;
+        }
+        self.check_decoding(&codec.clone().dtype(values.dtype())?, &words, places)
     }
 
     /// Decodes `words` with each rounding, and compares with the reference.
     pub fn check_decoding(&self, codec: &Lssc, words: &[u16], places: &Places) -> Result<()> {
-        [Rounding::TowardZero, Rounding::Nearest].into_iter().try_for_each(|rounding| {
+        ROUNDINGS.into_iter().try_for_each(|rounding| {
             let codec = codec.clone().rounding(rounding);
             let found = self.decode(&codec, &Values::from_slice(words), places)?;
-            compare_bits(&found, codec.shape(), &Values::from_slice(&reference::decode(&codec, words)))
-                .map_err(|error| error.context(format_args!("decoding {rounding} {places:?}")))
+            compare_bits(&found, codec.shape(), &decoded_by_the_reference(&codec, words)?)
+                .map_err(|error| error.context(format_args!("decoding {codec:?} {places:?}")))
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use purlin_core::internal::cards;
 use purlin_lssc::internal::{Direction, schedule};
-use purlin_lssc::{Cpu, Lssc, Operands, PlanOptions, Result, Rounding, View, f16};
+use purlin_lssc::{Compressed, Cpu, DType, Device, Lssc, Operands, PlanOptions, Quality, Result, Rounding, View, f16};
 
 #[test]
 fn messages() -> Result<()> {
@@ -10,11 +10,18 @@ fn messages() -> Result<()> {
     let (mut encoder, mut decoder) = (codec.plan_encode(&cpu)?, codec.plan_decode(&cpu)?);
     let (mut values, mut packed) = ([f16::ZERO; 30], [0u16; 16]);
     let force = |name: &str| PlanOptions::new().variant(name);
+    let stored_with = |changed: &str, value: Option<&str>| {
+        let pairs = codec.metadata();
+        let stored = |key: &str| pairs.iter().find(|pair| pair.0 == key).map(|pair| pair.1.as_str());
+        Lssc::from_metadata(|key| if key == changed { value.map(String::from) } else { stored(key).map(String::from) })
+    };
     let errors = [
         Lssc::new(&[]).map(drop),
         Lssc::new(&[16]).map(drop),
         Lssc::new(&[usize::MAX, 2]).map(drop),
         Lssc::new(&[1 << 59, 1, 1]).map(drop),
+        codec.clone().dtype(DType::F64).map(drop),
+        "best".parse::<Quality>().map(drop),
         "up".parse::<Rounding>().map(drop),
         codec.plan_encode_with(&cpu, &force("general")).map(drop),
         schedule(&codec, Direction::Decode, &h100, &force("fast")).map(drop),
@@ -28,6 +35,14 @@ fn messages() -> Result<()> {
         decoder.run(&packed[4..], &mut values),
         decoder.run(View::from(&[0u16; 32]).strided(0, &[2, 1, 8], &[16, 8, 1])?, &mut values),
         decoder.run(&packed, &mut values[1..]),
+        Compressed::from_words(&cpu, &codec, cpu.zeros(15)?).map(drop),
+        Compressed::zeros(&cpu, &codec)?.restore(&mut values[..20]),
+        stored_with("codec", None).map(drop),
+        stored_with("codec", Some("zfp")).map(drop),
+        stored_with("format_version", Some("2")).map(drop),
+        stored_with("shape", Some("2x-3")).map(drop),
+        stored_with("shape", Some("30")).map(drop),
+        stored_with("dtype", Some("u8")).map(drop),
     ];
     insta::assert_snapshot!(errors.map(|result| result.unwrap_err().to_string()).join("\n"));
     Ok(())

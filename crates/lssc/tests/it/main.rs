@@ -1,10 +1,14 @@
 //! The codec through its public API, on every back end.
 
 mod backend;
+mod data;
 mod errors;
+mod large;
 mod plans;
 mod properties;
+mod quality;
 mod results;
+mod stash;
 
 /// Runs each `fn(&Backend) -> Result<()>` on every level of the CPU, and on every GPU variant.
 macro_rules! on_every_backend {

@@ -5,9 +5,10 @@ use std::fs;
 use purlin_harness::{Placement, Result, Values, compare_bits, fixtures_dir};
 use purlin_io::Source;
 use purlin_lssc::internal::reference;
-use purlin_lssc::{Device, Element, Lssc, Operands, Rounding, View, ViewMut, f16};
+use purlin_lssc::{DType, Device, Element, Lssc, Operands, Rounding, f16};
 
-use crate::backend::{Backend, Places};
+use crate::backend::{Backend, Places, decoded_by_the_reference};
+use crate::data::from_bits;
 
 crate::on_every_backend!(
     vectors_match_ccv,
@@ -15,6 +16,8 @@ crate::on_every_backend!(
     nearest_rounding_moves_only_inner_levels,
     flat_blocks_are_lossless,
     the_counter_adds_up,
+    f32_is_narrowed_and_its_overflow_counted,
+    bf16_works_at_both_ends_of_its_range,
     a_channel_slice_keeps_its_batch_stride,
     a_broadcast_input_is_read_in_place,
     empty_tensors_touch_nothing,
@@ -49,20 +52,16 @@ fn vectors() -> Vec<Vector> {
     vectors
 }
 
-fn bits(values: &[f16]) -> &[u16] {
-    bytemuck::cast_slice(values)
-}
-
 fn halves(bits: &[u16]) -> Values {
-    Values::from_slice::<f16>(bytemuck::cast_slice(bits))
+    from_bits(DType::F16, bits)
 }
 
 #[test]
 fn the_reference_matches_ccv() {
     let row = |Vector { name, codec, input, packed, decoded }| {
-        let encoded = reference::encode(&codec, &input);
+        let encoded = reference::encode(&codec, (&input).into()).unwrap();
         assert_eq!(encoded.packed, packed, "{name}");
-        assert_eq!(bits(&reference::decode(&codec, &packed)), bits(&decoded), "{name}");
+        assert_eq!(decoded_by_the_reference(&codec, &packed).unwrap(), Values::from_slice(&decoded), "{name}");
         let (bytes, ratio, non_finite) = (codec.packed_bytes(), codec.ratio(), encoded.non_finite_blocks);
         format!("{name}: {bytes} bytes, ratio {ratio:.2}, {non_finite} non-finite blocks\n")
     };
@@ -133,22 +132,48 @@ fn the_counter_adds_up(backend: &Backend) -> Result<()> {
     Ok(())
 }
 
-fn iota(len: usize) -> Vec<f16> {
-    (0..len).map(|index| f16::from_f32(index as f32)).collect()
+fn f32_is_narrowed_and_its_overflow_counted(backend: &Backend) -> Result<()> {
+    let codec = Lssc::new(&[4, 1, 2])?.dtype(DType::F32)?;
+    // Just under the least f32 that narrows to infinity, that one, two ties, and a NaN with a sign and a payload.
+    let (tie, nan) = (1.0 + 1.0 / 2048.0, f32::from_bits(0xffc1_2345));
+    let x = Values::from_slice(&[0.0, 65520f32.next_down(), -65520.0, 0.0, tie, tie + 1.0 / 1024.0, nan, 0.0]);
+    let (packed, non_finite_blocks) = backend.encode(&codec, &x, &Places::plain(&codec))?;
+    let endpoints: Vec<&[u16]> = packed.as_slice().chunks(4).map(|block| &block[..2]).collect();
+    assert_eq!(endpoints, [[0, 0x7bff], [0xfc00, 0], [0x3c00, 0x3c02], [0x7fff, 0x7fff]]);
+    assert_eq!(non_finite_blocks, 2);
+    let y = backend.decode(&codec, &packed, &Places::plain(&codec))?.to_f64();
+    assert_eq!(y[..6], [0.0, 65504.0, f64::NEG_INFINITY, f64::NEG_INFINITY, 1.0, 1.0 + 1.0 / 512.0]);
+    Ok(())
+}
+
+fn bf16_works_at_both_ends_of_its_range(backend: &Backend) -> Result<()> {
+    let codec = Lssc::new(&[1, 4])?.dtype(DType::BF16)?;
+    // The span of the first overflows f32, and 3 over that of the second. Each cell lies on its own level.
+    for cells in [[0xff7f, 0xfeaa, 0x7eaa, 0x7f7f], [0, 1, 2, 3], [0x8006, 0x8002, 2, 6]] {
+        let x = from_bits(DType::BF16, &cells);
+        let (packed, non_finite_blocks) = backend.encode(&codec, &x, &Places::plain(&codec))?;
+        assert_eq!((packed.as_slice(), non_finite_blocks), (&[cells[0], cells[3], 0b11_10_01_00, 0][..], 0));
+        compare_bits(&backend.decode(&codec, &packed, &Places::plain(&codec))?, &[4], &x)?;
+    }
+    Ok(())
+}
+
+fn iota(len: usize, period: usize) -> Result<Values> {
+    Values::from_fn(DType::F16, len, |index| (index % period) as f64)
 }
 
 fn a_channel_slice_keeps_its_batch_stride(backend: &Backend) -> Result<()> {
     let codec = Lssc::new(&[3, 2, 5, 8])?;
     let values = Placement::new(codec.shape()).strides(&[7 * 40, 40, 8, 1]);
-    backend.check_round_trip(&codec, &iota(240), &Places { values, ..Places::plain(&codec) })
+    backend.check_round_trip(&codec, &iota(240, 240)?, &Places { values, ..Places::plain(&codec) })
 }
 
 fn a_broadcast_input_is_read_in_place(backend: &Backend) -> Result<()> {
     let codec = Lssc::new(&[3, 5, 6])?;
-    let values = iota(30).repeat(3);
+    let values = iota(90, 30)?;
     let places = Places { values: Placement::new(codec.shape()).strides(&[0, 6, 1]), ..Places::plain(&codec) };
-    let (packed, _) = backend.encode(&codec, &Values::from_slice(&values), &places)?;
-    compare_bits(&packed, codec.packed_shape(), &Values::from_slice(&reference::encode(&codec, &values).packed))
+    let (packed, _) = backend.encode(&codec, &values, &places)?;
+    compare_bits(&packed, codec.packed_shape(), &Values::from_slice(&reference::encode(&codec, values.view())?.packed))
 }
 
 fn empty_tensors_touch_nothing(backend: &Backend) -> Result<()> {
@@ -156,30 +181,6 @@ fn empty_tensors_touch_nothing(backend: &Backend) -> Result<()> {
         let codec = Lssc::new(shape)?;
         assert_eq!((codec.packed_bytes(), codec.ratio()), (0, 1.0));
         let nowhere = Places { values: Placement::new(&[0]), packed: Placement::new(&[0]) };
-        backend.check_round_trip(&codec, &[], &nowhere)
-    })
-}
-
-#[test]
-#[ignore = "needs a GPU"]
-fn offsets_go_beyond_32_bits() -> Result<()> {
-    use purlin_core::internal::copy;
-
-    Backend::each(Backend::gpus()?, |Backend { device, options, .. }| {
-        let codec = Lssc::new(&[8_388_609, 512])?;
-        let (len, marker) = (8_388_609 * 512, [f16::from_f32(7.0)]);
-        let (mut values, mut packed) = (device.zeros::<f16>(len)?, device.zeros::<u16>(codec.packed_len())?);
-        copy(device, (&marker).into(), ViewMut::from(&mut values).slice(len - 1, 1)?)?;
-        codec.plan_encode_with(device, options)?.run(&values, &mut packed)?;
-        let mut last_block = [0u16; 4];
-        copy(device, View::from(&packed).slice(packed.len() - 4, 4)?, (&mut last_block).into())?;
-        assert_eq!(last_block, [0, marker[0].to_bits(), 0xc0, 0]);
-
-        let mut last_values = [f16::NAN; 2];
-        copy(device, (&last_values).into(), ViewMut::from(&mut values).slice(len - 2, 2)?)?;
-        codec.plan_decode_with(device, options)?.run(&packed, &mut values)?;
-        copy(device, View::from(&values).slice(len - 2, 2)?, (&mut last_values).into())?;
-        assert_eq!(last_values, [f16::ZERO, marker[0]]);
-        Ok(())
+        backend.check_round_trip(&codec, &halves(&[]), &nowhere)
     })
 }

@@ -4,17 +4,18 @@ use std::fmt;
 
 use fastrand::Rng;
 use purlin_core::internal::Dims;
-use purlin_core::{AnyDevice, DType, Device, PlanOptions, f16};
+use purlin_core::{AnyDevice, DType, Device, PlanOptions, bf16, f16};
 use purlin_harness::{Guarded, Placement, Result, Values, compare_bits};
 use purlin_lssc::internal::reference;
-use purlin_lssc::{Lssc, Operands, Rounding};
+use purlin_lssc::{Lssc, Operands, Quality, Rounding};
 
 use super::cross_check::{check_decoding, check_encoding};
+use super::decoded_by_the_reference;
 use crate::Case;
 
 #[derive(Debug, Clone, Copy)]
 enum Data {
-    /// Uniform, at any of f16's magnitudes.
+    /// Uniform, at any of the format's magnitudes.
     Uniform,
     /// Half are zeros, of either sign.
     Masked,
@@ -29,22 +30,27 @@ enum Data {
 impl Data {
     const ALL: [Self; 5] = [Self::Uniform, Self::Masked, Self::Ties, Self::Close, Self::Bits];
 
-    fn draw(self, len: usize, rng: &mut Rng) -> Vec<f16> {
-        let (scale, centre, steps) = (2f32.powi(rng.i32(-24..16)), rng.u16(..0x7bf0), rng.u16(..8));
+    fn draw(self, dtype: DType, len: usize, rng: &mut Rng) -> Result<Values> {
+        let is_bf16 = dtype == DType::BF16;
+        let (exponents, infinity) = if is_bf16 { (-133..128, 0x7f80) } else { (-24..16, 0x7c00) };
+        let (scale, centre, steps) = (2f64.powi(rng.i32(exponents)), rng.u16(..infinity - 16), rng.u16(..8));
+        let from_bits = |bits| if is_bf16 { bf16::from_bits(bits).into() } else { f16::from_bits(bits).into() };
         let mut value = || match self {
-            Self::Masked if rng.bool() => [f16::ZERO, f16::NEG_ZERO][rng.usize(..2)],
-            Self::Masked => f16::from_f32(scale * rng.f32()),
-            Self::Uniform => f16::from_f32(scale * (2.0 * rng.f32() - 1.0)),
-            Self::Ties => f16::from_f32(scale / 8.0 * rng.i16(-2..5) as f32),
-            Self::Close => f16::from_bits(centre + rng.u16(..=steps)),
-            Self::Bits => f16::from_bits(rng.u16(..) & if rng.u8(..4) == 0 { 0xfc00 } else { 0xffff }),
+            Self::Masked if rng.bool() => [0.0, -0.0][rng.usize(..2)],
+            Self::Masked => scale * rng.f64(),
+            Self::Uniform => scale * (2.0 * rng.f64() - 1.0),
+            Self::Ties => scale / 8.0 * f64::from(rng.i16(-2..5)),
+            Self::Close => from_bits(centre + rng.u16(..=steps)),
+            Self::Bits => from_bits(rng.u16(..) & if rng.u8(..4) == 0 { 0x8000 | infinity } else { 0xffff }),
         };
-        (0..len).map(|_| value()).collect()
+        Values::from_f64(dtype, &(0..len).map(|_| value()).collect::<Vec<_>>())
     }
 }
 
 struct RoundTrips {
     shape: Vec<usize>,
+    dtype: DType,
+    quality: Quality,
     rounding: Rounding,
     data: Data,
     seed: u64,
@@ -56,13 +62,14 @@ struct RoundTrips {
 }
 
 pub(super) fn random(rng: &mut Rng) -> Box<dyn Case> {
-    let mut shape = match rng.u8(..8) {
+    let mut shape = match rng.u8(..9) {
         0 => vec![rng.usize(1..14), rng.usize(700..5000)],
         1 => vec![rng.usize(1..3), rng.usize(40..200), rng.usize(40..200)],
         2 => vec![rng.usize(100..3000), rng.usize(1..8), rng.usize(1..8)],
+        3 => vec![rng.usize(100..3000), rng.usize(1..3), rng.usize(1..3)],
         _ => vec![rng.usize(1..4), rng.usize(1..20), rng.usize(1..33), rng.usize(1..33)],
     };
-    if let (Some(width), true) = (shape.last_mut(), rng.bool()) {
+    if let (Some(width), true) = (shape.last_mut().filter(|width| **width > 2), rng.bool()) {
         *width = width.next_multiple_of(2 << rng.usize(..2));
     }
     let strided = rng.u8(..4) == 0;
@@ -70,6 +77,8 @@ pub(super) fn random(rng: &mut Rng) -> Box<dyn Case> {
     let misalignments = [2, 6, 2].map(|one_in| if rng.u8(..one_in) == 0 { rng.usize(1..8) } else { 0 });
     Box::new(RoundTrips {
         shape,
+        dtype: [DType::F16, DType::BF16, DType::F32][rng.usize(..3)],
+        quality: if rng.bool() { Quality::Ccv } else { Quality::Refit },
         rounding: if rng.bool() { Rounding::TowardZero } else { Rounding::Nearest },
         data: Data::ALL[rng.usize(..Data::ALL.len())],
         seed: rng.u64(..),
@@ -81,25 +90,25 @@ pub(super) fn random(rng: &mut Rng) -> Box<dyn Case> {
 
 impl fmt::Display for RoundTrips {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { shape, rounding, data, gaps, misalignments, trips, .. } = self;
-        write!(f, "lssc of {} ({data:?}), {rounding}, ", Dims(shape))?;
+        let Self { shape, dtype, quality, rounding, data, gaps, misalignments, trips, .. } = self;
+        write!(f, "lssc of {} {dtype} ({data:?}), {quality}, {rounding}, ", Dims(shape))?;
         write!(f, "gaps {gaps:?}, misaligned by {misalignments:?}, round trips: {trips}")
     }
 }
 
 impl Case for RoundTrips {
     fn run(&self, device: &AnyDevice, options: &PlanOptions) -> Result<()> {
-        let codec = Lssc::new(&self.shape)?.rounding(self.rounding);
+        let codec = Lssc::new(&self.shape)?.dtype(self.dtype)?.quality(self.quality).rounding(self.rounding);
         let mut encoder = codec.plan_encode_with(device, options)?;
         let mut decoder = codec.plan_decode_with(device, options)?;
 
-        let mut expected = self.data.draw(self.shape.iter().product(), &mut Rng::with_seed(self.seed));
+        let mut expected = self.data.draw(self.dtype, self.shape.iter().product(), &mut Rng::with_seed(self.seed))?;
         let [x_offset, packed_offset, y_offset] = self.misalignments;
         let placed = |offset| Placement::new(&self.shape).padded(&self.gaps).misaligned(offset);
-        let x = Guarded::input(device, &Values::from_slice(&expected), &placed(x_offset))?;
+        let x = Guarded::input(device, &expected, &placed(x_offset))?;
         let packed_place = Placement::new(codec.packed_shape()).misaligned(packed_offset);
         let mut packed = Guarded::output(device, DType::U16, &packed_place)?;
-        let mut y = Guarded::output(device, DType::F16, &placed(y_offset))?;
+        let mut y = Guarded::output(device, self.dtype, &placed(y_offset))?;
         let mut counter = device.zeros::<u64>(1)?;
         for trip in 0..self.trips {
             let source = if trip == 0 { &x } else { &y };
@@ -109,18 +118,18 @@ impl Case for RoundTrips {
         x.check_untouched()?;
         let (packed, y) = (packed.read()?, y.read()?);
 
-        let (mut last_input, mut words, mut non_finite_blocks) = (Vec::new(), Vec::new(), 0);
+        let (mut last_input, mut words, mut non_finite_blocks) = (expected.clone(), Vec::new(), 0);
         for _ in 0..self.trips {
-            let encoded = reference::encode(&codec, &expected);
-            last_input = std::mem::replace(&mut expected, reference::decode(&codec, &encoded.packed));
+            let encoded = reference::encode(&codec, expected.view())?;
+            last_input = std::mem::replace(&mut expected, decoded_by_the_reference(&codec, &encoded.packed)?);
             (words, non_finite_blocks) = (encoded.packed, non_finite_blocks + encoded.non_finite_blocks);
         }
         compare_bits(&packed, codec.packed_shape(), &Values::from_slice(&words)).map_err(|e| e.context("packed"))?;
-        compare_bits(&y, &self.shape, &Values::from_slice(&expected)).map_err(|e| e.context("decoded"))?;
+        compare_bits(&y, &self.shape, &expected).map_err(|e| e.context("decoded"))?;
         compare_bits(&Values::from_slice(&counter.to_vec()?), &[1], &Values::from_slice(&[non_finite_blocks]))
             .map_err(|e| e.context("non-finite blocks"))?;
         if non_finite_blocks == 0 {
-            check_encoding(&codec, &Values::from_slice(&last_input), &packed)?;
+            check_encoding(&codec, self.quality, &last_input, &packed)?;
             check_decoding(&codec, &packed, &y)?;
         }
         Ok(())

@@ -7,6 +7,10 @@ mod case;
 mod cross_check;
 mod workload;
 
+use purlin_harness::{Result, Values};
+use purlin_lssc::Lssc;
+use purlin_lssc::internal::reference;
+
 use crate::Family;
 
 pub(crate) static FAMILY: Family = Family {
@@ -16,3 +20,9 @@ pub(crate) static FAMILY: Family = Family {
     variants: purlin_lssc::internal::variant_names,
     random_case: case::random,
 };
+
+fn decoded_by_the_reference(codec: &Lssc, words: &[u16]) -> Result<Values> {
+    let mut values = Values::zeros(codec.value_dtype(), codec.shape().iter().product())?;
+    reference::decode(codec, words, values.view_mut())?;
+    Ok(values)
+}

@@ -4,9 +4,10 @@ use purlin_core::internal::{Dims, invalid};
 use purlin_core::{Cpu, DType};
 use purlin_harness::{Cost, OperandSet, Reference, Result, Values};
 use purlin_lssc::internal::reference;
-use purlin_lssc::{Lssc, Rounding};
+use purlin_lssc::{Lssc, Quality, Rounding};
 
 use super::cross_check::{check_decoding, check_encoding};
+use super::decoded_by_the_reference;
 use crate::{Fields, Planned, Setup, Workload};
 
 pub(super) const ENCODE: &str = "lssc-encode";
@@ -17,9 +18,12 @@ pub(super) fn parse(kind: &str, fields: &mut Fields<'_>) -> Result<Box<dyn Workl
     if codec.packed_len() == 0 {
         return Err(invalid("shape", Dims(codec.shape()), "one with some values").into());
     }
-    fields.optional("dtype").map(|dtype| dtype.one_of(&["f16"])).transpose()?;
+    let codec = codec.dtype(fields.parse_or("dtype", DType::F16)?)?;
     Ok(match kind {
-        ENCODE => Box::new(Encode(codec)),
+        ENCODE => {
+            let quality = fields.parse_or("quality", Quality::default())?;
+            Box::new(Encode(codec.quality(quality), quality))
+        }
         _ => Box::new(Decode(codec.rounding(fields.parse_or("rounding", Rounding::default())?))),
     })
 }
@@ -29,14 +33,14 @@ fn value_count(codec: &Lssc) -> usize {
 }
 
 fn cost(codec: &Lssc) -> Cost {
-    Cost::bytes(value_count(codec) * DType::F16.size_bytes() + codec.packed_bytes())
+    Cost::bytes(codec.value_bytes() + codec.packed_bytes())
 }
 
 fn activations(codec: &Lssc) -> Result<Values> {
-    Values::random(DType::F16, value_count(codec), -1.0..1.0, 1)
+    Values::random(codec.value_dtype(), value_count(codec), -1.0..1.0, 1)
 }
 
-struct Encode(Lssc);
+struct Encode(Lssc, Quality);
 
 impl Workload for Encode {
     fn cost(&self) -> Cost {
@@ -57,12 +61,12 @@ impl Workload for Encode {
     }
 
     fn reference(&self, inputs: &[Values], _: usize) -> Result<Reference> {
-        let packed = reference::encode(&self.0, inputs[0].as_slice()).packed;
+        let packed = reference::encode(&self.0, inputs[0].view())?.packed;
         Ok(Reference::bits(self.0.packed_shape(), Values::from_slice(&packed)))
     }
 
     fn cross_check(&self, inputs: &[Values], output: &Values) -> Result<()> {
-        check_encoding(&self.0, &inputs[0], output)
+        check_encoding(&self.0, self.1, &inputs[0], output)
     }
 }
 
@@ -80,7 +84,7 @@ impl Workload for Decode {
     }
 
     fn output(&self) -> (DType, usize) {
-        (DType::F16, value_count(&self.0))
+        (self.0.value_dtype(), value_count(&self.0))
     }
 
     fn plan(&self, setup: &mut Setup, _: &OperandSet) -> Result<Planned> {
@@ -89,7 +93,7 @@ impl Workload for Decode {
     }
 
     fn reference(&self, inputs: &[Values], _: usize) -> Result<Reference> {
-        Ok(Reference::bits(self.0.shape(), Values::from_slice(&reference::decode(&self.0, inputs[0].as_slice()))))
+        Ok(Reference::bits(self.0.shape(), decoded_by_the_reference(&self.0, inputs[0].as_slice())?))
     }
 
     fn cross_check(&self, inputs: &[Values], output: &Values) -> Result<()> {
