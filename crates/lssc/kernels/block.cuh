@@ -73,11 +73,18 @@ struct BF16Format {
 template <class Value>
 using FormatOf = std::conditional_t<std::is_same_v<Value, bf16>, BF16Format, F16Format>;
 
-// Both halves of `pair`, in units.
+// Both halves of `pair`.
+template <class Format>
+__device__ __forceinline__ float2 widen(uint32_t pair) {
+  const auto halves = cast_bits<typename Format::Pair>(pair);
+  return {__low2float(halves), __high2float(halves)};
+}
+
+// The same in units.
 template <class Format>
 __device__ __forceinline__ float2 widen(uint32_t pair, Unit unit) {
-  const auto halves = cast_bits<typename Format::Pair>(pair);
-  return {Format::scaled(__low2float(halves), unit.inverse), Format::scaled(__high2float(halves), unit.inverse)};
+  const auto [low, high] = widen<Format>(pair);
+  return {Format::scaled(low, unit.inverse), Format::scaled(high, unit.inverse)};
 }
 
 // What a kernel knows of all its blocks: the most rows and columns that lie inside the plane, and how many cells it
@@ -98,6 +105,8 @@ struct Form {
   ENTRY(stem##_by_4, Value, Form<4, 4, 4>)  \
   ENTRY(stem##_low, Value, Form<2, 4, 1>)   \
   ENTRY(stem##_slim, Value, Form<4, 2, 1>)  \
+  ENTRY(stem##_row, Value, Form<1, 4, 1>)   \
+  ENTRY(stem##_post, Value, Form<4, 1, 1>)  \
   ENTRY(stem##_small, Value, Form<2, 2, 1>) \
   ENTRY(stem##_point, Value, Form<1, 1, 1>)
 #define FOR_EACH_TYPE_AND_FORM(ENTRY) \
@@ -108,9 +117,10 @@ struct Form {
 struct Cells {
   uint32_t pairs[8];
 
-  template <class Format>
-  __device__ float value(int cell, Unit unit) const {
-    const float2 both = widen<Format>(pairs[cell / 2], unit);
+  // In units, if one is given.
+  template <class Format, class... MaybeUnit>
+  __device__ float value(int cell, MaybeUnit... unit) const {
+    const float2 both = widen<Format>(pairs[cell / 2], unit...);
     return cell % 2 ? both.y : both.x;
   }
 

@@ -1,4 +1,4 @@
-// Moves one block's cells between registers and a plane, in global or shared memory. f32 is narrowed or widened here.
+// Moves one block's cells between registers and a plane: from global memory, or to any. f32 is converted here.
 //
 // `step` is the distance between columns, and can differ from 1 only if the form moves one cell at a time. Nothing
 // outside the extent is touched.
@@ -24,30 +24,35 @@ __device__ __forceinline__ Value from_cell(uint16_t bits) {
   else return __half2float(__ushort_as_half(bits));
 }
 
+// The bits at a global address if `is_wanted`, and otherwise any. C++ would spend an instruction on clearing them.
+template <class Value>
+__device__ __forceinline__ uint32_t load_if(const Value* address, bool is_wanted) {
+  uint32_t bits;
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global.u%3 %0, [%1]; }"
+               : "=r"(bits)
+               : "l"(address), "r"(uint32_t{is_wanted}), "n"(8 * sizeof(Value)));
+  return bits;
+}
+
 // Columns `c` and `c + 1` of `row`. The second repeats the first where it is outside, and both are arbitrary where the
 // first is. Predicated loads share the row's address. Clamped columns would need one each, and ten more registers.
 template <class Form, class Value, class Stride>
 __device__ __forceinline__ uint32_t load_pair(const Value* row, int c, int columns, Stride step) {
   const auto is_inside = [&](int column) { return column == 0 || (column < Form::COLUMNS && column < columns); };
-  const uint32_t selector = is_inside(c + 1) ? 0x5410 : 0x1010;
-  if constexpr (sizeof(Value) == 2) {
-    const auto at = [&](int i) { return is_inside(i) ? reinterpret_cast<const uint16_t*>(row)[i * step] : 0u; };
-    return permute_bytes(at(c), at(c + 1), selector);
-  } else {
-    const auto at = [&](int i) { return is_inside(i) ? row[i * step] : 0.0f; };
-    const uint32_t pair = to_pair<float>({at(c), at(c + 1)});
-    return permute_bytes(pair, pair >> 16, selector);
-  }
+  const auto at = [&](int i) { return i < Form::COLUMNS ? load_if(row + i * step, is_inside(i)) : 0; };
+  if constexpr (sizeof(Value) == 2) return permute_bytes(at(c), at(c + 1), is_inside(c + 1) ? 0x5410 : 0x1010);
+  const uint32_t pair = to_pair<float>({__uint_as_float(at(c)), __uint_as_float(at(c + 1))});
+  return permute_bytes(pair, 0, is_inside(c + 1) ? 0x3210 : 0x1010);
 }
 
 template <class Form, class Value, class Stride>
-__device__ __forceinline__ Cells load_cells(const Value* corner, Extent extent, Stride pitch, Stride step = 1) {
+__device__ __forceinline__ Cells load_cells(const Value* row, Extent extent, Stride pitch, Stride step = 1) {
   using Two = Vector<Value, 2>;
   Cells cells{};
 #pragma unroll
   for (int r = 0; r < Form::ROWS; ++r) {
     uint32_t &left = cells.pairs[2 * r], &right = cells.pairs[2 * r + 1];
-    const Value* row = corner + uint64_t{pitch} * static_cast<uint32_t>(r == 0 ? 0 : min(r, extent.rows - 1));
+    if (r > 0) row += r < extent.rows ? pitch : 0;
     if constexpr (Form::VECTOR == 4 && sizeof(Value) == 2) {
       const uint2 both = *reinterpret_cast<const uint2*>(row);
       left = both.x, right = both.y;

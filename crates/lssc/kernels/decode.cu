@@ -63,7 +63,7 @@ __device__ __forceinline__ void copy_chunk(const uint16_t* from, Value* to) {
     *reinterpret_cast<uint4*>(to) = *reinterpret_cast<const uint4*>(from);
   } else {
     const uint2 pairs = *reinterpret_cast<const uint2*>(from);
-    const float2 front = widen<F16Format>(pairs.x, {}), back = widen<F16Format>(pairs.y, {});
+    const float2 front = widen<F16Format>(pairs.x), back = widen<F16Format>(pairs.y);
     *reinterpret_cast<float4*>(to) = {front.x, front.y, back.x, back.y};
   }
 }

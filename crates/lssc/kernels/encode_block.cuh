@@ -43,7 +43,8 @@ __device__ __forceinline__ uint32_t choose_indices(const Cells& cells, Extent ex
   const auto [lo, hi] = widen<Format>(ends, unit);
   const float base = sixth(__fmul_rn(7.0f, lo)) - sixth(hi), span = hi - lo;
   const float scale = span > Format::TINY_SPAN ? three_over(span) : Format::TINY_SPAN_SCALE;
-  const auto level = [&](int k) { return __fmul_rn(cells.value<Format>(k, unit) - base, scale); };
+  // Fusing the unit changes nothing: the product is exact, or else far too small to count beside `base`.
+  const auto level = [&](int k) { return __fmul_rn(__fmaf_rn(cells.value<Format>(k), unit.inverse, -base), scale); };
   // Adding 2^23 toward zero leaves the integer part in the lowest bits.
   const auto truncated = [](float t) { return __float_as_uint(__fadd_rz(t, 0x1p23f)); };
 
@@ -65,7 +66,8 @@ __device__ __forceinline__ Block encode_block(const Cells& cells, Extent extent,
     return !((pair & 0x7fff7fff) + (0x8000 - Format::INFINITY_BITS) * 0x10001 & 0x80008000);
   };
   const auto is_nan = [&](int k) { return (cells.bits(k) & 0x7fffu) > Format::INFINITY_BITS; };
-  uint32_t ends = Form::has(1) ? extremes<Format, Form, false>(cells) : cells.pairs[0], cleared = 0;
+  constexpr bool IS_ONE_CELL = Form::ROWS * Form::COLUMNS == 1;
+  uint32_t ends = IS_ONE_CELL ? cells.pairs[0] : extremes<Format, Form, false>(cells), cleared = 0;
   if (!is_finite(ends)) [[unlikely]] {
     if (non_finite_blocks) atomicAdd(non_finite_blocks, 1);
     if (is_nan(0)) return {__byte_perm(cells.pairs[0], 0, 0x1010), 0};
@@ -75,7 +77,7 @@ __device__ __forceinline__ Block encode_block(const Cells& cells, Extent extent,
     cleared = is_finite(ends) ? cleared & extent.index_mask() : ~0u;
   }
   const uint32_t indices = choose_indices<Format, Form>(cells, extent, ends);
-  if (!Form::has(1)) return {ends, indices & ~cleared};
+  if (IS_ONE_CELL) return {ends, indices & ~cleared};
   const Block plain{with_earliest_zero<Form>(ends, cells), indices & ~cleared};
   return quality == Quality::Refit && !cleared ? refit_block<Format, Form>(cells, extent, plain) : plain;
 }

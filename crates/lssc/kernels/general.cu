@@ -28,8 +28,8 @@ __device__ __forceinline__ void for_each_block(const Params& p, Body body) {
   for (uint64_t block = first; block < p.blocks; block += threads) {
     const uint64_t strip = block / blocks_per_strip, plane = strip / strips_per_plane;
     const uint64_t y = strip % strips_per_plane * 4, x = block % blocks_per_strip * 4;
-    Value* plane_start = static_cast<Value*>(p.values) + plane / channels * p.strides[0] + plane % channels * p.strides[1];
-    body(p.packed + 4 * block, plane_start + y * p.strides[2] + x * p.strides[3], Extent::of(height - y, width - x));
+    Value* start = static_cast<Value*>(p.values) + plane / channels * p.strides[0] + plane % channels * p.strides[1];
+    body(p.packed + 4 * block, start + y * p.strides[2] + x * p.strides[3], Extent::of(height - y, width - x));
   }
 }
 

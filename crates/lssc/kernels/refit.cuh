@@ -11,7 +11,8 @@ struct Groups {
 };
 
 template <class Format, class Form>
-__device__ __forceinline__ Groups group_cells(const Cells& cells, Extent extent, uint32_t indices, float lo, Unit unit) {
+__device__ __forceinline__ Groups group_cells(const Cells& cells, Extent extent, uint32_t indices, float lo,
+                                              Unit unit) {
   Groups groups;
 #pragma unroll
   for (int index = 0; index < 4; ++index) {
@@ -67,7 +68,7 @@ __device__ __forceinline__ float error_growth(const Groups& groups, uint32_t bef
 // A cell leaves its old index only for a level that is nearer under either rounding.
 template <class Format, class Form>
 __device__ __forceinline__ uint32_t move_indices(const Cells& cells, Extent extent, Block block, Unit unit) {
-  const float2 ends = widen<Format>(block.endpoints, unit), unscaled = widen<Format>(block.endpoints, {1.0f, 1.0f});
+  const float2 ends = widen<Format>(block.endpoints, unit), unscaled = widen<Format>(block.endpoints);
   const float magnitude = fmaxf(fmaxf(fabsf(unscaled.x), fabsf(unscaled.y)), Format::LEAST_NORMAL);
   const float pull = __fmul_rn(Format::scaled(magnitude, unit.inverse), 2.25f * Format::RELATIVE_STEP);
   const float inverse_span = __frcp_rn((ends.y - ends.x) + __fmul_rn(3.0f, pull));

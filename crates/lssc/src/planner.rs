@@ -57,9 +57,11 @@ pub(crate) struct ThinForm {
 }
 
 /// The first that takes a plane is the fastest for it.
-const THIN_FORMS: [ThinForm; 4] = [
+const THIN_FORMS: [ThinForm; 6] = [
     ThinForm { name: "point", largest_plane: [1, 1], shrinkage: 4 },
     ThinForm { name: "small", largest_plane: [2, 2], shrinkage: 4 },
+    ThinForm { name: "row", largest_plane: [1, usize::MAX], shrinkage: 4 },
+    ThinForm { name: "post", largest_plane: [usize::MAX, 1], shrinkage: 4 },
     ThinForm { name: "low", largest_plane: [2, usize::MAX], shrinkage: 2 },
     ThinForm { name: "slim", largest_plane: [usize::MAX, 2], shrinkage: 2 },
 ];

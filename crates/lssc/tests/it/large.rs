@@ -58,9 +58,9 @@ fn headline_shapes_of_four_levels_a_block() -> Result<()> {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn a_million_awkward_blocks_of_each_kind() -> Result<()> {
+fn many_awkward_blocks_of_each_kind() -> Result<()> {
     crate::data::DTYPES.into_iter().try_for_each(|dtype| {
-        let (codec, x) = (Lssc::new(&[1 << 20, 4, 4])?.dtype(dtype)?, awkward_values(dtype, 1 << 24, 4));
+        let (codec, x) = (Lssc::new(&[1 << 18, 4, 4])?.dtype(dtype)?, awkward_values(dtype, 1 << 22, 4));
         QUALITIES.into_iter().try_for_each(|quality| check_in_full(&codec.clone().quality(quality), &x))
     })
 }

@@ -40,7 +40,8 @@ fn any_shape_and_placement(backend: &Backend) -> Result<()> {
 fn shapes_around_the_tile_sizes(backend: &Backend) -> Result<()> {
     let wide = [512, 513, 1023, 1024, 1025, 1026, 2048, 2052, 4611].map(|width| [2, 6, width]);
     let many = [[5000, 1, 1], [1100, 7, 7], [270, 14, 14], [90, 28, 28], [5, 113, 114], [1, 17_001, 3]];
-    let thin = [[2100, 2, 2], [2100, 1, 2], [700, 1, 5], [3, 1, 2048], [3, 2, 2051], [2, 2, 4611], [3, 2051, 2]];
+    let thin =
+        [[2100, 2, 2], [2100, 1, 2], [700, 1, 5], [3, 1, 4096], [3, 1, 4099], [3, 2, 2051], [3, 2051, 2], [3, 2051, 1]];
     for (seed, shape) in wide.into_iter().chain(many).chain(thin).enumerate() {
         for (nth, offset) in [0, 3, 6].into_iter().enumerate() {
             let values = awkward_values(DTYPES[(seed + nth) % 3], shape.iter().product(), seed as u64);
