@@ -17,12 +17,6 @@ constexpr int COLUMNS = 2;
 constexpr int MAX_THREADS = 512;
 constexpr int MAX_BLOCK_FILTERS = 64;
 
-// Makes the compiler finish computing `value` here, while the previous kernel may still be running.
-__device__ __forceinline__ int64_t computed_now(int64_t value) {
-  asm volatile("" : "+l"(value));
-  return value;
-}
-
 // A tensor that is absent does not stand in the way.
 __device__ __forceinline__ bool pairs_align(const void* base, const Strides& steps) {
   const bool starts_aligned = reinterpret_cast<uintptr_t>(base) % sizeof(float2) == 0;

@@ -1,6 +1,7 @@
 // Rounds weights of any type and strides to the layer's type and lays them out in panels; widens the bias to f32.
+// A second kernel turns panels into the weights of `patch.cu`.
 
-#include "params.cuh"
+#include "patch.cuh"
 
 // `weights.rs` mirrors it.
 struct PackParams {
@@ -35,5 +36,36 @@ extern "C" __global__ void pack(const __grid_constant__ PackParams p) {
   }
   for (int64_t i = first; i < p.groups * p.group_filters; i += step) {
     p.packed_bias[i] = p.bias ? load_as_f32(p.bias, i * p.bias_stride, p.bias_type) : 0.0f;
+  }
+}
+
+struct BundleParams {
+  const float* panels;
+  void* target;
+  Bundles bundles;
+  uint32_t group_filters, group_channels, taps;
+  DType type;
+  uint32_t padding;
+  uint64_t values;
+};
+static_assert(sizeof(BundleParams) == 96);
+
+extern "C" __global__ void pack_bundles(const __grid_constant__ BundleParams p) {
+  const Bundles& bundles = p.bundles;
+  const uint32_t unit_values = 8 / size_bytes(p.type), group_panels = div_ceil<uint32_t>(p.group_filters, PANEL);
+  for (uint64_t i = uint64_t{blockIdx.x} * blockDim.x + threadIdx.x; i < p.values; i += uint64_t{gridDim.x} * blockDim.x) {
+    uint64_t rest = i;
+    const auto peel = [&](uint32_t size) {
+      const uint32_t index = rest % size;
+      return rest /= size, index;
+    };
+    const uint32_t value = peel(unit_values), lane = peel(32), block = peel(bundles.blocks), step = peel(bundles.steps);
+    const uint32_t filter = peel(bundles.chunks.value) * 8 * bundles.blocks + filter_of(bundles.blocks, block, lane / 4);
+    uint32_t tap = 4 * step + lane % 4;
+    const uint32_t channel = bundles.units.peel(tap) * unit_values + value, member = filter % p.group_filters;
+    const uint64_t group = (rest * bundles.filters + filter) / p.group_filters;
+    const bool exists = tap < p.taps && filter < bundles.filters && channel / p.group_channels == filter / p.group_filters;
+    const uint64_t at = (((group * group_panels + member / PANEL) * p.group_channels + channel % p.group_channels) * p.taps + tap) * PANEL + member % PANEL;
+    store_from_f32(p.target, i, p.type, exists ? p.panels[at] : 0.0f);
   }
 }

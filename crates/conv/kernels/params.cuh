@@ -1,4 +1,4 @@
-// The parameter of every convolution kernel. `gpu.rs` mirrors it.
+// What the parameters of all convolution kernels hold. `gpu/params.rs` mirrors it.
 #pragma once
 
 #include "core/kernels/element.cuh"
@@ -40,3 +40,29 @@ struct Params {
   __device__ uint32_t group_panels() const { return div_ceil<uint32_t>(group_filters, PANEL); }
 };
 static_assert(sizeof(Params) == 232);
+
+// Divides numbers below 2^31 with a multiplication. `gpu/params.rs` makes it.
+struct Divisor {
+  uint32_t value, multiplier, shift;
+
+  __device__ uint32_t divide(uint32_t number) const { return (__umulhi(number, multiplier) + number) >> shift; }
+  // Returns the remainder, and leaves the quotient in `number`.
+  __device__ uint32_t peel(uint32_t& number) const {
+    const uint32_t whole = number;
+    number = divide(whole);
+    return whole - number * value;
+  }
+};
+
+// Calls `visit` with a null pointer to the output's type, which is T or f32.
+template <class T, class Visit>
+__device__ __forceinline__ void with_output_type(const Params& p, Visit visit) {
+  if (sizeof(T) == 4 || p.output_type == DType::F32) visit(static_cast<float*>(nullptr));
+  else visit(static_cast<T*>(nullptr));
+}
+
+// Makes the compiler finish computing `value` here, while the previous kernel may still be running.
+__device__ __forceinline__ int64_t computed_now(int64_t value) {
+  asm volatile("" : "+l"(value));
+  return value;
+}

@@ -177,6 +177,11 @@ impl Axis {
         Ok(Self { input, output: (padded - reach) / stride + 1, filter, stride, dilation, pad_before, pad_after })
     }
 
+    /// How many cells of the padded input lie under `outputs` neighbouring windows.
+    pub(crate) fn reach(&self, outputs: usize) -> usize {
+        (outputs - 1) * self.stride + (self.filter - 1) * self.dilation + 1
+    }
+
     /// The input position under `tap` of the window of `output`, or `None` in the padding.
     pub(crate) fn source(&self, output: usize, tap: usize) -> Option<usize> {
         (output * self.stride + tap * self.dilation).checked_sub(self.pad_before).filter(|&at| at < self.input)

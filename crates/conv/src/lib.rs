@@ -18,6 +18,8 @@
 //! # Ok::<(), purlin_conv::Error>(())
 //! ```
 
+mod batch_norm;
+mod convert;
 mod cpu;
 mod geometry;
 mod gpu;
@@ -28,6 +30,8 @@ mod reference;
 mod variants;
 mod weights;
 
+pub use batch_norm::BatchNorm;
+pub use convert::LayoutConversion;
 pub use geometry::{Layout, Padding};
 pub use plan::{Packed, Plan};
 pub use problem::Conv2d;
@@ -41,7 +45,7 @@ pub use purlin_matmul::{Activation, Operands, Precision, Weights};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::geometry::{Axis, index_of, parse_pair, position_of, reorder_from_nchw, reorder_to_nchw};
-    pub use crate::planner::{Schedule, schedule};
+    pub use crate::planner::{Schedule, schedule, candidates};
     pub use crate::problem::Problem;
     pub use crate::reference::{Exact, Reference};
     pub use crate::variants::variant_names;

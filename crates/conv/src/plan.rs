@@ -3,7 +3,7 @@
 
 use std::sync::{Arc, PoisonError, RwLock};
 
-use purlin_core::internal::{Input, Output, Scratch, Variant as _, forced_variant, parse_name};
+use purlin_core::internal::{Input, Output, Scratch,  forced_variant, parse_name};
 use purlin_core::{AnyDevice, Cpu, Device, PlanOptions, Result, View, ViewMut};
 use purlin_matmul::internal::{OperandParts, ResidualOrder};
 use purlin_matmul::{Operands, Weights};
@@ -46,16 +46,19 @@ impl Packed {
     /// Like [`plan`](Self::plan), with choices.
     pub fn plan_with(&self, input_shape: [usize; 4], options: &PlanOptions) -> Result<Plan> {
         let problem = Problem::new(&self.layer, input_shape)?;
-        let runner = match &self.device {
+        match &self.device {
             AnyDevice::Cpu(cpu) => {
                 forced_variant(options).map(|name| parse_name("variant", name, &[cpu::VARIANT])).transpose()?;
-                Runner::Cpu(cpu.clone())
+                Ok(Plan { packed: self.clone(), problem, runner: Runner::Cpu(cpu.clone()), scratch: Scratch::new(cpu, 0, options)? })
             }
-            AnyDevice::Gpu(gpu) => {
-                Runner::Gpu(gpu::Kernels::load(gpu, &problem, planner::schedule(&problem, gpu.info(), options)?)?)
-            }
-        };
-        Ok(Plan { packed: self.clone(), problem, runner, scratch: Scratch::new(&self.device, 0, options)? })
+            AnyDevice::Gpu(gpu) => self.plan_as(gpu, problem, planner::schedule(&problem, gpu.info(), options)?, options),
+        }
+    }
+
+    /// TEMPORARY pub
+    pub fn plan_as(&self, gpu: &purlin_core::Gpu, problem: Problem, schedule: planner::Schedule, options: &PlanOptions) -> Result<Plan> {
+        let scratch = Scratch::new(gpu, schedule.scratch_bytes(), options)?;
+        Ok(Plan { packed: self.clone(), problem, runner: Runner::Gpu(gpu::Kernels::load(gpu, &problem, schedule)?), scratch })
     }
 }
 
@@ -102,7 +105,7 @@ impl Plan {
             output: Output::bind("the output", output, device, layer.output_type(), problem.output_shape())?,
             residual: residual.map(bind_residual).transpose()?,
         };
-        self.scratch.get(scratch)?;
+        let scratch = self.scratch.get(scratch)?.address();
         if problem.output_shape().contains(&0) {
             return Ok(());
         }
@@ -112,7 +115,7 @@ impl Plan {
                 cpu::run(cpu, problem, &storage, bound);
                 Ok(())
             }
-            Runner::Gpu(kernels) => kernels.run(problem, &storage, &bound),
+            Runner::Gpu(kernels) => kernels.run(problem, &storage, &bound, scratch),
         }
     }
 
@@ -125,7 +128,7 @@ impl Plan {
     pub fn variant(&self) -> &str {
         match &self.runner {
             Runner::Cpu(_) => cpu::VARIANT,
-            Runner::Gpu(kernels) => kernels.variant().name(),
+            Runner::Gpu(kernels) => kernels.variant(),
         }
     }
 

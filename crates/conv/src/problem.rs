@@ -120,6 +120,11 @@ impl Conv2d {
         self.weight_shape[1..].iter().product()
     }
 
+    /// The steps between the filters and between the taps of depthwise weights, which lie as the input does.
+    pub(crate) fn depthwise_steps(&self) -> [usize; 2] {
+        if self.layout == Layout::Nhwc { [1, self.filters()] } else { [self.taps(), 1] }
+    }
+
     /// The channel within the group, the row and the column of a filter's weight number `tap`.
     pub(crate) fn tap_position(&self, tap: usize) -> [usize; 3] {
         let [rows, columns] = self.filter_size();
@@ -156,7 +161,7 @@ fn check_each_size(argument: &'static str, sizes: &[usize]) -> Result<()> {
     Ok(())
 }
 
-fn check_sizes(argument: &'static str, shape: &[usize]) -> Result<()> {
+pub(crate) fn check_sizes(argument: &'static str, shape: &[usize]) -> Result<()> {
     check_each_size(argument, shape).and(element_count(argument, shape).map(drop))
 }
 

@@ -1,57 +1,48 @@
 //! The table of GPU variants.
 #![forbid(unsafe_code)]
 
-use purlin_core::internal::{Fatbin, fatbin};
+use std::sync::LazyLock;
 
-static GENERAL_FATBIN: Fatbin = fatbin!("general");
-static DIRECT_FATBIN: Fatbin = fatbin!("direct");
 
-/// A class of kernels, which the planner knows how to schedule.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Class {
-    /// Any problem, on any views.
+use purlin_matmul::engine;
+
+/// Each but the last has a `.cu` file of its name, which explains it.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Variant {
     General,
-    /// Few input channels, whose windows stay in registers.
     Direct,
-}
-
-#[derive(Debug)]
-pub(crate) struct Variant {
-    name: &'static str,
-    pub(crate) class: Class,
-    pub(crate) fatbin: &'static Fatbin,
+    Patch,
+    DepthwiseColumns,
+    DepthwisePixels,
+    /// As a matrix product whose rows are the input's windows, or for a 1x1 filter its pixels.
+    Product(&'static engine::Variant),
 }
 
 impl purlin_core::internal::Variant for Variant {
     fn name(&self) -> &str {
-        self.name
+ Variant::name(*self)
+}
+}
+
+impl Variant {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::General => "general",
+            Self::Direct => "direct-3x3",
+            Self::Patch => "patch",
+            Self::DepthwiseColumns => "depthwise-columns",
+            Self::DepthwisePixels => "depthwise-pixels",
+            Self::Product(variant) => variant.name,
+}
     }
 }
 
-pub(crate) static VARIANTS: [Variant; 2] = [
-    Variant { name: "general", class: Class::General, fatbin: &GENERAL_FATBIN },
-    Variant { name: "direct-3x3", class: Class::Direct, fatbin: &DIRECT_FATBIN },
-];
+pub(crate) static VARIANTS: LazyLock<Vec<Variant>> = LazyLock::new(|| {
+    let own = [Variant::General, Variant::Direct, Variant::Patch, Variant::DepthwiseColumns, Variant::DepthwisePixels];
+    own.into_iter().chain(engine::VARIANTS.iter().map(Variant::Product)).collect()
+});
 
 /// The names by which GPU variants can be forced.
 pub fn variant_names() -> Vec<&'static str> {
-    VARIANTS.iter().map(|variant| variant.name).collect()
-}
-
-/// What `direct.cu` was compiled for.
-pub(crate) mod direct {
-    pub(crate) const FILTER_SIZE: usize = 3;
-    pub(crate) const TILE_COLUMNS: usize = 2;
-    pub(crate) const MAX_THREADS: usize = 512;
-    pub(crate) const MAX_BLOCK_FILTERS: usize = 64;
-
-    /// The rows of a thread's tile, if there is an entry point for this many channels a group and this stride.
-    pub(crate) fn tile_rows(channels: usize, stride: usize) -> Option<usize> {
-        match (channels, stride) {
-            (1..=3, 1) | (1, 2) => Some(4),
-            (4, 1) | (2..=3, 2) => Some(2),
-            (4, 2) => Some(1),
-            _ => None,
-        }
-    }
+    VARIANTS.iter().map(|variant| Variant::name(*variant)).collect()
 }

@@ -1,21 +1,15 @@
 //! Weights in the forms that kernels read, and packing into them.
 
-use purlin_core::internal::{
-    Fatbin, Input, Kernel, Launch, MAX_GRID_X, Memory, element_count, fatbin, fence, for_each_chunk, invalid,
-    with_float,
-};
-use purlin_core::{AnyDevice, Cpu, DType, Device, Float, Gpu, Result, View};
+use purlin_core::internal::{Input, Memory, element_count, for_each_chunk, invalid, with_float};
+use purlin_core::{AnyDevice, Cpu, DType, Device, Float, Result, View};
 use purlin_matmul::Weights;
 use purlin_matmul::internal::WeightParts;
 
+use crate::gpu::GpuForms;
 use crate::problem::Conv2d;
 
 /// How many filters of one group are stored side by side. `params.cuh` has the same.
 pub(crate) const PANEL: usize = 8;
-
-const PACK_THREADS: u32 = 256;
-
-static PACK: Fatbin = fatbin!("pack");
 
 /// The panels of one group.
 pub(crate) fn group_panels(layer: &Conv2d) -> usize {
@@ -29,13 +23,14 @@ pub(crate) struct Storage {
     pub(crate) panels: Memory,
     /// An f32 for each filter; zeros if there is no bias.
     pub(crate) bias: Memory,
+ pub(crate) gpu_forms: Option<GpuForms>,
 }
 
 /// The caller's weights and bias, checked.
 pub(crate) struct Source<'a> {
-    layer: &'a Conv2d,
-    weights: Input<'a, 4>,
-    bias: Option<Input<'a, 1>>,
+    pub(crate) layer: &'a Conv2d,
+ pub(crate) weights: Input<'a, 4>,
+ pub(crate) bias: Option<Input<'a, 1>>,
 }
 
 impl<'a> Source<'a> {
@@ -61,43 +56,24 @@ fn bind_float<'a, const RANK: usize>(
     Input::bind(name, view, device, view.dtype(), shape)
 }
 
-/// `PackParams` in `pack.cu`.
-#[repr(C)]
-struct PackParams {
-    weights: u64,
-    bias: u64,
-    panels: u64,
-    packed_bias: u64,
-    weight_strides: [u64; 4],
-    bias_stride: u64,
-    /// Groups, a group's filters and channels, and a filter's rows and columns.
-    sizes: [u32; 5],
-    weight_type: DType,
-    bias_type: DType,
-    layer_type: DType,
-}
-
-const _: () = assert!(size_of::<PackParams>() == 104);
-
 impl Storage {
     pub(crate) fn new(source: &Source<'_>, device: &AnyDevice) -> Result<Self> {
         let layer = source.layer;
         let len = element_count("the packed weights", &[layer.groups, group_panels(layer), layer.taps(), PANEL])?;
         let floats = |len: usize| Memory::zeroed(device, len * size_of::<f32>());
-        let mut storage = Self { panels: floats(len)?, bias: floats(layer.filters())? };
+        let (panels, bias) = (floats(len)?, floats(layer.filters())?);
+ let gpu_forms = device.as_gpu().map(|gpu| GpuForms::allocate(gpu, layer)).transpose()?;
+ let mut storage = Self { panels, bias, gpu_forms };
         storage.fill(source)?;
         Ok(storage)
     }
 
     /// `source` was bound to the layer and the device that this storage was made for.
     pub(crate) fn fill(&mut self, source: &Source<'_>) -> Result<()> {
-        match self.panels.device().to_any() {
-            AnyDevice::Cpu(cpu) => {
-                self.fill_on_cpu(&cpu, source);
-                Ok(())
-            }
-            AnyDevice::Gpu(gpu) => self.fill_on_gpu(&gpu, source),
+        if let AnyDevice::Cpu(cpu) = self.panels.device().clone() {
+            self.fill_on_cpu(&cpu, source);
         }
+        self.gpu_forms.as_mut().map_or(Ok(()), |forms| forms.fill(source, &self.panels, &self.bias))
     }
 
     fn fill_on_cpu(&mut self, cpu: &Cpu, Source { layer, weights, bias }: &Source<'_>) {
@@ -118,27 +94,6 @@ impl Storage {
         }
     }
 
-    fn fill_on_gpu(&mut self, gpu: &Gpu, Source { layer, weights, bias }: &Source<'_>) -> Result<()> {
-        let [_, channels, rows, columns] = layer.weight_shape;
-        let params = PackParams {
-            weights: weights.address(),
-            bias: bias.map_or(0, |bias| bias.address()),
-            panels: self.panels.address(),
-            packed_bias: self.bias.address(),
-            weight_strides: weights.strides().map(|stride| stride as u64),
-            bias_stride: bias.map_or(0, |bias| bias.strides()[0] as u64),
-            sizes: [layer.groups, layer.group_filters(), channels, rows, columns].map(|size| size as u32),
-            weight_type: weights.dtype(),
-            bias_type: bias.map_or(DType::F32, |bias| bias.dtype()),
-            layer_type: layer.dtype,
-        };
-        let values = self.panels.bytes().max(self.bias.bytes()) / size_of::<f32>();
-        let blocks = values.div_ceil(PACK_THREADS as usize).min(MAX_GRID_X as usize) as u32;
-        let kernel = Kernel::load(gpu, &PACK, "pack", 0)?;
-        // SAFETY: the kernel reads the bound views and writes this storage, all sized for the layer and on this stream.
-        unsafe { kernel.launch_serial(&Launch::linear(blocks, PACK_THREADS), &params) }?;
-        fence(gpu)
-    }
 }
 
 /// The element at `offset`, rounded once to `dtype`.

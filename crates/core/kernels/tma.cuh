@@ -8,13 +8,20 @@ struct alignas(64) TensorMap {
   uint64_t opaque[16];
 };
 
+// True in one lane of a converged warp. Under any other test, each copy is compiled into a loop over the lanes.
+__device__ __forceinline__ bool is_elected_lane() {
+  uint32_t elected;
+  asm volatile("{.reg .pred one; elect.sync _|one, 0xFFFFFFFF; selp.u32 %0, 1, 0, one;}" : "=r"(elected));
+  return elected;
+}
+
 __device__ __forceinline__ void barrier_init(uint32_t barrier, int arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals));
 }
 
 // Makes new barriers visible to the copy engine and to the cluster. A block or cluster barrier must follow.
 __device__ __forceinline__ void publish_barriers() {
-  asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;" ::: "memory");
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 
 __device__ __forceinline__ void barrier_arrive(uint32_t barrier) {
@@ -29,7 +36,7 @@ __device__ __forceinline__ void barrier_expect(uint32_t barrier, uint32_t bytes)
 // Waits until the phase of this parity has ended. On a new barrier, parity 1 has.
 __device__ __forceinline__ void barrier_wait(uint32_t barrier, uint32_t parity) {
   asm volatile(
-      "{.reg .pred done; .reg .u32 tries; mov.u32 tries, 0;\n"
+      "{.reg .pred done; .reg .u32 tries; mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @done bra over; mov.u32 tries, 0;\n"
       "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
       "@done bra over; add.u32 tries, tries, 1; setp.gt.u32 done, tries, 50000000; @done trap; bra again; over:}" ::"r"(barrier), "r"(parity)
       : "memory");
@@ -45,21 +52,14 @@ __device__ __forceinline__ void barrier_arrive_in_block(uint32_t barrier, uint32
   asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(barrier, rank)) : "memory");
 }
 
-__device__ __forceinline__ float4 load_from_block(uint32_t address, uint32_t rank) {
-  float4 value;
-  asm volatile("ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [%4];"
-               : "=f"(value.x), "=f"(value.y), "=f"(value.z), "=f"(value.w)
-               : "r"(in_block(address, rank)));
-  return value;
+// Stores 16 bytes, and counts them on `barrier`. Both addresses come from `in_block`.
+__device__ __forceinline__ void send_quad(uint32_t target, const float* values, uint32_t barrier) {
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];"
+               ::"r"(target), "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]), "r"(barrier) : "memory");
 }
 
-// Waits for every thread of the cluster that has not exited, and orders their memory accesses.
+// Waits for every thread of the cluster that has not exited. It does not wait for earlier stores to land.
 __device__ __forceinline__ void cluster_sync() {
-  asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
-}
-
-// The same, but it does not wait for earlier stores to land.
-__device__ __forceinline__ void cluster_sync_relaxed() {
   asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::: "memory");
 }
 
@@ -81,9 +81,19 @@ __device__ __forceinline__ void tma_load_multicast(uint32_t target, const Tensor
                ::"r"(target), "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(barrier), "h"(ranks) : "memory");
 }
 
-__device__ __forceinline__ void tma_prefetch(const TensorMap& map, int3 at) {
-  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];"
-               ::"l"(&map), "r"(at.x), "r"(at.y), "r"(at.z) : "memory");
+// Loads one tap of consecutive windows of an image. `at` is channel, x, y and image of the first window's corner.
+__device__ __forceinline__ void tma_load_windows(uint32_t target, const TensorMap& map, int4 at, ushort2 tap, uint32_t barrier) {
+  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+               " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};"
+               ::"r"(target), "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(barrier), "h"(tap.x), "h"(tap.y) : "memory");
+}
+
+// The same, for a map with groups as a fifth axis.
+__device__ __forceinline__ void tma_load_windows(uint32_t target, const TensorMap& map, int4 at, int group, ushort2 tap, uint32_t barrier) {
+  asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+               " [%0], [%1, {%2, %3, %4, %5, %6}], [%7], {%8, %9, %10};"
+               ::"r"(target), "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(group), "r"(barrier), "h"(tap.x), "h"(tap.y),
+               "h"(uint16_t(0)) : "memory");
 }
 
 // Each thread calls this between its ordinary stores to shared memory and the barrier before the copy engine or the
@@ -92,8 +102,23 @@ __device__ __forceinline__ void fence_async_proxy() { asm volatile("fence.proxy.
 
 __device__ __forceinline__ void tma_store(const TensorMap& map, int3 at, uint32_t source) {
   asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];"
-               "cp.async.bulk.commit_group;" ::"l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(source) : "memory");
+               ::"l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(source) : "memory");
 }
 
-// Waits until this thread's stores have read their shared memory.
+__device__ __forceinline__ void tma_commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+
+// Waits until this thread's committed stores have read their shared memory.
 __device__ __forceinline__ void tma_wait_for_sources() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
+
+// `address` and `bytes` are multiples of 16.
+__device__ __forceinline__ void bulk_prefetch(const void* address, uint32_t bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes) : "memory");
+}
+
+// Whether the first phase has ended, without waiting.
+__device__ __forceinline__ bool barrier_has_passed(uint32_t barrier) {
+  uint32_t passed;
+  asm volatile("{.reg .pred done; mbarrier.test_wait.parity.shared::cta.b64 done, [%1], 0; selp.u32 %0, 1, 0, done;}"
+               : "=r"(passed) : "r"(barrier) : "memory");
+  return passed;
+}

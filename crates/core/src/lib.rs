@@ -46,7 +46,7 @@ pub mod internal {
     pub use crate::gpu::info::cards;
     pub use crate::gpu::kernel::{Fatbin, Kernel, Launch, MAX_GRID_X, MAX_GRID_YZ, fence};
     pub use crate::gpu::stopwatch::time_calls;
-    pub use crate::gpu::tensor_map::{Swizzle, TensorMap};
+    pub use crate::gpu::tensor_map::{MapSource, Swizzle, TensorMap, WindowWalk};
     pub use crate::layout::{Dims, element_count};
     pub use crate::memory::{Memory, copy, fill_bytes};
     pub use crate::operand::{Input, Output};

@@ -6,7 +6,7 @@ use purlin_core::{Device, Result, View};
 use purlin_matmul::Activation;
 use purlin_matmul::internal::ResidualOrder;
 
-use crate::problem::{Problem, Storage};
+use purlin_matmul::engine::{Problem, Storage};
 
 /// X or W, with its axes in the order batch, row, K.
 #[derive(Debug, Clone, Copy)]

@@ -9,7 +9,7 @@ use purlin_matmul::internal::ResidualOrder;
 
 use crate::call::{Addend, Call, Factor, RightFactor, offset};
 use crate::layer::BoundWeights;
-use crate::problem::Problem;
+use purlin_matmul::engine::Problem;
 
 pub(crate) const VARIANT: &str = "cpu";
 

@@ -10,7 +10,7 @@ use purlin_matmul::internal::WeightParts;
 use purlin_matmul::{Activation, Precision, Weights};
 
 use crate::packed::Packed;
-use crate::problem::{Channels, Problem, Storage};
+use purlin_matmul::engine::{Problem, Storage};
 
 /// The order of the axes of a layer's 2-D weights.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
@@ -107,13 +107,18 @@ impl Dense {
         Packed::new(*self, device.to_any(), weights)
     }
 
+    /// `[O, C, I, M]`, if this is the channel layer.
+    pub(crate) fn channel_shape(&self) -> Option<[usize; 4]> {
+        self.is_channel_layer.then_some(self.shape)
+    }
+
     pub(crate) fn problem(&self, rows: usize) -> Result<Problem> {
         if self.is_channel_layer && self.layout != WeightsLayout::Nk {
             return Err(invalid("the weights' layout", self.layout, "left at its default for the channel layer"));
         }
         element_count("the weights", &self.shape)?;
         let [out_channels, in_channels, in_neurons, out_neurons] = self.shape;
-        let problem = Problem {
+ let problem = Problem {
             batch: 1,
             m: rows,
             n: out_neurons * out_channels,
@@ -124,7 +129,8 @@ impl Dense {
             x: Storage::default(),
             w: Storage::default(),
             packed: true,
-            channels: self.is_channel_layer.then_some(Channels { out_channels, in_channels, in_neurons, out_neurons }),
+            window: None,
+ y_transposed: false,
         };
         problem.validated(["the number of rows", "the number of outputs", "the number of inputs"])
     }

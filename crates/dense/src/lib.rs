@@ -19,17 +19,18 @@
 //! ```
 
 mod call;
+mod channel;
 mod cpu;
 mod gpu;
 mod layer;
 mod packed;
 mod plan;
 mod planner;
-mod problem;
+
 mod product;
 mod reference;
 mod runner;
-mod variants;
+
 
 pub use layer::{Dense, WeightsLayout};
 pub use packed::Packed;
@@ -44,9 +45,9 @@ pub use purlin_matmul::{Activation, Operands, Precision, Weights};
 /// What Purlin's own crates share. It changes without notice: do not use it from other crates.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::planner::{Schedule, layer_schedule, product_schedule};
+    pub use crate::planner::{Schedule, layer_schedule, product_schedule, variant_names};
     pub use crate::reference::{Exact, Reference};
     pub use crate::runner::{Scheduled, adopt, schedules};
-    pub use crate::variants::variant_names;
+    
     pub use purlin_matmul::internal::ResidualOrder;
 }

@@ -8,7 +8,7 @@ use purlin_matmul::internal::OperandParts;
 
 use crate::call::{Addend, Call, Factor, RightFactor};
 use crate::packed::{Packed, Stored};
-use crate::problem::Problem;
+use purlin_matmul::engine::Problem;
 use crate::runner::{Runner, Scheduled};
 
 /// A layer that is ready to run on a number of rows, from [`Packed::plan`].
@@ -20,7 +20,7 @@ pub struct Plan {
 
 impl Plan {
     pub(crate) fn new(packed: Packed, problem: Problem, options: &PlanOptions) -> Result<Self> {
-        let runner = Runner::new(&packed.device, problem, options)?;
+        let runner = Runner::new(&packed.device, problem, packed.layer.channel_shape(), options)?;
         if let (true, Stored::Gpu(weights)) = (runner.reads_unpacked_weights(), &*packed.stored()) {
             weights.unpack()?;
         }

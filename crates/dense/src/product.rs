@@ -6,7 +6,7 @@ use purlin_core::{AnyDevice, DType, Device, PlanOptions, Result, View, ViewMut};
 use purlin_matmul::{Activation, Precision};
 
 use crate::call::{Addend, Call, Factor, RightFactor};
-use crate::problem::{Problem, Storage};
+use purlin_matmul::engine::{Problem, Storage};
 use crate::runner::{Runner, Scheduled};
 
 /// `C = alpha * A B + beta * C` for row-major `A [m, k]`, `B [k, n]` and `C [m, n]`, or a batch of such products.
@@ -44,7 +44,8 @@ impl Product {
             // W is `[n, k]`, so a plain B is its transpose.
             w: Storage { transposed: true, broadcast: false },
             packed: false,
-            channels: None,
+            window: None,
+ y_transposed: false,
         };
         Self { problem, output: None }
     }
@@ -104,7 +105,7 @@ impl Product {
     /// Like [`Self::plan`], with choices.
     pub fn plan_with(&self, device: &impl Device, options: &PlanOptions) -> Result<ProductPlan> {
         let device = device.to_any();
-        Ok(ProductPlan { runner: Runner::new(&device, self.problem()?, options)?, device })
+        Ok(ProductPlan { runner: Runner::new(&device, self.problem()?, None, options)?, device })
     }
 
     pub(crate) fn problem(&self) -> Result<Problem> {

@@ -8,7 +8,7 @@ use purlin_matmul::{Activation, Precision, Weights};
 
 use crate::call::{Factor, offset};
 use crate::layer::Dense;
-use crate::problem::{Problem, Storage};
+use purlin_matmul::engine::{Problem, Storage};
 use crate::product::Product;
 
 /// Half a unit in the last place of an f32 near 1.

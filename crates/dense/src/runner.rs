@@ -7,8 +7,8 @@ use purlin_core::{AnyDevice, Cpu, Gpu, PlanOptions, Result, ViewMut};
 use crate::call::{Call, RightFactor};
 use crate::packed::Stored;
 use crate::planner::{self, Schedule};
-use crate::problem::Problem;
-use crate::variants::Class;
+use purlin_matmul::engine::{self, Problem};
+
 use crate::{cpu, gpu};
 
 /// How many of the cheapest schedules `tune` times.
@@ -31,10 +31,10 @@ pub struct Runner {
 }
 
 impl Runner {
-    pub(crate) fn new(device: &AnyDevice, problem: Problem, options: &PlanOptions) -> Result<Self> {
-        match (device, forced_variant(options)) {
+    pub(crate) fn new(device: &AnyDevice, problem: Problem, channels: Option<[usize; 4]>, options: &PlanOptions) -> Result<Self> {
+ match (device, forced_variant(options)) {
             (AnyDevice::Gpu(gpu), _) => {
-                Self::on_gpu(gpu, problem, planner::schedule(&problem, gpu.info(), options)?, options)
+                Self::on_gpu(gpu, problem, planner::schedule(&problem, channels, gpu.info(), options)?, options)
             }
             (AnyDevice::Cpu(cpu), None | Some(cpu::VARIANT)) => {
                 let scratch = Scratch::new(cpu, 0, options)?;
@@ -55,11 +55,11 @@ impl Runner {
     }
 
     pub(crate) fn variant(&self) -> &str {
-        self.launcher().map_or(cpu::VARIANT, |launcher| launcher.schedule().variant())
+        self.launcher().map_or(cpu::VARIANT, gpu::Launcher::variant)
     }
 
     pub(crate) fn reads_unpacked_weights(&self) -> bool {
-        self.launcher().is_some_and(|launcher| matches!(launcher.schedule().variant.class, Class::Channel { .. }))
+        self.launcher().is_some_and(gpu::Launcher::reads_unpacked_weights)
     }
 
     pub(crate) fn scratch_bytes(&self) -> usize {
@@ -94,18 +94,18 @@ impl Runner {
         Ok(())
     }
 
-    fn candidates(&self) -> Vec<Schedule> {
+    fn candidates(&self) -> Vec<engine::Schedule> {
         let mut schedules =
-            self.launcher().map_or(Vec::new(), |launcher| planner::ranked(&self.problem, launcher.gpu().info()));
+            self.launcher().map_or(Vec::new(), |launcher| engine::ranked(&self.problem, launcher.gpu().info()));
         schedules.retain(|schedule| forced_variant(&self.options).is_none_or(|name| name == schedule.variant()));
         schedules
     }
 
     pub(crate) fn tune(&mut self, mut call: Call<'_>, w: RightFactor<'_, Stored>) -> Result<()> {
         let Some(gpu) = self.launcher().map(|launcher| launcher.gpu().clone()) else { return Ok(()) };
-        let mut fastest: Option<(f64, Schedule)> = None;
+        let mut fastest: Option<(f64, engine::Schedule)> = None;
         for schedule in self.candidates().into_iter().take(TUNING_CANDIDATES) {
-            let mut trial = Self::on_gpu(&gpu, self.problem, schedule.clone(), &PlanOptions::new())?;
+            let mut trial = Self::on_gpu(&gpu, self.problem, Schedule::Product(schedule.clone()), &PlanOptions::new())?;
             let calls = (TUNING_US / schedule.cost_us()).clamp(2.0, 50.0) as u32;
             trial.run_borrowed(&mut call, w, None)?;
             let time_us = time_calls(&gpu, calls, || trial.run_borrowed(&mut call, w, None))?;
@@ -114,7 +114,7 @@ impl Runner {
             }
         }
         if let Some((_, schedule)) = fastest {
-            *self = Self::on_gpu(&gpu, self.problem, schedule, &self.options)?;
+            *self = Self::on_gpu(&gpu, self.problem, Schedule::Product(schedule), &self.options)?;
         }
         Ok(())
     }
@@ -127,16 +127,16 @@ pub trait Scheduled {
 }
 
 /// Every schedule that `plan` could have, from the cheapest on. On the CPU there is none.
-pub fn schedules<P: Scheduled>(plan: &mut P) -> Vec<Schedule> {
-    P::runner(plan).candidates()
+pub fn schedules<P: Scheduled>(plan: &mut P) -> Vec<engine::Schedule> {
+ P::runner(plan).candidates()
 }
 
 /// Makes `plan` use one of its [`schedules`].
-pub fn adopt<P: Scheduled>(plan: &mut P, schedule: &Schedule) -> Result<()> {
+pub fn adopt<P: Scheduled>(plan: &mut P, schedule: &engine::Schedule) -> Result<()> {
     let runner = P::runner(plan);
-    let asked = if schedule.swapped { schedule.problem.swapped() } else { schedule.problem };
-    let launcher = runner.launcher().filter(|_| asked == runner.problem && schedule.cost_us().is_finite());
+    
+    let launcher = runner.launcher().filter(|_| schedule.asked() == runner.problem);
     let launcher = launcher.ok_or_else(|| invalid("the schedule", schedule, "one of this plan's"))?;
-    *runner = Runner::on_gpu(launcher.gpu(), runner.problem, schedule.clone(), &runner.options)?;
+    *runner = Runner::on_gpu(launcher.gpu(), runner.problem, Schedule::Product(schedule.clone()), &runner.options)?;
     Ok(())
 }

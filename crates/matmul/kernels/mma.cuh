@@ -12,6 +12,9 @@ struct tf32 {
   float value;
 };
 
+template <class T>
+constexpr DType TYPE_OF = std::is_same_v<T, f16> ? DType::F16 : std::is_same_v<T, bf16> ? DType::BF16 : DType::F32;
+
 // A panel is rows of 128 bytes, whose 16-byte chunks are XORed with the row so that columns span all banks.
 constexpr int PANEL_ROW_BYTES = 128;
 
@@ -57,4 +60,10 @@ __device__ __forceinline__ void commit_copies() { asm volatile("cp.async.commit_
 template <int PENDING>
 __device__ __forceinline__ void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+}
+
+__device__ __forceinline__ uint32_t dynamic_shared_bytes() {
+  uint32_t bytes;
+  asm("mov.u32 %0, %%dynamic_smem_size;" : "=r"(bytes));
+  return bytes;
 }

@@ -1,6 +1,7 @@
-// Hopper's main loops: warpgroups that multiply the stages which a loading warp fills with TMA.
+// Hopper's main loops: warpgroups that multiply the stages which two loading warps fill with TMA.
 //
-// A stage is a tile of X and then one of W, for 128 bytes of K; for split f32 it is two panels of each, for 64 values.
+// A stage is a tile of X and then one of W, for 128 bytes of K; for split f32 it is two panels of each, for 64 values,
+// and X runs one stage ahead of W, so that it can be split while the previous block is multiplied.
 #pragma once
 
 #include "core/kernels/tma.cuh"
@@ -9,8 +10,11 @@
 
 constexpr int MAX_STAGES = 16;
 
-struct StageBarriers {
+struct Barriers {
   uint64_t filled[MAX_STAGES], emptied[MAX_STAGES];
+  uint64_t turns[2];
+  uint64_t received;  // the sums of the other blocks of a cluster that splits K
+  uint64_t started;   // the previous kernel has finished
 };
 
 // A position in the ring of stages. The loader and each multiplying warp walk it in step.
@@ -23,7 +27,7 @@ struct Ring {
 
   __device__ uint32_t address() const { return first_stage + stage * stage_bytes; }
   __device__ uint32_t filled() const { return barriers + 8 * stage; }
-  __device__ uint32_t emptied() const { return filled() + offsetof(StageBarriers, emptied); }
+  __device__ uint32_t emptied() const { return filled() + offsetof(Barriers, emptied); }
   __device__ void advance() {
     if (++stage == stages) stage = 0, parity ^= 1;
   }
@@ -31,8 +35,7 @@ struct Ring {
   __device__ void wait_until_emptied() const { barrier_wait(emptied(), parity ^ 1); }
   // Called by whole warps, with what `emptied` gave for the stage.
   __device__ void release(uint32_t barrier) const {
-    if (pair == 1 && lane_index() == 0) barrier_arrive(barrier);
-    if (pair > 1 && lane_index() < pair) barrier_arrive_in_block(barrier, pair_first_rank + lane_index());
+    if (lane_index() < pair) barrier_arrive_in_block(barrier, pair_first_rank + lane_index());
   }
 };
 
@@ -65,53 +68,48 @@ __device__ __forceinline__ void multiply_stages(float (&sums)[SLABS][SUMS], Ring
   for (auto& slab : sums) pin(slab);
 }
 
-__device__ __forceinline__ void named_barrier_sync(int name, int threads) {
-  asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
-}
-
-__device__ __forceinline__ void named_barrier_arrive(int name, int threads) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(name), "r"(threads) : "memory");
-}
-
 // Makes two warpgroups use the tensor cores in turn, so that one splits and adds while the other multiplies. Left to
-// themselves they would interleave their instructions, finish together, and leave the tensor cores idle.
+// themselves they would interleave their instructions, finish together, and leave the tensor cores idle. A named
+// barrier would not do: the assembler moves arithmetic past it, into the turn.
 struct Turns {
-  static constexpr int FIRST_BARRIER = 2;
-  int group;
+  uint32_t mine, theirs, parity;
   bool shared;
 
-  __device__ Turns(int group, int groups) : group(group), shared(groups == 2) {
-    if (group == 1) pass();
-  }
-  __device__ void take() const {
-    if (shared) named_barrier_sync(FIRST_BARRIER + group, 256);
+  __device__ Turns(uint32_t barriers, int group, int groups)
+      : mine(barriers + offsetof(Barriers, turns) + 8 * group), theirs(mine ^ 8), parity(group == 0), shared(groups == 2) {}
+  __device__ void take() {
+    if (shared) barrier_wait(mine, parity);
+    parity ^= 1;
   }
   __device__ void pass() const {
-    if (shared) named_barrier_arrive(FIRST_BARRIER + 1 - group, 256);
-  }
-  // Consumes the last pass, so that no barrier is left half full.
-  __device__ void end() const {
-    if (group == 0) take();
+    if (shared && lane_index() == 0) barrier_arrive(theirs);
   }
 };
 
-// sums += X W over `blocks` stages of split f32, in the splitter's scale. `load_x(raw, stage)` reads this warp's rows.
+// sums += X W over `blocks` blocks of split f32, in the splitter's scale, which leaves the last block's share in `part`.
+// `load_x(raw, stage)` reads this warp's rows.
 template <int SUMS, class LoadX>
-__device__ __forceinline__ void multiply_split_stages(float (&sums)[SUMS], Splitter& splitter, Ring& ring,
-                                                      const Turns& turns, int blocks, uint32_t w_offset, LoadX load_x) {
-  for (int block = 0; block < blocks; block++) {
-    ring.wait_until_filled();
-    RawBlock raw;
-    load_x(raw, ring.address());
-    SplitBlock x = splitter.split(raw);
+__device__ __forceinline__ void multiply_split_stages(float (&sums)[SUMS], float (&part)[SUMS], Splitter& splitter, Ring& ring,
+                                                      Turns& turns, int blocks, uint32_t w_offset, uint32_t order, LoadX load_x) {
+  if (blocks == 0) return;
+  RawBlock raw;
+  ring.wait_until_filled();
+  load_x(raw, ring.address());
+  splitter.note_smallest(raw);
+  ring.release(ring.emptied());
+  ring.advance();
+#pragma unroll 1
+  for (int left = blocks; left > 0; left--) {
+    SplitBlock x = splitter.split(raw, sums, left == blocks);
     const uint64_t w_high = describe_tile(ring.address() + w_offset), w_low = w_high + 2 * SUMS * PANEL_ROW_BYTES / 16;
     constexpr int STEP = TILE_STEP<false>;
-    float part[SUMS];
 #pragma unroll
     for (float& value : part) asm volatile("" : "=f"(value));  // the first instruction overwrites it
 #pragma unroll
     for (int step = 0; step < 4; step++) pin(x.high[step]), pin(x.low[step]);
+    ring.wait_until_filled();
     turns.take();
+    if (left > 1 && order == 0) load_x(raw, ring.address());
     wgmma_fence();
     // Small terms go first, while the sum is small and its truncation costs them least.
     wgmma<false>(part, x.low[0], w_high);
@@ -123,10 +121,12 @@ __device__ __forceinline__ void multiply_split_stages(float (&sums)[SUMS], Split
     for (int step = 0; step < 4; step++) wgmma<true>(part, x.high[step], w_high + step * STEP);
     wgmma_commit();
     turns.pass();
+    if (left > 1) { if (order == 1) load_x(raw, ring.address()); splitter.note_smallest(raw); }
+    const uint32_t in_use = ring.emptied();
+    ring.advance();
     wgmma_wait<0>();
     pin(part);
-    ring.release(ring.emptied());
-    ring.advance();
-    splitter.add_part(sums, part);
+    ring.release(in_use);
+    add_part(sums, part);
   }
 }

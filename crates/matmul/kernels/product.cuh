@@ -1,5 +1,5 @@
 // The operands of Y[b,m,n] = sum over k of X[b,m,k] * W[b,n,k], and the one way in which finished sums are written.
-// `params.rs` mirrors the structs.
+// `matrix.rs` mirrors the structs.
 #pragma once
 
 #include "core/kernels/element.cuh"
@@ -35,15 +35,34 @@ struct Matrix {
 };
 static_assert(sizeof(Matrix) == 32);
 
+// What the layouts of Y and the residual both allow.
+enum class Access : uint32_t {
+  Scattered,
+  Quads,         // four adjacent, aligned columns at a time, and no skips
+  AdjacentRows,  // with columns less than 2^31 elements apart
+};
+
 // Y = finish(alpha * sum + bias), with beta times the residual.
 struct Destination {
   Matrix y, residual;
-  Epilogue epilogue;  // its bias is padded with zeros to a whole tile
+  int64_t y_image_skip, residual_image_skip;  // an extra step after each `image_rows` rows
+  Epilogue epilogue;                          // its bias is padded with zeros to a whole tile
   float alpha, beta;
   DType type;
-  uint32_t has_quads;  // Y and the residual can be accessed four columns at a time
+  Access access;
+  uint32_t image_rows;  // 0 if there are no skips
+  uint32_t bias_batch_stride;
+
+  __device__ uint32_t image_of(int row) const { return image_rows ? row / image_rows : 0; }
+  __device__ int64_t y_offset(int batch, int row, int column) const {
+    return y.offset(batch, row, column) + image_of(row) * y_image_skip;
+  }
+  __device__ int64_t residual_offset(int batch, int row, int column) const {
+    return residual.offset(batch, row, column) + image_of(row) * residual_image_skip;
+  }
+  __device__ const float* bias_at(int batch, int column) const { return epilogue.bias + size_t(batch) * bias_batch_stride + column; }
 };
-static_assert(sizeof(Destination) == 112);
+static_assert(sizeof(Destination) == 136);
 
 // One tile of one slice of one product.
 struct Item {
@@ -94,6 +113,11 @@ __device__ __forceinline__ float4 load_aligned_quad(const char* base, int64_t of
   return {first.x, first.y, second.x, second.y};
 }
 
+__device__ __forceinline__ void store_aligned_quad(char* base, int64_t offset, DType type, const float* values) {
+  if (type == DType::F32) *reinterpret_cast<float4*>(base + offset * 4) = {values[0], values[1], values[2], values[3]};
+  else *reinterpret_cast<uint2*>(base + offset * 2) = {narrow_pair(values[0], values[1], type), narrow_pair(values[2], values[3], type)};
+}
+
 // The first `count` of four elements that are `stride` apart, and zeros for the others.
 __device__ __forceinline__ float4 load_scattered_quad(const char* base, int64_t offset, int64_t stride, int count,
                                                       DType type) {
@@ -110,34 +134,26 @@ __device__ __forceinline__ float4 load_scattered_quad(const char* base, int64_t 
 // Apart from `write_quad`, so that callers can have several loads in flight: the residual may be Y itself.
 __device__ __forceinline__ float4 load_residual(const Destination& to, const Quad& quad) {
   if (!to.epilogue.residual || quad.count <= 0) return {};
-  const int64_t offset = to.residual.offset(quad.batch, quad.row, quad.column);
-  if (to.has_quads && quad.count >= 4) return load_aligned_quad(to.residual.base, offset, to.type);
+  const int64_t offset = to.residual_offset(quad.batch, quad.row, quad.column);
+  if (to.access == Access::Quads && quad.count >= 4) return load_aligned_quad(to.residual.base, offset, to.type);
   return load_scattered_quad(to.residual.base, offset, to.residual.column_stride, quad.count, to.type);
 }
 
 __device__ __forceinline__ void write_quad(const Destination& to, const Quad& quad, float4 sums, float4 residual) {
   if (quad.count <= 0) return;
-  const float4 bias = to.epilogue.bias ? __ldg(reinterpret_cast<const float4*>(to.epilogue.bias + quad.column)) : float4{};
+  const float4 bias = to.epilogue.bias ? __ldg(reinterpret_cast<const float4*>(to.bias_at(quad.batch, quad.column))) : float4{};
   float values[4] = {fmaf(to.alpha, sums.x, bias.x), fmaf(to.alpha, sums.y, bias.y), fmaf(to.alpha, sums.z, bias.z),
                      fmaf(to.alpha, sums.w, bias.w)};
   const float residuals[4] = {residual.x, residual.y, residual.z, residual.w};
   finish(values, to.epilogue, [&](int i) { return to.beta * residuals[i]; });
 
-  const int64_t offset = to.y.offset(quad.batch, quad.row, quad.column);
-  const bool whole = to.has_quads && quad.count >= 4;
-  if (to.type == DType::F32) {
-    float* const y = reinterpret_cast<float*>(to.y.base) + offset;
-    if (whole) *reinterpret_cast<float4*>(y) = {values[0], values[1], values[2], values[3]};
+  const int64_t offset = to.y_offset(quad.batch, quad.row, quad.column);
+  if (to.access == Access::Quads && quad.count >= 4) return store_aligned_quad(to.y.base, offset, to.type, values);
 #pragma unroll
-    for (int i = 0; i < 4 && !whole; i++)
-      if (i < quad.count) y[i * to.y.column_stride] = values[i];
-  } else {
-    uint16_t* const y = reinterpret_cast<uint16_t*>(to.y.base) + offset;
-    const uint32_t pairs[2] = {narrow_pair(values[0], values[1], to.type), narrow_pair(values[2], values[3], to.type)};
-    if (whole) *reinterpret_cast<uint2*>(y) = {pairs[0], pairs[1]};
-#pragma unroll
-    for (int i = 0; i < 4 && !whole; i++)
-      if (i < quad.count) y[i * to.y.column_stride] = pairs[i / 2] >> (i % 2 * 16);
+  for (int i = 0; i < 4 && i < quad.count; i++) {
+    const int64_t at = offset + i * to.y.column_stride;
+    if (to.type == DType::F32) reinterpret_cast<float*>(to.y.base)[at] = values[i];
+    else reinterpret_cast<uint16_t*>(to.y.base)[at] = narrow_pair(values[i], 0.0f, to.type);
   }
 }
 

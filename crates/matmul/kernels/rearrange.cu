@@ -1,76 +1,103 @@
-// Copies a batch of matrices between any two layouts and floating-point types, through f32.
+// Copies a tensor between any two layouts, and between floating-point types. Equal types keep their bits.
 //
-// It packs weights, and gives operands the aligned rows that TMA and cp.async need. A block moves tiles of 64x64
-// through shared memory, reading and writing along whichever axis is nearer in memory. Memory is the limit.
+// It packs weights, converts layouts, and gives operands the aligned rows that TMA and cp.async need. A block moves one
+// tile of two axes through shared memory, and each side goes along its own nearer axis. The host works out the steps
+// from pass to pass, which leaves few instructions an element, so that memory is the limit.
 #include "core/kernels/element.cuh"
 #include "core/kernels/grid.cuh"
+#include "parameters.cuh"
 
-// An axis may be two axes of the tensor, of which the inner has `inner_size` indices.
-struct Axis {
-  int64_t outer_stride, inner_stride;
+constexpr int THREADS = 256, PASSES = 16, AXES = 5;
+
+// From a thread's first element to that of a later pass.
+struct Pass {
+  int64_t offset;
+  int2 cell;
+  uint32_t shared_offset, padding;
 };
 
 struct Side {
   void* base;
-  int64_t batch_stride;
-  Axis rows, columns;
+  int64_t strides[AXES];  // the tile's two axes come first
+  Pass passes[PASSES];
   DType type;
-  uint32_t along_rows;  // neighbouring lanes take neighbouring rows
+  uint32_t lanes_axis;  // the axis of the tile along which neighbouring threads go
 };
 
+// `rearrange.rs` mirrors it.
 struct RearrangeParams {
   Side source, target;
-  uint32_t rows, columns, inner_rows, inner_columns;
-  uint32_t tiles_down, tiles_across;
-  uint64_t tiles;
+  uint32_t sizes[2], tile_shifts[2];
+  uint32_t blocks[AXES];  // along each axis
+  uint32_t pitch;         // of the tile in shared memory
 };
-static_assert(sizeof(RearrangeParams) == 144);
+static_assert(sizeof(RearrangeParams) == 920);
 
-constexpr int TILE = 64, THREADS = 256, PASSES = TILE * TILE / THREADS;
+// A thread's elements of one side of the tile.
+struct Elements {
+  const Side& side;
+  int64_t offset = 0;
+  int2 left;
+  uint32_t shared_offset;
 
-__device__ __forceinline__ int64_t offset_along(const Axis& axis, uint32_t index, uint32_t inner_size) {
-  if (index < inner_size) return index * axis.inner_stride;
-  return index / inner_size * axis.outer_stride + index % inner_size * axis.inner_stride;
-}
-
-// Calls `visit(pass, row in the tile, column in the tile, offset)` for this thread's elements of a tile.
-template <class Visit>
-__device__ __forceinline__ void for_each_element(const RearrangeParams& p, const Side& side, uint32_t batch, uint2 corner, Visit visit) {
-  const bool flip = side.along_rows;
-  const uint32_t lane_place = threadIdx.x % TILE, lane_index = (flip ? corner.y : corner.x) + lane_place;
-  if (lane_index >= (flip ? p.rows : p.columns)) return;
-  const int64_t base = batch * side.batch_stride + offset_along(flip ? side.rows : side.columns, lane_index, flip ? p.inner_rows : p.inner_columns);
-  const Axis axis = flip ? side.columns : side.rows;
+  __device__ Elements(const RearrangeParams& p, const Side& side, const uint32_t (&corner)[AXES]) : side(side) {
+    const uint32_t shift = side.lanes_axis ? p.tile_shifts[1] : p.tile_shifts[0];
+    const uint32_t along = threadIdx.x & ((1 << shift) - 1), across = threadIdx.x >> shift;
+    const uint32_t cell[2] = {side.lanes_axis ? across : along, side.lanes_axis ? along : across};
 #pragma unroll
-  for (int pass = 0; pass < PASSES; pass++) {
-    const uint32_t place = pass * (THREADS / TILE) + threadIdx.x / TILE, index = (flip ? corner.x : corner.y) + place;
-    if (index < (flip ? p.columns : p.rows))
-      visit(pass, flip ? lane_place : place, flip ? place : lane_place, base + offset_along(axis, index, flip ? p.inner_columns : p.inner_rows));
+    for (int axis = 0; axis < AXES; axis++) offset += (corner[axis] + (axis < 2 ? cell[axis] : 0)) * side.strides[axis];
+    const auto left_along = [&](int axis) { return int(min(p.sizes[axis] - corner[axis], 1u << p.tile_shifts[axis]) - cell[axis]); };
+    left = {left_along(0), left_along(1)};
+    shared_offset = cell[1] * p.pitch + cell[0];
   }
+
+  // Calls `visit(pass, element, index in shared memory)`.
+  template <class T, class Visit>
+  __device__ void for_each(Visit visit) const {
+#pragma unroll
+    for (int index = 0; index < PASSES; index++) {
+      const Pass& pass = side.passes[index];
+      if (pass.cell.x < left.x && pass.cell.y < left.y) visit(index, static_cast<T*>(side.base) + offset + pass.offset, shared_offset + pass.shared_offset);
+    }
+  }
+};
+
+// All of a thread's loads are in flight together.
+template <class Bits>
+__device__ __forceinline__ void copy_bits(const Elements& source, const Elements& target, uint32_t* tile) {
+  Bits values[PASSES];
+  source.for_each<Bits>([&](int pass, const Bits* element, uint32_t) { values[pass] = *element; });
+  source.for_each<Bits>([&](int pass, const Bits*, uint32_t at) { tile[at] = values[pass]; });
+  __syncthreads();  // the tile has been written
+  target.for_each<Bits>([&](int, Bits* element, uint32_t at) { *element = tile[at]; });
 }
 
-// The type is tested once, outside, so that all of a thread's loads are in flight together.
-template <class T>
-__device__ __forceinline__ void read_tile(float (&tile)[TILE][TILE + 1], const RearrangeParams& p, uint32_t batch, uint2 corner) {
-  T values[PASSES];
-  for_each_element(p, p.source, batch, corner, [&](int pass, int, int, int64_t at) { values[pass] = static_cast<const T*>(p.source.base)[at]; });
-  for_each_element(p, p.source, batch, corner, [&](int pass, int row, int column, int64_t) { tile[row][column] = static_cast<float>(values[pass]); });
+// Only packing converts, so this need not be fast.
+__device__ __forceinline__ void convert(const Elements& source, const Elements& target, uint32_t* tile) {
+#pragma unroll 1
+  for (const Pass& pass : source.side.passes)
+    if (pass.cell.x < source.left.x && pass.cell.y < source.left.y)
+      tile[source.shared_offset + pass.shared_offset] = __float_as_uint(load_as_f32(source.side.base, source.offset + pass.offset, source.side.type));
+  __syncthreads();  // the tile has been written
+#pragma unroll 1
+  for (const Pass& pass : target.side.passes)
+    if (pass.cell.x < target.left.x && pass.cell.y < target.left.y)
+      store_from_f32(target.side.base, target.offset + pass.offset, target.side.type, __uint_as_float(tile[target.shared_offset + pass.shared_offset]));
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) rearrange(const __grid_constant__ RearrangeParams p) {
-  __shared__ float tile[TILE][TILE + 1];
-  wait_for_previous_kernel();
-  for (uint64_t index = blockIdx.x; index < p.tiles; index += gridDim.x) {
-    const uint64_t tile_row = index / p.tiles_across;
-    const uint32_t batch = tile_row / p.tiles_down;
-    const uint2 corner = {uint32_t(index % p.tiles_across) * TILE, uint32_t(tile_row % p.tiles_down) * TILE};
-    if (p.source.type == DType::F32) read_tile<float>(tile, p, batch, corner);
-    else if (p.source.type == DType::F16) read_tile<f16>(tile, p, batch, corner);
-    else if (p.source.type == DType::BF16) read_tile<bf16>(tile, p, batch, corner);
-    else read_tile<double>(tile, p, batch, corner);
-    __syncthreads();  // the tile has been written
-    for_each_element(p, p.target, batch, corner,
-                     [&](int, int row, int column, int64_t at) { store_from_f32(p.target.base, at, p.target.type, tile[row][column]); });
-    __syncthreads();  // and read
+  extern __shared__ uint32_t tile[];
+  warm_up(p);
+  uint32_t corner[AXES], rest = blockIdx.x;
+#pragma unroll
+  for (int axis = 0; axis < AXES; axis++) {
+    const uint32_t outer = rest < p.blocks[axis] ? 0 : rest / p.blocks[axis];
+    corner[axis] = (rest - outer * p.blocks[axis]) << (axis < 2 ? p.tile_shifts[axis] : 0);
+    rest = outer;
   }
+  const Elements source(p, p.source, corner), target(p, p.target, corner);
+  wait_for_previous_kernel();
+  if (p.source.type != p.target.type) convert(source, target, tile);
+  else if (p.source.type == DType::F32) copy_bits<uint32_t>(source, target, tile);
+  else copy_bits<uint16_t>(source, target, tile);
 }

@@ -10,7 +10,7 @@ struct SplitWeightsParams {
   int64_t scales_batch_stride;
   int n, k;
   uint32_t row_groups;  // of one matrix, with those that only pad the scales
-  uint32_t padding;
+  int terms;            // of a row, without those that only pad it
 };
 static_assert(sizeof(SplitWeightsParams) == 96);
 
@@ -68,5 +68,5 @@ extern "C" __global__ void __launch_bounds__(ROWS* THREADS_A_ROW) split_weights(
   __syncthreads();  // all magnitudes have been written
   if (member > 0) return;
   for (int other = 1; other < THREADS_A_ROW; other++) magnitude += magnitudes[local_row][other];
-  p.scales[batch * p.scales_batch_stride + row] = {range.inverse(), copysignf(magnitude / p.k, range.is_lossy() ? -1.0f : 1.0f)};
+  p.scales[batch * p.scales_batch_stride + row] = ColumnScale::of(range, magnitude / p.terms, p.terms);
 }

@@ -1,4 +1,6 @@
-// A warp's 16 rows of sums, in the layout of `mma.cuh`, on their way to Y through shared memory.
+// A warp's 16 rows of sums, in the layout of `mma.cuh`, on their way to Y.
+//
+// With few warps on an SM each branch costs tens of cycles, so the usual layouts get straight, unrolled code.
 #pragma once
 
 #include "mma.cuh"
@@ -10,7 +12,13 @@ constexpr int STAGING_BYTES = 16 * PANEL_ROW_BYTES;
 
 struct WarpTile {
   int output_batch, first_row, first_column;
-  int row_end;  // rows from here on belong to another tile, or to none
+  int row_end, column_end;  // what lies past these belongs to another tile, or to none
+
+  // Whether the lane's row g, or g + 8, belongs to the tile.
+  __device__ bool has_row(int half) const { return first_row + lane_index() / 4 + 8 * half < row_end; }
+  __device__ WarpTile strip(int index) const {
+    return {output_batch, first_row, first_column + index * STRIP_COLUMNS, row_end, column_end};
+  }
 };
 
 // Where a lane's pair of sums `pair` of a strip lies in the staging panel.
@@ -31,42 +39,194 @@ __device__ __forceinline__ void take_strip(float (&values)[16], const float (&su
 }
 
 // Asks for what the epilogue will read, so that it arrives during the main loop.
-template <int COLUMNS>
-__device__ __forceinline__ void prefetch_epilogue(const Destination& to, const Shape& shape, const WarpTile& tile) {
-  const int lane = lane_index(), row = tile.first_row + lane / 2;
-  if (to.epilogue.bias && 8 * lane < COLUMNS) prefetch_to_l1(to.epilogue.bias + tile.first_column + 8 * lane);
-  if (!to.epilogue.residual || !to.has_quads || row >= tile.row_end) return;
-  const int bytes = size_bytes(to.type), row_bytes = min(COLUMNS, shape.n - tile.first_column) * bytes;
-  const char* const start = to.residual.base + to.residual.offset(tile.output_batch, row, tile.first_column) * bytes;
-  for (int offset = lane % 2 * 128; offset < row_bytes; offset += 256) prefetch_to_l2(start + offset);
-}
-
-// Finishes and writes the tile, for any destination.
-template <int SUMS>
-__device__ __forceinline__ void write_warp_tile(const Destination& to, const Shape& shape, const WarpTile& tile,
-                                                const float (&sums)[SUMS], char* staging) {
-  const int lane = lane_index();
-  const int strips = div_ceil(min(2 * SUMS, shape.n - tile.first_column), STRIP_COLUMNS);
+__device__ __forceinline__ void prefetch_epilogue(const Destination& to, const WarpTile& tile) {
+  const int lane = lane_index(), row = tile.first_row + lane / 2, columns = tile.column_end - tile.first_column;
+  if (to.epilogue.bias && 8 * lane < columns) prefetch_to_l1(to.bias_at(tile.output_batch, tile.first_column + 8 * lane));
+  if (!to.epilogue.residual || tile.first_row >= tile.row_end) return;
+  const int bytes = size_bytes(to.type);
+  if (to.residual.column_stride != 1) {
+    const char* const start = to.residual.base + to.residual_offset(tile.output_batch, tile.first_row, tile.first_column) * bytes;
 #pragma unroll 1
-  for (int strip = 0; strip < strips; strip++) {
-    const int column = strip * STRIP_COLUMNS + lane % 8 * 4;
-    const auto quad = [&](int i) {
-      const int row = tile.first_row + 4 * i + lane / 8;
-      return Quad(shape, tile.output_batch, row, tile.first_column + column, row < tile.row_end && column < 2 * SUMS);
-    };
-    float4 residuals[4];
-#pragma unroll
-    for (int i = 0; i < 4; i++) residuals[i] = load_residual(to, quad(i));
-    float values[16];
-    take_strip(values, sums, strip);
-    __syncwarp();  // the previous strip has been read
-#pragma unroll
-    for (int pair = 0; pair < 8; pair++) *staged_pair(staging, pair) = {values[2 * pair], values[2 * pair + 1]};
-    __syncwarp();  // this one has been written
-    float4 staged[4];
-#pragma unroll
-    for (int i = 0; i < 4; i++) staged[i] = *reinterpret_cast<float4*>(staging + panel_offset(4 * i + lane / 8, lane % 8));
-#pragma unroll
-    for (int i = 0; i < 4; i++) write_quad(to, quad(i), staged[i], residuals[i]);
+    for (int column = lane; column < columns; column += 32) prefetch_to_l2(start + column * to.residual.column_stride * bytes);
+  } else if (row < tile.row_end) {
+    const char* const start = to.residual.base + to.residual_offset(tile.output_batch, row, tile.first_column) * bytes;
+#pragma unroll 1
+    for (int offset = lane % 2 * 128; offset < columns * bytes; offset += 256) prefetch_to_l2(start + offset);
   }
 }
+
+// A lane's elements of a tile of Y or of the residual. With PAIRS, its two columns of each block are one access.
+template <class T, bool PAIRS>
+struct LaneElements {
+  static constexpr int WIDTH = PAIRS ? 2 : 1;
+  using Bits = std::conditional_t<WIDTH * sizeof(T) == 8, uint64_t, std::conditional_t<WIDTH * sizeof(T) == 4, uint32_t, uint16_t>>;
+  char* rows[2];
+  int columns_left[2];
+  uint32_t column_stride;
+
+  __device__ LaneElements(const Destination& to, const Matrix& matrix, int64_t image_skip, const WarpTile& tile) : column_stride(matrix.column_stride) {
+    const uint32_t column = tile.first_column + lane_index() % 4 * 2;
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+      const uint32_t row = tile.first_row + lane_index() / 4 + 8 * half;
+      const int64_t offset = PAIRS ? row * matrix.row_stride + column : row + uint64_t(column) * column_stride + to.image_of(row) * image_skip;
+      rows[half] = matrix.base + (uint32_t(tile.output_batch) * matrix.batch_stride + offset) * sizeof(T);
+      columns_left[half] = tile.has_row(half) ? tile.column_end - column : 0;
+      asm volatile("" : "+l"(rows[half]));  // or each access would compute it anew
+    }
+  }
+
+  __device__ static int column_of(int index) { return index / 4 * 8 + index % 2; }
+  __device__ bool has(int index) const { return column_of(index) < columns_left[index / 2 % 2]; }
+  __device__ Bits* at(int index) const {
+    const uint32_t bytes = column_of(index) * sizeof(T);
+    char* address = rows[index / 2 % 2] + bytes;
+    if (!PAIRS) asm volatile("mad.wide.u32 %0, %1, %2, %3;" : "=l"(address) : "r"(column_stride), "r"(bytes), "l"(rows[index / 2 % 2]));
+    __builtin_assume(__isGlobal(address));
+    return reinterpret_cast<Bits*>(address);
+  }
+
+  template <int SUMS>
+  __device__ void add_to(float (&sums)[SUMS], float factor) const {
+#pragma unroll
+    for (int i = 0; i < SUMS; i += WIDTH) {
+      const Bits* const address = at(i);
+      const uint64_t bits = has(i) ? *address : 0;
+      const float2 pair = sizeof(T) == 4 ? float2{__uint_as_float(bits), __uint_as_float(bits >> 32)} : widen_pair(bits, TYPE_OF<T>);
+      sums[i] = fmaf(factor, pair.x, sums[i]);
+      if constexpr (PAIRS) sums[i + 1] = fmaf(factor, pair.y, sums[i + 1]);
+    }
+  }
+
+  // Stores the sums from FIRST on.
+  template <int FIRST = 0, int SUMS>
+  __device__ void store(const float (&sums)[SUMS]) const {
+    if constexpr (PAIRS && sizeof(T) == 2) return store_quads<FIRST>(sums);
+#pragma unroll
+    for (int i = FIRST; i < SUMS; i += WIDTH) {
+      const float first = sums[i], second = sums[i + WIDTH - 1];
+      Bits* const address = at(i);
+      uint64_t bits = narrow_pair(first, second, TYPE_OF<T>);
+      if constexpr (sizeof(T) == 4) asm("mov.b64 %0, {%1, %2};" : "=l"(bits) : "f"(first), "f"(second));
+      if (has(i)) *address = bits;
+    }
+  }
+
+  // A block's 16 bytes a row are half a sector, which L2 writes slowly. So even lanes take four columns of one block,
+  // and odd lanes four of the next.
+  template <int FIRST, int SUMS>
+  __device__ void store_quads(const float (&sums)[SUMS]) const {
+    const bool is_odd = lane_index() % 2;
+    const int shift = is_odd ? 6 : 0;
+#pragma unroll
+    for (int first = FIRST; first < SUMS; first += 8) {
+#pragma unroll
+      for (int half = 0; half < 2; half++) {
+        const int i = first + 2 * half;
+        const uint32_t left = narrow_pair(sums[i], sums[i + 1], TYPE_OF<T>), right = narrow_pair(sums[i + 4], sums[i + 5], TYPE_OF<T>);
+        const uint32_t other = __shfl_xor_sync(ALL_LANES, is_odd ? left : right, 1);
+        char* const address = rows[half] + (shift + column_of(i)) * sizeof(T);
+        __builtin_assume(__isGlobal(address));
+        if (column_of(i) < columns_left[half] - shift) *reinterpret_cast<uint2*>(address) = {is_odd ? other : left, is_odd ? right : other};
+      }
+    }
+  }
+};
+
+// Writes the sums of a product of T, whose output is of T or of f32. `staging` is the warp's own panel.
+template <class T>
+struct TileWriter {
+  const Destination& to;
+  const WarpTile& tile;
+  char* staging;
+
+  __device__ bool is_narrow() const { return sizeof(T) == 2 && to.type != DType::F32; }
+  __device__ bool has_pairs() const { return to.access == Access::Quads && tile.column_end % 4 == 0; }
+
+  // `store_narrow_pairs()` may store finished sums in the place of this, and then returns true.
+  template <int SUMS, class StoreNarrowPairs>
+  __device__ void write(float (&sums)[SUMS], StoreNarrowPairs store_narrow_pairs) const {
+    if (tile.first_row >= tile.row_end) return;
+    scale_and_add_bias(sums);
+    // Wide outputs of narrow operands in adjacent rows are too rare to be worth their code.
+    const bool has_rows = to.access == Access::AdjacentRows && (sizeof(T) == 4 || is_narrow());
+    if (__builtin_expect(!has_pairs() && !has_rows, false)) return write_by_strips(sums);
+    if (to.epilogue.residual || to.epilogue.activation != Activation::Identity) {
+#pragma unroll 1
+      for (uint32_t after = 0; after < 2; after++) {
+        if (to.epilogue.residual && to.epilogue.residual_after == after)
+          with_elements(to.residual, to.residual_image_skip, [&](const auto& residual) { residual.add_to(sums, to.beta); });
+        if (!after) activate(sums, to.epilogue);
+      }
+    }
+    if (is_narrow() && has_pairs() && store_narrow_pairs()) return;
+    with_elements(to.y, to.y_image_skip, [&](const auto& y) { y.store(sums); });
+  }
+
+  template <int SUMS>
+  __device__ void write(float (&sums)[SUMS]) const {
+    write(sums, [] { return false; });
+  }
+
+ private:
+  template <class Visit>
+  __device__ void with_elements(const Matrix& matrix, int64_t image_skip, Visit visit) const {
+    using Own = std::conditional_t<sizeof(T) == 2, T, float>;
+    if (!has_pairs()) visit(LaneElements<Own, false>(to, matrix, image_skip, tile));
+    else if (is_narrow()) visit(LaneElements<Own, true>(to, matrix, image_skip, tile));
+    else visit(LaneElements<float, true>(to, matrix, image_skip, tile));
+  }
+
+  template <int SUMS>
+  __device__ void scale_and_add_bias(float (&sums)[SUMS]) const {
+    if (!to.epilogue.bias && to.alpha == 1.0f) return;
+    const float2* const bias = reinterpret_cast<const float2*>(to.bias_at(tile.output_batch, tile.first_column)) + lane_index() % 4;
+#pragma unroll
+    for (int first = 0; first < SUMS; first += 4) {
+      const float2 pair = to.epilogue.bias ? __ldg(bias + first) : float2{};
+#pragma unroll
+      for (int i = first; i < first + 4; i++) sums[i] = fmaf(to.alpha, sums[i], i % 2 ? pair.y : pair.x);
+    }
+  }
+
+  // For any strides. Each strip is turned in shared memory, so that a lane has one column of it.
+  template <int SUMS>
+  __device__ void write_by_strips(const float (&sums)[SUMS]) const {
+    const int lane = lane_index();
+    #pragma unroll 1
+    for (int strip = 0; tile.first_column + strip * STRIP_COLUMNS < tile.column_end; strip++) {
+      float values[16];
+      take_strip(values, sums, strip);
+      __syncwarp();  // the previous strip has been read
+#pragma unroll
+      for (int pair = 0; pair < 8; pair++) *staged_pair(staging, pair) = {values[2 * pair], values[2 * pair + 1]};
+      __syncwarp();  // this one has been written
+      const int column = tile.first_column + strip * STRIP_COLUMNS + lane;
+      const int rows = column < tile.column_end ? min(16, tile.row_end - tile.first_row) : 0;
+      const auto staged = [&](int row) { return *reinterpret_cast<float*>(staging + panel_offset(row, lane / 4) + lane % 4 * 4); };
+      const auto store = [&](int64_t offset, float value) {
+        if (is_narrow()) reinterpret_cast<uint16_t*>(to.y.base)[offset] = narrow_pair(value, value, TYPE_OF<T>);
+        else reinterpret_cast<float*>(to.y.base)[offset] = value;
+      };
+      if (!to.epilogue.residual && !to.image_rows) {
+#pragma unroll
+        for (int row = 0; row < 16; row++) values[row] = staged(row);
+        activate(values, to.epilogue);
+        int64_t offset = to.y.offset(tile.output_batch, tile.first_row, column);
+#pragma unroll
+        for (int row = 0; row < 16; row++, offset += to.y.row_stride)
+          if (row < rows) store(offset, values[row]);
+        continue;
+      }
+#pragma unroll 1
+      for (int row = tile.first_row; row < tile.first_row + rows; row++) {
+        float value[1] = {staged(row - tile.first_row)};
+        finish(value, to.epilogue, [&](int) {
+          return to.beta * load_as_f32(to.residual.base, to.residual_offset(tile.output_batch, row, column), is_narrow() ? TYPE_OF<T> : DType::F32);
+        });
+        store(to.y_offset(tile.output_batch, row, column), value[0]);
+      }
+    }
+    __syncwarp();  // the panel is free again
+  }
+};

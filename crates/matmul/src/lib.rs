@@ -3,12 +3,14 @@
 //! `purlin-dense` and `purlin-conv` re-export the public types, so there is no need to depend on this crate.
 
 mod activation;
+#[doc(hidden)]
+pub mod engine;
 mod epilogue;
+mod matrix;
 mod operands;
-mod params;
 mod precision;
 mod rearrange;
-mod split_weights;
+
 
 pub use activation::Activation;
 pub use operands::{Operands, Weights};
@@ -19,8 +21,8 @@ pub use precision::Precision;
 pub mod internal {
     pub use crate::epilogue::{Epilogue, ResidualOrder};
     pub use crate::operands::{OperandParts, WeightParts};
-    pub use crate::params::{Destination, MAX_TILE_COLUMNS, Matrix, Shape};
+    pub use crate::matrix::{Destination, Matrix};
     pub use crate::precision::check_types;
     pub use crate::rearrange::{Rearrange, Side};
-    pub use crate::split_weights::{SPLIT_DEPTH, SplitLayout, SplitWeights, WeightSplitter};
+    
 }

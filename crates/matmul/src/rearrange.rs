@@ -1,57 +1,109 @@
-//! Launches `rearrange.cu`, which copies matrices between layouts and types.
+//! Launches `rearrange.cu`, which copies tensors between layouts and types.
 
-use purlin_core::internal::{Fatbin, Kernel, Launch, MAX_GRID_X, fatbin};
+use purlin_core::internal::{Fatbin, Kernel, Launch, MAX_GRID_X, fatbin, too_large};
 use purlin_core::{DType, Gpu, Result};
 
-use crate::params::Matrix;
-
 static FATBIN: Fatbin = fatbin!("rearrange");
-const TILE: usize = 64;
+const THREADS: usize = 256;
+const PASSES: usize = 16;
+const AXES: usize = 5;
+/// The base-2 logarithm of the most elements in a tile.
+const TILE_SHIFT: u32 = (THREADS * PASSES).ilog2();
+const MAX_AXIS: usize = i32::MAX as usize;
 
 /// The source or the target of a copy.
 #[derive(Debug, Clone, Copy)]
-#[repr(C)]
-pub struct Side {
-    address: u64,
-    batch_stride: u64,
-    strides: [u64; 4],
-    dtype: DType,
-    along_rows: u32,
+pub struct Side<const RANK: usize> {
+    /// The first element.
+    pub address: u64,
+    /// The step along each axis, in elements.
+    pub strides: [usize; RANK],
+    /// The element type.
+    pub dtype: DType,
 }
 
-impl Side {
-    /// One matrix whose rows and columns are each an outer and an inner axis, with these four strides.
-    pub fn nested(address: u64, strides: [usize; 4], dtype: DType) -> Self {
-        let along_rows = u32::from(strides[0].min(strides[1]) < strides[3]);
-        Self { address, batch_stride: 0, strides: strides.map(|stride| stride as u64), dtype, along_rows }
-    }
+#[derive(Debug, Clone, Copy)]
+struct Axis {
+    size: usize,
+    /// Of the source and the target.
+    strides: [usize; 2],
+}
 
-    /// Plain matrices, for a copy whose outer axes have size 1.
-    pub fn plain(matrix: Matrix, dtype: DType) -> Self {
-        let [batch_stride, row, column] = matrix.strides;
-        Self {
-            address: matrix.address,
-            batch_stride,
-            strides: [0, row, 0, column],
-            dtype,
-            along_rows: (row < column).into(),
+/// The axes with neighbours merged where both sides allow. The source's nearest is first; second is the target's
+/// nearest, or the next if that is the same.
+fn arrange<const RANK: usize>(sizes: [usize; RANK], strides: [[usize; RANK]; 2]) -> [Axis; AXES] {
+    const UNUSED: Axis = Axis { size: 1, strides: [0; 2] };
+    let mut axes = [UNUSED; AXES];
+    (0..RANK).for_each(|axis| axes[axis] = Axis { size: sizes[axis], strides: strides.map(|side| side[axis]) });
+    let nearness = |axis: &Axis, side: usize| (axis.size == 1, axis.strides[side] == 0, axis.strides[side]);
+    axes.sort_unstable_by_key(|axis| nearness(axis, 1));
+    for outer in (1..AXES).rev() {
+        let (inner, size) = (axes[outer - 1], axes[outer - 1].size * axes[outer].size);
+        if size <= MAX_AXIS && inner.strides.map(|stride| stride * inner.size) == axes[outer].strides {
+            (axes[outer - 1].size, axes[outer]) = (size, UNUSED);
         }
     }
+    axes.sort_unstable_by_key(|axis| nearness(axis, 1));
+    let nearest = (0..AXES).min_by_key(|&axis| nearness(&axes[axis], 0)).unwrap_or(0);
+    axes[..=nearest].rotate_right(1);
+    axes
+}
+
+#[derive(Debug, Clone, Copy)]
+#[repr(C)]
+struct Pass {
+    offset: u64,
+    cell: [u32; 2],
+    shared_offset: u32,
+    padding: u32,
+}
+
+#[derive(Debug)]
+#[repr(C)]
+struct SideParams {
+    address: u64,
+    strides: [u64; AXES],
+    passes: [Pass; PASSES],
+    dtype: DType,
+    lanes_axis: u32,
 }
 
 #[derive(Debug)]
 #[repr(C)]
 struct Params {
-    source: Side,
-    target: Side,
-    /// Rows and columns, and the sizes of their inner axes.
-    sizes: [u32; 4],
-    tiles_down: u32,
-    tiles_across: u32,
-    tiles: u64,
+    sides: [SideParams; 2],
+    sizes: [u32; 2],
+    tile_shifts: [u32; 2],
+    blocks: [u32; AXES],
+    pitch: u32,
 }
 
-const _: () = assert!(size_of::<Params>() == 144);
+const _: () = assert!(size_of::<Params>() == 920);
+
+impl Params {
+    fn new<const RANK: usize>(sides: [Side<RANK>; 2], sizes: [usize; RANK]) -> Self {
+        let axes = arrange(sizes, sides.map(|side| side.strides));
+        let transposes = axes[1].size > 1 && axes[1].strides[1] < axes[0].strides[1];
+        // A transposing tile is square, unless one axis is too short for that. Otherwise rows are as long as can be.
+        let [first_whole, second_whole] = [0, 1].map(|axis| axes[axis].size.next_power_of_two().ilog2());
+        let first = first_whole.min(TILE_SHIFT - if transposes { second_whole.min(TILE_SHIFT / 2) } else { 0 });
+        let tile_shifts = [first, second_whole.min(TILE_SHIFT - first)];
+        let pitch = (1 << first) + if transposes { (32 >> tile_shifts[1]).max(1) } else { 0 };
+        let side = |side: usize| {
+            let lanes_axis = usize::from(transposes && side == 1);
+            let pass = |pass: usize| {
+                let (along, across) = (pass * THREADS % (1 << tile_shifts[lanes_axis]), (pass * THREADS) >> tile_shifts[lanes_axis]);
+                let cell = if lanes_axis == 0 { [along, across] } else { [across, along] };
+                let offset = (0..2).map(|axis| cell[axis].wrapping_mul(axes[axis].strides[side])).fold(0, usize::wrapping_add);
+                Pass { offset: offset as u64, cell: cell.map(|at| at as u32), shared_offset: (cell[1] * pitch + cell[0]) as u32, padding: 0 }
+            };
+            let (Side { address, dtype, .. }, strides) = (sides[side], axes.map(|axis| axis.strides[side] as u64));
+            SideParams { address, strides, passes: std::array::from_fn(pass), dtype, lanes_axis: lanes_axis as u32 }
+        };
+        let blocks = std::array::from_fn(|axis| axes[axis].size.div_ceil(1 << tile_shifts.get(axis).unwrap_or(&0)) as u32);
+        Self { sides: [0, 1].map(side), sizes: [0, 1].map(|axis| axes[axis].size as u32), tile_shifts, blocks, pitch: pitch as u32 }
+    }
+}
 
 /// The loaded kernel.
 #[derive(Debug)]
@@ -63,18 +115,22 @@ impl Rearrange {
         Kernel::load(gpu, &FATBIN, "rearrange", 0).map(Self)
     }
 
-    /// Queues a copy of `matrices` matrices. `sizes` are the outer and inner axis of the rows, then of the columns.
+    /// Queues a copy of a tensor of up to five axes.
     ///
     /// # Safety
-    /// Rows and columns each number less than 2^31. Both sides are valid memory of this stream at these sizes, and of
-    /// floating-point types; the target may be written, and overlaps neither itself nor the source.
-    pub unsafe fn launch(&self, source: Side, target: Side, matrices: usize, sizes: [usize; 4]) -> Result<()> {
-        let (rows, columns) = (sizes[0] * sizes[1], sizes[2] * sizes[3]);
-        let (down, across) = (rows.div_ceil(TILE), columns.div_ceil(TILE));
-        let tiles = (matrices * down * across) as u64;
-        let sizes = [rows, columns, sizes[1], sizes[3]].map(|size| size as u32);
-        let params = Params { source, target, sizes, tiles_down: down as u32, tiles_across: across as u32, tiles };
-        // SAFETY: the caller's promise; the kernel waits first, and strides over the tiles.
-        unsafe { self.0.launch(&Launch::linear(tiles.min(MAX_GRID_X.into()) as u32, 256), &params) }
+    /// Each size is below 2^31. Both sides are valid memory of this stream at these sizes, and of floating-point
+    /// types, not both f64. The target may be written, and overlaps neither itself nor the source.
+    pub unsafe fn launch<const RANK: usize>(&self, source: Side<RANK>, target: Side<RANK>, sizes: [usize; RANK]) -> Result<()> {
+        if sizes.contains(&0) {
+            return Ok(());
+        }
+        let params = Params::new([source, target], sizes);
+        let blocks: u64 = params.blocks.into_iter().map(u64::from).product();
+        if blocks > MAX_GRID_X.into() {
+            return Err(too_large("the number of tiles to copy", blocks, MAX_GRID_X));
+        }
+        let shared_bytes = (params.pitch << params.tile_shifts[1]) * size_of::<u32>() as u32;
+        // SAFETY: the caller's promise; the kernel waits first, and the tile takes at most 32 KiB.
+        unsafe { self.0.launch(&Launch { shared_bytes, ..Launch::linear(blocks as u32, THREADS as u32) }, &params) }
     }
 }

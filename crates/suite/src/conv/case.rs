@@ -1,6 +1,7 @@
 //! Small random convolutions, on guarded, misaligned and strided operands.
 #![forbid(unsafe_code)]
 
+use std::cell::OnceCell;
 use std::fmt;
 use std::ops::RangeInclusive;
 
@@ -8,7 +9,8 @@ use fastrand::Rng;
 use purlin_conv::internal::ResidualOrder;
 use purlin_conv::{Activation, Layout, Padding, Plan, Precision};
 use purlin_core::{AnyDevice, DType, Device, PlanOptions};
-use purlin_harness::{Guarded, Placement, Result, Values, compare, compare_bits};
+use purlin_harness::{Expected, Guarded, Placement, Result, Values, compare, compare_bits};
+use rayon::prelude::*;
 
 use super::candle;
 use super::spec::{BIAS, INPUT, RESIDUAL, Settings, Spec, WEIGHTS};
@@ -22,6 +24,8 @@ pub(super) struct RandomCase {
     spec: Spec,
     /// For the values and the placements.
     seed: u64,
+ /// Worked out for the first variant that takes the case.
+ expected: OnceCell<Vec<Expected>>,
 }
 
 fn pick<T: Copy, const N: usize>(rng: &mut Rng, choices: [T; N]) -> T {
@@ -71,21 +75,47 @@ fn first_layer(rng: &mut Rng, settings: Settings) -> Settings {
     }
 }
 
+/// With enough channels and pixels for several tiles of a matrix product.
+fn deep(rng: &mut Rng, settings: Settings) -> Settings {
+    let (groups, vector) = (pick(rng, [1, 1, 1, 2, 3]), pick(rng, [1, 8, 8]));
+    let [channels, filters] = [rng.usize(8..=150), rng.usize(1..=200)].map(|count| groups * (count / groups).max(1).next_multiple_of(vector));
+    let shape = [rng.usize(1..=3), channels, rng.usize(1..=16), rng.usize(1..=20)];
+    let layer = Settings { shape, filters, groups, filter: pair(rng, 1..=3), stride: pair(rng, 1..=2), ..settings };
+    let pointwise = Settings { filter: [1, 1], stride: [1, 1], padding: Padding::Valid, ..layer };
+    pick(rng, [layer, layer, pointwise])
+}
+
+fn depthwise(rng: &mut Rng, settings: Settings) -> Settings {
+    let (groups, filter) = (pick(rng, [1, 2, 8, 8]) * rng.usize(1..=9), [pick(rng, [3, 5, 7]); 2]);
+    Settings {
+        shape: [rng.usize(1..=2), groups, rng.usize(1..=33), rng.usize(1..=33)],
+        filters: groups * pick(rng, [1, 1, 1, 2]),
+        groups,
+        filter: pick(rng, [filter, filter, filter, settings.filter]),
+        stride: pair(rng, 1..=2),
+        dilation: pick(rng, [[1, 1], [1, 1], settings.dilation]),
+        ..settings
+    }
+}
+
 /// With an output that can be the next input.
 fn chainable(settings: Settings) -> Settings {
     let (filters, output_dtype) = (settings.shape[1], settings.dtype);
     Settings { filters, output_dtype, stride: [1, 1], padding: Padding::Same, ..settings }
 }
 
-fn placement(rng: &mut Rng, shape: &[usize]) -> Placement {
-    let mut gaps = [(); 4].map(|()| rng.usize(..4));
+/// A tidy operand is whole, or aligned channels of a larger tensor, as the fast paths want.
+fn placement(rng: &mut Rng, shape: &[usize], layout: Layout, tidy: bool) -> Placement {
+    let (whole, mut gaps) = (Placement::new(shape), [(); 4].map(|()| rng.usize(..4)));
     if rng.usize(..4) > 0 {
         gaps[3] = 0;
     }
     match rng.usize(..3) {
-        0 => Placement::new(shape),
-        1 => Placement::new(shape).padded(&gaps.map(|gap| 2 * gap)),
-        _ => Placement::new(shape).padded(&gaps).misaligned(rng.usize(..4)),
+        0 => whole,
+        _ if tidy && layout == Layout::Nhwc => whole.padded(&[0, 0, 8 * gaps[0], 0]).misaligned(8),
+        _ if tidy => whole.padded(&[8 * gaps[0], 0, 0, 0]).misaligned(8),
+        1 => whole.padded(&gaps.map(|gap| 2 * gap)),
+        _ => whole.padded(&gaps).misaligned(rng.usize(..4)),
     }
 }
 
@@ -93,11 +123,16 @@ impl RandomCase {
     pub(super) fn draw(rng: &mut Rng) -> Self {
         loop {
             let settings = any_settings(rng);
-            let settings = if rng.usize(..3) == 0 { first_layer(rng, settings) } else { settings };
+            let settings = match rng.usize(..10) {
+                0 => first_layer(rng, settings),
+                1..5 => deep(rng, settings),
+                5..7 => depthwise(rng, settings),
+                _ => settings,
+            };
             let settings = if rng.usize(..5) == 0 { chainable(settings) } else { settings };
             // A filter may have come out larger than the input.
             if let Ok(spec) = Spec::new(settings) {
-                return Self { spec, seed: rng.u64(..) };
+                return Self { spec, seed: rng.u64(..), expected: OnceCell::new() };
             }
         }
     }
@@ -129,19 +164,30 @@ impl Case for RandomCase {
         if let Some(gpu) = device.as_gpu() {
             purlin_conv::internal::schedule(problem, gpu.info(), options)?;
         }
-        let (inputs, shape) = (spec.random_inputs(self.seed)?, problem.output_shape());
+        let (mut inputs, shape, tidy) = (spec.random_inputs(self.seed)?, problem.output_shape(), rng.usize(..3) > 0);
+        // At minus infinity the smooth activations may give their limit or NaN.
+        let is_finite = rng.usize(..6) > 0 || matches!(settings.activation, Activation::Silu | Activation::Gelu | Activation::GeluTanh);
+        for values in inputs[..=WEIGHTS].iter_mut().filter(|values| !is_finite && !values.is_empty()) {
+            values.set(rng.usize(..values.len()), pick(&mut rng, [f64::INFINITY, f64::NEG_INFINITY, f64::NAN, 0.0]));
+        }
+        let mut placement = |shape: &[usize]| placement(&mut rng, shape, settings.layout, tidy);
         let guard =
-            |(values, (_, shape)): (_, (_, Vec<_>))| Guarded::input(device, values, &placement(&mut rng, &shape));
+            |(values, (_, shape)): (_, (_, Vec<_>))| Guarded::input(device, values, &placement(&shape));
         let guarded = inputs.iter().zip(spec.input_kinds()).map(guard).collect::<Result<Vec<_>>>()?;
-        let mut output = Guarded::output(device, settings.output_dtype, &placement(&mut rng, &shape))?;
+        let mut output = Guarded::output(device, settings.output_dtype, &placement(&shape))?;
 
         let packed = problem.layer.pack(device, spec.weights(guarded[WEIGHTS].view(), guarded[BIAS].view()))?;
         let mut plan = packed.plan_with(problem.input_shape(), options)?;
         plan.run_with(spec.operands(guarded[INPUT].view(), guarded[RESIDUAL].view(), output.view_mut()))?;
         let found = output.read()?;
         guarded.iter().try_for_each(Guarded::check_untouched)?;
-        compare(&found, &shape, |index| spec.expected(spec.exact(&inputs, index)))?;
-        candle::cross_check(spec, &inputs, &found)?;
+        let exact = |index| spec.expected(spec.exact(&inputs, index));
+        let expected = self.expected.get_or_init(|| (0..found.len()).into_par_iter().map(exact).collect());
+        compare(&found, &shape, |index| expected[index])?;
+        // candle's ReLU drops NaN.
+        if is_finite {
+            candle::cross_check(spec, &inputs, &found)?;
+        }
 
         if (shape, settings.output_dtype) == (problem.input_shape(), settings.dtype) {
             let waited = self.chain(&mut plan, device, &inputs, true)?;

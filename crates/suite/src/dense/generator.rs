@@ -50,6 +50,15 @@ pub(super) fn random_case(rng: &mut Rng) -> DenseCase {
         }
         _ => Form::Layer(epilogue),
     };
+    // Some teaching kernels are compiled for just one of these shapes.
+    let fixed_shape = (rng.usize(..150) == 0).then(|| pick(rng, [[20, 32], [52, 48]]));
+    let (m, dtype, output, chained, form) = match fixed_shape {
+        Some([channels, neurons]) => {
+            (n, k, layout) = (channels * neurons, channels * neurons, Layout::Channels([channels, channels, neurons, neurons]));
+            (200, DType::F32, DType::F32, false, Form::Layer(epilogue))
+        }
+        None => (m, dtype, output, chained, form),
+    };
     let m = if tidy && matches!(form, Form::Product(General { transpose_x: true, .. })) {
         m.next_multiple_of(VECTOR)
     } else {

@@ -1,0 +1,150 @@
+// Depthwise convolutions of NHWC, with one filter a channel that is 3, 5 or 7 wide, at a horizontal stride of 1 or 2.
+//
+// A block copies the patch under its tile, for 32 channels, into shared memory; several blocks share an SM, so that
+// some compute while others load. A thread then sums 2 rows by 7 columns of two channels. Channels are adjacent and
+// even in number, and pairs of them are aligned. Memory limits 3x3 filters, and FMA issue larger ones.
+#include "few_bytes.cuh"
+#include "matmul/kernels/mma.cuh"
+#include "params.cuh"
+
+// `planner/depthwise.rs` has the same.
+constexpr int CHANNELS = 32, ROWS = 2, COLUMNS = 7, MAX_THREADS = 256;
+
+struct PixelsParams {
+  Params p;
+  const void* weights;  // [tap][channel], in the input's type
+  Divisor chunks, tiles_across, tiles_down, patch_width;
+  uint32_t patch_pixels;
+  uint32_t has_vectors;  // the input can be copied 16 bytes at a time
+};
+static_assert(sizeof(PixelsParams) == 296);
+
+template <class T>
+struct alignas(2 * sizeof(T)) Pair {
+  T first, second;
+
+  __device__ float2 widen() const {
+    if constexpr (std::is_same_v<T, f16>) return __half22float2(reinterpret_cast<const __half2&>(*this));
+    else if constexpr (std::is_same_v<T, bf16>) return __bfloat1622float2(reinterpret_cast<const __nv_bfloat162&>(*this));
+    else return {first, second};
+  }
+  __device__ static Pair narrow(float2 values) {
+    Pair pair;
+    if constexpr (std::is_same_v<T, f16>) reinterpret_cast<__half2&>(pair) = __float22half2_rn(values);
+    else if constexpr (std::is_same_v<T, bf16>) reinterpret_cast<__nv_bfloat162&>(pair) = __float22bfloat162_rn(values);
+    else pair = {values.x, values.y};
+    return pair;
+  }
+};
+
+// Copies BYTES at a time, with zeros for the padding and for channels past the last.
+template <class T, int BYTES>
+__device__ __forceinline__ void copy_patch(const PixelsParams& c, uint32_t patch, const T* corner, uint32_t top, uint32_t left, uint32_t channels_left) {
+  constexpr uint32_t VECTOR = BYTES / sizeof(T), A_PIXEL = CHANNELS / VECTOR;
+  const Params& p = c.p;
+  const uint32_t thread = (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x, channel = thread % A_PIXEL * VECTOR;
+  const uint32_t step = blockDim.x * blockDim.y * blockDim.z / A_PIXEL, rows_inside = channel < channels_left ? p.rows.input : 0;
+#pragma unroll 2
+  for (uint32_t pixel = thread / A_PIXEL; pixel < c.patch_pixels; pixel += step) {
+    uint32_t y = pixel;
+    const uint32_t x = c.patch_width.peel(y);
+    const bool inside = top + y < rows_inside && left + x < p.columns.input;
+    const void* const source = inside ? corner + y * p.input_strides.row + x * p.input_strides.column + channel : p.input;
+    const uint32_t target = patch + (pixel * CHANNELS + channel) * sizeof(T);
+    if constexpr (BYTES == 16) copy_async(target, source, inside ? BYTES : 0);
+    else copy_few_async<BYTES>(target, source, inside ? BYTES : 0);
+  }
+}
+
+template <class T, int WIDTH, int STRIDE>
+__device__ __forceinline__ void depthwise_pixels(const PixelsParams& c) {
+  extern __shared__ __align__(16) float weights[];  // [tap][CHANNELS], and then the patch
+  const Params& p = c.p;
+  const uint32_t taps = p.rows.filter * WIDTH;
+  const T* const patch = reinterpret_cast<T*>(weights + taps * CHANNELS);
+  uint32_t image = blockIdx.x;
+  const uint32_t first_channel = c.chunks.peel(image) * CHANNELS, channel = first_channel + 2 * threadIdx.x;
+  const uint32_t first_column = c.tiles_across.peel(image) * blockDim.y * COLUMNS, first_row = c.tiles_down.peel(image) * blockDim.z * ROWS;
+  const uint32_t top = p.rows.first_input(first_row), left = p.columns.first_input(first_column);
+  const T* const corner = static_cast<const T*>(p.input) + computed_now(p.input_strides.at(image, 0, int(top), int(left)) + first_channel);
+
+  wait_for_previous_kernel();
+  if (c.has_vectors) copy_patch<T, 16>(c, shared_address(patch), corner, top, left, p.groups - first_channel);
+  else copy_patch<T, 2 * sizeof(T)>(c, shared_address(patch), corner, top, left, p.groups - first_channel);
+  commit_copies();
+  const uint32_t safe_channel = min(channel, p.groups - 2);
+  const float2 bias = *reinterpret_cast<const float2*>(p.epilogue.bias + safe_channel);
+#pragma unroll 4
+  for (uint32_t tap = threadIdx.z * blockDim.y + threadIdx.y; tap < taps; tap += blockDim.y * blockDim.z)
+    reinterpret_cast<float2*>(weights + tap * CHANNELS)[threadIdx.x] =
+        reinterpret_cast<const Pair<T>*>(static_cast<const T*>(c.weights) + size_t(tap) * p.groups + safe_channel)->widen();
+  wait_for_copies<0>();
+  __syncthreads();  // the patch and the weights have arrived
+  const uint32_t row = first_row + threadIdx.z * ROWS, column = first_column + threadIdx.y * COLUMNS;
+  if (channel >= p.groups || row >= p.rows.output || column >= p.columns.output) return;
+
+  float sums[ROWS * COLUMNS * 2];
+#pragma unroll
+  for (int i = 0; i < ROWS * COLUMNS; i++) sums[2 * i] = bias.x, sums[2 * i + 1] = bias.y;
+  const uint32_t line_step = c.patch_width.value * (CHANNELS / 2);
+  const Pair<T>* line = reinterpret_cast<const Pair<T>*>(patch) + threadIdx.z * ROWS * p.rows.stride * line_step +
+                        threadIdx.y * COLUMNS * STRIDE * (CHANNELS / 2) + threadIdx.x;
+#pragma unroll 1
+  for (uint32_t r = 0; r < p.rows.filter; r++, line += p.rows.dilation * line_step) {
+    float2 filter[WIDTH];
+#pragma unroll
+    for (int s = 0; s < WIDTH; s++) filter[s] = reinterpret_cast<float2*>(weights + (r * WIDTH + s) * CHANNELS)[threadIdx.x];
+#pragma unroll
+    for (int y = 0; y < ROWS; y++) {
+#pragma unroll
+      for (int x = 0; x < (COLUMNS - 1) * STRIDE + WIDTH; x++) {
+        const Pair<T> pair = line[y * p.rows.stride * line_step + x * (CHANNELS / 2)];
+        const float2 value = pair.widen();
+#pragma unroll
+        for (int s = x % STRIDE; s < WIDTH; s += STRIDE) {
+          if (x < s || (x - s) / STRIDE >= COLUMNS) continue;
+          float* const sum = sums + 2 * (y * COLUMNS + (x - s) / STRIDE);
+          sum[0] = fmaf(filter[s].x, value.x, sum[0]), sum[1] = fmaf(filter[s].y, value.y, sum[1]);
+        }
+      }
+    }
+  }
+
+  const uint32_t columns_left[ROWS] = {p.columns.output - column, row + 1 < p.rows.output ? p.columns.output - column : 0};
+  with_output_type<T>(p, [&]<class Out>(Out*) {
+    const auto for_each_pixel = [&](const void* base, const Strides& strides, auto visit) {
+#pragma unroll
+      for (int y = 0; y < ROWS; y++) {
+        Out* at = static_cast<Out*>(const_cast<void*>(base)) + computed_now(strides.at(image, 0, row + y, column) + channel);
+#pragma unroll
+        for (int x = 0; x < COLUMNS; x++, at += strides.column)
+          if (x < columns_left[y]) visit(y * COLUMNS + x, *reinterpret_cast<Pair<Out>*>(at));
+      }
+    };
+    if (p.epilogue.residual) {
+      Pair<Out> residuals[ROWS * COLUMNS] = {};
+      for_each_pixel(p.epilogue.residual, p.residual_strides, [&](int i, Pair<Out>& pair) { residuals[i] = pair; });
+      finish(sums, p.epilogue, [&](int i) { return i % 2 ? residuals[i / 2].widen().y : residuals[i / 2].widen().x; });
+    } else {
+      activate(sums, p.epilogue);
+    }
+    for_each_pixel(p.output, p.output_strides, [&](int i, Pair<Out>& pair) { pair = Pair<Out>::narrow({sums[2 * i], sums[2 * i + 1]}); });
+  });
+}
+
+#define PIXELS(type_name, T, width, stride)                                            \
+  extern "C" __global__ void __launch_bounds__(MAX_THREADS, 3)                         \
+      pixels_##type_name##_w##width##_s##stride(const __grid_constant__ PixelsParams c) { \
+    depthwise_pixels<T, width, stride>(c);                                             \
+  }
+#define PIXELS_OF(type_name, T) \
+  PIXELS(type_name, T, 3, 1)    \
+  PIXELS(type_name, T, 3, 2)    \
+  PIXELS(type_name, T, 5, 1)    \
+  PIXELS(type_name, T, 5, 2)    \
+  PIXELS(type_name, T, 7, 1)    \
+  PIXELS(type_name, T, 7, 2)
+
+PIXELS_OF(f32, float)
+PIXELS_OF(f16, f16)
+PIXELS_OF(bf16, bf16)

@@ -1,0 +1,269 @@
+// Convolutions with few channels a group, such as stems and grouped layers, on the tensor cores of sm_80 and later.
+//
+// A block copies the patch under a tile of one image, for one bundle, into shared memory. Each warp then multiplies 32
+// pixels by a chunk of filters at a time. It gathers its operands from the patch, so nothing is laid out twice, and
+// reads the weights through L1. f32 is split into two tf32 parts. The views may have any strides.
+//
+// K is padded with zero weights, which turn an infinite input into NaN, as does the split. So any sum that is not
+// finite is redone with FMA. The tensor cores limit f32, and memory the 16-bit types.
+#include "few_bytes.cuh"
+#include "matmul/kernels/mma.cuh"
+#include "matmul/kernels/split_tf32.cuh"
+#include "patch.cuh"
+
+constexpr int MAX_THREADS = 256, WARP_PIXELS = 32;
+
+struct PatchParams {
+  Params p;
+  const uint2* weights;
+  Bundles bundles;
+  Divisor filter_width, patch_width, patch_pixels, tile_width, tiles_across, tiles_down, block_chunks;
+  uint32_t tile_height;
+  uint32_t pixel_pitch;  // in units
+  uint32_t has_units;    // the input's units are adjacent, aligned and whole
+  uint32_t has_runs;     // so are each lane's filters in the output and the residual
+};
+static_assert(sizeof(PatchParams) == 392);
+
+// One output by FMA, with its bias.
+static __device__ __noinline__ float exact_sum(const Params& p, uint32_t image, uint32_t filter, uint32_t row, uint32_t column) {
+  const uint32_t group = filter / p.group_filters, member = filter % p.group_filters, taps = p.group_channels * p.rows.filter * p.columns.filter;
+  const float* weight = p.panels + (size_t(group) * p.group_panels() + member / PANEL) * taps * PANEL + member % PANEL;
+  float sum = p.epilogue.bias[filter];
+#pragma unroll 1
+  for (uint32_t tap = 0; tap < taps; tap++, weight += PANEL) {
+    const uint32_t line = tap / p.columns.filter, channel = group * p.group_channels + line / p.rows.filter;
+    const uint32_t y = p.rows.first_input(row) + line % p.rows.filter * p.rows.dilation;
+    const uint32_t x = p.columns.first_input(column) + tap % p.columns.filter * p.columns.dilation;
+    const bool inside = y < p.rows.input && x < p.columns.input;
+    sum = fmaf(*weight, inside ? load_as_f32(p.input, p.input_strides.at(image, channel, y, x), p.input_type) : 0.0f, sum);
+  }
+  return sum;
+}
+
+// T is f16, bf16, tf32, or float for split f32.
+template <class T, int BLOCKS>
+class Patch {
+  static constexpr bool SPLIT = std::is_same_v<T, float>;
+  static constexpr int UNIT = 8 / sizeof(T), RUN = 2 * BLOCKS, LANE_PIXELS = WARP_PIXELS / 8;
+  using Element = std::conditional_t<sizeof(T) == 4, float, T>;
+  using Sums = float[2][BLOCKS][4];
+
+  const PatchParams& c;
+  const Params& p;
+  uint32_t* const offsets;  // for each unit of K, in bytes from a window's corner
+  char* const patch;
+  uint32_t bundle, image, first_row, first_column;
+
+  __device__ void list_offsets() const {
+    for (uint32_t index = threadIdx.x; index < 4 * c.bundles.steps; index += blockDim.x) {
+      uint32_t r = index;
+      const uint32_t unit = c.bundles.units.peel(r), s = c.filter_width.peel(r);
+      offsets[index] = r < p.rows.filter ? 8 * ((r * p.rows.dilation * c.patch_width.value + s * p.columns.dilation) * c.pixel_pitch + unit) : 0;
+    }
+  }
+
+  __device__ void copy_patch() const {
+    const uint32_t top = p.rows.first_input(first_row), left = p.columns.first_input(first_column);
+    const Element* const corner = static_cast<const Element*>(p.input) + computed_now(p.input_strides.at(image, bundle * c.bundles.channels, int(top), int(left)));
+    const uint32_t count = c.patch_pixels.value * c.bundles.units.value;
+    // Calls `visit(where in the patch, source, how many channels are there)`.
+    const auto locate = [&](uint32_t index, bool units_first, auto visit) {
+      uint32_t y = index, unit = index;
+      if (units_first) unit = c.bundles.units.peel(y);
+      else y = c.patch_pixels.peel(unit);
+      const uint32_t target = 8 * (y * c.pixel_pitch + unit), x = c.patch_width.peel(y);
+      const bool inside = index < count && top + y < p.rows.input && left + x < p.columns.input;
+      const Element* const source = corner + y * p.input_strides.row + x * p.input_strides.column + unit * UNIT * p.input_strides.channel;
+      visit(target, source, inside ? c.bundles.channels - unit * UNIT : 0);
+    };
+    const bool units_first = p.input_strides.channel < p.input_strides.column;
+    wait_for_previous_kernel();
+    if (c.has_units || sizeof(T) == 4) {
+#pragma unroll 2
+      for (uint32_t index = threadIdx.x; index < count; index += blockDim.x) {
+        locate(index, units_first, [&](uint32_t target, const Element* source, uint32_t channels) {
+          const uint32_t address = shared_address(patch) + target;
+          if (sizeof(T) == 2 || c.has_units) return copy_few_async<8>(address, channels ? source : p.input, channels ? 8 : 0);
+          copy_few_async<4>(address, channels > 0 ? source : p.input, channels > 0 ? 4 : 0);
+          copy_few_async<4>(address + 4, channels > 1 ? source + p.input_strides.channel : p.input, channels > 1 ? 4 : 0);
+        });
+      }
+      commit_copies();
+      return wait_for_copies<0>();
+    }
+    constexpr int IN_FLIGHT = 4;
+#pragma unroll 1
+    for (uint32_t first = threadIdx.x; first < count; first += IN_FLIGHT * blockDim.x) {
+      uint32_t targets[IN_FLIGHT], bits[IN_FLIGHT][4];
+#pragma unroll
+      for (int i = 0; i < IN_FLIGHT; i++) {
+        locate(first + i * blockDim.x, units_first, [&](uint32_t target, const Element* source, uint32_t channels) {
+          targets[i] = target;
+#pragma unroll
+          for (int j = 0; j < 4; j++, source += p.input_strides.channel) bits[i][j] = j < channels ? *reinterpret_cast<const uint16_t*>(source) : 0;
+        });
+      }
+#pragma unroll
+      for (int i = 0; i < IN_FLIGHT; i++)
+        if (first + i * blockDim.x < count) *reinterpret_cast<uint2*>(patch + targets[i]) = {bits[i][0] | bits[i][1] << 16, bits[i][2] | bits[i][3] << 16};
+    }
+  }
+
+  template <int WORDS>
+  __device__ static void prepare(uint32_t (&words)[WORDS], uint32_t (&lows)[WORDS]) {
+#pragma unroll
+    for (int i = 0; i < WORDS; i++) {
+      if constexpr (SPLIT) split_tf32(words[i], words[i], lows[i]);
+      if constexpr (std::is_same_v<T, tf32>) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(words[i]) : "f"(__uint_as_float(words[i])));
+    }
+  }
+
+  __device__ static void multiply(Sums& sums, const char* const (&corners)[LANE_PIXELS], uint32_t offset, const uint2* weights) {
+    using Operand = std::conditional_t<SPLIT, tf32, T>;
+    uint32_t a[2][4], a_low[2][4], b[BLOCKS][2], b_low[BLOCKS][2];
+#pragma unroll
+    for (int block = 0; block < BLOCKS; block++) {
+      const uint2 unit = __ldg(weights + 32 * block);
+      b[block][0] = unit.x, b[block][1] = unit.y;
+    }
+#pragma unroll
+    for (int i = 0; i < LANE_PIXELS; i++) {
+      const uint2 unit = *reinterpret_cast<const uint2*>(corners[i] + offset);
+      a[i / 2][i % 2] = unit.x, a[i / 2][i % 2 + 2] = unit.y;
+    }
+    prepare(a[0], a_low[0]), prepare(a[1], a_low[1]);
+#pragma unroll
+    for (int block = 0; block < BLOCKS; block++) prepare(b[block], b_low[block]);
+#pragma unroll
+    for (int term = SPLIT ? 0 : 2; term < 3; term++) {
+#pragma unroll
+      for (int i = 0; i < 2 * BLOCKS; i++) {
+        const uint32_t* const right = term == 1 ? b_low[i / 2] : b[i / 2];
+        mma<Operand>(sums[i % 2][i / 2], term == 0 ? a_low[i % 2] : a[i % 2], right[0], right[1]);
+      }
+    }
+  }
+
+  // The values of each of the lane's pixels, for its run of filters.
+  __device__ void sum(float (&values)[LANE_PIXELS * RUN], const char* const (&corners)[LANE_PIXELS], uint32_t chunk) const {
+    // The tensor cores truncate their own sums, so those of f32 join the total in rounded additions.
+    constexpr uint32_t STEPS_A_PART = SPLIT ? 4 : ~0u;
+    const uint2* const weights = c.weights + size_t(bundle * c.bundles.chunks.value + chunk) * c.bundles.steps * BLOCKS * 32 + threadIdx.x % 32;
+#pragma unroll
+    for (float& value : values) value = 0.0f;
+    for (uint32_t step = 0; step < c.bundles.steps;) {
+      Sums part = {};
+      const uint32_t end = SPLIT ? min(step + STEPS_A_PART, c.bundles.steps) : c.bundles.steps;
+#pragma unroll(SPLIT ? 2 : 3)
+      for (; step < end; step++) multiply(part, corners, offsets[4 * step + threadIdx.x % 4], weights + step * BLOCKS * 32);
+#pragma unroll
+      for (int i = 0; i < LANE_PIXELS * RUN; i++) {
+        const float term = part[i / RUN / 2][i % RUN / 2][i / RUN % 2 * 2 + i % 2];
+        values[i] = SPLIT ? values[i] + term : term;
+      }
+      if (!SPLIT) break;
+    }
+  }
+
+  template <class Out>
+  __device__ void write(float (&values)[LANE_PIXELS * RUN], const uint2 (&places)[LANE_PIXELS], const int (&counts)[LANE_PIXELS], uint32_t filter) const {
+    struct alignas(RUN * sizeof(Out) < 16 ? RUN * sizeof(Out) : 16) Run {
+      Out values[RUN];
+    };
+    const auto for_each_run = [&](const void* base, const Strides& strides, auto whole, auto single) {
+      Out* const first = static_cast<Out*>(const_cast<void*>(base)) + strides.at(image, filter, 0, 0);
+#pragma unroll
+      for (int pixel = 0; pixel < LANE_PIXELS; pixel++) {
+        Out* at = first + places[pixel].y * strides.row + places[pixel].x * strides.column;
+        if (c.has_runs) {
+          if (counts[pixel] > 0) whole(pixel, *reinterpret_cast<Run*>(at));
+          continue;
+        }
+#pragma unroll
+        for (int i = 0; i < RUN; i++, at += strides.channel)
+          if (i < counts[pixel]) single(pixel * RUN + i, *at);
+      }
+    };
+    if (p.epilogue.residual) {
+      Run residuals[LANE_PIXELS] = {};
+      for_each_run(p.epilogue.residual, p.residual_strides, [&](int pixel, Run& run) { residuals[pixel] = run; },
+                   [&](int i, Out& value) { residuals[i / RUN].values[i % RUN] = value; });
+      finish(values, p.epilogue, [&](int i) { return float(residuals[i / RUN].values[i % RUN]); });
+    } else {
+      activate(values, p.epilogue);
+    }
+    const auto store_run = [&](int pixel, Run& target) {
+      Run run;
+#pragma unroll
+      for (int i = 0; i < RUN; i++) run.values[i] = values[pixel * RUN + i];
+      target = run;
+    };
+    for_each_run(p.output, p.output_strides, store_run, [&](int i, Out& value) { value = values[i]; });
+  }
+
+  __device__ void convolve(uint32_t first_pixel, uint32_t chunk) const {
+    const uint32_t member = chunk * 8 * BLOCKS + threadIdx.x % 4 * RUN, filter = bundle * c.bundles.filters + member;
+    const char* corners[LANE_PIXELS];
+    uint2 places[LANE_PIXELS];
+    int counts[LANE_PIXELS];  // of the filters that are written for each pixel
+#pragma unroll
+    for (int i = 0; i < LANE_PIXELS; i++) {
+      uint32_t y = first_pixel + 8 * i + threadIdx.x % 32 / 4;
+      const uint32_t x = c.tile_width.peel(y);
+      places[i] = {first_column + x, first_row + y};
+      const bool inside = y < c.tile_height && places[i].y < p.rows.output && places[i].x < p.columns.output;
+      counts[i] = inside ? c.bundles.filters - member : 0;
+      corners[i] = patch + (inside ? 8 * (y * p.rows.stride * c.patch_width.value + x * p.columns.stride) * c.pixel_pitch : 0);
+    }
+    float biases[RUN], values[LANE_PIXELS * RUN], probes[2] = {};
+#pragma unroll
+    for (int i = 0; i < RUN; i++) biases[i] = member + i < c.bundles.filters ? __ldg(p.epilogue.bias + filter + i) : 0.0f;
+    sum(values, corners, chunk);
+#pragma unroll
+    for (int i = 0; i < LANE_PIXELS * RUN; i++) {
+      values[i] = fmaf(values[i], SPLIT ? 1.0f / (TF32_SCALE * TF32_SCALE) : 1.0f, biases[i % RUN]);
+      probes[i % 2] = fmaf(values[i], 0.0f, probes[i % 2]);
+    }
+    if (__builtin_expect(isnan(probes[0] + probes[1]), false)) {
+#pragma unroll
+      for (int i = 0; i < LANE_PIXELS * RUN; i++)
+        if (!isfinite(values[i]) && i % RUN < counts[i / RUN]) values[i] = exact_sum(p, image, filter + i % RUN, places[i / RUN].y, places[i / RUN].x);
+    }
+    with_output_type<Element>(p, [&]<class Out>(Out*) { write<Out>(values, places, counts, filter); });
+  }
+
+ public:
+  __device__ Patch(const PatchParams& c, uint32_t* shared)
+      : c(c), p(c.p), offsets(shared), patch(reinterpret_cast<char*>(shared + 4 * c.bundles.steps)), image(blockIdx.x) {
+    bundle = c.bundles.count.peel(image);
+    first_column = c.tiles_across.peel(image) * c.tile_width.value;
+    first_row = c.tiles_down.peel(image) * c.tile_height;
+  }
+
+  __device__ void run() const {
+    list_offsets();
+    copy_patch();
+    __syncthreads();  // the offsets and the patch have been written
+    const uint32_t pixels = min(c.tile_height, p.rows.output - first_row) * c.tile_width.value;
+    for (uint32_t item = __shfl_sync(~0u, threadIdx.x / 32, 0);; item += blockDim.x / 32) {
+      uint32_t group_of_pixels = item;
+      const uint32_t chunk = blockIdx.y * c.block_chunks.value + c.block_chunks.peel(group_of_pixels);
+      if (group_of_pixels * WARP_PIXELS >= pixels) return;
+      if (chunk < c.bundles.chunks.value) convolve(group_of_pixels * WARP_PIXELS, chunk);
+      __syncwarp();
+    }
+  }
+};
+
+#define PATCH(type_name, T, blocks)                                                                                                   \
+  extern "C" __global__ void __launch_bounds__(MAX_THREADS, 2) patch_##type_name##_b##blocks(const __grid_constant__ PatchParams c) { \
+    extern __shared__ __align__(16) uint32_t shared[];                                                                                \
+    Patch<T, blocks>(c, shared).run();                                                                                                \
+  }
+#define PATCHES_OF(type_name, T) PATCH(type_name, T, 2) PATCH(type_name, T, 4)
+
+PATCHES_OF(f32, float)
+PATCHES_OF(tf32, tf32)
+PATCHES_OF(f16, f16)
+PATCHES_OF(bf16, bf16)

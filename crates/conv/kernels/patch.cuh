@@ -1,0 +1,21 @@
+// How `patch.cu` sees a layer, and the order of its packed weights. `patch.rs` mirrors it.
+//
+// Narrow groups are merged into bundles, whose weights are zero between groups. A bundle's channels are cut into units
+// of 8 bytes, and K runs over the taps and, within each, over the units; a step of K is four units. Filters are cut into
+// chunks of `blocks` blocks of 8, in an order that leaves each lane with consecutive filters.
+// The weights are [bundle][chunk][step][block][lane] units.
+#pragma once
+
+#include "params.cuh"
+
+struct Bundles {
+  uint32_t channels, filters;  // of one bundle
+  uint32_t blocks, steps;
+  Divisor count, chunks, units;
+};
+static_assert(sizeof(Bundles) == 52);
+
+// The filter, within its chunk, in column `column` of block `block`.
+__device__ __forceinline__ uint32_t filter_of(uint32_t blocks, uint32_t block, uint32_t column) {
+  return column / 2 * 2 * blocks + 2 * block + column % 2;
+}

@@ -1,0 +1,90 @@
+//! One run's operands as addresses, and what their strides allow.
+#![forbid(unsafe_code)]
+
+use purlin_core::DType;
+use purlin_matmul::engine::{self, Addresses};
+use purlin_matmul::internal::{Destination, Matrix, ResidualOrder};
+
+use crate::geometry::reorder_to_nchw;
+use crate::plan::Bound;
+use crate::problem::{Conv2d, Problem};
+
+/// Its axes are in NCHW order.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Tensor {
+    pub(super) address: u64,
+    pub(super) dtype: DType,
+    shape: [usize; 4],
+    pub(super) strides: [usize; 4],
+}
+
+impl Tensor {
+    /// Whether channels are adjacent and come in whole runs of `count`, each aligned to its size.
+    pub(super) fn has_runs_of_channels(&self, count: usize) -> bool {
+        self.strides[1] == 1
+            && self.shape[1].is_multiple_of(count)
+            && self.address.is_multiple_of((count * self.dtype.size_bytes()) as u64)
+            && [0, 2, 3].into_iter().all(|axis| self.shape[axis] == 1 || self.strides[axis].is_multiple_of(count))
+    }
+
+    /// The one step from each position along these axes to the next, in row-major order, if there is one.
+    fn step_along(&self, axes: &[usize]) -> Option<usize> {
+        let mut axes = axes.iter().rev().filter(|&&axis| self.shape[axis] > 1).peekable();
+        let step = axes.peek().map_or(self.shape[1] * self.strides[1], |&&axis| self.strides[axis]);
+        axes.try_fold(step, |next, &axis| (self.strides[axis] == next).then(|| next * self.shape[axis])).map(|_| step)
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Views {
+    pub(super) input: Tensor,
+    pub(super) output: Tensor,
+    pub(super) residual: Option<(Tensor, ResidualOrder)>,
+}
+
+impl Views {
+    pub(super) fn new(problem: &Problem, Bound { input, output, residual }: &Bound<'_>) -> Self {
+        let tensor = |address, dtype, axes: [[usize; 4]; 2]| {
+            let [shape, strides] = axes.map(|axes| reorder_to_nchw(problem.layer.layout, axes));
+            Tensor { address, dtype, shape, strides }
+        };
+        let like_output = |address, strides| tensor(address, output.dtype(), [output.shape(), strides]);
+        Self {
+            input: tensor(input.address(), input.dtype(), [input.shape(), input.strides()]),
+            output: like_output(output.address(), output.strides()),
+            residual: residual.map(|(values, order)| (like_output(values.address(), values.strides()), order)),
+        }
+    }
+
+    /// The output, and the residual if there is one.
+    pub(super) fn like_output(&self) -> impl Iterator<Item = Tensor> + use<> {
+        [self.output].into_iter().chain(self.residual.map(|(view, _)| view))
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = Tensor> + use<> {
+        self.like_output().chain([self.input])
+    }
+
+    /// The operands of `form`, unless some view has gaps between rows that are to be those of one matrix.
+    pub(super) fn as_matrices<'a>(&self, layer: &Conv2d, form: &engine::Problem, weights: &'a engine::PackedWeights) -> Option<Addresses<'a>> {
+        let batch_is_images = form.w.broadcast;
+        let matrix = |view: Tensor, step: usize, columns: usize| {
+            let batch_stride = if batch_is_images { view.strides[0] } else { columns * view.strides[1] };
+            Matrix::new(view.address, [if form.batch == 1 { 0 } else { batch_stride }, step, view.strides[1]])
+        };
+        let pixel_step = |view: Tensor| if batch_is_images { view.step_along(&[2, 3]) } else { view.step_along(&[0, 2, 3]) };
+        let x_step = if form.window.is_some() { self.input.strides[3] } else { pixel_step(self.input)? };
+        let like_y = |view: Tensor| Some(matrix(view, pixel_step(view).or(view.step_along(&[2, 3]))?, form.n));
+
+        let residual = self.residual.map_or(Some(None), |(view, order)| like_y(view).map(|matrix| Some((matrix, 1.0, order))))?;
+        let bias = weights.bias().map(|(address, pitch)| (address, if batch_is_images { 0 } else { pitch }));
+        let mut to = Destination::new(like_y(self.output)?, form.output).finished(1.0, bias, layer.activation, residual);
+        if self.like_output().any(|view| pixel_step(view).is_none()) {
+            let [_, _, height, width] = self.output.shape;
+            let image_strides = [self.output, self.residual.map_or(self.output, |(view, _)| view)].map(|view| view.strides[0]);
+            to = to.in_images(height * width, image_strides);
+        }
+        let image_strides = [0, 2].map(|axis| self.input.strides[axis] as u64);
+        Some(Addresses { x: matrix(self.input, x_step, layer.group_channels()), image_strides, w: weights.exact(), packed: Some(weights), to })
+    }
+}

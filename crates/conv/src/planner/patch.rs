@@ -1,0 +1,117 @@
+//! Schedules `patch.cu`, whose terms `patch.cuh` explains.
+
+use purlin_core::internal::{Launch, MAX_GRID_X, MAX_GRID_YZ};
+use purlin_core::{DType, GpuInfo};
+use purlin_matmul::Precision;
+
+use super::{Obstacle, OwnSchedule, Tiling, cost_us};
+use crate::problem::{Conv2d, Problem};
+use crate::variants::Variant;
+
+const UNIT_BYTES: usize = 8;
+const WARP_PIXELS: usize = 32;
+/// Wider groups fill the tiles of a matrix product.
+const MAX_CHANNELS: usize = 48;
+const MAX_STEPS: usize = 512;
+/// Narrow groups are merged up to this many channels, which is a sector of 16-bit values.
+const BUNDLE_CHANNELS: usize = 16;
+
+/// How a layer's groups are merged, and its weights packed. It depends on the layer alone.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Bundles {
+    pub(crate) count: usize,
+    pub(crate) channels: usize,
+    pub(crate) filters: usize,
+    pub(crate) units: usize,
+    pub(crate) steps: usize,
+    pub(crate) blocks: usize,
+    pub(crate) chunks: usize,
+}
+
+impl Bundles {
+    pub(crate) fn of(layer: &Conv2d) -> Result<Self, Obstacle> {
+        let (group_channels, [rows, columns]) = (layer.group_channels(), layer.filter_size());
+        if layer.precision == Precision::Strict {
+            return Err("it uses tensor cores, which strict precision forbids");
+        }
+        if !(1..=MAX_CHANNELS).contains(&group_channels) || layer.filters() == 0 || (group_channels == 1 && layer.groups > 1) {
+            return Err("it takes groups of at most 48 channels that are not depthwise");
+        }
+        let merged = (1..=BUNDLE_CHANNELS / group_channels).rfind(|&count| layer.groups.is_multiple_of(count)).unwrap_or(1);
+        let (channels, filters) = (merged * group_channels, merged * layer.group_filters());
+        let units = (channels * layer.dtype.size_bytes()).div_ceil(UNIT_BYTES);
+        let steps = Some((rows * columns).saturating_mul(units).div_ceil(4)).filter(|&steps| steps <= MAX_STEPS);
+        let steps = steps.ok_or("its filters are too large")?;
+        let blocks = if filters.div_ceil(16) % 2 == 1 && filters < 64 { 2 } else { 4 };
+        Ok(Self { count: layer.groups / merged, channels, filters, units, steps, blocks, chunks: filters.div_ceil(8 * blocks) })
+    }
+
+    /// The size of the packed weights.
+    pub(crate) fn bytes(&self) -> usize {
+        self.count * self.chunks * self.steps * self.blocks * 32 * UNIT_BYTES
+    }
+
+    /// The step between pixels in shared memory, in units, at which four pixels of four units take different banks.
+    pub(crate) fn pixel_pitch(&self) -> usize {
+        if self.units <= 4 { self.units } else { (self.units - 4).next_multiple_of(8) + 4 }
+    }
+}
+
+/// Pairs are for rows and then columns.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct PatchTiling {
+    pub(crate) bundles: Bundles,
+    pub(crate) tile: [usize; 2],
+    pub(crate) tiles: [usize; 2],
+    pub(crate) patch: [usize; 2],
+    pub(crate) block_chunks: usize,
+}
+
+pub(super) fn schedule(problem: &Problem, gpu: &GpuInfo) -> Result<OwnSchedule, Obstacle> {
+    // Cycles of one scheduler.
+    const MMA_CYCLES: f64 = 7.5;
+    const STEP_CYCLES: f64 = 20.0;
+    const ITEM_CYCLES: f64 = 350.0;
+    const COPY_CYCLES: f64 = 45.0;
+    const WARP_CYCLES: f64 = 200.0;
+    /// A block's wait for its patch, which the other blocks of its SM hide.
+    const LATENCY_CYCLES: f64 = 2000.0;
+    /// As the kernel's registers allow.
+    const WARPS_AN_SM: usize = 16;
+
+    let (layer, axes, bundles) = (&problem.layer, [problem.rows, problem.columns], Bundles::of(&problem.layer)?);
+    let (arithmetic, products) = match (layer.dtype, layer.precision) {
+        (DType::F32, Precision::Tf32) => ("tf32".into(), 1),
+        (dtype, _) => (dtype.to_string(), if dtype == DType::F32 { 3 } else { 1 }),
+    };
+    let item_cycles = ITEM_CYCLES + bundles.steps as f64 * (STEP_CYCLES + MMA_CYCLES * (2 * bundles.blocks * products) as f64);
+    let candidate = |limits: [usize; 2], block_chunks: usize, warps: usize| {
+        let tiles = [0, 1].map(|axis| axes[axis].output.div_ceil(limits[axis]));
+        let tile = [0, 1].map(|axis| axes[axis].output.div_ceil(tiles[axis]));
+        let patch = [0, 1].map(|axis| axes[axis].reach(tile[axis]));
+        let pixels = patch[0].checked_mul(patch[1]).filter(|&pixels| pixels < 1 << 16)?;
+        let shared_bytes = pixels * bundles.pixel_pitch() * UNIT_BYTES + bundles.steps * 4 * size_of::<u32>();
+        let grid = [problem.batch * tiles[0] * tiles[1] * bundles.count, bundles.chunks.div_ceil(block_chunks)];
+        if shared_bytes > gpu.shared_bytes_per_block as usize || grid[0] > MAX_GRID_X as usize || grid[1] > MAX_GRID_YZ as usize {
+            return None;
+        }
+        let (blocks, items) = (grid[0] * grid[1], (tile[0] * tile[1]).div_ceil(WARP_PIXELS) * block_chunks);
+        let resident = (gpu.shared_bytes_per_block as usize / shared_bytes).min(WARPS_AN_SM / warps).min(blocks.div_ceil(gpu.sms as usize));
+        let copy_cycles = (pixels * bundles.units).div_ceil(32) as f64 * COPY_CYCLES + warps as f64 * WARP_CYCLES;
+        let issue_cycles = (items as f64 * item_cycles + copy_cycles) / 4.0;
+        // A warp alone runs at about half of its scheduler's rate.
+        let alone_cycles = LATENCY_CYCLES + 2.0 * (items.div_ceil(warps) as f64 * item_cycles + copy_cycles / warps as f64);
+        let cycles = (issue_cycles.powi(3) + (alone_cycles / resident as f64).powi(3)).cbrt();
+        let launch = Launch { grid: [grid[0] as u32, grid[1] as u32, 1], shared_bytes: shared_bytes as u32, ..Launch::linear(0, 32 * warps as u32) };
+        Some((cost_us(problem, gpu, blocks, cycles), launch, PatchTiling { bundles, tile, tiles, patch, block_chunks }))
+    };
+    let mut best = None;
+    for limits in [1, 2, 4, 8, 16, 32].into_iter().flat_map(|height| [8, 16, 32, 64, 128].map(|width| [height, width])) {
+        for (block_chunks, warps) in [bundles.chunks, bundles.chunks.div_ceil(4)].into_iter().flat_map(|chunks| [2, 4, 8].map(|warps| (chunks, warps))) {
+            best = best.into_iter().chain(candidate(limits, block_chunks, warps)).min_by(|a, b| a.0.total_cmp(&b.0));
+        }
+    }
+    let (cost_us, launch, tiling) = best.ok_or("its patch does not fit shared memory")?;
+    let entry = format!("patch_{arithmetic}_b{}", bundles.blocks);
+    Ok(OwnSchedule { variant: Variant::Patch, entry, launch, tiling: Tiling::Patch(tiling), cost_us })
+}

@@ -1,9 +1,0 @@
-// The direct product of f16.
-#include "direct_product.cuh"
-
-DIRECT_PRODUCT(direct_f16_8x16, f16, 1, 1, 512, 1)
-DIRECT_PRODUCT(direct_f16_8x32, f16, 2, 1, 512, 1)
-DIRECT_PRODUCT(direct_f16_16x16, f16, 1, 2, 512, 1)
-DIRECT_PRODUCT(direct_f16_16x32, f16, 2, 2, 256, 1)
-DIRECT_PRODUCT(direct_f16_32x32, f16, 2, 4, 256, 1)
-DIRECT_PRODUCT(direct_f16_24x48, f16, 3, 3, 256, 1)

@@ -1,0 +1,81 @@
+//! Chooses how a problem runs on a GPU. It is a pure function of the problem and the card's description.
+#![forbid(unsafe_code)]
+
+use std::fmt;
+use std::sync::LazyLock;
+
+use purlin_core::internal::{Variant as Named, choose_variant};
+use purlin_core::{GpuInfo, PlanOptions, Result};
+use purlin_matmul::engine::{self, Problem};
+
+use crate::{Dense, Product, channel};
+
+#[derive(Debug)]
+enum Variant {
+    Product(&'static engine::Variant),
+    Channel(channel::Variant),
+}
+
+impl Named for Variant {
+    fn name(&self) -> &str {
+        match self {
+            Self::Product(variant) => variant.name,
+            Self::Channel(variant) => &variant.name,
+        }
+    }
+}
+
+static VARIANTS: LazyLock<Vec<Variant>> =
+    LazyLock::new(|| engine::VARIANTS.iter().map(Variant::Product).chain(channel::variants().map(Variant::Channel)).collect());
+
+/// The names of the GPU variants.
+pub fn variant_names() -> impl Iterator<Item = &'static str> {
+    VARIANTS.iter().map(Named::name)
+}
+
+/// How a problem runs on a GPU.
+#[derive(Debug, Clone)]
+#[expect(clippy::large_enum_variant, reason = "there is one for each plan")]
+pub enum Schedule {
+    /// As a matrix product.
+    Product(engine::Schedule),
+    /// On a teaching kernel of the channel layer.
+    Channel(channel::Schedule),
+}
+
+impl Schedule {
+    /// The working memory that a run needs.
+    pub fn scratch_bytes(&self) -> usize {
+        if let Self::Product(schedule) = self { schedule.scratch_bytes() } else { 0 }
+    }
+}
+
+impl fmt::Display for Schedule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Product(schedule) => schedule.fmt(f),
+            Self::Channel(schedule) => schedule.fmt(f),
+        }
+    }
+}
+
+/// `channels` is the shape of the channel layer's weights.
+pub(crate) fn schedule(problem: &Problem, channels: Option<[usize; 4]>, card: &GpuInfo, options: &PlanOptions) -> Result<Schedule> {
+    choose_variant(&VARIANTS, options, |variant| match variant {
+        Variant::Product(variant) => {
+            let schedule = engine::cheapest(variant, problem, card)?;
+            Ok((schedule.cost_us(), Schedule::Product(schedule)))
+        }
+        Variant::Channel(variant) => Ok((f64::INFINITY, Schedule::Channel(variant.schedule(problem, channels, card)?))),
+    })
+}
+
+/// How `layer` would run on `card`.
+pub fn layer_schedule(layer: &Dense, rows: usize, card: &GpuInfo, options: &PlanOptions) -> Result<Schedule> {
+    schedule(&layer.problem(rows)?, layer.channel_shape(), card, options)
+}
+
+/// How `product` would run on `card`.
+pub fn product_schedule(product: &Product, card: &GpuInfo, options: &PlanOptions) -> Result<Schedule> {
+    schedule(&product.problem()?, None, card, options)
+}

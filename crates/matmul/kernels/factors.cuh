@@ -1,0 +1,39 @@
+// The parameter of all kernels that multiply, which `params.rs` mirrors.
+#pragma once
+
+#include "parameters.cuh"
+#include "product.cuh"
+#include "window.cuh"
+
+struct ColumnScale;
+
+struct Factors {
+  Shape shape;
+  Matrix x, w;
+  Window window;
+  Destination to;
+  Matrix w_split;              // for split f32: each row is blocks of 64 high and 64 low f16 parts
+  const ColumnScale* scales;   // for split f32: one for each row of W
+  int64_t scales_batch_stride;
+  DType type;
+  uint32_t w_is_settled;       // W was packed, and may be read before the previous kernel has finished
+  uint32_t fma_only;
+  uint32_t prefetch_bytes;     // how much of a settled W is asked for ahead of time: of each row, or on Hopper in all
+};
+static_assert(sizeof(Factors) == 368);
+
+// Adds the tiles that the block's warps have written `warp_pitch` floats apart, in a fixed order, and writes Y.
+template <int ROWS, int COLUMNS, int PITCH>
+__device__ __forceinline__ void add_warp_sums(const Factors& f, const Item& item, const float* sums, int warp_pitch) {
+  __syncthreads();  // every warp's sums have been written
+#pragma unroll 1
+  for (int index = threadIdx.x; index < ROWS * COLUMNS / 4; index += blockDim.x) {
+    const int row = index / (COLUMNS / 4), column = index % (COLUMNS / 4) * 4;
+    const Quad quad(f.shape, item.output_batch, item.tile_m * ROWS + row, item.tile_n * COLUMNS + column);
+    const float4 residual = load_residual(f.to, quad);
+    float4 total = {};
+#pragma unroll 4
+    for (int warp = 0; warp < blockDim.x / 32; warp++) total += *reinterpret_cast<const float4*>(sums + warp * warp_pitch + row * PITCH + column);
+    write_quad(f.to, quad, total, residual);
+  }
+}

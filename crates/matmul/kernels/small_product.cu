@@ -1,0 +1,61 @@
+// The product of split f32 for small problems, where latency is all.
+//
+// A block takes 16 rows by COLUMNS columns, and its warps take turns at blocks of 64 values of K, each in a stage of
+// its own. Up to 11 blocks of K are therefore loaded and multiplied all at once. The rows of X are aligned to 16 bytes.
+// L2 bandwidth is the limit, since each 16 rows read all of W.
+#include "factors.cuh"
+#include "mma_stage.cuh"
+#include "repair.cuh"
+
+constexpr int ROWS = 16, MAX_WARPS = 11;
+
+template <int COLUMNS>
+__device__ __forceinline__ void small_product(const Factors& f) {
+  constexpr int SUMS = COLUMNS / 2, X_BYTES = 2 * ROWS * PANEL_ROW_BYTES, STAGE_BYTES = X_BYTES + 2 * COLUMNS * PANEL_ROW_BYTES;
+  constexpr int PITCH = COLUMNS + 8;  // the pairs that half a warp writes then fall into different banks
+  extern __shared__ __align__(128) char stages[];
+  warm_up(f);
+  const Item item(f.shape, blockIdx.x, 16);
+  const int warp = warp_index(), lane = lane_index(), first_row = item.tile_m * ROWS, first_column = item.tile_n * COLUMNS;
+  const WarpTile tile{item.output_batch, first_row, first_column, f.shape.m, min(f.shape.n, first_column + COLUMNS)};
+  const ColumnScale* const scales = f.scales + item.batch * f.scales_batch_stride + first_column;
+  char* const stage = stages + warp * STAGE_BYTES;
+
+  // Each warp has a run of whole blocks, so that a repair can redo just its share.
+  const int share = div_ceil<uint32_t>(div_ceil<uint32_t>(item.k_end - item.k_begin, SPLIT_DEPTH), blockDim.x / 32) * SPLIT_DEPTH;
+  const int k_begin = min(item.k_begin + warp * share, item.k_end), k_end = min(k_begin + share, item.k_end);
+  if (!f.w_is_settled || k_begin == k_end) wait_for_previous_kernel();
+  float sums[SUMS] = {}, part[SUMS] = {};
+  Splitter splitter;
+#pragma unroll 1
+  for (int k = k_begin; k < k_end; k += SPLIT_DEPTH) {
+    // Split weights take as many bytes as f32, and are padded to whole blocks.
+    copy_panels<float, 2, COLUMNS, 32>(shared_address(stage) + X_BYTES, f.w_split, item.batch, first_column, f.shape.n, k, k + SPLIT_DEPTH);
+    if (k == k_begin) {
+      if (4 * lane < COLUMNS) prefetch_to_l1(scales + 4 * lane);
+      if (f.to.epilogue.bias && 8 * lane < COLUMNS) prefetch_to_l1(f.to.bias_at(item.output_batch, first_column + 8 * lane));
+      wait_for_previous_kernel();
+    }
+    copy_panels<float, 2, ROWS, 32>(shared_address(stage), f.x, item.batch, first_row, f.shape.m, k, k_end);
+    commit_copies();
+    wait_for_copies<0>();
+    __syncwarp();  // the stage is full
+    multiply_split<ROWS>(sums, part, splitter, shared_address(stage), 0, k == k_begin);
+    __syncwarp();  // and has been read
+  }
+  if (__builtin_expect(splitter.unscale(sums, part, scales, {tile.has_row(0), tile.has_row(1)}), false))
+    Repair{f, tile, item.batch, k_begin, k_end}.apply(sums, stage);
+
+#pragma unroll
+  for (int i = 0; i < SUMS; i += 2)
+    reinterpret_cast<float2*>(stage)[((lane / 4 + i % 4 * 4) * PITCH + 2 * (i & ~3)) / 2 + lane % 4] = {sums[i], sums[i + 1]};
+  add_warp_sums<ROWS, COLUMNS, PITCH>(f, item, reinterpret_cast<float*>(stages), STAGE_BYTES / sizeof(float));
+}
+
+#define SMALL_PRODUCT(columns)                                                                                                     \
+  extern "C" __global__ void __launch_bounds__(32 * MAX_WARPS, 1) small_f32_16x##columns(const __grid_constant__ Factors f) { \
+    small_product<columns>(f);                                                                                                     \
+  }
+
+SMALL_PRODUCT(32)
+SMALL_PRODUCT(64)

@@ -1,0 +1,65 @@
+// What all warps of a block of the Hopper product know: its parameter, its tiles, and its shared memory.
+//
+// Shared memory holds the stages, then each multiplying warp's staging area, then the barriers.
+#pragma once
+
+#include "factors.cuh"
+#include "pipeline_sm90.cuh"
+
+struct WgmmaParams {
+  TensorMap x_map, w_map, y_map;
+  Factors factors;
+  int tile_rows;  // a multiple of 8, or of a box where K is outermost
+  int stages, pair, splits;
+  uint32_t splits_reciprocal;  // 2^16 / splits, rounded up
+  uint32_t staging_offset;
+  uint32_t x_k_outermost, w_k_outermost;
+  uint32_t stores_by_tma;
+  uint32_t band;
+  uint32_t prefetchers;  // about as many blocks as find a free SM while the previous kernel runs
+  uint32_t order;
+  uint32_t* trace;
+};
+static_assert(sizeof(WgmmaParams) == 832);
+#define STAMP(i) do { if (p.trace && threadIdx.x == 128) p.trace[(blockIdx.y * gridDim.x + blockIdx.x) * 16 + i] = clock(); } while (0)
+#define WALL(i) do { if (p.trace && threadIdx.x == 128) { uint32_t t; asm volatile("mov.u32 %0, %%globaltimer_lo;" : "=r"(t)); p.trace[(blockIdx.y * gridDim.x + blockIdx.x) * 16 + i] = t; } } while (0)
+
+// This block's part of an item.
+struct Work : Item {
+  int first_row, first_column, k, blocks;
+};
+
+template <class T, int COLUMNS>
+struct WgmmaBlock {
+  static constexpr bool SPLIT = std::is_same_v<T, float>, HALF = sizeof(T) == 2;
+  static constexpr int PANELS = SPLIT ? 2 : 1, PANEL_DEPTH = PANEL_ROW_BYTES / sizeof(T), DEPTH = PANELS * PANEL_DEPTH;
+  static constexpr int W_BYTES = PANELS * COLUMNS * PANEL_ROW_BYTES;
+  static constexpr bool TAKES_W_K_OUTERMOST = HALF && COLUMNS % 64 == 0;
+
+  const WgmmaParams& p;
+
+  __device__ int pair_rank() const { return blockIdx.x & (p.pair - 1); }
+  __device__ int split_rank() const { return blockIdx.x >> (p.pair - 1); }
+  __device__ uint32_t x_bytes() const { return PANELS * p.tile_rows * PANEL_ROW_BYTES; }
+
+  __device__ Work work_of(uint32_t index) const {
+    Work work{Item(p.factors.shape, index, p.band)};
+    work.first_row = (work.tile_m * p.pair + pair_rank()) * p.tile_rows;
+    work.first_column = work.tile_n * COLUMNS;
+    work.k = work.k_begin;
+    work.blocks = div_ceil<uint32_t>(work.k_end - work.k_begin, DEPTH);
+    if (p.splits > 1) {
+      const uint32_t share = uint32_t(work.blocks) / p.splits, extra = work.blocks - share * p.splits, rank = split_rank();
+      const uint32_t begin = share * rank + min(rank, extra), end = begin + share + (rank < extra);
+      work.k += begin * DEPTH, work.blocks = end - begin;
+    }
+    return work;
+  }
+
+  // The 16 rows from `row` of the work's tile on.
+  __device__ WarpTile tile_of(const Work& work, int row) const {
+    const Shape& shape = p.factors.shape;
+    return {work.output_batch, work.first_row + row, work.first_column, min(shape.m, work.first_row + p.tile_rows),
+            min(shape.n, work.first_column + COLUMNS)};
+  }
+};

@@ -1,0 +1,100 @@
+// How the Hopper product's sums leave a warp: to Y by TMA, or to the block of the cluster that adds them.
+#pragma once
+
+#include "warp_tile.cuh"
+#include "wgmma_block.cuh"
+
+// Leaves the stores of finished 16-bit outputs to TMA, while the next tile is multiplied.
+template <class T, int COLUMNS>
+struct NarrowStorer {
+  static constexpr int STRIPS = COLUMNS / STRIP_COLUMNS, STRIP_BYTES = STAGING_BYTES / 2;
+  // The widest tile has room for only half of its outputs beside four stages. `tilings.rs` has the same.
+  static constexpr int STRIPS_AT_ONCE = STRIPS > 6 ? 4 : STRIPS;
+  static constexpr int BYTES = sizeof(T) == 2 && STRIPS_AT_ONCE > 2 ? STRIPS_AT_ONCE * STRIP_BYTES : STAGING_BYTES;
+
+  const WgmmaParams& p;
+  char* const staging;
+
+  __device__ static void wait_until_read() {
+    if (is_elected_lane()) tma_wait_for_sources();
+    __syncwarp();
+  }
+
+  __device__ bool store(const float (&sums)[COLUMNS / 2], const WarpTile& tile) const {
+    if constexpr (sizeof(T) == 2) {
+      if (!p.stores_by_tma) return false;
+      // A strip is rows of 64 bytes, under the 64-byte swizzle.
+      const int row = lane_index() % 16;
+      const uint32_t start = shared_address(staging), lane_start = start + row * 64 + ((lane_index() / 16 ^ row / 2) & 3) * 16;
+#pragma unroll
+      for (int first = 0; first < STRIPS; first += STRIPS_AT_ONCE) {
+        wait_until_read();
+#pragma unroll
+        for (int half_strip = 0; half_strip < 2 * STRIPS_AT_ONCE; half_strip++) {
+          const auto pair = [&](int i) { return narrow_pair(sums[16 * first + 8 * half_strip + 2 * i], sums[16 * first + 8 * half_strip + 2 * i + 1], TYPE_OF<T>); };
+          asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
+                       ::"r"((lane_start ^ half_strip % 2 * 32) + half_strip / 2 * STRIP_BYTES), "r"(pair(0)), "r"(pair(1)), "r"(pair(2)), "r"(pair(3)) : "memory");
+        }
+        fence_async_proxy();
+        __syncwarp();  // the strips have been written
+        if (is_elected_lane()) {
+#pragma unroll
+          for (int strip = 0; strip < STRIPS_AT_ONCE; strip++)
+            tma_store(p.y_map, {tile.first_column + (first + strip) * STRIP_COLUMNS, tile.first_row, tile.output_batch}, start + strip * STRIP_BYTES);
+          tma_commit_stores();
+        }
+      }
+      if constexpr (COLUMNS % STRIP_COLUMNS != 0) LaneElements<T, true>(p.factors.to, p.factors.to.y, 0, tile).template store<16 * STRIPS>(sums);
+    }
+    return sizeof(T) == 2;
+  }
+};
+
+// Adds the sums of the blocks that split K. The tile's strips are dealt out among them, and each block's part of a
+// strip lands in a slot of its owner's stages. The owner adds the parts in a fixed order.
+struct StripExchange {
+  const WgmmaParams& p;
+  char* const slots;
+  const uint32_t received;
+  const int pair_rank, split_rank;
+
+  __device__ uint32_t div_splits(uint32_t small) const { return small * p.splits_reciprocal >> 16; }
+
+  // Sends a warp's strips, whose numbers start at `first`, and returns how many bytes the other blocks send of those
+  // that stay here. The links between blocks are slow, so these do not take them.
+  template <int SUMS>
+  __device__ uint32_t send(uint32_t first, const float (&sums)[SUMS]) const {
+    uint32_t kept_bytes = 0;
+#pragma unroll
+    for (int strip = 0; strip < div_ceil(SUMS, 16); strip++) {
+      const int quads = SUMS - 16 * strip < 16 ? 2 : 4;
+      const uint32_t round_start = div_splits(first + strip) * p.splits, owner = first + strip - round_start;
+      char* const slot = slots + (round_start + split_rank) * STAGING_BYTES + 16 * lane_index();
+      const float* const values = sums + 16 * strip;
+      if (owner == split_rank) {
+#pragma unroll
+        for (int i = 0; i < quads; i++) reinterpret_cast<float4*>(slot)[32 * i] = {values[4 * i], values[4 * i + 1], values[4 * i + 2], values[4 * i + 3]};
+        kept_bytes += 512 * quads;
+      } else {
+        const uint32_t rank = owner * p.pair + pair_rank, target = in_block(shared_address(slot), rank), barrier = in_block(received, rank);
+#pragma unroll
+        for (int i = 0; i < quads; i++) send_quad(target + 512 * i, values + 4 * i, barrier);
+      }
+    }
+    return kept_bytes * (p.splits - 1);
+  }
+
+  // How many of `strips` strips this block owns.
+  __device__ int rounds(uint32_t strips) const { return div_splits(strips + p.splits - 1 - split_rank); }
+
+  __device__ void add(int round, float (&values)[16]) const {
+    const float4* part = reinterpret_cast<const float4*>(slots + round * p.splits * STAGING_BYTES) + lane_index();
+    float4 totals[4] = {part[0], part[32], part[64], part[96]};
+#pragma unroll 1
+    for (int split = 1; split < p.splits; split++)
+#pragma unroll
+      for (int i = 0; i < 4; i++) totals[i] += part[128 * split + 32 * i];
+#pragma unroll
+    for (int i = 0; i < 16; i++) values[i] = (&totals[i / 4].x)[i % 4];
+  }
+};

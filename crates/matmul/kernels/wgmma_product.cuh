@@ -1,0 +1,185 @@
+// The product on Hopper's tensor cores, for f16, bf16, tf32 and split f32 (T = float).
+//
+// X and W are read by TMA, so their rows are aligned to 16 bytes. A block has a loading warpgroup and one or two
+// multiplying ones, each with SLABS slabs of 64 rows by COLUMNS columns. Blocks are persistent. A cluster may be a pair
+// of blocks, one above the other, that each load half of their tile of W for both; and it may split K, in which case it
+// takes one tile. Large problems are limited by the tensor cores' power, and small ones by L2 bandwidth and latency.
+#pragma once
+
+#include "repair.cuh"
+#include "wgmma_loaders.cuh"
+#include "wgmma_output.cuh"
+
+template <class T, int SLABS, int COLUMNS>
+struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
+  using Block = WgmmaBlock<T, COLUMNS>;
+  using Block::HALF, Block::p, Block::SPLIT;
+  static constexpr int SUMS = COLUMNS / 2;
+
+  // Where in a stage this lane starts to read its warp's 16 rows of f32. A warp past the tile reads the first rows.
+  __device__ uint32_t raw_offset(int warp_row) const {
+    const int first_row = warp_row < p.tile_rows ? warp_row : 0, lane = lane_index(), row = first_row + lane / 4;
+    uint32_t offset = p.x_k_outermost ? row / 32 * BOX_BYTES + panel_offset(lane % 4, row / 4) + row % 4 * 4
+                                      : panel_offset(first_row + lane % 16, lane / 16);
+    asm volatile("" : "+r"(offset));  // or the main loop would compute it anew each time
+    return offset;
+  }
+
+  // Under the swizzle, a step of 16 bytes or more along a row is an XOR.
+  __device__ void load_raw(RawBlock& raw, uint32_t start) const {
+    if (!p.x_k_outermost) {
+#pragma unroll
+      for (int step = 0; step < 8; step++) load_matrices(raw.words[step], (start ^ step % 4 * 32) + step / 4 * (this->x_bytes() / 2));
+      return;
+    }
+#pragma unroll
+    for (int word = 0; word < 4; word++) {
+      const uint32_t address = (start ^ word * 32) + word / 2 * 4 * PANEL_ROW_BYTES;
+#pragma unroll
+      for (int step = 0; step < 8; step++)
+        asm volatile("ld.shared.b32 %0, [%1];" : "=r"(raw.words[step][word]) : "r"(address + step * 8 * PANEL_ROW_BYTES) : "memory");
+    }
+  }
+
+  __device__ void multiply_plain(float (&sums)[SLABS][SUMS], Ring& ring, int blocks, uint32_t x_offset) const {
+    const uint32_t w_offset = this->x_bytes();
+    if constexpr (Block::TAKES_W_K_OUTERMOST) {
+      if (p.w_k_outermost && p.x_k_outermost) return multiply_stages<T, true, true>(sums, ring, blocks, x_offset, w_offset);
+      if (p.w_k_outermost) return multiply_stages<T, false, true>(sums, ring, blocks, x_offset, w_offset);
+    }
+    if constexpr (HALF)
+      if (p.x_k_outermost) return multiply_stages<T, true, false>(sums, ring, blocks, x_offset, w_offset);
+    multiply_stages<T, false, false>(sums, ring, blocks, x_offset, w_offset);
+  }
+
+  __device__ void multiply_f32(float (&sums)[1][SUMS], Ring& ring, Turns& turns, const Work& work, int warp_row, char* staging) const {
+    const Factors& f = p.factors;
+    const WarpTile tile = this->tile_of(work, warp_row);
+    const Repair repair{f, tile, work.batch, work.k, min(work.k_end, work.k + work.blocks * Block::DEPTH)};
+    bool needs_repair;
+    if constexpr (SPLIT) {
+      const ColumnScale* const scales = f.scales + work.batch * f.scales_batch_stride + work.first_column;
+      if (4 * lane_index() < COLUMNS) prefetch_to_l1(scales + 4 * lane_index());
+      const uint32_t offset = raw_offset(warp_row);
+      Splitter splitter;
+      float part[SUMS] = {};
+      multiply_split_stages(sums[0], part, splitter, ring, turns, work.blocks, this->x_bytes(), p.order & 1,
+ [&](RawBlock& raw, uint32_t stage) { load_raw(raw, stage + offset); });
+      STAMP(4);
+      needs_repair = splitter.unscale(sums[0], part, scales, {tile.has_row(0), tile.has_row(1)});
+    } else {
+      multiply_plain(sums, ring, work.blocks, warp_row / 64 * BOX_BYTES);
+      needs_repair = repair.is_needed(sums[0]);
+    }
+    if (__builtin_expect(needs_repair, false)) repair.apply(sums[0], staging);
+  }
+
+  __device__ void add_splits(const float (&sums)[SLABS][SUMS], const Work& work, int warp, int warp_row, char* shared,
+                             uint32_t received, char* staging) const {
+    const StripExchange exchange{p, shared, received, this->pair_rank(), this->split_rank()};
+    constexpr uint32_t ACROSS = div_ceil(COLUMNS, STRIP_COLUMNS);
+    const int rows = max(0, min(p.tile_rows, p.factors.shape.m - work.first_row));
+    const int rounds = exchange.rounds(div_ceil<uint32_t>(rows, 16) * ACROSS);
+    uint32_t expected_bytes = 0;
+    cluster_sync();  // every block has read its stages, which now take the sums
+    STAMP(6);
+#pragma unroll
+    for (int slab = 0; slab < SLABS; slab++)
+      if (warp_row + 64 * slab < rows) expected_bytes += exchange.send((warp_row / 16 + 4 * slab) * ACROSS, sums[slab]);
+    __syncwarp();  // the strips that stay have been written
+    if (is_elected_lane()) barrier_expect(received, expected_bytes);
+    STAMP(7);
+    barrier_wait(received, 0);
+    STAMP(8);
+#pragma unroll 1
+    for (int round = warp; round < rounds; round += blockDim.x / 32 - 4) {
+      const uint32_t number = round * p.splits + exchange.split_rank;
+      float values[16];
+      exchange.add(round, values);
+      TileWriter<T>{p.factors.to, this->tile_of(work, number / ACROSS * 16).strip(number % ACROSS), staging}.write(values);
+    }
+  }
+
+  __device__ void multiply(Ring ring, int warp, char* shared) const {
+    const Factors& f = p.factors;
+    const int group = warp / 4, warp_row = group * 64 * SLABS + warp % 4 * 16;
+    using Storer = NarrowStorer<T, COLUMNS>;
+    char* const staging = shared + p.staging_offset + warp * Storer::BYTES;
+    Turns turns(ring.barriers, group, p.order > 1 ? 1 : blockDim.x / 128 - 1);
+    for (uint32_t item = blockIdx.y; item < f.shape.items; item += gridDim.y) {
+      const Work work = this->work_of(item);
+      if (item == blockIdx.y) { wait_for_previous_kernel(); STAMP(2); WALL(12); if (p.trace && work.blocks) ring.wait_until_filled(); STAMP(3); }
+      if (f.to.epilogue.bias || f.to.epilogue.residual) {
+#pragma unroll 1
+        for (int slab = 0; slab < SLABS; slab++) prefetch_epilogue(f.to, this->tile_of(work, warp_row + 64 * slab));
+      }
+
+      float sums[SLABS][SUMS] = {};
+      if constexpr (HALF) multiply_plain(sums, ring, work.blocks, group * SLABS * BOX_BYTES);
+      else multiply_f32(sums, ring, turns, work, warp_row, staging);
+      if (item == blockIdx.y) STAMP(5);
+
+      if (p.splits > 1) { add_splits(sums, work, warp, warp_row, shared, ring.barriers + offsetof(Barriers, received), staging); STAMP(9); WALL(13); return; }
+#pragma unroll
+      for (int slab = 0; slab < SLABS; slab++) {
+        const WarpTile tile = this->tile_of(work, warp_row + 64 * slab);
+        TileWriter<T>{f.to, tile, staging}.write(sums[slab], [&] { return Storer{p, staging}.store(sums[slab], tile); });
+      }
+      if (item == blockIdx.y) STAMP(8);
+    }
+    if (HALF) Storer::wait_until_read();
+    if (p.pair > 1) cluster_sync();  // no block leaves while the other may still signal it
+    STAMP(9); WALL(13);
+  }
+
+  __device__ void set_up(uint32_t barriers, int warp) const {
+    const int warps = blockDim.x / 32;
+    if (is_elected_lane()) {
+      if (warp < 2 || (warp == 2 && p.stores_by_tma)) prefetch_map((&p.x_map)[warp]);
+#pragma unroll 1
+      for (int stage = warp; stage < p.stages; stage += warps) {
+        barrier_init(barriers + offsetof(Barriers, filled) + 8 * stage, 2);
+        barrier_init(barriers + offsetof(Barriers, emptied) + 8 * stage, (warps - 4) * p.pair);
+      }
+      if (warp >= warps - 2) barrier_init(barriers + offsetof(Barriers, turns) + 8 * (warp % 2), 4);
+      if (warp == warps - 3) barrier_init(barriers + offsetof(Barriers, received), warps - 4);
+      if (warp == warps - 4) barrier_init(barriers + offsetof(Barriers, started), 1);
+      publish_barriers();
+    }
+    __syncthreads();  // the barriers exist
+    if (p.pair > 1) cluster_sync();  // and so do the other block's
+  }
+
+  __device__ void run() const {
+    extern __shared__ __align__(1024) char shared[];
+    STAMP(0); WALL(11);
+    const int warp = warp_index();
+    const uint32_t start = shared_address(shared), barriers = start + dynamic_shared_bytes() - sizeof(Barriers);
+    const Ring ring{start, this->x_bytes() + Block::W_BYTES, barriers, p.stages, p.pair, int(blockIdx.x) - this->pair_rank()};
+    warm_up(p.factors);
+    set_up(barriers, warp);
+    STAMP(1);
+    if (warp < 4) {
+      asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+      const WgmmaLoaders<T, COLUMNS> loaders{p};
+      if (warp == 0) {
+        if (is_elected_lane()) loaders.load_x(ring);
+      } else if (warp == 1) {
+        if (is_elected_lane()) loaders.load_w(ring);
+      } else if (warp == 2) {
+        if (is_elected_lane()) loaders.prefetch_w(barriers + offsetof(Barriers, started));
+      }
+      __syncwarp();
+      wait_for_previous_kernel();
+      if (warp == 3 && lane_index() == 0) barrier_arrive(barriers + offsetof(Barriers, started));
+    } else {
+      asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+      multiply(ring, warp - 4, shared);
+    }
+  }
+};
+
+#define WGMMA_PRODUCT(name, T, slabs, columns)                                                        \
+  extern "C" __global__ void __launch_bounds__(384, 1) name(const __grid_constant__ WgmmaParams p) { \
+    WgmmaProduct<T, slabs, columns>{p}.run();                                                         \
+  }

@@ -1,0 +1,182 @@
+//! The parameters of this crate's kernels.
+#![forbid(unsafe_code)]
+
+use purlin_core::internal::{MapSource, Swizzle, TensorMap, WindowWalk};
+use purlin_core::{DType, Gpu, Result};
+use super::launcher::Addresses;
+use super::split_weights::SplitWeights;
+use super::window::WindowParams;
+use crate::matrix::{Destination, Matrix, Shape};
+
+/// TEMPORARY
+pub static TRACE: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(0);
+
+use crate::engine::planner::Schedule;
+use crate::engine::variants::Arithmetic;
+
+/// Mirrors `Factors` in `factors.cuh`.
+#[derive(Debug, Clone, Copy)]
+#[repr(C)]
+pub(super) struct Factors {
+    pub(super) shape: Shape,
+    pub(super) x: Matrix,
+    pub(super) w: Matrix,
+    pub(super) window: WindowParams,
+    pub(super) to: Destination,
+    pub(super) split: SplitWeights,
+    pub(super) dtype: DType,
+    pub(super) w_is_settled: u32,
+    pub(super) fma_only: u32,
+    pub(super) prefetch_bytes: u32,
+}
+
+/// Mirrors `AddSlicesParams` in `add_slices.cu`.
+#[derive(Debug)]
+#[repr(C)]
+pub(super) struct AddSlicesParams {
+    pub(super) shape: Shape,
+    pub(super) sums: Matrix,
+    pub(super) to: Destination,
+    pub(super) quads: u64,
+}
+
+/// Mirrors `WgmmaParams` in `wgmma_block.cuh`.
+#[derive(Debug)]
+#[repr(C)]
+pub(super) struct WgmmaParams {
+    x_map: TensorMap,
+    w_map: TensorMap,
+    y_map: TensorMap,
+    factors: Factors,
+    tile_rows: u32,
+    stages: u32,
+    pair: u32,
+    splits: u32,
+    splits_reciprocal: u32,
+ staging_offset: u32,
+    k_outermost: [u32; 2],
+    stores_by_tma: u32,
+    band: u32,
+ prefetchers: u32,
+ order: u32,
+    trace: u64,
+}
+
+const _: () = assert!(size_of::<Factors>() == 368 && size_of::<WgmmaParams>() == 832);
+const _: () = assert!(size_of::<AddSlicesParams>() == 208);
+
+/// A batch of matrices as TMA sees it: the last axis is the adjacent one.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Tensor {
+    address: u64,
+    dtype: DType,
+    shape: [usize; 3],
+    strides: [usize; 3],
+}
+
+impl Tensor {
+    /// `shape` is batch, rows and columns, whether or not the matrices are stored `transposed`.
+    pub(super) fn new(matrix: Matrix, dtype: DType, [batch, rows, columns]: [usize; 3], transposed: bool) -> Self {
+        let (matrix, [outer, inner]) =
+            if transposed { (matrix.transposed(), [columns, rows]) } else { (matrix, [rows, columns]) };
+        let [batch_stride, pitch, step] = matrix.strides.map(|stride| stride as usize);
+        let (batch, batch_stride) = if batch_stride == 0 { (1, pitch) } else { (batch, batch_stride) };
+        Self { address: matrix.address, dtype, shape: [batch, outer, inner], strides: [batch_stride, pitch, step] }
+    }
+
+    /// Whether TMA, and so cp.async too, can address it.
+    pub(super) fn has_aligned_rows(&self) -> bool {
+        self.strides[1] >= self.shape[2] && self.source(false).fits()
+    }
+
+    fn source(&self, round_to_tf32: bool) -> MapSource<3> {
+        MapSource { address: self.address, dtype: self.dtype, shape: self.shape, strides: self.strides, round_to_tf32 }
+    }
+
+    /// The map for tiles of `rows` rows of `row_bytes`, which are 64 or 128.
+    fn map(&self, gpu: &Gpu, rows: usize, row_bytes: usize, round_to_tf32: bool) -> Result<TensorMap> {
+        let tile = [1, rows as u32, (row_bytes / self.dtype.size_bytes()) as u32];
+        let swizzle = if row_bytes == 64 { Swizzle::Bytes64 } else { Swizzle::Bytes128 };
+        TensorMap::tiled(gpu, &self.source(round_to_tf32), tile, swizzle)
+    }
+}
+
+impl Schedule {
+    /// Whether the kernel finds X and W with K outermost.
+    pub(super) fn k_outermost(&self) -> [bool; 2] {
+        let w_in_place = !self.copies[1] && self.split_layout().is_none();
+        [self.problem.x.transposed && !self.copies[0], self.problem.w.transposed && w_in_place]
+    }
+
+    /// The image under the windows, as groups, images, lines, pixels and channels.
+    fn image(&self, x: Matrix, [image, line]: [u64; 2]) -> Option<MapSource<5>> {
+        let (problem, [group, pixel, channel]) = (&self.problem, x.strides);
+        let window = problem.window?;
+        let shape = [problem.batch, window.images, window.input[0], window.input[1], window.channels];
+        let strides = [group, image, line, pixel, channel];
+        // The step along an axis of one cell may be anything, but TMA checks it.
+        let strides = std::array::from_fn(|axis| if shape[axis] == 1 && axis < 4 { 8 } else { strides[axis] as usize });
+        Some(MapSource { address: x.address, dtype: problem.dtype, shape, strides, round_to_tf32: self.arithmetic() == Arithmetic::Tf32 })
+    }
+
+    /// Whether a kernel that needs aligned rows can read those of the operands that are not copied.
+    pub(super) fn can_read(&self, operands: &Addresses<'_>) -> bool {
+        let [x, w] = self.tensors(operands.x, operands.w);
+        let x_is_aligned = self.image(operands.x, operands.image_strides).map_or_else(|| x.has_aligned_rows(), |image| image.fits());
+        (self.copies[0] || x_is_aligned) && (self.copies[1] || self.split_layout().is_some() || w.has_aligned_rows())
+    }
+
+    /// X and W as the kernel reads them.
+    pub(super) fn tensors(&self, x: Matrix, w: Matrix) -> [Tensor; 2] {
+        let (problem, [x_transposed, w_transposed]) = (&self.problem, self.k_outermost());
+        [
+            Tensor::new(x, problem.dtype, [problem.batch, problem.m, problem.k], x_transposed),
+            Tensor::new(w, problem.dtype, [problem.batch, problem.n, problem.k], w_transposed),
+        ]
+    }
+}
+
+impl WgmmaParams {
+    pub(super) fn new(gpu: &Gpu, schedule: &Schedule, factors: Factors) -> Result<Self> {
+        let (problem, tiling, columns) = (&schedule.problem, &schedule.tiling, schedule.variant.tile[1]);
+        let [x, mut w] = schedule.tensors(factors.x, factors.w);
+        if let Some(layout) = schedule.split_layout() {
+            let Matrix { address, strides: [batch, row, _] } = factors.split.parts;
+            let halves = Matrix { address, strides: [2 * batch, 2 * row, 1] };
+            w = Tensor::new(halves, DType::F16, [problem.batch, problem.n, 2 * layout.pitch()], false);
+        }
+        let [x_transposed, w_transposed] = schedule.k_outermost();
+        let tf32 = schedule.arithmetic() == Arithmetic::Tf32;
+        let y_shape = [problem.batch * schedule.shape.slices as usize, problem.m, problem.n];
+        let y = factors.to.narrow_quads().map(|(y, dtype)| Tensor::new(y, dtype, y_shape, false));
+        // TMA stores whole 16-byte words at the end of a row.
+        let y = y.filter(|y| y.has_aligned_rows() && (problem.n * y.dtype.size_bytes()).is_multiple_of(16));
+        let y = y.filter(|_| tiling.splits == 1 && std::env::var_os("NO_TMA_STORE").is_none());
+        let x_map = match problem.window.zip(schedule.image(factors.x, factors.window.image_strides)) {
+            Some((window, image)) => {
+                let walk = WindowWalk { corners: window.corners(), stride: window.stride, pixels: tiling.rows };
+                TensorMap::windows(gpu, &image, &walk)?
+            }
+            None => x.map(gpu, if x_transposed { 64 } else { tiling.rows }, 128, tf32)?,
+        };
+        Ok(Self {
+            x_map,
+            w_map: w.map(gpu, if w_transposed { 64 } else { columns } / tiling.pair, 128, tf32)?,
+            y_map: y.map(|y| y.map(gpu, 16, 32 * y.dtype.size_bytes(), false)).transpose()?.unwrap_or_default(),
+            factors,
+            tile_rows: tiling.rows as u32,
+            stages: schedule.stages as u32,
+            pair: tiling.pair as u32,
+            splits: tiling.splits as u32,
+            staging_offset: schedule.staging_offset as u32,
+ trace: TRACE.load(std::sync::atomic::Ordering::Relaxed),
+ order: std::env::var("ORDER").map_or(0, |v| v.parse().unwrap()),
+ prefetchers: { let blocks = schedule.launch.grid[0] * schedule.launch.grid[1]; gpu.info().sms.saturating_sub(blocks).min(blocks) },
+ splits_reciprocal: (1u32 << 16).div_ceil(tiling.splits as u32),
+            k_outermost: [x_transposed.into(), w_transposed.into()],
+            stores_by_tma: y.is_some().into(),
+            // About as tall as a wave of tiles is then wide.
+            band: (2048 / (tiling.rows * tiling.pair)) as u32,
+        })
+    }
+}

@@ -1,0 +1,170 @@
+//! A schedule: everything about how a problem runs on a GPU that is known before its operands are.
+
+use std::fmt;
+
+use purlin_core::internal::Launch;
+use crate::engine::split_weights::SplitLayout;
+use crate::matrix::Shape;
+
+use crate::engine::problem::{Problem, Storage};
+use crate::engine::variants::{Arithmetic, Class, Variant};
+
+/// The free choices within a variant.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Tiling {
+    /// The rows that a block takes at a time.
+    pub rows: usize,
+    /// Parts of K whose sums go through scratch to a second kernel.
+    pub slices: usize,
+    /// Parts of K whose sums one cluster adds.
+    pub splits: usize,
+    /// 2 if two blocks share the loads of each tile of W, else 1.
+    pub pair: usize,
+    /// The warps that multiply.
+    pub warps: usize,
+    
+    /// How much of the packed weights is fetched into L2 while the previous kernel runs: of each row, or for wgmma in all.
+    pub prefetch_bytes: usize,
+}
+
+/// How a problem runs on a GPU.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Schedule {
+    /// The problem as the kernel sees it.
+    pub problem: Problem,
+    /// X and W have changed places, so the kernel writes the transpose of Y.
+    pub swapped: bool,
+    pub variant: &'static Variant,
+    pub tiling: Tiling,
+    pub shape: Shape,
+    pub stages: usize,
+    /// Where the staging areas start in shared memory.
+    pub staging_offset: usize,
+    pub launch: Launch,
+    /// Whether X and W are first copied into aligned rows in the scratch.
+    pub copies: [bool; 2],
+    pub cost_us: f64,
+}
+
+/// The step between aligned rows of `k` elements. Long rows start on cache lines.
+pub fn aligned_pitch(k: usize, element_bytes: usize) -> usize {
+    k.next_multiple_of(if k * element_bytes < 512 { 16 } else { 128 } / element_bytes)
+}
+
+impl Schedule {
+    pub fn arithmetic(&self) -> Arithmetic {
+        Arithmetic::of(&self.problem)
+    }
+
+    /// Whether the kernel needs operands with aligned rows.
+    pub fn needs_aligned_rows(&self) -> bool {
+        self.variant.class.needs_aligned_rows()
+    }
+
+    /// The problem as the caller sees it.
+    pub fn asked(&self) -> Problem {
+        if self.swapped { self.problem.swapped() } else { self.problem }
+    }
+
+    /// The step between the rows of an operand's copy; for windows, between the groups of a pixel.
+    pub fn copy_pitch(&self) -> usize {
+        let element_bytes = self.problem.dtype.size_bytes();
+        match self.problem.window {
+            Some(window) => window.channels.next_multiple_of(16 / element_bytes),
+            None => aligned_pitch(self.problem.k, element_bytes),
+        }
+    }
+
+    /// The layout of the split form of W, if the kernel reads one.
+    pub fn split_layout(&self) -> Option<SplitLayout> {
+        let Problem { n, k, w, .. } = self.problem;
+        (self.needs_aligned_rows() && self.arithmetic() == Arithmetic::Split).then_some(SplitLayout {
+            matrices: self.problem.matrices(w),
+            n,
+            k,
+        })
+    }
+
+    /// The step between the rows of a slice's sums.
+    pub fn sums_pitch(&self) -> usize {
+        self.problem.n.next_multiple_of(4)
+    }
+
+    /// The sizes of the parts of the scratch: the copy of X, the copy or split form of W, and the slices' sums.
+    pub fn scratch_parts(&self) -> [usize; 3] {
+        let problem = &self.problem;
+        let element_bytes = problem.dtype.size_bytes();
+        let copy = |wanted: bool, storage: Storage, rows: usize| {
+            let row_bytes = usize::from(wanted) * self.copy_pitch() * element_bytes;
+            (problem.matrices(storage) * rows).saturating_mul(row_bytes)
+        };
+        let w = match self.split_layout() {
+            Some(layout) if !problem.packed => layout.bytes(),
+            _ => copy(self.copies[1], problem.w, problem.n),
+        };
+        let slices = if self.shape.slices > 1 { self.shape.slices as usize } else { 0 };
+        let sums = (problem.batch * problem.m).saturating_mul(slices * self.sums_pitch() * size_of::<f32>());
+        [copy(self.copies[0], problem.x, problem.window.map_or(problem.m, |window| window.pixels())), w, sums]
+            .map(|bytes| bytes.min(usize::MAX / 4).next_multiple_of(256))
+    }
+
+    /// The working memory that a run needs.
+    pub fn scratch_bytes(&self) -> usize {
+        self.scratch_parts().iter().sum()
+    }
+
+    /// The name of the variant.
+    pub fn variant(&self) -> &'static str {
+        self.variant.name
+    }
+
+    /// TEMPORARY
+    pub fn knobs(&self) -> String {
+        let t = self.tiling;
+        format!(
+            "{} {} {} {} {} {} {} {} {} {}",
+            t.rows,
+            self.shape.slices,
+            t.splits,
+            t.pair,
+            t.warps,
+            0,
+            t.prefetch_bytes,
+            self.stages,
+            self.swapped as u8,
+            self.shape.items
+        )
+    }
+
+    /// The time that the cost model expects.
+    pub fn cost_us(&self) -> f64 {
+        self.cost_us
+    }
+}
+
+impl fmt::Display for Schedule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.variant.name, self.launch)?;
+        let Tiling { rows, splits, pair, .. } = self.tiling;
+        if self.variant.class == Class::Wgmma {
+            write!(f, ", {rows} rows, {} stages", self.stages)?;
+        }
+        let splits_w = self.split_layout().is_some() && !self.problem.packed;
+        let notes = [(pair > 1, "pairs share W"), (self.swapped, "X and W swapped"), (splits_w, "splits W")];
+        for (_, note) in
+            notes.into_iter().chain(self.copies.into_iter().zip(["copies X", "copies W"])).filter(|note| note.0)
+        {
+            write!(f, ", {note}")?;
+        }
+        for (count, what) in [
+            (splits, "splits of K"),
+            (self.shape.slices as usize, "slices of K"),
+            (self.scratch_bytes(), "scratch bytes"),
+        ] {
+            if count > 1 {
+                write!(f, ", {count} {what}")?;
+            }
+        }
+        Ok(())
+    }
+}

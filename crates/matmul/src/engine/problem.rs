@@ -1,0 +1,76 @@
+//! The one problem that layers, products and convolutions all come down to: `Y[b,m,n] = sum over k of X[b,m,k] * W[b,n,k]`.
+#![forbid(unsafe_code)]
+
+use purlin_core::internal::{element_count, too_large};
+use purlin_core::{DType, Result};
+use crate::Precision;
+use super::window::Window;
+use crate::internal::check_types;
+
+/// Kernels hold coordinates along one axis in 32 bits, with room for a tile past the end. Offsets are 64-bit.
+pub const MAX_AXIS: usize = 1 << 30;
+
+/// How X or W is expected to be stored. Runs may bring other strides, and are then slower at worst.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub struct Storage {
+    /// K is the outer axis.
+    pub transposed: bool,
+    /// One matrix serves the whole batch.
+    pub broadcast: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Problem {
+    pub batch: usize,
+    pub m: usize,
+    pub n: usize,
+    pub k: usize,
+    pub dtype: DType,
+    pub output: DType,
+    pub precision: Precision,
+    pub x: Storage,
+    pub w: Storage,
+    /// W belongs to a layer, and was packed beforehand.
+    pub packed: bool,
+    /// X is the windows of an image, whose channels are outermost if `x.transposed`.
+    pub window: Option<Window>,
+    /// The rows of Y are adjacent, and not its columns.
+    pub y_transposed: bool,
+}
+
+impl Problem {
+    /// `names` are what the caller calls `m`, `n` and `k`.
+    pub fn validated(self, names: [&'static str; 3]) -> Result<Self> {
+        check_types(self.dtype, self.output)?;
+        for (name, size) in names.into_iter().zip([self.m, self.n, self.k]).chain([("batch", self.batch)]) {
+            if size > MAX_AXIS {
+                return Err(too_large(name, size, MAX_AXIS));
+            }
+        }
+        element_count("the left operand", &[self.matrices(self.x), self.m, self.k])?;
+        element_count("the right operand", &[self.matrices(self.w), self.n, self.k])?;
+        element_count("the output", &[self.batch, self.m, self.n])?;
+        Ok(self)
+    }
+
+    /// The problem whose result is the transpose of this one's.
+    pub fn swapped(&self) -> Self {
+        Self { m: self.n, n: self.m, x: self.w, w: self.x, y_transposed: !self.y_transposed, ..*self }
+    }
+
+    /// How many matrices an operand holds.
+    pub fn matrices(&self, storage: Storage) -> usize {
+        if storage.broadcast { 1 } else { self.batch }
+    }
+
+    pub fn outputs(&self) -> usize {
+        self.batch * self.m * self.n
+    }
+
+    /// The size of X, W and Y together, which bounds the scratch.
+    pub fn operand_bytes(&self) -> usize {
+        let x = self.window.map_or_else(|| self.m * self.k, |window| window.pixels() * window.channels);
+        let inputs = self.matrices(self.x) * x + self.matrices(self.w) * self.n * self.k;
+        inputs * self.dtype.size_bytes() + self.outputs() * self.output.size_bytes()
+    }
+}

@@ -1,0 +1,71 @@
+//! A convolution's input, seen as a matrix with one row for each output pixel.
+#![forbid(unsafe_code)]
+
+use purlin_core::DType;
+
+use crate::Precision;
+
+/// Pairs are for rows and then columns. The problem's batch is the groups, and `channels` are those of one group.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Window {
+    pub images: usize,
+    pub channels: usize,
+    /// The values of K for each tap, from [`Self::channel_pitch`].
+    pub channel_pitch: usize,
+    pub input: [usize; 2],
+    pub output: [usize; 2],
+    pub filter: [usize; 2],
+    pub stride: [usize; 2],
+    pub dilation: [usize; 2],
+    /// Zeros before the input.
+    pub padding: [usize; 2],
+}
+
+impl Window {
+    /// Tensor-core kernels load a tap's channels in panels of 128 bytes, and FMA kernels in fours.
+    pub fn channel_pitch(channels: usize, dtype: DType, precision: Precision) -> usize {
+        channels.next_multiple_of(if precision == Precision::Strict { 4 } else { 128 / dtype.size_bytes() })
+    }
+
+    pub(super) fn pixels(&self) -> usize {
+        self.images * self.input[0] * self.input[1]
+    }
+
+    /// Along each axis, where the first window starts, and how far past the input's last cell the last one does.
+    pub(super) fn corners(&self) -> [[i64; 2]; 2] {
+        let first = self.padding.map(|cells| -(cells as i64));
+        let last = |axis: usize| first[axis] + ((self.output[axis] - 1) * self.stride[axis]) as i64;
+        [first, [0, 1].map(|axis| last(axis) + 1 - self.input[axis] as i64)]
+    }
+
+    /// Whether TMA's fields can hold this geometry. They are narrower when groups take a fifth axis.
+    pub(super) fn suits_tma(&self, groups: usize) -> bool {
+        let limit = if groups > 1 { 16 } else { 128 };
+        self.corners().as_flattened().iter().all(|corner| (-limit..limit).contains(corner))
+            && (0..2).all(|axis| self.stride[axis] <= 8 && (self.filter[axis] - 1) * self.dilation[axis] < 2 * limit as usize)
+    }
+}
+
+/// Mirrors `Window` in `window.cuh`.
+#[derive(Debug, Clone, Copy, Default)]
+#[repr(C)]
+pub(super) struct WindowParams {
+    pub(super) image_strides: [u64; 2],
+    channels: [u32; 2],
+    geometry: [[u32; 2]; 5],
+    filter_width: u32,
+    is_grouped: u32,
+}
+
+impl WindowParams {
+    pub(super) fn new(window: &Window, groups: usize, image_strides: [u64; 2]) -> Self {
+        let pairs = [window.input, window.output, window.stride, window.dilation, window.padding];
+        Self {
+            image_strides,
+            channels: [window.channels as u32, window.channel_pitch as u32],
+            geometry: pairs.map(|[y, x]| [x as u32, y as u32]),
+            filter_width: window.filter[1] as u32,
+            is_grouped: (groups > 1).into(),
+        }
+    }
+}

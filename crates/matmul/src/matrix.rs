@@ -1,0 +1,146 @@
+//! The kernel parameters that `product.cuh` mirrors.
+#![forbid(unsafe_code)]
+
+use purlin_core::DType;
+
+use crate::Activation;
+use crate::rearrange::Side;
+use crate::epilogue::{Epilogue, ResidualOrder};
+
+/// No tile has more columns. Kernels read a bias or scales in whole tiles, so those are padded by this much.
+pub const MAX_TILE_COLUMNS: usize = 256;
+
+/// The sizes of a product, and how it is cut into tiles and slices of K.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[repr(C)]
+
+pub struct Shape {
+    pub m: u32,
+    pub n: u32,
+    pub k: u32,
+    pub slices: u32,
+    pub slice_k: u32,
+    pub tiles_m: u32,
+    pub tiles_n: u32,
+    pub items: u32,
+}
+
+/// A batch of matrices on a GPU.
+#[derive(Debug, Clone, Copy, Default)]
+#[repr(C)]
+pub struct Matrix {
+    /// The address of the first element.
+    pub address: u64,
+    /// The steps of batch, row and column, in elements. The first is 0 if one matrix serves the whole batch.
+    pub strides: [u64; 3],
+}
+
+impl Matrix {
+    /// The matrices at `address`.
+    pub fn new(address: u64, strides: [usize; 3]) -> Self {
+        Self { address, strides: strides.map(|stride| stride as u64) }
+    }
+
+    /// `matrices` matrices of `rows` rows that are `pitch` elements apart.
+    pub fn pitched(address: u64, matrices: usize, rows: usize, pitch: usize) -> Self {
+        Self::new(address, [if matrices == 1 { 0 } else { rows * pitch }, pitch, 1])
+    }
+
+    /// The same memory, with rows and columns exchanged.
+    #[must_use]
+    pub fn transposed(self) -> Self {
+        let [batch, row, column] = self.strides;
+        Self { strides: [batch, column, row], ..self }
+    }
+
+    /// As a side of a copy.
+    pub fn side(&self, dtype: DType) -> Side<3> {
+        Side { address: self.address, strides: self.strides.map(|stride| stride as usize), dtype }
+    }
+
+    /// Whether columns are adjacent, and each group of `count` of them starts at a multiple of its size.
+    pub fn has_vectors(&self, count: usize, dtype: DType) -> bool {
+        let [batch, row, column] = self.strides;
+        column == 1
+            && (batch | row).is_multiple_of(count as u64)
+            && self.address.is_multiple_of((count * dtype.size_bytes()) as u64)
+    }
+}
+
+/// Mirrors `Access` in `product.cuh`.
+#[derive(Debug, Clone, Copy)]
+#[repr(u32)]
+enum Access {
+    Scattered,
+    Quads,
+    AdjacentRows,
+}
+
+/// Where sums go, and what happens to them on the way: `y = finish(alpha * sum + bias)`.
+#[derive(Debug, Clone, Copy)]
+#[repr(C)]
+pub struct Destination {
+    y: Matrix,
+    residual: Matrix,
+    image_skips: [u64; 2],
+    epilogue: Epilogue,
+    alpha: f32,
+    beta: f32,
+    dtype: DType,
+    access: Access,
+    image_rows: u32,
+    bias_batch_stride: u32,
+}
+
+const _: () = assert!(size_of::<Shape>() == 32 && size_of::<Matrix>() == 32 && size_of::<Destination>() == 136);
+
+impl Destination {
+    /// Plain sums, written as `dtype`.
+    pub fn new(y: Matrix, dtype: DType) -> Self {
+        let (residual, epilogue) = (Matrix::default(), Epilogue::new(None, Activation::Identity, None));
+        let (access, image_rows, bias_batch_stride) = (Access::Scattered, 0, 0);
+        Self { y, residual, image_skips: [0; 2], epilogue, alpha: 1.0, beta: 0.0, dtype, access, image_rows, bias_batch_stride }.with_access()
+    }
+
+    /// Scales the sums by `alpha`, and finishes them. `bias` has its step between batches, and `residual` its multiplier.
+    #[must_use]
+    pub fn finished(self, alpha: f32, bias: Option<(u64, usize)>, activation: Activation, residual: Option<(Matrix, f32, ResidualOrder)>) -> Self {
+        let epilogue = Epilogue::new(bias.map(|bias| bias.0), activation, residual.map(|(matrix, _, order)| (matrix.address, order)));
+        let (residual, beta) = residual.map(|(matrix, beta, _)| (matrix, beta)).unwrap_or_default();
+        Self { alpha, beta, residual, epilogue, bias_batch_stride: bias.map_or(0, |bias| bias.1 as u32), ..self }.with_access()
+    }
+
+    /// Makes each `rows` rows an image, with these steps between the images of Y and of the residual.
+    #[must_use]
+    pub fn in_images(self, rows: usize, image_strides: [usize; 2]) -> Self {
+        let skip = |matrix: Matrix, stride: usize| (stride as u64).wrapping_sub(rows as u64 * matrix.strides[1]);
+        let image_skips = [skip(self.y, image_strides[0]), if self.has_residual() { skip(self.residual, image_strides[1]) } else { 0 }];
+        Self { image_skips, image_rows: if image_skips == [0; 2] { 0 } else { rows as u32 }, ..self }.with_access()
+    }
+
+    /// For the transposed product. There is no bias, and no image.
+    pub(crate) fn transposed(self) -> Self {
+        Self { y: self.y.transposed(), residual: self.residual.transposed(), ..self }.with_access()
+    }
+
+    fn has_residual(&self) -> bool {
+        self.residual.address != 0
+    }
+
+    fn with_access(self) -> Self {
+        let both = |holds: &dyn Fn(&Matrix) -> bool| holds(&self.y) && (!self.has_residual() || holds(&self.residual));
+        let access = if self.image_rows == 0 && both(&|matrix| matrix.has_vectors(4, self.dtype)) {
+            Access::Quads
+        } else if both(&|matrix| matrix.strides[1] == 1 && matrix.strides[2] < 1 << 31) {
+            Access::AdjacentRows
+        } else {
+            Access::Scattered
+        };
+        Self { access, ..self }
+    }
+
+    /// Y, if it is of a 16-bit type and can be accessed in quads.
+    pub(crate) fn narrow_quads(&self) -> Option<(Matrix, DType)> {
+        (matches!(self.access, Access::Quads) && self.dtype != DType::F32).then_some((self.y, self.dtype))
+    }
+}
