@@ -1,4 +1,4 @@
-// Depthwise convolutions on any views, with any filter, stride, dilation and multiplier.
+// Depthwise convolutions on any views whose steps within an image are below 2^32, with any filter, stride, dilation and multiplier.
 //
 // A thread sums a column of ROWS outputs of one filter. For each column of the filter it reads one column of the input
 // through L1, and slides the weights down it. Threads are numbered along whichever axis is adjacent in memory and then
@@ -23,10 +23,13 @@ __device__ __forceinline__ void add_column(const ColumnsParams& c, float (&sums)
   if constexpr (HEIGHT > 0) {
     float values[(ROWS - 1) * STRIDE + HEIGHT];
 #pragma unroll
-    for (int i = 0; i < (ROWS - 1) * STRIDE + HEIGHT; i++, input += p.input_strides.row) values[i] = top + i < rows_inside ? *input : T(0.0f);
+    for (int i = 0; i < (ROWS - 1) * STRIDE + HEIGHT; i++) {
+      const T* const source = stepped(input, i, p.input_strides.row);
+      values[i] = top + i < rows_inside ? *source : T(0.0f);
+    }
 #pragma unroll
     for (int r = 0; r < HEIGHT; r++) {
-      const float weight = weights[r * weights_step];
+      const float weight = *stepped(weights, r, weights_step);
 #pragma unroll
       for (int i = 0; i < ROWS; i++) sums[i] = fmaf(weight, values[i * STRIDE + r], sums[i]);
     }
@@ -78,12 +81,12 @@ __device__ __forceinline__ void depthwise_columns(const ColumnsParams& c) {
   with_output_type<T>(p, [&]<class Out>(Out*) {
     finish(sums, p.epilogue, [&](int i) {
       const Out* const residual = static_cast<const Out*>(p.epilogue.residual) + p.residual_strides.at(image, filter, row, column);
-      return i < rows_left ? float(residual[i * p.residual_strides.row]) : 0.0f;
+      return i < rows_left ? float(*stepped(residual, i, p.residual_strides.row)) : 0.0f;
     });
-    Out* output = static_cast<Out*>(p.output) + p.output_strides.at(image, filter, row, column);
+    Out* const output = static_cast<Out*>(p.output) + p.output_strides.at(image, filter, row, column);
 #pragma unroll
-    for (int i = 0; i < ROWS; i++, output += p.output_strides.row)
-      if (i < rows_left) *output = sums[i];
+    for (int i = 0; i < ROWS; i++)
+      if (i < rows_left) *stepped(output, i, p.output_strides.row) = sums[i];
   });
 }
 
@@ -98,6 +101,8 @@ __device__ __forceinline__ void depthwise_columns(const ColumnsParams& c) {
   COLUMNS(type_name, T, h5_s2, 7, 5, 2) \
   COLUMNS(type_name, T, h7_s1, 7, 7, 1) \
   COLUMNS(type_name, T, h7_s2, 7, 7, 2) \
+  COLUMNS(type_name, T, h5_tall, 14, 5, 1) \
+  COLUMNS(type_name, T, h7_tall, 14, 7, 1) \
   COLUMNS(type_name, T, any, 7, 0, 0)   \
   COLUMNS(type_name, T, line, 1, 0, 0)
 

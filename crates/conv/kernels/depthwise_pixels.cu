@@ -2,9 +2,10 @@
 //
 // A block copies the patch under its tile, for 32 channels, into shared memory; several blocks share an SM, so that
 // some compute while others load. A thread then sums 2 rows by 7 columns of two channels. Channels are adjacent and
-// even in number, and pairs of them are aligned. Memory limits 3x3 filters, and FMA issue larger ones.
+// even in number, pairs of them are aligned, and steps within an image are below 2^32. Memory limits 3x3 filters, and FMA issue larger ones.
 #include "few_bytes.cuh"
 #include "matmul/kernels/mma.cuh"
+#include "matmul/kernels/product.cuh"
 #include "params.cuh"
 
 // `planner/depthwise.rs` has the same.
@@ -19,21 +20,18 @@ struct PixelsParams {
 };
 static_assert(sizeof(PixelsParams) == 296);
 
+// Two channels.
 template <class T>
-struct alignas(2 * sizeof(T)) Pair {
-  T first, second;
+struct Pair {
+  std::conditional_t<sizeof(T) == 4, float2, uint32_t> bits;
 
   __device__ float2 widen() const {
-    if constexpr (std::is_same_v<T, f16>) return __half22float2(reinterpret_cast<const __half2&>(*this));
-    else if constexpr (std::is_same_v<T, bf16>) return __bfloat1622float2(reinterpret_cast<const __nv_bfloat162&>(*this));
-    else return {first, second};
+    if constexpr (sizeof(T) == 4) return bits;
+    else return widen_pair(bits, TYPE_OF<T>);
   }
   __device__ static Pair narrow(float2 values) {
-    Pair pair;
-    if constexpr (std::is_same_v<T, f16>) reinterpret_cast<__half2&>(pair) = __float22half2_rn(values);
-    else if constexpr (std::is_same_v<T, bf16>) reinterpret_cast<__nv_bfloat162&>(pair) = __float22bfloat162_rn(values);
-    else pair = {values.x, values.y};
-    return pair;
+    if constexpr (sizeof(T) == 4) return {values};
+    else return {narrow_pair(values.x, values.y, TYPE_OF<T>)};
   }
 };
 
@@ -44,12 +42,13 @@ __device__ __forceinline__ void copy_patch(const PixelsParams& c, uint32_t patch
   const Params& p = c.p;
   const uint32_t thread = (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x, channel = thread % A_PIXEL * VECTOR;
   const uint32_t step = blockDim.x * blockDim.y * blockDim.z / A_PIXEL, rows_inside = channel < channels_left ? p.rows.input : 0;
-#pragma unroll 2
+#pragma unroll 1
   for (uint32_t pixel = thread / A_PIXEL; pixel < c.patch_pixels; pixel += step) {
     uint32_t y = pixel;
     const uint32_t x = c.patch_width.peel(y);
     const bool inside = top + y < rows_inside && left + x < p.columns.input;
-    const void* const source = inside ? corner + y * p.input_strides.row + x * p.input_strides.column + channel : p.input;
+    const T* const cell = stepped(stepped(corner + channel, y, p.input_strides.row), x, p.input_strides.column);
+    const void* const source = inside ? cell : p.input;
     const uint32_t target = patch + (pixel * CHANNELS + channel) * sizeof(T);
     if constexpr (BYTES == 16) copy_async(target, source, inside ? BYTES : 0);
     else copy_few_async<BYTES>(target, source, inside ? BYTES : 0);
@@ -74,7 +73,7 @@ __device__ __forceinline__ void depthwise_pixels(const PixelsParams& c) {
   commit_copies();
   const uint32_t safe_channel = min(channel, p.groups - 2);
   const float2 bias = *reinterpret_cast<const float2*>(p.epilogue.bias + safe_channel);
-#pragma unroll 4
+#pragma unroll 1
   for (uint32_t tap = threadIdx.z * blockDim.y + threadIdx.y; tap < taps; tap += blockDim.y * blockDim.z)
     reinterpret_cast<float2*>(weights + tap * CHANNELS)[threadIdx.x] =
         reinterpret_cast<const Pair<T>*>(static_cast<const T*>(c.weights) + size_t(tap) * p.groups + safe_channel)->widen();
@@ -113,12 +112,11 @@ __device__ __forceinline__ void depthwise_pixels(const PixelsParams& c) {
   const uint32_t columns_left[ROWS] = {p.columns.output - column, row + 1 < p.rows.output ? p.columns.output - column : 0};
   with_output_type<T>(p, [&]<class Out>(Out*) {
     const auto for_each_pixel = [&](const void* base, const Strides& strides, auto visit) {
+      Out* const first = static_cast<Out*>(const_cast<void*>(base)) + strides.at(image, 0, row, column) + channel;
 #pragma unroll
-      for (int y = 0; y < ROWS; y++) {
-        Out* at = static_cast<Out*>(const_cast<void*>(base)) + computed_now(strides.at(image, 0, row + y, column) + channel);
-#pragma unroll
-        for (int x = 0; x < COLUMNS; x++, at += strides.column)
-          if (x < columns_left[y]) visit(y * COLUMNS + x, *reinterpret_cast<Pair<Out>*>(at));
+      for (int i = 0; i < ROWS * COLUMNS; i++) {
+        Out* const at = stepped(stepped(first, i / COLUMNS, strides.row), i % COLUMNS, strides.column);
+        if (i % COLUMNS < columns_left[i / COLUMNS]) visit(i, *reinterpret_cast<Pair<Out>*>(at));
       }
     };
     if (p.epilogue.residual) {

@@ -52,17 +52,18 @@ static_assert(sizeof(BundleParams) == 96);
 
 extern "C" __global__ void pack_bundles(const __grid_constant__ BundleParams p) {
   const Bundles& bundles = p.bundles;
-  const uint32_t unit_values = 8 / size_bytes(p.type), group_panels = div_ceil<uint32_t>(p.group_filters, PANEL);
+  const uint32_t lane_values = 8 / size_bytes(p.type), group_panels = div_ceil<uint32_t>(p.group_filters, PANEL);
   for (uint64_t i = uint64_t{blockIdx.x} * blockDim.x + threadIdx.x; i < p.values; i += uint64_t{gridDim.x} * blockDim.x) {
     uint64_t rest = i;
     const auto peel = [&](uint32_t size) {
       const uint32_t index = rest % size;
       return rest /= size, index;
     };
-    const uint32_t value = peel(unit_values), lane = peel(32), block = peel(bundles.blocks), step = peel(bundles.steps);
+    const uint32_t value = peel(lane_values), lane = peel(32), block = peel(bundles.blocks), step = peel(bundles.steps);
     const uint32_t filter = peel(bundles.chunks.value) * 8 * bundles.blocks + filter_of(bundles.blocks, block, lane / 4);
-    uint32_t tap = 4 * step + lane % 4;
-    const uint32_t channel = bundles.units.peel(tap) * unit_values + value, member = filter % p.group_filters;
+    const bool is_f32 = p.type == DType::F32;
+    uint32_t tap = is_f32 ? 8 * step + 4 * value + lane % 4 : 4 * step + lane % 4;
+    const uint32_t unit = bundles.units.peel(tap), channel = is_f32 ? unit : 4 * unit + value, member = filter % p.group_filters;
     const uint64_t group = (rest * bundles.filters + filter) / p.group_filters;
     const bool exists = tap < p.taps && filter < bundles.filters && channel / p.group_channels == filter / p.group_filters;
     const uint64_t at = (((group * group_panels + member / PANEL) * p.group_channels + channel % p.group_channels) * p.taps + tap) * PANEL + member % PANEL;

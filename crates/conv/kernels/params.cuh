@@ -66,3 +66,13 @@ __device__ __forceinline__ int64_t computed_now(int64_t value) {
   asm volatile("" : "+l"(value));
   return value;
 }
+
+// `base + count * step` in one instruction, for a small count and a step below 2^32. Left to itself, the compiler
+// takes four or five.
+template <class T>
+__device__ __forceinline__ T* stepped(T* base, uint32_t count, int64_t step) {
+  T* address;
+  asm("mad.wide.u32 %0, %1, %2, %3;" : "=l"(address) : "r"(uint32_t(step)), "r"(count * uint32_t(sizeof(T))), "l"(base));
+  __builtin_assume(__isGlobal(address));
+  return address;
+}

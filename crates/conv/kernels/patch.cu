@@ -2,12 +2,13 @@
 //
 // A block copies the patch under a tile of one image, for one bundle, into shared memory. Each warp then multiplies 32
 // pixels by a chunk of filters at a time. It gathers its operands from the patch, so nothing is laid out twice, and
-// reads the weights through L1. f32 is split into two tf32 parts. The views may have any strides.
+// reads the weights through L1. f32 is split into two tf32 parts. Steps within an image are below 2^32.
 //
 // K is padded with zero weights, which turn an infinite input into NaN, as does the split. So any sum that is not
 // finite is redone with FMA. The tensor cores limit f32, and memory the 16-bit types.
 #include "few_bytes.cuh"
 #include "matmul/kernels/mma.cuh"
+#include "matmul/kernels/product.cuh"
 #include "matmul/kernels/split_tf32.cuh"
 #include "patch.cuh"
 
@@ -45,7 +46,9 @@ static __device__ __noinline__ float exact_sum(const Params& p, uint32_t image, 
 template <class T, int BLOCKS>
 class Patch {
   static constexpr bool SPLIT = std::is_same_v<T, float>;
-  static constexpr int UNIT = 8 / sizeof(T), RUN = 2 * BLOCKS, LANE_PIXELS = WARP_PIXELS / 8;
+  static constexpr bool WIDE = sizeof(T) == 4;
+  static constexpr int UNIT = WIDE ? 1 : 4, UNIT_BYTES = UNIT * sizeof(T), STEP_UNITS = 32 / UNIT_BYTES;
+  static constexpr int RUN = 2 * BLOCKS, LANE_PIXELS = WARP_PIXELS / 8;
   using Element = std::conditional_t<sizeof(T) == 4, float, T>;
   using Sums = float[2][BLOCKS][4];
 
@@ -56,10 +59,10 @@ class Patch {
   uint32_t bundle, image, first_row, first_column;
 
   __device__ void list_offsets() const {
-    for (uint32_t index = threadIdx.x; index < 4 * c.bundles.steps; index += blockDim.x) {
-      uint32_t r = index;
+    for (uint32_t index = threadIdx.x; index < STEP_UNITS * c.bundles.steps; index += blockDim.x) {
+      uint32_t r = WIDE ? (index & ~7) + index % 8 / 2 + index % 2 * 4 : index;  // a lane's two units are listed together
       const uint32_t unit = c.bundles.units.peel(r), s = c.filter_width.peel(r);
-      offsets[index] = r < p.rows.filter ? 8 * ((r * p.rows.dilation * c.patch_width.value + s * p.columns.dilation) * c.pixel_pitch + unit) : 0;
+      offsets[index] = r < p.rows.filter ? UNIT_BYTES * ((r * p.rows.dilation * c.patch_width.value + s * p.columns.dilation) * c.pixel_pitch + unit) : 0;
     }
   }
 
@@ -72,21 +75,18 @@ class Patch {
       uint32_t y = index, unit = index;
       if (units_first) unit = c.bundles.units.peel(y);
       else y = c.patch_pixels.peel(unit);
-      const uint32_t target = 8 * (y * c.pixel_pitch + unit), x = c.patch_width.peel(y);
+      const uint32_t target = UNIT_BYTES * (y * c.pixel_pitch + unit), x = c.patch_width.peel(y);
       const bool inside = index < count && top + y < p.rows.input && left + x < p.columns.input;
-      const Element* const source = corner + y * p.input_strides.row + x * p.input_strides.column + unit * UNIT * p.input_strides.channel;
+      const Element* const source = stepped(stepped(stepped(corner, y, p.input_strides.row), x, p.input_strides.column), unit * UNIT, p.input_strides.channel);
       visit(target, source, inside ? c.bundles.channels - unit * UNIT : 0);
     };
     const bool units_first = p.input_strides.channel < p.input_strides.column;
     wait_for_previous_kernel();
-    if (c.has_units || sizeof(T) == 4) {
+    if (WIDE || c.has_units) {
 #pragma unroll 2
       for (uint32_t index = threadIdx.x; index < count; index += blockDim.x) {
         locate(index, units_first, [&](uint32_t target, const Element* source, uint32_t channels) {
-          const uint32_t address = shared_address(patch) + target;
-          if (sizeof(T) == 2 || c.has_units) return copy_few_async<8>(address, channels ? source : p.input, channels ? 8 : 0);
-          copy_few_async<4>(address, channels > 0 ? source : p.input, channels > 0 ? 4 : 0);
-          copy_few_async<4>(address + 4, channels > 1 ? source + p.input_strides.channel : p.input, channels > 1 ? 4 : 0);
+          copy_few_async<UNIT_BYTES>(shared_address(patch) + target, channels ? source : p.input, channels ? UNIT_BYTES : 0);
         });
       }
       commit_copies();
@@ -101,7 +101,10 @@ class Patch {
         locate(first + i * blockDim.x, units_first, [&](uint32_t target, const Element* source, uint32_t channels) {
           targets[i] = target;
 #pragma unroll
-          for (int j = 0; j < 4; j++, source += p.input_strides.channel) bits[i][j] = j < channels ? *reinterpret_cast<const uint16_t*>(source) : 0;
+          for (int j = 0; j < 4; j++) {
+            const uint16_t* const element = stepped(reinterpret_cast<const uint16_t*>(source), j, p.input_strides.channel);
+            bits[i][j] = j < channels ? *element : 0;
+          }
         });
       }
 #pragma unroll
@@ -119,8 +122,9 @@ class Patch {
     }
   }
 
-  __device__ static void multiply(Sums& sums, const char* const (&corners)[LANE_PIXELS], uint32_t offset, const uint2* weights) {
+  __device__ static void multiply(Sums& sums, const char* const (&corners)[LANE_PIXELS], const uint32_t* step_offsets, const uint2* weights) {
     using Operand = std::conditional_t<SPLIT, tf32, T>;
+    const uint2 at = WIDE ? reinterpret_cast<const uint2*>(step_offsets)[threadIdx.x % 4] : uint2{step_offsets[threadIdx.x % 4]};
     uint32_t a[2][4], a_low[2][4], b[BLOCKS][2], b_low[BLOCKS][2];
 #pragma unroll
     for (int block = 0; block < BLOCKS; block++) {
@@ -129,7 +133,8 @@ class Patch {
     }
 #pragma unroll
     for (int i = 0; i < LANE_PIXELS; i++) {
-      const uint2 unit = *reinterpret_cast<const uint2*>(corners[i] + offset);
+      const auto word = [&](uint32_t offset) { return *reinterpret_cast<const uint32_t*>(corners[i] + offset); };
+      const uint2 unit = WIDE ? uint2{word(at.x), word(at.y)} : *reinterpret_cast<const uint2*>(corners[i] + at.x);
       a[i / 2][i % 2] = unit.x, a[i / 2][i % 2 + 2] = unit.y;
     }
     prepare(a[0], a_low[0]), prepare(a[1], a_low[1]);
@@ -155,8 +160,8 @@ class Patch {
     for (uint32_t step = 0; step < c.bundles.steps;) {
       Sums part = {};
       const uint32_t end = SPLIT ? min(step + STEPS_A_PART, c.bundles.steps) : c.bundles.steps;
-#pragma unroll(SPLIT ? 2 : 3)
-      for (; step < end; step++) multiply(part, corners, offsets[4 * step + threadIdx.x % 4], weights + step * BLOCKS * 32);
+#pragma unroll(SPLIT ? 1 : 3)
+      for (; step < end; step++) multiply(part, corners, offsets + STEP_UNITS * step, weights + step * BLOCKS * 32);
 #pragma unroll
       for (int i = 0; i < LANE_PIXELS * RUN; i++) {
         const float term = part[i / RUN / 2][i % RUN / 2][i / RUN % 2 * 2 + i % 2];
@@ -172,17 +177,21 @@ class Patch {
       Out values[RUN];
     };
     const auto for_each_run = [&](const void* base, const Strides& strides, auto whole, auto single) {
-      Out* const first = static_cast<Out*>(const_cast<void*>(base)) + strides.at(image, filter, 0, 0);
+      Out* const tile = static_cast<Out*>(const_cast<void*>(base)) + strides.at(image, 0, first_row, first_column);
+      Out* const first = tile + uint64_t(filter) * uint32_t(strides.channel);
+      const auto run_of = [&](int pixel) { return stepped(stepped(first, places[pixel].y, strides.row), places[pixel].x, strides.column); };
+      if (c.has_runs) {
 #pragma unroll
-      for (int pixel = 0; pixel < LANE_PIXELS; pixel++) {
-        Out* at = first + places[pixel].y * strides.row + places[pixel].x * strides.column;
-        if (c.has_runs) {
-          if (counts[pixel] > 0) whole(pixel, *reinterpret_cast<Run*>(at));
-          continue;
+        for (int pixel = 0; pixel < LANE_PIXELS; pixel++) {
+          Out* const run = run_of(pixel);
+          if (counts[pixel] > 0) whole(pixel, *reinterpret_cast<Run*>(run));
         }
+      } else {
 #pragma unroll
-        for (int i = 0; i < RUN; i++, at += strides.channel)
-          if (i < counts[pixel]) single(pixel * RUN + i, *at);
+        for (int i = 0; i < LANE_PIXELS * RUN; i++) {
+          Out* const element = stepped(run_of(i / RUN), i % RUN, strides.channel);
+          if (i % RUN < counts[i / RUN]) single(i, *element);
+        }
       }
     };
     if (p.epilogue.residual) {
@@ -194,10 +203,16 @@ class Patch {
       activate(values, p.epilogue);
     }
     const auto store_run = [&](int pixel, Run& target) {
-      Run run;
+      using Words = std::conditional_t<sizeof(Run) == 8, uint2, uint4>;
+      uint32_t words[sizeof(Run) / 4];
+      const float* const run = values + pixel * RUN;
 #pragma unroll
-      for (int i = 0; i < RUN; i++) run.values[i] = values[pixel * RUN + i];
-      target = run;
+      for (int i = 0; i < sizeof(Run) / 4; i++) words[i] = sizeof(Out) == 4 ? __float_as_uint(run[i]) : narrow_pair(run[2 * i % RUN], run[(2 * i + 1) % RUN], TYPE_OF<Out>);
+#pragma unroll
+      for (int i = 0; i < sizeof(Run) / sizeof(Words); i++) {
+        if constexpr (sizeof(Run) == 8) reinterpret_cast<uint2&>(target) = {words[0], words[1]};
+        else reinterpret_cast<uint4*>(&target)[i] = {words[4 * i], words[4 * i + 1], words[4 * i + 2], words[4 * i + 3]};
+      }
     };
     for_each_run(p.output, p.output_strides, store_run, [&](int i, Out& value) { value = values[i]; });
   }
@@ -211,14 +226,14 @@ class Patch {
     for (int i = 0; i < LANE_PIXELS; i++) {
       uint32_t y = first_pixel + 8 * i + threadIdx.x % 32 / 4;
       const uint32_t x = c.tile_width.peel(y);
-      places[i] = {first_column + x, first_row + y};
-      const bool inside = y < c.tile_height && places[i].y < p.rows.output && places[i].x < p.columns.output;
+      places[i] = {x, y};
+      const bool inside = y < min(c.tile_height, p.rows.output - first_row) && x < p.columns.output - first_column;
       counts[i] = inside ? c.bundles.filters - member : 0;
-      corners[i] = patch + (inside ? 8 * (y * p.rows.stride * c.patch_width.value + x * p.columns.stride) * c.pixel_pitch : 0);
+      corners[i] = patch + (inside ? UNIT_BYTES * (y * p.rows.stride * c.patch_width.value + x * p.columns.stride) * c.pixel_pitch : 0);
     }
     float biases[RUN], values[LANE_PIXELS * RUN], probes[2] = {};
 #pragma unroll
-    for (int i = 0; i < RUN; i++) biases[i] = member + i < c.bundles.filters ? __ldg(p.epilogue.bias + filter + i) : 0.0f;
+    for (int i = 0; i < RUN; i++) biases[i] = __ldg(p.epilogue.bias + filter + i);  // padded by a chunk
     sum(values, corners, chunk);
 #pragma unroll
     for (int i = 0; i < LANE_PIXELS * RUN; i++) {
@@ -228,14 +243,14 @@ class Patch {
     if (__builtin_expect(isnan(probes[0] + probes[1]), false)) {
 #pragma unroll
       for (int i = 0; i < LANE_PIXELS * RUN; i++)
-        if (!isfinite(values[i]) && i % RUN < counts[i / RUN]) values[i] = exact_sum(p, image, filter + i % RUN, places[i / RUN].y, places[i / RUN].x);
+        if (!isfinite(values[i]) && i % RUN < counts[i / RUN]) values[i] = exact_sum(p, image, filter + i % RUN, first_row + places[i / RUN].y, first_column + places[i / RUN].x);
     }
     with_output_type<Element>(p, [&]<class Out>(Out*) { write<Out>(values, places, counts, filter); });
   }
 
  public:
   __device__ Patch(const PatchParams& c, uint32_t* shared)
-      : c(c), p(c.p), offsets(shared), patch(reinterpret_cast<char*>(shared + 4 * c.bundles.steps)), image(blockIdx.x) {
+      : c(c), p(c.p), offsets(shared), patch(reinterpret_cast<char*>(shared + STEP_UNITS * c.bundles.steps)), image(blockIdx.x) {
     bundle = c.bundles.count.peel(image);
     first_column = c.tiles_across.peel(image) * c.tile_width.value;
     first_row = c.tiles_down.peel(image) * c.tile_height;

@@ -1,9 +1,9 @@
 // How `patch.cu` sees a layer, and the order of its packed weights. `patch.rs` mirrors it.
 //
-// Narrow groups are merged into bundles, whose weights are zero between groups. A bundle's channels are cut into units
-// of 8 bytes, and K runs over the taps and, within each, over the units; a step of K is four units. Filters are cut into
-// chunks of `blocks` blocks of 8, in an order that leaves each lane with consecutive filters.
-// The weights are [bundle][chunk][step][block][lane] units.
+// Narrow groups are merged into bundles, whose weights are zero between groups. A bundle's channels are cut into
+// units: one f32, or four 16-bit values. K runs over the taps and, within each, over the units. A step of K is 32 bytes,
+// of which each lane of a quad holds 8. Filters are cut into chunks of `blocks` blocks of 8, in an order that leaves
+// each lane with consecutive filters. The weights are [bundle][chunk][step][block][lane], 8 bytes each.
 #pragma once
 
 #include "params.cuh"

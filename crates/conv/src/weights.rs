@@ -11,6 +11,9 @@ use crate::problem::Conv2d;
 /// How many filters of one group are stored side by side. `params.cuh` has the same.
 pub(crate) const PANEL: usize = 8;
 
+/// `patch.cu` reads the bias in whole chunks of filters.
+const BIAS_PADDING: usize = 32;
+
 /// The panels of one group.
 pub(crate) fn group_panels(layer: &Conv2d) -> usize {
     layer.group_filters().div_ceil(PANEL)
@@ -61,7 +64,7 @@ impl Storage {
         let layer = source.layer;
         let len = element_count("the packed weights", &[layer.groups, group_panels(layer), layer.taps(), PANEL])?;
         let floats = |len: usize| Memory::zeroed(device, len * size_of::<f32>());
-        let (panels, bias) = (floats(len)?, floats(layer.filters())?);
+        let (panels, bias) = (floats(len)?, floats(layer.filters() + BIAS_PADDING)?);
  let gpu_forms = device.as_gpu().map(|gpu| GpuForms::allocate(gpu, layer)).transpose()?;
  let mut storage = Self { panels, bias, gpu_forms };
         storage.fill(source)?;
@@ -89,8 +92,8 @@ impl Storage {
                 }
             }
         });
-        for (filter, slot) in self.bias.host_mut::<f32>().iter_mut().enumerate() {
-            *slot = bias.map_or(0.0, |bias| load_rounded(&bias, filter * bias.strides()[0], DType::F32));
+        for (filter, slot) in self.bias.host_mut::<f32>().iter_mut().enumerate().take(layer.filters()) {
+ *slot = bias.map_or(0.0, |bias| load_rounded(&bias, filter * bias.strides()[0], DType::F32));
         }
     }
 

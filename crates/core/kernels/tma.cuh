@@ -36,9 +36,8 @@ __device__ __forceinline__ void barrier_expect(uint32_t barrier, uint32_t bytes)
 // Waits until the phase of this parity has ended. On a new barrier, parity 1 has.
 __device__ __forceinline__ void barrier_wait(uint32_t barrier, uint32_t parity) {
   asm volatile(
-      "{.reg .pred done; .reg .u32 tries; mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @done bra over; mov.u32 tries, 0;\n"
-      "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
-      "@done bra over; add.u32 tries, tries, 1; setp.gt.u32 done, tries, 50000000; @done trap; bra again; over:}" ::"r"(barrier), "r"(parity)
+      "{.reg .pred done;\n"
+      "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again;}" ::"r"(barrier), "r"(parity)
       : "memory");
 }
 
@@ -58,10 +57,10 @@ __device__ __forceinline__ void send_quad(uint32_t target, const float* values, 
                ::"r"(target), "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]), "r"(barrier) : "memory");
 }
 
-// Waits for every thread of the cluster that has not exited. It does not wait for earlier stores to land.
-__device__ __forceinline__ void cluster_sync() {
-  asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::: "memory");
-}
+// A barrier for every thread of the cluster that has not exited. It does not wait for earlier stores to land.
+__device__ __forceinline__ void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
+__device__ __forceinline__ void cluster_wait() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
+__device__ __forceinline__ void cluster_sync() { cluster_arrive(), cluster_wait(); }
 
 __device__ __forceinline__ void prefetch_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");

@@ -150,7 +150,6 @@ struct DirectProduct {
 
   __device__ static void run(const Factors& f) {
     extern __shared__ __align__(16) float warp_sums[];  // [warps][ROWS][PITCH]
-    warm_up(f);
     const Item item(f.shape, blockIdx.x, 16);
     const int warp = warp_index(), warps = blockDim.x / 32, lane = lane_index();
     const int first_row = item.tile_m * ROWS, first_column = item.tile_n * COLUMNS;

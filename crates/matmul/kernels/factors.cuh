@@ -1,7 +1,6 @@
 // The parameter of all kernels that multiply, which `params.rs` mirrors.
 #pragma once
 
-#include "parameters.cuh"
 #include "product.cuh"
 #include "window.cuh"
 

@@ -84,8 +84,13 @@ struct MmaProduct {
       commit_copies();
       filling = filling + 1 == stage_count ? 0 : filling + 1;
       if (block < 0 || first_row + warp * 16 * SLABS >= f.shape.m) continue;
-      if constexpr (SPLIT) multiply_split<ROWS>(sums[0], part, splitter, stage_at(filling), warp * 16, block == 0);
-      else multiply(sums, stage_at(filling), warp * 16 * SLABS);
+      if constexpr (SPLIT) {
+        const SplitBlock x = split_rows<ROWS>(splitter, sums[0], stage_at(filling), warp * 16, block == 0);
+        multiply_split<COLUMNS>(part, x, stage_at(filling) + 2 * X_PANEL_BYTES);
+        add_part(sums[0], part);
+      } else {
+        multiply(sums, stage_at(filling), warp * 16 * SLABS);
+      }
     }
     __syncthreads();  // the stages have been read, and become the staging panels
 

@@ -8,11 +8,11 @@ template <class T, int PANELS, int ROWS, int THREADS>
 __device__ __forceinline__ void copy_panels(uint32_t target, const Matrix& matrix, int batch, int first_row, int row_count, int k, int k_end) {
   constexpr int VECTOR = 16 / sizeof(T);
   const int thread = threadIdx.x % THREADS, chunk = thread % 8;
-  const T* const first = matrix.at<T>(batch, first_row, 0);
+  const T* const first = matrix.at<T>(batch, 0, 0);
 #pragma unroll
   for (int pass = 0; pass < 8 * ROWS / THREADS; pass++) {
     const int row = THREADS / 8 * pass + thread / 8;
-    const T* const source = first + uint32_t(min(row, row_count - 1 - first_row)) * matrix.row_stride;
+    const T* const source = first + uint32_t(min(first_row + row, row_count - 1)) * matrix.row_stride;
 #pragma unroll
     for (int panel = 0; panel < PANELS; panel++) {
       const int at = k + (8 * panel + chunk) * VECTOR, count = max(0, min(VECTOR, k_end - at));
@@ -26,24 +26,27 @@ __device__ __forceinline__ void load_b(uint32_t (&b)[4], uint32_t panel, int fir
   load_matrices(b, panel + panel_offset(first_column + lane_index() / 16 * 8 + lane_index() % 8, 2 * step + lane_index() / 8 % 2));
 }
 
-// sums += X W for one block of 16 rows of a stage of ROWS rows, in the splitter's scale. It leaves its share in `part`.
+// Splits the 16 rows from `first_row` of a block of X that has ROWS rows. `sums` are those of the earlier blocks.
 template <int ROWS, int SUMS>
-__device__ __forceinline__ void multiply_split(float (&sums)[SUMS], float (&part)[SUMS], Splitter& splitter, uint32_t stage, int first_row, bool is_first) {
-  constexpr int X_PANEL_BYTES = ROWS * PANEL_ROW_BYTES, COLUMNS = 2 * SUMS, W_PANEL_BYTES = COLUMNS * PANEL_ROW_BYTES;
+__device__ __forceinline__ SplitBlock split_rows(Splitter& splitter, float (&sums)[SUMS], uint32_t panels, int first_row, bool is_first) {
   RawBlock raw;
 #pragma unroll
-  for (int step = 0; step < 8; step++) load_a(raw.words[step], stage + step / 4 * X_PANEL_BYTES, first_row, step % 4);
+  for (int step = 0; step < 8; step++) load_a(raw.words[step], panels + step / 4 * ROWS * PANEL_ROW_BYTES, first_row, step % 4);
   splitter.note_smallest(raw);
-  const SplitBlock x = splitter.split(raw, sums, is_first);
+  return splitter.split(raw, sums, is_first);
+}
+
+// part = X W, for the high and the low panel of COLUMNS rows of W.
+template <int COLUMNS>
+__device__ __forceinline__ void multiply_split(float* part, const SplitBlock& x, uint32_t panels) {
 #pragma unroll
-  for (float& value : part) value = 0.0f;
-  const uint32_t w_high = stage + 2 * X_PANEL_BYTES, w_low = w_high + W_PANEL_BYTES;
+  for (int i = 0; i < COLUMNS / 2; i++) part[i] = 0.0f;
 #pragma unroll
   for (int step = 0; step < 4; step++) {
 #pragma unroll
     for (int column = 0; column < COLUMNS; column += 16) {
       uint32_t high[4], low[4];
-      load_b(high, w_high, column, step), load_b(low, w_low, column, step);
+      load_b(high, panels, column, step), load_b(low, panels + COLUMNS * PANEL_ROW_BYTES, column, step);
 #pragma unroll
       for (int block = 0; block < 2; block++) {
         float* const block_part = part + column / 2 + 4 * block;
@@ -53,5 +56,4 @@ __device__ __forceinline__ void multiply_split(float (&sums)[SUMS], float (&part
       }
     }
   }
-  add_part(sums, part);
 }

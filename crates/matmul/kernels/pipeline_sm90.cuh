@@ -90,7 +90,7 @@ struct Turns {
 // `load_x(raw, stage)` reads this warp's rows.
 template <int SUMS, class LoadX>
 __device__ __forceinline__ void multiply_split_stages(float (&sums)[SUMS], float (&part)[SUMS], Splitter& splitter, Ring& ring,
-                                                      Turns& turns, int blocks, uint32_t w_offset, uint32_t order, LoadX load_x) {
+                                                      Turns& turns, int blocks, uint32_t w_offset, LoadX load_x) {
   if (blocks == 0) return;
   RawBlock raw;
   ring.wait_until_filled();
@@ -109,7 +109,7 @@ __device__ __forceinline__ void multiply_split_stages(float (&sums)[SUMS], float
     for (int step = 0; step < 4; step++) pin(x.high[step]), pin(x.low[step]);
     ring.wait_until_filled();
     turns.take();
-    if (left > 1 && order == 0) load_x(raw, ring.address());
+    if (left > 1) load_x(raw, ring.address());
     wgmma_fence();
     // Small terms go first, while the sum is small and its truncation costs them least.
     wgmma<false>(part, x.low[0], w_high);
@@ -121,7 +121,7 @@ __device__ __forceinline__ void multiply_split_stages(float (&sums)[SUMS], float
     for (int step = 0; step < 4; step++) wgmma<true>(part, x.high[step], w_high + step * STEP);
     wgmma_commit();
     turns.pass();
-    if (left > 1) { if (order == 1) load_x(raw, ring.address()); splitter.note_smallest(raw); }
+    if (left > 1) splitter.note_smallest(raw);
     const uint32_t in_use = ring.emptied();
     ring.advance();
     wgmma_wait<0>();

@@ -5,7 +5,6 @@
 // from pass to pass, which leaves few instructions an element, so that memory is the limit.
 #include "core/kernels/element.cuh"
 #include "core/kernels/grid.cuh"
-#include "parameters.cuh"
 
 constexpr int THREADS = 256, PASSES = 16, AXES = 5;
 
@@ -19,6 +18,7 @@ struct Pass {
 struct Side {
   void* base;
   int64_t strides[AXES];  // the tile's two axes come first
+  int64_t square_step;    // from the first word of a square to the second; 0 if cells are single elements
   Pass passes[PASSES];
   DType type;
   uint32_t lanes_axis;  // the axis of the tile along which neighbouring threads go
@@ -31,7 +31,7 @@ struct RearrangeParams {
   uint32_t blocks[AXES];  // along each axis
   uint32_t pitch;         // of the tile in shared memory
 };
-static_assert(sizeof(RearrangeParams) == 920);
+static_assert(sizeof(RearrangeParams) == 936);
 
 // A thread's elements of one side of the tile.
 struct Elements {
@@ -72,6 +72,20 @@ __device__ __forceinline__ void copy_bits(const Elements& source, const Elements
   target.for_each<Bits>([&](int, Bits* element, uint32_t at) { *element = tile[at]; });
 }
 
+// 16-bit elements are transposed in squares of 2x2, as two words. Offsets count words.
+__device__ __forceinline__ void copy_squares(const Elements& source, const Elements& target, uint2* tile) {
+  uint2 squares[PASSES];
+  source.for_each<uint32_t>([&](int pass, const uint32_t* word, uint32_t) { squares[pass] = {word[0], word[source.side.square_step]}; });
+  source.for_each<uint32_t>([&](int pass, const uint32_t*, uint32_t at) {
+    tile[at] = {__byte_perm(squares[pass].x, squares[pass].y, 0x5410), __byte_perm(squares[pass].x, squares[pass].y, 0x7632)};
+  });
+  __syncthreads();  // the tile has been written
+  target.for_each<uint32_t>([&](int, uint32_t* word, uint32_t at) {
+    const uint2 square = tile[at];
+    word[0] = square.x, word[target.side.square_step] = square.y;
+  });
+}
+
 // Only packing converts, so this need not be fast.
 __device__ __forceinline__ void convert(const Elements& source, const Elements& target, uint32_t* tile) {
 #pragma unroll 1
@@ -85,9 +99,8 @@ __device__ __forceinline__ void convert(const Elements& source, const Elements& 
       store_from_f32(target.side.base, target.offset + pass.offset, target.side.type, __uint_as_float(tile[target.shared_offset + pass.shared_offset]));
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) rearrange(const __grid_constant__ RearrangeParams p) {
-  extern __shared__ uint32_t tile[];
-  warm_up(p);
+extern "C" __global__ void __launch_bounds__(THREADS, 4) rearrange(const __grid_constant__ RearrangeParams p) {
+  extern __shared__ __align__(8) uint32_t tile[];
   uint32_t corner[AXES], rest = blockIdx.x;
 #pragma unroll
   for (int axis = 0; axis < AXES; axis++) {
@@ -98,6 +111,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) rearrange(const __grid_con
   const Elements source(p, p.source, corner), target(p, p.target, corner);
   wait_for_previous_kernel();
   if (p.source.type != p.target.type) convert(source, target, tile);
+  else if (p.target.square_step) copy_squares(source, target, reinterpret_cast<uint2*>(tile));
   else if (p.source.type == DType::F32) copy_bits<uint32_t>(source, target, tile);
   else copy_bits<uint16_t>(source, target, tile);
 }

@@ -9,12 +9,25 @@
 
 constexpr int ROWS = 16, MAX_WARPS = 11;
 
+// One warp copies a block of COUNT rows. Split weights take as many bytes as f32, and are padded to whole blocks.
+template <int COUNT>
+__device__ __forceinline__ void copy_split_weights(uint32_t target, const Factors& f, int batch, int first_row, int k) {
+  const int lane = lane_index();
+  asm volatile("" : "+r"(first_row));  // addresses are cheaper to compute again than to keep
+  const float* const first = f.w_split.at<float>(batch, 0, 0) + k + 4 * (lane % 8);
+#pragma unroll
+  for (int row = 0; row < COUNT; row += 4) {
+    const float* const source = first + uint64_t(uint32_t(min(first_row + row + lane / 8, f.shape.n - 1))) * uint32_t(f.w_split.row_stride);
+#pragma unroll
+    for (int panel = 0; panel < 2; panel++) copy_async(target + panel_offset(panel * COUNT + row + lane / 8, lane % 8), source + 32 * panel, 16);
+  }
+}
+
 template <int COLUMNS>
 __device__ __forceinline__ void small_product(const Factors& f) {
   constexpr int SUMS = COLUMNS / 2, X_BYTES = 2 * ROWS * PANEL_ROW_BYTES, STAGE_BYTES = X_BYTES + 2 * COLUMNS * PANEL_ROW_BYTES;
   constexpr int PITCH = COLUMNS + 8;  // the pairs that half a warp writes then fall into different banks
   extern __shared__ __align__(128) char stages[];
-  warm_up(f);
   const Item item(f.shape, blockIdx.x, 16);
   const int warp = warp_index(), lane = lane_index(), first_row = item.tile_m * ROWS, first_column = item.tile_n * COLUMNS;
   const WarpTile tile{item.output_batch, first_row, first_column, f.shape.m, min(f.shape.n, first_column + COLUMNS)};
@@ -29,8 +42,9 @@ __device__ __forceinline__ void small_product(const Factors& f) {
   Splitter splitter;
 #pragma unroll 1
   for (int k = k_begin; k < k_end; k += SPLIT_DEPTH) {
-    // Split weights take as many bytes as f32, and are padded to whole blocks.
-    copy_panels<float, 2, COLUMNS, 32>(shared_address(stage) + X_BYTES, f.w_split, item.batch, first_column, f.shape.n, k, k + SPLIT_DEPTH);
+    // W comes in two halves with X between them, so that the first is multiplied while the second arrives.
+    const auto half_at = [&](int half) { return shared_address(stage) + X_BYTES + half * COLUMNS * PANEL_ROW_BYTES; };
+    copy_split_weights<COLUMNS / 2>(half_at(0), f, item.batch, first_column, k);
     if (k == k_begin) {
       if (4 * lane < COLUMNS) prefetch_to_l1(scales + 4 * lane);
       if (f.to.epilogue.bias && 8 * lane < COLUMNS) prefetch_to_l1(f.to.bias_at(item.output_batch, first_column + 8 * lane));
@@ -38,10 +52,17 @@ __device__ __forceinline__ void small_product(const Factors& f) {
     }
     copy_panels<float, 2, ROWS, 32>(shared_address(stage), f.x, item.batch, first_row, f.shape.m, k, k_end);
     commit_copies();
+    copy_split_weights<COLUMNS / 2>(half_at(1), f, item.batch, first_column + COLUMNS / 2, k);
+    commit_copies();
+    wait_for_copies<1>();
+    __syncwarp();  // X and the first half have arrived
+    const SplitBlock x = split_rows<ROWS>(splitter, sums, shared_address(stage), 0, k == k_begin);
+    multiply_split<COLUMNS / 2>(part, x, half_at(0));
     wait_for_copies<0>();
-    __syncwarp();  // the stage is full
-    multiply_split<ROWS>(sums, part, splitter, shared_address(stage), 0, k == k_begin);
-    __syncwarp();  // and has been read
+    __syncwarp();  // and so has the second
+    multiply_split<COLUMNS / 2>(part + SUMS / 2, x, half_at(1));
+    add_part(sums, part);
+    __syncwarp();  // the stage has been read
   }
   if (__builtin_expect(splitter.unscale(sums, part, scales, {tile.has_row(0), tile.has_row(1)}), false))
     Repair{f, tile, item.batch, k_begin, k_end}.apply(sums, stage);

@@ -90,6 +90,7 @@ struct LaneElements {
   __device__ void add_to(float (&sums)[SUMS], float factor) const {
 #pragma unroll
     for (int i = 0; i < SUMS; i += WIDTH) {
+      if (i > 0 && i % 32 == 0) __syncwarp();  // keeps the loads from all being hoisted, into too many registers
       const Bits* const address = at(i);
       const uint64_t bits = has(i) ? *address : 0;
       const float2 pair = sizeof(T) == 4 ? float2{__uint_as_float(bits), __uint_as_float(bits >> 32)} : widen_pair(bits, TYPE_OF<T>);
@@ -101,7 +102,13 @@ struct LaneElements {
   // Stores the sums from FIRST on.
   template <int FIRST = 0, int SUMS>
   __device__ void store(const float (&sums)[SUMS]) const {
-    if constexpr (PAIRS && sizeof(T) == 2) return store_quads<FIRST>(sums);
+    if constexpr (PAIRS && sizeof(T) == 2) store_quads<FIRST>(sums);
+    else store_each<FIRST>(sums);
+  }
+
+ private:
+  template <int FIRST, int SUMS>
+  __device__ void store_each(const float (&sums)[SUMS]) const {
 #pragma unroll
     for (int i = FIRST; i < SUMS; i += WIDTH) {
       const float first = sums[i], second = sums[i + WIDTH - 1];

@@ -1,6 +1,6 @@
 // What all warps of a block of the Hopper product know: its parameter, its tiles, and its shared memory.
 //
-// Shared memory holds the stages, then each multiplying warp's staging area, then the barriers.
+// Shared memory holds the stages, perhaps slots for other blocks' sums, each multiplying warp's staging area, and the barriers.
 #pragma once
 
 #include "factors.cuh"
@@ -13,16 +13,13 @@ struct WgmmaParams {
   int stages, pair, splits;
   uint32_t splits_reciprocal;  // 2^16 / splits, rounded up
   uint32_t staging_offset;
+  uint32_t slots_offset;  // of the sums that other blocks send; 0 if they reuse the stages
   uint32_t x_k_outermost, w_k_outermost;
   uint32_t stores_by_tma;
   uint32_t band;
   uint32_t prefetchers;  // about as many blocks as find a free SM while the previous kernel runs
-  uint32_t order;
-  uint32_t* trace;
 };
 static_assert(sizeof(WgmmaParams) == 832);
-#define STAMP(i) do { if (p.trace && threadIdx.x == 128) p.trace[(blockIdx.y * gridDim.x + blockIdx.x) * 16 + i] = clock(); } while (0)
-#define WALL(i) do { if (p.trace && threadIdx.x == 128) { uint32_t t; asm volatile("mov.u32 %0, %%globaltimer_lo;" : "=r"(t)); p.trace[(blockIdx.y * gridDim.x + blockIdx.x) * 16 + i] = t; } } while (0)
 
 // This block's part of an item.
 struct Work : Item {

@@ -89,10 +89,9 @@ struct WgmmaLoaders : WgmmaBlock<T, COLUMNS> {
   __device__ void prefetch_w(uint32_t started) const {
     constexpr uint32_t CHUNK = 4096;
     const uint32_t block = blockIdx.y * gridDim.x + blockIdx.x, bytes = block < p.prefetchers ? p.factors.prefetch_bytes : 0;
-    const char* const w = (Block::SPLIT ? p.factors.w_split : p.factors.w).base;
 #pragma unroll 1
     for (uint32_t offset = block * CHUNK; offset < bytes && !barrier_has_passed(started); offset += p.prefetchers * CHUNK)
-      bulk_prefetch(w + offset, min(CHUNK, bytes - offset));
+      bulk_prefetch((Block::SPLIT ? p.factors.w_split.base : p.factors.w.base) + offset, min(CHUNK, bytes - offset));
   }
 
   __device__ void load_w(Ring ring) const {

@@ -51,7 +51,7 @@ struct NarrowStorer {
 };
 
 // Adds the sums of the blocks that split K. The tile's strips are dealt out among them, and each block's part of a
-// strip lands in a slot of its owner's stages. The owner adds the parts in a fixed order.
+// strip lands in a slot of its owner's shared memory. The owner adds the parts in a fixed order.
 struct StripExchange {
   const WgmmaParams& p;
   char* const slots;

@@ -15,6 +15,7 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
   using Block = WgmmaBlock<T, COLUMNS>;
   using Block::HALF, Block::p, Block::SPLIT;
   static constexpr int SUMS = COLUMNS / 2;
+  static constexpr int LOADER_REGISTERS = SLABS * COLUMNS >= 192 ? 24 : 40;  // of the 168 that each thread starts with
 
   // Where in a stage this lane starts to read its warp's 16 rows of f32. A warp past the tile reads the first rows.
   __device__ uint32_t raw_offset(int warp_row) const {
@@ -27,11 +28,11 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
 
   // Under the swizzle, a step of 16 bytes or more along a row is an XOR.
   __device__ void load_raw(RawBlock& raw, uint32_t start) const {
-    if (!p.x_k_outermost) {
 #pragma unroll
-      for (int step = 0; step < 8; step++) load_matrices(raw.words[step], (start ^ step % 4 * 32) + step / 4 * (this->x_bytes() / 2));
-      return;
-    }
+    for (int step = 0; step < 8; step++) load_matrices(raw.words[step], (start ^ step % 4 * 32) + step / 4 * (this->x_bytes() / 2));
+  }
+
+  __device__ static void load_raw_from_boxes(RawBlock& raw, uint32_t start) {
 #pragma unroll
     for (int word = 0; word < 4; word++) {
       const uint32_t address = (start ^ word * 32) + word / 2 * 4 * PANEL_ROW_BYTES;
@@ -63,9 +64,9 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
       const uint32_t offset = raw_offset(warp_row);
       Splitter splitter;
       float part[SUMS] = {};
-      multiply_split_stages(sums[0], part, splitter, ring, turns, work.blocks, this->x_bytes(), p.order & 1,
- [&](RawBlock& raw, uint32_t stage) { load_raw(raw, stage + offset); });
-      STAMP(4);
+      const auto multiply = [&](auto load_x) { multiply_split_stages(sums[0], part, splitter, ring, turns, work.blocks, this->x_bytes(), load_x); };
+      if (p.x_k_outermost) multiply([&](RawBlock& raw, uint32_t stage) { load_raw_from_boxes(raw, stage + offset); });
+      else multiply([&](RawBlock& raw, uint32_t stage) { load_raw(raw, stage + offset); });
       needs_repair = splitter.unscale(sums[0], part, scales, {tile.has_row(0), tile.has_row(1)});
     } else {
       multiply_plain(sums, ring, work.blocks, warp_row / 64 * BOX_BYTES);
@@ -76,21 +77,19 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
 
   __device__ void add_splits(const float (&sums)[SLABS][SUMS], const Work& work, int warp, int warp_row, char* shared,
                              uint32_t received, char* staging) const {
-    const StripExchange exchange{p, shared, received, this->pair_rank(), this->split_rank()};
+    const StripExchange exchange{p, shared + p.slots_offset, received, this->pair_rank(), this->split_rank()};
     constexpr uint32_t ACROSS = div_ceil(COLUMNS, STRIP_COLUMNS);
     const int rows = max(0, min(p.tile_rows, p.factors.shape.m - work.first_row));
     const int rounds = exchange.rounds(div_ceil<uint32_t>(rows, 16) * ACROSS);
     uint32_t expected_bytes = 0;
-    cluster_sync();  // every block has read its stages, which now take the sums
-    STAMP(6);
+    cluster_arrive();
+    if (p.slots_offset == 0) cluster_wait();  // every block has read its stages, which now take the sums
 #pragma unroll
     for (int slab = 0; slab < SLABS; slab++)
       if (warp_row + 64 * slab < rows) expected_bytes += exchange.send((warp_row / 16 + 4 * slab) * ACROSS, sums[slab]);
     __syncwarp();  // the strips that stay have been written
     if (is_elected_lane()) barrier_expect(received, expected_bytes);
-    STAMP(7);
     barrier_wait(received, 0);
-    STAMP(8);
 #pragma unroll 1
     for (int round = warp; round < rounds; round += blockDim.x / 32 - 4) {
       const uint32_t number = round * p.splits + exchange.split_rank;
@@ -98,6 +97,7 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
       exchange.add(round, values);
       TileWriter<T>{p.factors.to, this->tile_of(work, number / ACROSS * 16).strip(number % ACROSS), staging}.write(values);
     }
+    if (p.slots_offset != 0) cluster_wait();  // no block leaves while another may still signal it
   }
 
   __device__ void multiply(Ring ring, int warp, char* shared) const {
@@ -105,10 +105,10 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
     const int group = warp / 4, warp_row = group * 64 * SLABS + warp % 4 * 16;
     using Storer = NarrowStorer<T, COLUMNS>;
     char* const staging = shared + p.staging_offset + warp * Storer::BYTES;
-    Turns turns(ring.barriers, group, p.order > 1 ? 1 : blockDim.x / 128 - 1);
+    Turns turns(ring.barriers, group, blockDim.x / 128 - 1);
     for (uint32_t item = blockIdx.y; item < f.shape.items; item += gridDim.y) {
       const Work work = this->work_of(item);
-      if (item == blockIdx.y) { wait_for_previous_kernel(); STAMP(2); WALL(12); if (p.trace && work.blocks) ring.wait_until_filled(); STAMP(3); }
+      if (item == blockIdx.y) wait_for_previous_kernel();
       if (f.to.epilogue.bias || f.to.epilogue.residual) {
 #pragma unroll 1
         for (int slab = 0; slab < SLABS; slab++) prefetch_epilogue(f.to, this->tile_of(work, warp_row + 64 * slab));
@@ -117,19 +117,16 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
       float sums[SLABS][SUMS] = {};
       if constexpr (HALF) multiply_plain(sums, ring, work.blocks, group * SLABS * BOX_BYTES);
       else multiply_f32(sums, ring, turns, work, warp_row, staging);
-      if (item == blockIdx.y) STAMP(5);
 
-      if (p.splits > 1) { add_splits(sums, work, warp, warp_row, shared, ring.barriers + offsetof(Barriers, received), staging); STAMP(9); WALL(13); return; }
+      if (p.splits > 1) return add_splits(sums, work, warp, warp_row, shared, ring.barriers + offsetof(Barriers, received), staging);
 #pragma unroll
       for (int slab = 0; slab < SLABS; slab++) {
         const WarpTile tile = this->tile_of(work, warp_row + 64 * slab);
         TileWriter<T>{f.to, tile, staging}.write(sums[slab], [&] { return Storer{p, staging}.store(sums[slab], tile); });
       }
-      if (item == blockIdx.y) STAMP(8);
     }
     if (HALF) Storer::wait_until_read();
     if (p.pair > 1) cluster_sync();  // no block leaves while the other may still signal it
-    STAMP(9); WALL(13);
   }
 
   __device__ void set_up(uint32_t barriers, int warp) const {
@@ -147,34 +144,38 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
       publish_barriers();
     }
     __syncthreads();  // the barriers exist
-    if (p.pair > 1) cluster_sync();  // and so do the other block's
+    if (p.pair > 1 || p.slots_offset != 0) cluster_sync();  // and so do the other blocks'
   }
 
+  __device__ static uint32_t barriers_in(char* shared) { return shared_address(shared) + dynamic_shared_bytes() - sizeof(Barriers); }
+
+  __device__ Ring ring_in(char* shared) const {
+    return {shared_address(shared), this->x_bytes() + Block::W_BYTES, barriers_in(shared), p.stages, p.pair, int(blockIdx.x) - this->pair_rank()};
+  }
+
+  __device__ void load(const Ring& ring, int warp) const {
+    const WgmmaLoaders<T, COLUMNS> loaders{p};
+    const uint32_t started = ring.barriers + offsetof(Barriers, started);
+    if (is_elected_lane()) {
+      if (warp == 0) loaders.load_x(ring);
+      else if (warp == 1) loaders.load_w(ring);
+      else if (warp == 2) loaders.prefetch_w(started);
+    }
+    __syncwarp();
+    wait_for_previous_kernel();
+    if (warp == 3 && lane_index() == 0) barrier_arrive(started);
+  }
+
+  // Each role works out its state anew, since what lives across a change in the number of registers gets spilt.
   __device__ void run() const {
     extern __shared__ __align__(1024) char shared[];
-    STAMP(0); WALL(11);
-    const int warp = warp_index();
-    const uint32_t start = shared_address(shared), barriers = start + dynamic_shared_bytes() - sizeof(Barriers);
-    const Ring ring{start, this->x_bytes() + Block::W_BYTES, barriers, p.stages, p.pair, int(blockIdx.x) - this->pair_rank()};
-    warm_up(p.factors);
-    set_up(barriers, warp);
-    STAMP(1);
-    if (warp < 4) {
-      asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-      const WgmmaLoaders<T, COLUMNS> loaders{p};
-      if (warp == 0) {
-        if (is_elected_lane()) loaders.load_x(ring);
-      } else if (warp == 1) {
-        if (is_elected_lane()) loaders.load_w(ring);
-      } else if (warp == 2) {
-        if (is_elected_lane()) loaders.prefetch_w(barriers + offsetof(Barriers, started));
-      }
-      __syncwarp();
-      wait_for_previous_kernel();
-      if (warp == 3 && lane_index() == 0) barrier_arrive(barriers + offsetof(Barriers, started));
+    set_up(barriers_in(shared), warp_index());
+    if (warp_index() < 4) {
+      asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(LOADER_REGISTERS));
+      load(ring_in(shared), warp_index());
     } else {
-      asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-      multiply(ring, warp - 4, shared);
+      asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"((3 * 168 - LOADER_REGISTERS) / 2));
+      multiply(ring_in(shared), warp_index() - 4, shared);
     }
   }
 };

@@ -9,6 +9,8 @@ const PASSES: usize = 16;
 const AXES: usize = 5;
 /// The base-2 logarithm of the most elements in a tile.
 const TILE_SHIFT: u32 = (THREADS * PASSES).ilog2();
+/// A tile of squares that is one cell wide, and padded to two.
+const MAX_SHARED_BYTES: u32 = 16 << TILE_SHIFT;
 const MAX_AXIS: usize = i32::MAX as usize;
 
 /// The source or the target of a copy.
@@ -63,6 +65,7 @@ struct Pass {
 struct SideParams {
     address: u64,
     strides: [u64; AXES],
+ square_step: u64,
     passes: [Pass; PASSES],
     dtype: DType,
     lanes_axis: u32,
@@ -78,12 +81,35 @@ struct Params {
     pitch: u32,
 }
 
-const _: () = assert!(size_of::<Params>() == 920);
+const _: () = assert!(size_of::<Params>() == 936);
+
+/// Regroups 16-bit elements into words, if sizes and alignment allow: pairs along the first axis, or for a transposing
+/// copy squares of 2x2. It returns each side's step between the two words of a square.
+fn regroup_as_words(axes: &mut [Axis; AXES], addresses: [u64; 2], transposes: bool) -> Option<[usize; 2]> {
+    let halved = 1 + usize::from(transposes);
+    let has_words = |side: usize| {
+        let adjacent = if transposes { side } else { 0 };
+        let is_even = |(axis, Axis { size, strides }): (usize, &Axis)| axis == adjacent || *size == 1 || strides[side].is_multiple_of(2);
+        addresses[side].is_multiple_of(4) && axes[adjacent].strides[side] == 1 && axes.iter().enumerate().all(is_even)
+    };
+    if !(has_words(0) && has_words(1) && axes[..halved].iter().all(|axis| axis.size.is_multiple_of(2))) {
+        return None;
+    }
+    let square_steps = if transposes { [axes[1].strides[0] / 2, axes[0].strides[1] / 2] } else { [0; 2] };
+    axes[..halved].iter_mut().for_each(|axis| axis.size /= 2);
+    axes[halved..].iter_mut().for_each(|axis| axis.strides = axis.strides.map(|stride| stride / 2));
+    Some(square_steps)
+}
 
 impl Params {
-    fn new<const RANK: usize>(sides: [Side<RANK>; 2], sizes: [usize; RANK]) -> Self {
-        let axes = arrange(sizes, sides.map(|side| side.strides));
+    fn new<const RANK: usize>(mut sides: [Side<RANK>; 2], sizes: [usize; RANK]) -> Self {
+        let mut axes = arrange(sizes, sides.map(|side| side.strides));
         let transposes = axes[1].size > 1 && axes[1].strides[1] < axes[0].strides[1];
+        let is_narrow = sides[0].dtype == sides[1].dtype && sides[0].dtype.size_bytes() == 2;
+        let square_steps = is_narrow.then(|| regroup_as_words(&mut axes, sides.map(|side| side.address), transposes)).flatten();
+        if square_steps.is_some() {
+            sides = sides.map(|side| Side { dtype: DType::F32, ..side });
+        }
         // A transposing tile is square, unless one axis is too short for that. Otherwise rows are as long as can be.
         let [first_whole, second_whole] = [0, 1].map(|axis| axes[axis].size.next_power_of_two().ilog2());
         let first = first_whole.min(TILE_SHIFT - if transposes { second_whole.min(TILE_SHIFT / 2) } else { 0 });
@@ -98,7 +124,8 @@ impl Params {
                 Pass { offset: offset as u64, cell: cell.map(|at| at as u32), shared_offset: (cell[1] * pitch + cell[0]) as u32, padding: 0 }
             };
             let (Side { address, dtype, .. }, strides) = (sides[side], axes.map(|axis| axis.strides[side] as u64));
-            SideParams { address, strides, passes: std::array::from_fn(pass), dtype, lanes_axis: lanes_axis as u32 }
+            let square_step = square_steps.map_or(0, |steps| steps[side] as u64);
+ SideParams { address, strides, square_step, passes: std::array::from_fn(pass), dtype, lanes_axis: lanes_axis as u32 }
         };
         let blocks = std::array::from_fn(|axis| axes[axis].size.div_ceil(1 << tile_shifts.get(axis).unwrap_or(&0)) as u32);
         Self { sides: [0, 1].map(side), sizes: [0, 1].map(|axis| axes[axis].size as u32), tile_shifts, blocks, pitch: pitch as u32 }
@@ -112,7 +139,7 @@ pub struct Rearrange(Kernel<Params>);
 impl Rearrange {
     /// Loads the kernel.
     pub fn load(gpu: &Gpu) -> Result<Self> {
-        Kernel::load(gpu, &FATBIN, "rearrange", 0).map(Self)
+        Kernel::load(gpu, &FATBIN, "rearrange", MAX_SHARED_BYTES).map(Self)
     }
 
     /// Queues a copy of a tensor of up to five axes.
@@ -129,8 +156,8 @@ impl Rearrange {
         if blocks > MAX_GRID_X.into() {
             return Err(too_large("the number of tiles to copy", blocks, MAX_GRID_X));
         }
-        let shared_bytes = (params.pitch << params.tile_shifts[1]) * size_of::<u32>() as u32;
-        // SAFETY: the caller's promise; the kernel waits first, and the tile takes at most 32 KiB.
+        let shared_bytes = (params.pitch << params.tile_shifts[1]) * if params.sides[1].square_step == 0 { 4 } else { 8 };
+        // SAFETY: the caller's promise; the kernel waits first, and the tile takes at most `MAX_SHARED_BYTES`.
         unsafe { self.0.launch(&Launch { shared_bytes, ..Launch::linear(blocks as u32, THREADS as u32) }, &params) }
     }
 }

@@ -33,7 +33,7 @@ enum OwnKernel {
 }
 
 #[derive(Debug)]
-#[expect(clippy::large_enum_variant, reason = "there are two for each plan")]
+#[expect(clippy::large_enum_variant, reason = "there are a few for each plan")]
 enum Loaded {
     Own(OwnKernel, OwnSchedule),
     Product(engine::Launcher),
@@ -70,7 +70,8 @@ impl Loaded {
                     OwnKernel::General(kernel) => kernel.launch(launch, &base),
                     OwnKernel::Direct(..) if views.all().any(|view| view.strides[3] != 1) => return None,
                     OwnKernel::Direct(kernel, filters) => kernel.launch(launch, &base.with_block_filters(*filters)),
-                    OwnKernel::Patch(kernel, tiling) => kernel.launch(launch, &PatchParams::new(base, problem, views, tiling, forms.bundles()?)),
+                    _ if !views.all().all(|view| view.has_short_steps()) => return None,
+ OwnKernel::Patch(kernel, tiling) => kernel.launch(launch, &PatchParams::new(base, problem, views, tiling, forms.bundles()?)),
                     OwnKernel::Columns(kernel, tiling) => kernel.launch(launch, &ColumnsParams::new(base, problem, tiling, forms.depthwise()?)),
                     OwnKernel::Pixels(..) if !views.all().all(|view| view.has_runs_of_channels(2)) => return None,
                     OwnKernel::Pixels(kernel, tiling) => kernel.launch(launch, &PixelsParams::new(base, views, tiling, forms.depthwise()?)),
@@ -80,7 +81,7 @@ impl Loaded {
     }
 }
 
-/// All that a plan may launch: the chosen kernel, and then one that takes any views.
+/// All that a plan may launch: the chosen kernel, and then those for views that it cannot take.
 #[derive(Debug)]
 pub(crate) struct Kernels {
     variant: &'static str,
@@ -89,8 +90,8 @@ pub(crate) struct Kernels {
 
 impl Kernels {
     pub(crate) fn load(gpu: &Gpu, problem: &Problem, schedule: Schedule) -> Result<Self> {
-        let (variant, fallback) = (schedule.variant(), planner::fallback(&schedule, problem, gpu.info()));
-        let in_order = [schedule].into_iter().chain(fallback.map(Schedule::Own)).map(|schedule| Loaded::new(gpu, schedule));
+        let (variant, fallbacks) = (schedule.variant(), planner::fallbacks(&schedule, problem, gpu.info()));
+        let in_order = [schedule].into_iter().chain(fallbacks.into_iter().map(Schedule::Own)).map(|schedule| Loaded::new(gpu, schedule));
         Ok(Self { variant, in_order: in_order.collect::<Result<_>>()? })
     }
 

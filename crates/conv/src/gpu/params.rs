@@ -130,7 +130,7 @@ pub(super) struct BundlesParams {
 }
 
 impl From<Bundles> for BundlesParams {
-    fn from(Bundles { count, channels, filters, units, steps, blocks, chunks }: Bundles) -> Self {
+    fn from(Bundles { count, channels, filters, units, steps, blocks, chunks, .. }: Bundles) -> Self {
         Self { sizes: [channels, filters, blocks, steps].map(|size| size as u32), divisors: [count, chunks, units].map(Divisor::new) }
     }
 }
@@ -152,7 +152,7 @@ pub(super) struct PatchParams {
 impl PatchParams {
     pub(super) fn new(base: Params, problem: &Problem, views: &Views, tiling: &PatchTiling, weights: u64) -> Self {
         let PatchTiling { bundles, tile, tiles, patch, block_chunks } = *tiling;
-        let (unit, run) = (8 / views.input.dtype.size_bytes(), 2 * bundles.blocks);
+        let (unit, run) = (4, 2 * bundles.blocks);
         Self {
             base,
             weights,

@@ -27,6 +27,11 @@ impl Tensor {
             && [0, 2, 3].into_iter().all(|axis| self.shape[axis] == 1 || self.strides[axis].is_multiple_of(count))
     }
 
+    /// Whether the steps within an image fit 32 bits.
+    pub(super) fn has_short_steps(&self) -> bool {
+        self.strides[1..].iter().all(|&stride| u32::try_from(stride).is_ok())
+    }
+
     /// The one step from each position along these axes to the next, in row-major order, if there is one.
     fn step_along(&self, axes: &[usize]) -> Option<usize> {
         let mut axes = axes.iter().rev().filter(|&&axis| self.shape[axis] > 1).peekable();

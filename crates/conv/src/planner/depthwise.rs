@@ -32,6 +32,10 @@ pub(super) fn columns(problem: &Problem, gpu: &GpuInfo) -> Result<OwnSchedule, O
     }
     let (suffix, tile_rows, loads) = match (rows.filter, rows.stride, rows.dilation) {
         _ if rows.output < 3 => ("line".into(), 1, 2 * rows.filter),
+        // Twice the rows pay where the filter is tall, unless they would be wasted or leave the chip short of threads.
+        (height @ (5 | 7), 1, 1) if rows.output.div_ceil(ROWS).is_multiple_of(2) && problem.pixels() * layer.filters() > gpu.sms as usize * 2 * ROWS * 1024 => {
+            (format!("h{height}_tall"), 2 * ROWS, 2 * ROWS - 1 + height)
+        }
         (height @ (3 | 5 | 7), stride @ (1 | 2), 1) => (format!("h{height}_s{stride}"), ROWS, (ROWS - 1) * stride + height),
         _ => ("any".into(), ROWS, ROWS * rows.filter),
     };
@@ -97,7 +101,7 @@ pub(super) fn pixels(problem: &Problem, gpu: &GpuInfo) -> Result<OwnSchedule, Ob
         Some((cost_us(problem, gpu, blocks, cycles), launch, PixelsTiling { chunks, tiles, patch }))
     };
     let shapes = (1..=4).flat_map(|across| (1..=MAX_THREAD_TILES / across).map(move |down| [down, across]));
-    let best = shapes.filter_map(candidate).min_by(|a, b| a.0.total_cmp(&b.0));
+    let best = shapes.filter(|s| super::KNOB.get().is_none_or(|k| k[..2] == *s)).filter_map(candidate).min_by(|a, b| a.0.total_cmp(&b.0));
     let (cost_us, launch, tiling) = best.ok_or("its patch does not fit shared memory")?;
     let entry = format!("pixels_{}_w{}_s{}", layer.dtype, columns.filter, columns.stride);
     Ok(OwnSchedule { variant: Variant::DepthwisePixels, entry, launch, tiling: Tiling::Pixels(tiling), cost_us })

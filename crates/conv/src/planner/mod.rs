@@ -106,13 +106,14 @@ pub fn schedule(problem: &Problem, gpu: &GpuInfo, options: &PlanOptions) -> Resu
     })
 }
 
-/// What runs on views that `chosen` cannot take, unless it takes all.
-pub(crate) fn fallback(chosen: &Schedule, problem: &Problem, gpu: &GpuInfo) -> Option<OwnSchedule> {
-    if matches!(chosen, Schedule::Own(OwnSchedule { tiling: Tiling::General | Tiling::Patch(_) | Tiling::Columns(_), .. })) {
-        return None;
-    }
-    let special = [depthwise::columns(problem, gpu), patch::schedule(problem, gpu)];
-    special.into_iter().flatten().chain([general(problem, gpu)]).min_by(|a, b| a.cost_us.total_cmp(&b.cost_us))
+/// What runs on views that `chosen` cannot take, in order of preference. The last takes any.
+pub(crate) fn fallbacks(chosen: &Schedule, problem: &Problem, gpu: &GpuInfo) -> Vec<OwnSchedule> {
+    let tolerant = match chosen {
+        Schedule::Own(OwnSchedule { tiling: Tiling::General, .. }) => return Vec::new(),
+        Schedule::Own(OwnSchedule { tiling: Tiling::Patch(_) | Tiling::Columns(_), .. }) => None,
+        _ => depthwise::columns(problem, gpu).or_else(|_| patch::schedule(problem, gpu)).ok(),
+    };
+    tolerant.into_iter().chain([general(problem, gpu)]).collect()
 }
 
 /// The time of `blocks` blocks that each keep an SM busy for `block_cycles`, or else that of the compulsory traffic.
@@ -144,6 +145,10 @@ fn general(problem: &Problem, gpu: &GpuInfo) -> OwnSchedule {
 /// TEMPORARY
 pub fn candidates(problem: &Problem, gpu: &GpuInfo) -> Vec<Schedule> {
     let mut all: Vec<Schedule> = ["direct-3x3", "patch", "depthwise-columns", "depthwise-pixels"].iter().filter_map(|name| schedule(problem, gpu, &PlanOptions::new().variant(*name)).ok()).collect();
-    all.extend(product::forms(problem).into_iter().flatten().flat_map(|form| engine::ranked(&form, gpu)).map(Schedule::Product));
+    let knobs = [4, 8, 16, 32].into_iter().flat_map(|h| [32, 64, 128].into_iter().flat_map(move |w| [2, 4, 8].map(|warps| ("patch", [h, w, warps]))));
+ for (name, k) in knobs.chain([[7,1],[7,2],[4,2],[4,4],[2,4],[2,2],[14,1],[4,1],[1,4]].map(|[a, b]| ("depthwise-pixels", [a, b, 0]))) { KNOB.set(Some(k)); all.extend(schedule(problem, gpu, &PlanOptions::new().variant(name))); }
+ KNOB.set(None);
+ all.extend(product::forms(problem).into_iter().flatten().flat_map(|form| engine::ranked(&form, gpu)).map(Schedule::Product));
     all
 }
+thread_local!(static KNOB: std::cell::Cell<Option<[usize; 3]>> = const { std::cell::Cell::new(None) });

@@ -8,7 +8,7 @@ use super::{Obstacle, OwnSchedule, Tiling, cost_us};
 use crate::problem::{Conv2d, Problem};
 use crate::variants::Variant;
 
-const UNIT_BYTES: usize = 8;
+const STEP_BYTES: usize = 32;
 const WARP_PIXELS: usize = 32;
 /// Wider groups fill the tiles of a matrix product.
 const MAX_CHANNELS: usize = 48;
@@ -23,6 +23,7 @@ pub(crate) struct Bundles {
     pub(crate) channels: usize,
     pub(crate) filters: usize,
     pub(crate) units: usize,
+ unit_bytes: usize,
     pub(crate) steps: usize,
     pub(crate) blocks: usize,
     pub(crate) chunks: usize,
@@ -39,19 +40,20 @@ impl Bundles {
         }
         let merged = (1..=BUNDLE_CHANNELS / group_channels).rfind(|&count| layer.groups.is_multiple_of(count)).unwrap_or(1);
         let (channels, filters) = (merged * group_channels, merged * layer.group_filters());
-        let units = (channels * layer.dtype.size_bytes()).div_ceil(UNIT_BYTES);
-        let steps = Some((rows * columns).saturating_mul(units).div_ceil(4)).filter(|&steps| steps <= MAX_STEPS);
+        let unit_bytes = if layer.dtype == DType::F32 { 4 } else { 8 };
+ let units = (channels * layer.dtype.size_bytes()).div_ceil(unit_bytes);
+        let steps = Some((rows * columns).saturating_mul(units * unit_bytes).div_ceil(STEP_BYTES)).filter(|&steps| steps <= MAX_STEPS);
         let steps = steps.ok_or("its filters are too large")?;
         let blocks = if filters.div_ceil(16) % 2 == 1 && filters < 64 { 2 } else { 4 };
-        Ok(Self { count: layer.groups / merged, channels, filters, units, steps, blocks, chunks: filters.div_ceil(8 * blocks) })
+        Ok(Self { count: layer.groups / merged, channels, filters, units, unit_bytes, steps, blocks, chunks: filters.div_ceil(8 * blocks) })
     }
 
     /// The size of the packed weights.
     pub(crate) fn bytes(&self) -> usize {
-        self.count * self.chunks * self.steps * self.blocks * 32 * UNIT_BYTES
+        self.count * self.chunks * self.steps * self.blocks * 8 * STEP_BYTES
     }
 
-    /// The step between pixels in shared memory, in units, at which four pixels of four units take different banks.
+    /// The step between pixels in shared memory, in units, at which the lanes of a warp read from different banks.
     pub(crate) fn pixel_pitch(&self) -> usize {
         if self.units <= 4 { self.units } else { (self.units - 4).next_multiple_of(8) + 4 }
     }
@@ -90,7 +92,7 @@ pub(super) fn schedule(problem: &Problem, gpu: &GpuInfo) -> Result<OwnSchedule, 
         let tile = [0, 1].map(|axis| axes[axis].output.div_ceil(tiles[axis]));
         let patch = [0, 1].map(|axis| axes[axis].reach(tile[axis]));
         let pixels = patch[0].checked_mul(patch[1]).filter(|&pixels| pixels < 1 << 16)?;
-        let shared_bytes = pixels * bundles.pixel_pitch() * UNIT_BYTES + bundles.steps * 4 * size_of::<u32>();
+        let shared_bytes = pixels * bundles.pixel_pitch() * bundles.unit_bytes + bundles.steps * STEP_BYTES / bundles.unit_bytes * size_of::<u32>();
         let grid = [problem.batch * tiles[0] * tiles[1] * bundles.count, bundles.chunks.div_ceil(block_chunks)];
         if shared_bytes > gpu.shared_bytes_per_block as usize || grid[0] > MAX_GRID_X as usize || grid[1] > MAX_GRID_YZ as usize {
             return None;
@@ -106,9 +108,11 @@ pub(super) fn schedule(problem: &Problem, gpu: &GpuInfo) -> Result<OwnSchedule, 
         Some((cost_us(problem, gpu, blocks, cycles), launch, PatchTiling { bundles, tile, tiles, patch, block_chunks }))
     };
     let mut best = None;
+ let only: Option<[usize; 3]> = super::KNOB.get();
     for limits in [1, 2, 4, 8, 16, 32].into_iter().flat_map(|height| [8, 16, 32, 64, 128].map(|width| [height, width])) {
         for (block_chunks, warps) in [bundles.chunks, bundles.chunks.div_ceil(4)].into_iter().flat_map(|chunks| [2, 4, 8].map(|warps| (chunks, warps))) {
-            best = best.into_iter().chain(candidate(limits, block_chunks, warps)).min_by(|a, b| a.0.total_cmp(&b.0));
+            if only.is_some_and(|k| k != [limits[0], limits[1], warps]) { continue }
+ best = best.into_iter().chain(candidate(limits, block_chunks, warps)).min_by(|a, b| a.0.total_cmp(&b.0));
         }
     }
     let (cost_us, launch, tiling) = best.ok_or("its patch does not fit shared memory")?;

@@ -14,7 +14,7 @@ mod window;
 
 pub use launcher::{Addresses, Launcher};
 pub use packed::PackedWeights;
-pub use params::TRACE;
+
 pub use planner::{Schedule, cheapest, fallback, ranked};
 pub use problem::{MAX_AXIS, Problem, Storage};
 pub use variants::{VARIANTS, Variant};

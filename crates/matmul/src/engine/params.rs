@@ -8,8 +8,6 @@ use super::split_weights::SplitWeights;
 use super::window::WindowParams;
 use crate::matrix::{Destination, Matrix, Shape};
 
-/// TEMPORARY
-pub static TRACE: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(0);
 
 use crate::engine::planner::Schedule;
 use crate::engine::variants::Arithmetic;
@@ -54,12 +52,11 @@ pub(super) struct WgmmaParams {
     splits: u32,
     splits_reciprocal: u32,
  staging_offset: u32,
+ slots_offset: u32,
     k_outermost: [u32; 2],
     stores_by_tma: u32,
     band: u32,
  prefetchers: u32,
- order: u32,
-    trace: u64,
 }
 
 const _: () = assert!(size_of::<Factors>() == 368 && size_of::<WgmmaParams>() == 832);
@@ -151,8 +148,9 @@ impl WgmmaParams {
         let y = factors.to.narrow_quads().map(|(y, dtype)| Tensor::new(y, dtype, y_shape, false));
         // TMA stores whole 16-byte words at the end of a row.
         let y = y.filter(|y| y.has_aligned_rows() && (problem.n * y.dtype.size_bytes()).is_multiple_of(16));
-        let y = y.filter(|_| tiling.splits == 1 && std::env::var_os("NO_TMA_STORE").is_none());
-        let x_map = match problem.window.zip(schedule.image(factors.x, factors.window.image_strides)) {
+        let y = y.filter(|_| tiling.splits == 1 );
+        let blocks = schedule.launch.grid[0] * schedule.launch.grid[1];
+ let x_map = match problem.window.zip(schedule.image(factors.x, factors.window.image_strides)) {
             Some((window, image)) => {
                 let walk = WindowWalk { corners: window.corners(), stride: window.stride, pixels: tiling.rows };
                 TensorMap::windows(gpu, &image, &walk)?
@@ -165,13 +163,12 @@ impl WgmmaParams {
             y_map: y.map(|y| y.map(gpu, 16, 32 * y.dtype.size_bytes(), false)).transpose()?.unwrap_or_default(),
             factors,
             tile_rows: tiling.rows as u32,
-            stages: schedule.stages as u32,
+            stages: schedule.shared.stages as u32,
             pair: tiling.pair as u32,
             splits: tiling.splits as u32,
-            staging_offset: schedule.staging_offset as u32,
- trace: TRACE.load(std::sync::atomic::Ordering::Relaxed),
- order: std::env::var("ORDER").map_or(0, |v| v.parse().unwrap()),
- prefetchers: { let blocks = schedule.launch.grid[0] * schedule.launch.grid[1]; gpu.info().sms.saturating_sub(blocks).min(blocks) },
+            staging_offset: schedule.shared.staging_offset as u32,
+ slots_offset: schedule.shared.slots_offset as u32,
+ prefetchers: gpu.info().sms.saturating_sub(blocks).min(blocks),
  splits_reciprocal: (1u32 << 16).div_ceil(tiling.splits as u32),
             k_outermost: [x_transposed.into(), w_transposed.into()],
             stores_by_tma: y.is_some().into(),

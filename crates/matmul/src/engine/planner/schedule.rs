@@ -27,6 +27,14 @@ pub struct Tiling {
     pub prefetch_bytes: usize,
 }
 
+/// What is where in a block's shared memory. `wgmma_block.cuh` explains the offsets.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct SharedLayout {
+    pub stages: usize,
+    pub slots_offset: usize,
+    pub staging_offset: usize,
+}
+
 /// How a problem runs on a GPU.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Schedule {
@@ -37,9 +45,7 @@ pub struct Schedule {
     pub variant: &'static Variant,
     pub tiling: Tiling,
     pub shape: Shape,
-    pub stages: usize,
-    /// Where the staging areas start in shared memory.
-    pub staging_offset: usize,
+    pub shared: SharedLayout,
     pub launch: Launch,
     /// Whether X and W are first copied into aligned rows in the scratch.
     pub copies: [bool; 2],
@@ -120,20 +126,9 @@ impl Schedule {
 
     /// TEMPORARY
     pub fn knobs(&self) -> String {
-        let t = self.tiling;
-        format!(
-            "{} {} {} {} {} {} {} {} {} {}",
-            t.rows,
-            self.shape.slices,
-            t.splits,
-            t.pair,
-            t.warps,
-            0,
-            t.prefetch_bytes,
-            self.stages,
-            self.swapped as u8,
-            self.shape.items
-        )
+        let (t, p, [a, b, c]) = (self.tiling, &self.problem, self.scratch_parts());
+        format!("{} {} {} {} {} {} {} {} {} {} ; {} {} {} {} {} {} {} {a} {b} {c} {} {} {} {} {} {}", t.rows, self.shape.slices, t.splits, t.pair, t.warps, self.shared.slots_offset, t.prefetch_bytes, self.shared.stages, self.swapped as u8, self.shape.items,
+            p.batch, p.m, p.n, p.k, self.shape.slice_k, self.arithmetic() as u8, p.operand_bytes(), p.y_transposed as u8, p.x.transposed as u8, p.w.transposed as u8, p.window.is_some() as u8, p.packed as u8, (p.precision == crate::Precision::Strict) as u8)
     }
 
     /// The time that the cost model expects.
@@ -147,7 +142,7 @@ impl fmt::Display for Schedule {
         write!(f, "{}: {}", self.variant.name, self.launch)?;
         let Tiling { rows, splits, pair, .. } = self.tiling;
         if self.variant.class == Class::Wgmma {
-            write!(f, ", {rows} rows, {} stages", self.stages)?;
+            write!(f, ", {rows} rows, {} stages", self.shared.stages)?;
         }
         let splits_w = self.split_layout().is_some() && !self.problem.packed;
         let notes = [(pair > 1, "pairs share W"), (self.swapped, "X and W swapped"), (splits_w, "splits W")];

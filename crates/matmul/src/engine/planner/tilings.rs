@@ -6,7 +6,7 @@ use crate::Precision;
 use crate::engine::split_weights::SPLIT_DEPTH;
 use crate::matrix::Shape;
 
-use super::schedule::{Schedule, Tiling, aligned_pitch};
+use super::schedule::{Schedule, SharedLayout, Tiling, aligned_pitch};
 use crate::engine::problem::{Problem, Storage};
 use crate::engine::variants::{Arithmetic, Class, Variant};
 
@@ -16,6 +16,8 @@ const BARRIER_BYTES: usize = (2 * MAX_STAGES + 4) * size_of::<u64>();
 const STRIP_BYTES: usize = 2048;
 const CORNER_BYTES: usize = 12;
 const MAX_SMALL_WARPS: usize = 11;
+/// As many as hide the latency of DRAM.
+const ENOUGH_STAGES: usize = 6;
 const MAX_CLUSTER: usize = 8;
 /// Slices of K shorter than this cannot pay for their trip through memory.
 const MIN_SLICE: usize = 256;
@@ -91,20 +93,19 @@ fn for_each_tiling(variant: &Variant, problem: &Problem, card: &GpuInfo, visit: 
  let group_rows = rows / 2;
             // Weights that would crowd the previous kernel's operands out of L2 are left to stream.
             let w_bytes = problem.matrices(problem.w) * problem.n * aligned_pitch(problem.k, problem.dtype.size_bytes()) * problem.dtype.size_bytes();
-            let prefetch_bytes = if problem.packed && w_bytes <= card.l2_bytes / 3 && std::env::var_os("NO_PF").is_none() { w_bytes } else { 0 };
-            let row_step = match reads_in_place(variant, problem) {
-                [true, _] if problem.x.transposed && problem.window.is_none() => 128 / problem.dtype.size_bytes(),
-                _ => 16,
+            let prefetch_bytes = if problem.packed && w_bytes <= card.l2_bytes / 3  { w_bytes } else { 0 };
+            let has_boxes = problem.x.transposed && problem.window.is_none() && reads_in_place(variant, problem)[0];
+            let even_rows = |most: usize, splits: usize| {
+                // A warp takes 16 rows whole if it splits them, or has TMA store them.
+                let step = if has_boxes { 128 / problem.dtype.size_bytes() } else if arithmetic.is_half() && splits > 1 { 8 } else { 16 };
+                problem.m.div_ceil(problem.m.div_ceil(most).max(1)).max(1).next_multiple_of(step)
             };
-            let even_rows =
-                |most: usize| problem.m.div_ceil(problem.m.div_ceil(most).max(1)).max(1).next_multiple_of(row_step);
-            let (tall, short) = (even_rows(rows), even_rows(group_rows));
-            for rows in [tall, short].into_iter().take(if tall == short { 1 } else { 2 }) {
-                let warps = 4 * rows.div_ceil(group_rows);
-                for pair in [1, 2].into_iter().filter(|pair| *pair == 1 || (problem.m > rows && (problem.window.is_none() || problem.batch == 1))) {
-                    let tiling = Tiling { rows, pair, warps, prefetch_bytes, ..plain };
-                    for splits in 1..=(MAX_CLUSTER / pair).min(problem.k.div_ceil(arithmetic.depth())) {
-                        visit(Tiling { splits, ..tiling });
+            for splits in 1..=MAX_CLUSTER.min(problem.k.div_ceil(arithmetic.depth())) {
+                let (tall, short) = (even_rows(rows, splits), even_rows(group_rows, splits));
+                for rows in [tall, short].into_iter().take(if tall == short { 1 } else { 2 }) {
+                    let can_pair = problem.m > rows && 2 * splits <= MAX_CLUSTER && (problem.window.is_none() || problem.batch == 1);
+                    for pair in 1..=1 + usize::from(can_pair) {
+                        visit(Tiling { rows, splits, pair, warps: 4 * rows.div_ceil(group_rows), prefetch_bytes, ..plain });
                     }
                 }
             }
@@ -154,38 +155,34 @@ fn lay_out(
     let stage_bytes = (tiling.rows + columns) * arithmetic.stage_row_bytes();
     let threads = 32 * tiling.warps as u32;
     let with_shared = |bytes: usize| Launch { shared_bytes: bytes as u32, ..Launch::linear(items, threads) };
-    let mut staging_offset = 0;
-    let (stages, launch) = match variant.class {
-        Class::Fma => (0, with_shared(0)),
- Class::Small => (0, with_shared(tiling.warps * stage_bytes)),
-        Class::Direct { .. } => (0, with_shared(tiling.warps * tile_rows * (columns + 4) * size_of::<f32>())),
+    let with_stages = |stages| SharedLayout { stages, ..SharedLayout::default() };
+ let (shared, launch) = match variant.class {
+        Class::Fma => (with_stages(0), with_shared(0)),
+ Class::Small => (with_stages(0), with_shared(tiling.warps * stage_bytes)),
+        Class::Direct { .. } => (with_stages(0), with_shared(tiling.warps * tile_rows * (columns + 4) * size_of::<f32>())),
         Class::Mma => {
             let corner_bytes = if problem.window.is_some() { tile_rows * CORNER_BYTES } else { 0 };
             let stages = ((card.shared_bytes_per_block as usize).saturating_sub(corner_bytes) / stage_bytes).clamp(2, 3);
-            (stages, with_shared(stages * stage_bytes + corner_bytes))
+            (with_stages(stages), with_shared(stages * stage_bytes + corner_bytes))
         }
-        Class::Wgmma => {
-            let (stages, offset, launch) = lay_out_wgmma(variant, arithmetic, &shape, tiling, card)?;
-            staging_offset = offset;
-            (stages, launch)
-        }
+        Class::Wgmma => lay_out_wgmma(variant, arithmetic, &shape, tiling, card)?,
         
     };
     let copies = reads_in_place(variant, problem).map(|in_place| !in_place);
     let schedule =
-        Schedule { problem: *problem, swapped, variant, tiling, shape, stages, staging_offset, launch, copies, cost_us: 0.0 };
+        Schedule { problem: *problem, swapped, variant, tiling, shape, shared, launch, copies, cost_us: 0.0 };
     let splitting_fits = schedule.split_layout().is_none_or(|layout| layout.blocks() <= MAX_GRID_X as usize);
     (launch.shared_bytes <= card.shared_bytes_per_block && splitting_fits).then_some(schedule)
 }
 
-/// The number of stages, the offset of the staging areas, and the launch.
+
 fn lay_out_wgmma(
     variant: &Variant,
     arithmetic: Arithmetic,
     shape: &Shape,
     tiling: Tiling,
     card: &GpuInfo,
-) -> Option<(usize, usize, Launch)> {
+) -> Option<(SharedLayout, Launch)> {
     let [tile_rows, columns] = variant.tile;
     let cluster = tiling.pair * tiling.splits;
     let (items, resident) = (shape.items as usize, card.clusters[cluster - 1] as usize);
@@ -202,16 +199,21 @@ fn lay_out_wgmma(
     let narrow_strips = if !arithmetic.is_half() { 0 } else if columns > 192 { 4 } else { columns / 32 };
     let staging_bytes = tiling.warps * STRIP_BYTES.max(narrow_strips * STRIP_BYTES / 2);
     let room = (card.shared_bytes_per_block as usize).checked_sub(staging_bytes + BARRIER_BYTES)?;
-    let stages = (room / stage_bytes).min(MAX_STAGES).min(blocks_of_k).max(2);
+    let strips = if tiling.splits > 1 { tiling.rows.div_ceil(16) * columns.div_ceil(32) } else { 0 };
+    let slots_bytes = strips.next_multiple_of(tiling.splits) * STRIP_BYTES;
+    // With slots of their own, sums can be sent before the other blocks have finished.
+    let has_own_slots = tiling.splits > 1 && room.saturating_sub(slots_bytes) / stage_bytes >= blocks_of_k.clamp(2, ENOUGH_STAGES);
+    let own_slots_bytes = if has_own_slots { slots_bytes } else { 0 };
+    let stages = ((room - own_slots_bytes) / stage_bytes).min(MAX_STAGES).min(blocks_of_k).max(2);
+    let slots_offset = if has_own_slots { stages * stage_bytes } else { 0 };
+    let staging_offset = (stages * stage_bytes).max(slots_offset + slots_bytes);
     // A warpgroup reads all of its rows, also those past the tile, whose sums it drops.
     let read_bytes = (stages - 1) * stage_bytes + tiling.warps / 4 * (tile_rows / 2) * 128;
-    let strips = if tiling.splits > 1 { tiling.rows.div_ceil(16) * columns.div_ceil(32) } else { 0 };
-    let staging_offset = (stages * stage_bytes).max(strips.next_multiple_of(tiling.splits) * STRIP_BYTES);
     let launch = Launch {
         grid: [cluster as u32, clusters as u32, 1],
         block: [128 + 32 * tiling.warps as u32, 1, 1],
         shared_bytes: ((staging_offset + staging_bytes).max(read_bytes) + BARRIER_BYTES) as u32,
         cluster: cluster as u32,
     };
-    Some((stages, staging_offset, launch))
+    Some((SharedLayout { stages, slots_offset, staging_offset }, launch))
 }
