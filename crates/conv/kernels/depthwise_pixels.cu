@@ -35,6 +35,31 @@ struct Pair {
   }
 };
 
+// The pixels of one line of the patch that lie under a thread's columns.
+template <int WIDTH, int STRIDE>
+struct Line {
+  static constexpr int PIXELS = (COLUMNS - 1) * STRIDE + WIDTH;
+  float2 values[PIXELS];
+
+  template <class T>
+  __device__ explicit Line(const Pair<T>* first) {
+#pragma unroll
+    for (int x = 0; x < PIXELS; x++) values[x] = first[x * (CHANNELS / 2)].widen();
+  }
+
+  __device__ void add_to(float* sums, const float2* filter_row) const {
+#pragma unroll
+    for (int s = 0; s < WIDTH; s++) {
+      const float2 weight = filter_row[s * (CHANNELS / 2)];
+#pragma unroll
+      for (int x = 0; x < COLUMNS; x++) {
+        const float2 value = values[x * STRIDE + s];
+        sums[2 * x] = fmaf(weight.x, value.x, sums[2 * x]), sums[2 * x + 1] = fmaf(weight.y, value.y, sums[2 * x + 1]);
+      }
+    }
+  }
+};
+
 // Copies BYTES at a time, with zeros for the padding and for channels past the last.
 template <class T, int BYTES>
 __device__ __forceinline__ void copy_patch(const PixelsParams& c, uint32_t patch, const T* corner, uint32_t top, uint32_t left, uint32_t channels_left) {
@@ -88,24 +113,21 @@ __device__ __forceinline__ void depthwise_pixels(const PixelsParams& c) {
   const uint32_t line_step = c.patch_width.value * (CHANNELS / 2);
   const Pair<T>* line = reinterpret_cast<const Pair<T>*>(patch) + threadIdx.z * ROWS * p.rows.stride * line_step +
                         threadIdx.y * COLUMNS * STRIDE * (CHANNELS / 2) + threadIdx.x;
+  const auto filter_row = [&](uint32_t r) { return reinterpret_cast<const float2*>(weights + r * WIDTH * CHANNELS) + threadIdx.x; };
+  if (WIDTH == 3 && STRIDE == 1 && p.rows.filter == 3 && p.rows.stride == 1 && p.rows.dilation == 1) {
+    // The usual filter: each line is read once, for both rows.
+#pragma unroll
+    for (int y = 0; y < ROWS + 2; y++) {
+      const Line<WIDTH, STRIDE> values(line + y * line_step);
+#pragma unroll
+      for (int row = 0; row < ROWS; row++)
+        if (y >= row && y - row < 3) values.add_to(sums + 2 * COLUMNS * row, filter_row(y - row));
+    }
+  } else {
 #pragma unroll 1
-  for (uint32_t r = 0; r < p.rows.filter; r++, line += p.rows.dilation * line_step) {
-    float2 filter[WIDTH];
+    for (uint32_t r = 0; r < p.rows.filter; r++, line += p.rows.dilation * line_step) {
 #pragma unroll
-    for (int s = 0; s < WIDTH; s++) filter[s] = reinterpret_cast<float2*>(weights + (r * WIDTH + s) * CHANNELS)[threadIdx.x];
-#pragma unroll
-    for (int y = 0; y < ROWS; y++) {
-#pragma unroll
-      for (int x = 0; x < (COLUMNS - 1) * STRIDE + WIDTH; x++) {
-        const Pair<T> pair = line[y * p.rows.stride * line_step + x * (CHANNELS / 2)];
-        const float2 value = pair.widen();
-#pragma unroll
-        for (int s = x % STRIDE; s < WIDTH; s += STRIDE) {
-          if (x < s || (x - s) / STRIDE >= COLUMNS) continue;
-          float* const sum = sums + 2 * (y * COLUMNS + (x - s) / STRIDE);
-          sum[0] = fmaf(filter[s].x, value.x, sum[0]), sum[1] = fmaf(filter[s].y, value.y, sum[1]);
-        }
-      }
+      for (int row = 0; row < ROWS; row++) Line<WIDTH, STRIDE>(line + row * p.rows.stride * line_step).add_to(sums + 2 * COLUMNS * row, filter_row(r));
     }
   }
 

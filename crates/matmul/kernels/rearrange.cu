@@ -6,7 +6,7 @@
 #include "core/kernels/element.cuh"
 #include "core/kernels/grid.cuh"
 
-constexpr int THREADS = 256, PASSES = 16, AXES = 5;
+constexpr int THREADS = 256, PASSES = 8, AXES = 5;
 
 // From a thread's first element to that of a later pass.
 struct Pass {
@@ -31,7 +31,7 @@ struct RearrangeParams {
   uint32_t blocks[AXES];  // along each axis
   uint32_t pitch;         // of the tile in shared memory
 };
-static_assert(sizeof(RearrangeParams) == 936);
+static_assert(sizeof(RearrangeParams) == 552);
 
 // A thread's elements of one side of the tile.
 struct Elements {
@@ -99,7 +99,7 @@ __device__ __forceinline__ void convert(const Elements& source, const Elements& 
       store_from_f32(target.side.base, target.offset + pass.offset, target.side.type, __uint_as_float(tile[target.shared_offset + pass.shared_offset]));
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 4) rearrange(const __grid_constant__ RearrangeParams p) {
+extern "C" __global__ void __launch_bounds__(THREADS, 6) rearrange(const __grid_constant__ RearrangeParams p) {
   extern __shared__ __align__(8) uint32_t tile[];
   uint32_t corner[AXES], rest = blockIdx.x;
 #pragma unroll

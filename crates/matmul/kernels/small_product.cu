@@ -12,8 +12,8 @@ constexpr int ROWS = 16, MAX_WARPS = 11;
 // One warp copies a block of COUNT rows. Split weights take as many bytes as f32, and are padded to whole blocks.
 template <int COUNT>
 __device__ __forceinline__ void copy_split_weights(uint32_t target, const Factors& f, int batch, int first_row, int k) {
-  const int lane = lane_index();
-  asm volatile("" : "+r"(first_row));  // addresses are cheaper to compute again than to keep
+  int lane = lane_index();
+  asm volatile("" : "+r"(first_row), "+r"(lane));  // addresses are cheaper to compute again than to keep
   const float* const first = f.w_split.at<float>(batch, 0, 0) + k + 4 * (lane % 8);
 #pragma unroll
   for (int row = 0; row < COUNT; row += 4) {
@@ -38,6 +38,8 @@ __device__ __forceinline__ void small_product(const Factors& f) {
   const int share = div_ceil<uint32_t>(div_ceil<uint32_t>(item.k_end - item.k_begin, SPLIT_DEPTH), blockDim.x / 32) * SPLIT_DEPTH;
   const int k_begin = min(item.k_begin + warp * share, item.k_end), k_end = min(k_begin + share, item.k_end);
   if (!f.w_is_settled || k_begin == k_end) wait_for_previous_kernel();
+  if (warp == 0 && 4 * lane < COLUMNS) prefetch_to_l1(scales + 4 * lane);
+  if (warp == 0 && f.to.epilogue.bias && 8 * lane < COLUMNS) prefetch_to_l1(f.to.bias_at(item.output_batch, first_column + 8 * lane));
   float sums[SUMS] = {}, part[SUMS] = {};
   Splitter splitter;
 #pragma unroll 1
@@ -45,11 +47,7 @@ __device__ __forceinline__ void small_product(const Factors& f) {
     // W comes in two halves with X between them, so that the first is multiplied while the second arrives.
     const auto half_at = [&](int half) { return shared_address(stage) + X_BYTES + half * COLUMNS * PANEL_ROW_BYTES; };
     copy_split_weights<COLUMNS / 2>(half_at(0), f, item.batch, first_column, k);
-    if (k == k_begin) {
-      if (4 * lane < COLUMNS) prefetch_to_l1(scales + 4 * lane);
-      if (f.to.epilogue.bias && 8 * lane < COLUMNS) prefetch_to_l1(f.to.bias_at(item.output_batch, first_column + 8 * lane));
-      wait_for_previous_kernel();
-    }
+    if (k == k_begin) wait_for_previous_kernel();
     copy_panels<float, 2, ROWS, 32>(shared_address(stage), f.x, item.batch, first_row, f.shape.m, k, k_end);
     commit_copies();
     copy_split_weights<COLUMNS / 2>(half_at(1), f, item.batch, first_column + COLUMNS / 2, k);

@@ -16,7 +16,7 @@ static_assert(sizeof(SplitWeightsParams) == 96);
 
 constexpr int ROWS = 8, THREADS_A_ROW = 32;
 
-extern "C" __global__ void __launch_bounds__(ROWS* THREADS_A_ROW, 4) split_weights(const __grid_constant__ SplitWeightsParams p) {
+extern "C" __global__ void __launch_bounds__(ROWS* THREADS_A_ROW, 2) split_weights(const __grid_constant__ SplitWeightsParams p) {
   __shared__ RowRange ranges[ROWS][THREADS_A_ROW + 1];
   __shared__ float magnitudes[ROWS][THREADS_A_ROW + 1];
   const bool along_k = p.w.column_stride <= p.w.row_stride, has_vectors = p.w.has_vectors(4, 4);

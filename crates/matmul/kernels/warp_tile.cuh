@@ -17,7 +17,8 @@ struct WarpTile {
   // Whether the lane's row g, or g + 8, belongs to the tile.
   __device__ bool has_row(int half) const { return first_row + lane_index() / 4 + 8 * half < row_end; }
   __device__ WarpTile strip(int index) const {
-    return {output_batch, first_row, first_column + index * STRIP_COLUMNS, row_end, column_end};
+    const int first = first_column + index * STRIP_COLUMNS;
+    return {output_batch, first_row, first, row_end, min(column_end, first + STRIP_COLUMNS)};
   }
 };
 

@@ -107,5 +107,8 @@ struct WgmmaLoaders : WgmmaBlock<T, COLUMNS> {
         });
       });
     }
+    // The block must still be there when the last of the other's signals lands.
+#pragma unroll 1
+    for (int stage = 0; stage < p.stages && p.pair > 1; stage++, ring.advance()) ring.wait_until_emptied();
   }
 };

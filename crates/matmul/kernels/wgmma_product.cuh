@@ -15,7 +15,6 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
   using Block = WgmmaBlock<T, COLUMNS>;
   using Block::HALF, Block::p, Block::SPLIT;
   static constexpr int SUMS = COLUMNS / 2;
-  static constexpr int LOADER_REGISTERS = SLABS * COLUMNS >= 192 ? 24 : 40;  // of the 168 that each thread starts with
 
   // Where in a stage this lane starts to read its warp's 16 rows of f32. A warp past the tile reads the first rows.
   __device__ uint32_t raw_offset(int warp_row) const {
@@ -82,8 +81,7 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
     const int rows = max(0, min(p.tile_rows, p.factors.shape.m - work.first_row));
     const int rounds = exchange.rounds(div_ceil<uint32_t>(rows, 16) * ACROSS);
     uint32_t expected_bytes = 0;
-    cluster_arrive();
-    if (p.slots_offset == 0) cluster_wait();  // every block has read its stages, which now take the sums
+    if (p.slots_offset == 0) cluster_sync();  // every block has read its stages, which now take the sums
 #pragma unroll
     for (int slab = 0; slab < SLABS; slab++)
       if (warp_row + 64 * slab < rows) expected_bytes += exchange.send((warp_row / 16 + 4 * slab) * ACROSS, sums[slab]);
@@ -97,7 +95,6 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
       exchange.add(round, values);
       TileWriter<T>{p.factors.to, this->tile_of(work, number / ACROSS * 16).strip(number % ACROSS), staging}.write(values);
     }
-    if (p.slots_offset != 0) cluster_wait();  // no block leaves while another may still signal it
   }
 
   __device__ void multiply(Ring ring, int warp, char* shared) const {
@@ -126,7 +123,6 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
       }
     }
     if (HALF) Storer::wait_until_read();
-    if (p.pair > 1) cluster_sync();  // no block leaves while the other may still signal it
   }
 
   __device__ void set_up(uint32_t barriers, int warp) const {
@@ -171,10 +167,10 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
     extern __shared__ __align__(1024) char shared[];
     set_up(barriers_in(shared), warp_index());
     if (warp_index() < 4) {
-      asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(LOADER_REGISTERS));
+      asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
       load(ring_in(shared), warp_index());
     } else {
-      asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"((3 * 168 - LOADER_REGISTERS) / 2));
+      asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
       multiply(ring_in(shared), warp_index() - 4, shared);
     }
   }

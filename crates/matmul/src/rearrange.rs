@@ -5,12 +5,10 @@ use purlin_core::{DType, Gpu, Result};
 
 static FATBIN: Fatbin = fatbin!("rearrange");
 const THREADS: usize = 256;
-const PASSES: usize = 16;
+const PASSES: usize = 8;
 const AXES: usize = 5;
 /// The base-2 logarithm of the most elements in a tile.
 const TILE_SHIFT: u32 = (THREADS * PASSES).ilog2();
-/// A tile of squares that is one cell wide, and padded to two.
-const MAX_SHARED_BYTES: u32 = 16 << TILE_SHIFT;
 const MAX_AXIS: usize = i32::MAX as usize;
 
 /// The source or the target of a copy.
@@ -81,7 +79,7 @@ struct Params {
     pitch: u32,
 }
 
-const _: () = assert!(size_of::<Params>() == 936);
+const _: () = assert!(size_of::<Params>() == 552);
 
 /// Regroups 16-bit elements into words, if sizes and alignment allow: pairs along the first axis, or for a transposing
 /// copy squares of 2x2. It returns each side's step between the two words of a square.
@@ -139,7 +137,7 @@ pub struct Rearrange(Kernel<Params>);
 impl Rearrange {
     /// Loads the kernel.
     pub fn load(gpu: &Gpu) -> Result<Self> {
-        Kernel::load(gpu, &FATBIN, "rearrange", MAX_SHARED_BYTES).map(Self)
+        Kernel::load(gpu, &FATBIN, "rearrange", 0).map(Self)
     }
 
     /// Queues a copy of a tensor of up to five axes.
@@ -157,7 +155,7 @@ impl Rearrange {
             return Err(too_large("the number of tiles to copy", blocks, MAX_GRID_X));
         }
         let shared_bytes = (params.pitch << params.tile_shifts[1]) * if params.sides[1].square_step == 0 { 4 } else { 8 };
-        // SAFETY: the caller's promise; the kernel waits first, and the tile takes at most `MAX_SHARED_BYTES`.
+        // SAFETY: the caller's promise; the kernel waits first, and the tile takes at most 32 KiB.
         unsafe { self.0.launch(&Launch { shared_bytes, ..Launch::linear(blocks as u32, THREADS as u32) }, &params) }
     }
 }

@@ -96,6 +96,8 @@ pub(super) fn pixels(problem: &Problem, gpu: &GpuInfo) -> Result<OwnSchedule, Ob
         let line_cycles = 2 * THREAD_TILE[1] * columns.filter + 3 * columns.reach(THREAD_TILE[1]);
         let warp_cycles = SETUP_CYCLES + rows.filter * THREAD_TILE[0] * line_cycles;
         let cycles = ((threads[0] * threads[1]).div_ceil(2) * warp_cycles + patch_bytes.div_ceil(512) * COPY_CYCLES) as f64 / 4.0;
+        // Where memory is the limit, smaller blocks interleave their loads and arithmetic more finely.
+        let cycles = cycles * if threads[0] * threads[1] > 8 && layer.taps() < 25 { 1.1 } else { 1.0 };
         let block = [CHANNELS / 2, threads[1], threads[0]].map(|size| size as u32);
         let launch = Launch { block, shared_bytes: shared_bytes as u32, ..Launch::linear(blocks as u32, 0) };
         Some((cost_us(problem, gpu, blocks, cycles), launch, PixelsTiling { chunks, tiles, patch }))

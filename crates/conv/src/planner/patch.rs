@@ -71,13 +71,13 @@ pub(crate) struct PatchTiling {
 
 pub(super) fn schedule(problem: &Problem, gpu: &GpuInfo) -> Result<OwnSchedule, Obstacle> {
     // Cycles of one scheduler.
-    const MMA_CYCLES: f64 = 7.5;
-    const STEP_CYCLES: f64 = 20.0;
-    const ITEM_CYCLES: f64 = 350.0;
+    const MMA_CYCLES: f64 = 8.5;
+    const STEP_CYCLES: f64 = 35.0;
+    const ITEM_CYCLES: f64 = 260.0;
     const COPY_CYCLES: f64 = 45.0;
-    const WARP_CYCLES: f64 = 200.0;
+    const WARP_CYCLES: f64 = 150.0;
     /// A block's wait for its patch, which the other blocks of its SM hide.
-    const LATENCY_CYCLES: f64 = 2000.0;
+    const LATENCY_CYCLES: f64 = 3000.0;
     /// As the kernel's registers allow.
     const WARPS_AN_SM: usize = 16;
 
@@ -98,7 +98,8 @@ pub(super) fn schedule(problem: &Problem, gpu: &GpuInfo) -> Result<OwnSchedule, 
             return None;
         }
         let (blocks, items) = (grid[0] * grid[1], (tile[0] * tile[1]).div_ceil(WARP_PIXELS) * block_chunks);
-        let resident = (gpu.shared_bytes_per_block as usize / shared_bytes).min(WARPS_AN_SM / warps).min(blocks.div_ceil(gpu.sms as usize));
+        // A quarter of shared memory is better left to L1, for the weights.
+ let resident = (gpu.shared_bytes_per_block as usize * 3 / 4 / shared_bytes).clamp(1, WARPS_AN_SM / warps).min(blocks.div_ceil(gpu.sms as usize));
         let copy_cycles = (pixels * bundles.units).div_ceil(32) as f64 * COPY_CYCLES + warps as f64 * WARP_CYCLES;
         let issue_cycles = (items as f64 * item_cycles + copy_cycles) / 4.0;
         // A warp alone runs at about half of its scheduler's rate.

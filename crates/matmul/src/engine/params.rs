@@ -149,7 +149,7 @@ impl WgmmaParams {
         // TMA stores whole 16-byte words at the end of a row.
         let y = y.filter(|y| y.has_aligned_rows() && (problem.n * y.dtype.size_bytes()).is_multiple_of(16));
         let y = y.filter(|_| tiling.splits == 1 );
-        let blocks = schedule.launch.grid[0] * schedule.launch.grid[1];
+        let [cluster, clusters, _] = schedule.launch.grid;
  let x_map = match problem.window.zip(schedule.image(factors.x, factors.window.image_strides)) {
             Some((window, image)) => {
                 let walk = WindowWalk { corners: window.corners(), stride: window.stride, pixels: tiling.rows };
@@ -168,7 +168,7 @@ impl WgmmaParams {
             splits: tiling.splits as u32,
             staging_offset: schedule.shared.staging_offset as u32,
  slots_offset: schedule.shared.slots_offset as u32,
- prefetchers: gpu.info().sms.saturating_sub(blocks).min(blocks),
+ prefetchers: gpu.info().clusters[cluster as usize - 1].saturating_sub(clusters).min(clusters) * cluster,
  splits_reciprocal: (1u32 << 16).div_ceil(tiling.splits as u32),
             k_outermost: [x_transposed.into(), w_transposed.into()],
             stores_by_tma: y.is_some().into(),

@@ -1,43 +1,218 @@
 //! The cost model: how long a schedule takes with a cold L2, in a chain of calls.
+//!
+//! Constants are cycles unless named otherwise. They are a least-squares fit to the logarithms of the times of several
+//! thousand schedules of random problems on an H100, so only their sums are meaningful.
 
 use purlin_core::GpuInfo;
-use crate::Precision;
 
 use super::schedule::Schedule;
+use crate::Precision;
 use crate::engine::variants::{Arithmetic, Class};
 
+/// The share of the highest clock that a card keeps under load, and of its peak bandwidth that it reaches.
+const SUSTAINED: f64 = 0.9;
+
+/// The time of work that has several limits. It is a little over the largest where they are close.
+fn limited_by<const COUNT: usize>(limits: [f64; COUNT]) -> f64 {
+    limits.iter().map(|limit| limit.powi(4)).sum::<f64>().sqrt().sqrt()
+}
+
+fn when(condition: bool, cycles: f64) -> f64 {
+    if condition { cycles } else { 0.0 }
+}
+
+/// A schedule's figures, as numbers.
+struct Model<'a> {
+    schedule: &'a Schedule,
+    arithmetic: Arithmetic,
+    sms: f64,
+    items: f64,
+    /// The items of the busiest SM, where each is a block.
+    per_sm: f64,
+    warps: f64,
+    /// Of a tile.
+    rows: f64,
+    columns: f64,
+    /// The rows of X and of W that a tile really has.
+    loaded: [f64; 2],
+    /// The values of K of one item.
+    depth: f64,
+    element_bytes: f64,
+}
+
 pub(super) fn cost_us(schedule: &Schedule, card: &GpuInfo) -> f64 {
-    let (problem, tiling, arithmetic) = (&schedule.problem, &schedule.tiling, schedule.arithmetic());
-    let (sms, clock) = (f64::from(card.sms), 0.9 * f64::from(card.sm_clock_mhz));
-    let dram = 0.9e-6 * card.peak_bytes_per_second();
-    let (rows, columns) = (tiling.rows as f64, schedule.variant.tile[1] as f64);
-    let depth = f64::from(schedule.shape.slice_k).min(problem.k as f64) / tiling.splits as f64;
-    let blocks = f64::from(schedule.shape.items) * (tiling.pair * tiling.splits) as f64;
-    let resident = f64::from(card.clusters[tiling.pair * tiling.splits - 1]);
-    let waves = (f64::from(schedule.shape.items) / resident).ceil();
-    let element = problem.dtype.size_bytes() as f64;
-    let products = match arithmetic {
-        Arithmetic::Split => 3.0,
-        Arithmetic::Tf32 => 2.0,
-        _ => 1.0,
+    const DRAM_SLOWDOWN: f64 = 1.15;
+
+    let (problem, columns) = (&schedule.problem, schedule.variant.tile[1]);
+    let (items, sms, clock) = (f64::from(schedule.shape.items), f64::from(card.sms), SUSTAINED * f64::from(card.sm_clock_mhz));
+    let model = Model {
+        schedule,
+        arithmetic: schedule.arithmetic(),
+        sms,
+        items,
+        per_sm: (items / sms).ceil(),
+        warps: schedule.tiling.warps as f64,
+        rows: schedule.tiling.rows as f64,
+        columns: columns as f64,
+        loaded: [schedule.tiling.rows.min(problem.m) as f64, columns.min(problem.n) as f64],
+        depth: problem.k.min(schedule.shape.slice_k as usize) as f64,
+        element_bytes: problem.dtype.size_bytes() as f64,
     };
-    let (padded_rows, rate, fixed) = match schedule.variant.class {
-        Class::Fma => (rows, if rows > 64.0 { 95.0 } else { 60.0 }, 3.0),
-        Class::Direct { .. } if problem.precision == Precision::Strict => (rows.min(problem.m as f64), 35.0, 2.5),
-        Class::Direct { .. } => (rows, if arithmetic.is_half() { 1000.0 } else { 170.0 }, 2.5),
-        Class::Small => (rows, 300.0, 2.0),
- Class::Mma => (rows, 900.0 / products, 4.0),
-        Class::Wgmma => ((schedule.variant.tile[0] * tiling.warps / 8) as f64, 2048.0 / products, 3.5),
-        
+    let (fixed, work) = match schedule.variant.class {
+        Class::Wgmma => model.wgmma(card),
+        Class::Direct { max_warps } => model.direct(max_warps),
+        Class::Small => model.small(card),
+        Class::Mma => model.mma(),
+        Class::Fma => model.fma(),
     };
-    let real_rows = rows.min(problem.m as f64);
-    let arithmetic_us = waves * padded_rows * columns * depth / rate / clock;
-    let ingest_us = waves * (real_rows + columns) * depth * element / 55.0 / clock;
-    let l2_us = blocks * (real_rows + columns / tiling.pair as f64) * depth * element / (32.0 * sms) / clock;
-    let dram_us = problem.operand_bytes() as f64 / dram;
-    let epilogue_us = waves * rows * columns / 16.0 / clock + if tiling.splits > 1 { 0.7 } else { 0.0 };
-    let passes_us: f64 =
-        schedule.scratch_parts().iter().filter(|&&bytes| bytes > 0).map(|&bytes| 2.5 + 2.0 * bytes as f64 / dram).sum();
-    let swap_us = if schedule.swapped { 0.1 + problem.outputs() as f64 / sms / clock } else { 0.0 };
-    fixed + arithmetic_us.max(ingest_us).max(l2_us).max(dram_us) + epilogue_us + passes_us + swap_us
+    let dram_cycles_a_byte = clock / (SUSTAINED * 1e-6 * card.peak_bytes_per_second());
+    let dram = DRAM_SLOWDOWN * problem.operand_bytes() as f64 * dram_cycles_a_byte;
+    (fixed + limited_by([work, dram]) + model.other_kernels(dram_cycles_a_byte)) / clock
+}
+
+/// Each class gives the cycles that nothing overlaps, and those of the work that runs beside DRAM's.
+impl Model<'_> {
+    fn wgmma(&self, card: &GpuInfo) -> (f64, f64) {
+        const WGMMA_FIXED: f64 = 1550.0;
+        const CLUSTER_FIXED: f64 = 70.0;
+        /// Blocks that find no free SM cannot set up while the previous kernel runs.
+        const LATE_START: f64 = 1760.0;
+        const TENSOR_SLOWDOWN: f64 = 1.1;
+        const PLAIN_STEP: f64 = 258.0;
+        /// A warp's splitting and adding, and what each column adds, with one warpgroup and with two.
+        const SPLIT_STEP_ALONE: f64 = 581.0;
+        const SPLIT_COLUMN_ALONE: f64 = 6.62;
+        const SPLIT_STEP: f64 = 1000.0;
+        const SPLIT_COLUMN: f64 = 6.39;
+        const SM_BYTES_A_CYCLE: f64 = 147.0;
+        const L2_BYTES_A_CYCLE_AND_SM: f64 = 39.4;
+        const PAIRED_SHARE: f64 = 0.831;
+        const TILE: f64 = 534.0;
+        const UNSCALE: f64 = 1510.0;
+        const OUTPUT: f64 = 0.14;
+        const TRANSPOSED_OUTPUT: f64 = 0.239;
+        const SCATTERED_OUTPUT: f64 = 0.552;
+        const EXCHANGE: f64 = 340.0;
+        const EXCHANGED_SUM: f64 = 0.327;
+        const EXCHANGE_A_SPLIT: f64 = 62.2;
+
+        let Self { schedule: Schedule { problem, tiling, shape, variant, .. }, rows, columns, .. } = *self;
+        let (cluster, splits, is_split) = (tiling.pair * tiling.splits, tiling.splits as f64, self.arithmetic == Arithmetic::Split);
+        let resident = f64::from(card.clusters[cluster - 1]);
+        let (active, row_bytes) = (self.items.min(resident), self.arithmetic.stage_row_bytes() as f64);
+        let slabs = self.warps / 4.0 * (variant.tile[0] / 128) as f64;
+        let l2_rows = self.loaded[0] + self.loaded[1] * if tiling.pair > 1 { PAIRED_SHARE } else { 1.0 };
+        let step = limited_by([
+            TENSOR_SLOWDOWN * slabs * columns * if is_split { 6.0 } else { 2.0 },
+            match (is_split, tiling.warps) {
+                (false, _) => PLAIN_STEP,
+                (true, 4) => SPLIT_STEP_ALONE + SPLIT_COLUMN_ALONE * columns,
+                (true, _) => SPLIT_STEP + SPLIT_COLUMN * columns,
+            },
+            (rows + columns) * row_bytes / SM_BYTES_A_CYCLE,
+            active * cluster as f64 * l2_rows * row_bytes / (L2_BYTES_A_CYCLE_AND_SM * self.sms),
+        ]);
+        let output = match (shape.slices == 1, problem.y_transposed) {
+            (true, true) => 2.0 * TRANSPOSED_OUTPUT,
+            (true, false) if !problem.n.is_multiple_of(4) => SCATTERED_OUTPUT,
+            (true, false) if self.arithmetic.is_half() && tiling.splits == 1 => OUTPUT,
+            _ => 2.0 * OUTPUT,
+        };
+        let exchange = EXCHANGE + EXCHANGED_SUM * rows * columns * (1.0 - 1.0 / splits) + EXCHANGE_A_SPLIT * splits;
+        let tile = TILE + when(is_split, UNSCALE) + output * rows * columns / splits + when(tiling.splits > 1, exchange);
+        let steps = ((self.depth / self.arithmetic.depth() as f64).ceil() / splits).ceil();
+        (WGMMA_FIXED + when(cluster > 1, CLUSTER_FIXED) + LATE_START * active / resident, (self.items / resident).ceil() * (steps * step + tile))
+    }
+
+    fn direct(&self, max_warps: usize) -> (f64, f64) {
+        const DIRECT_FIXED: f64 = 850.0;
+        const CHUNK_LATENCY: f64 = 745.0;
+        const DIRECT_BLOCK: f64 = 1260.0;
+        const SPLIT_FRAGMENT: f64 = 106.0;
+        const HALF_FRAGMENT: f64 = 96.8;
+        const STRICT_CHUNK: f64 = 164.0;
+        const STRICT_OUTPUT: f64 = 4.3;
+        const SCATTERED_SLOWDOWN: f64 = 1.81;
+        const DIRECT_SM_BYTES_A_CYCLE: f64 = 39.0;
+        const DIRECT_L2_BYTES_A_CYCLE_AND_SM: f64 = 17.0;
+
+        let Self { schedule: Schedule { problem, tiling, .. }, rows, columns, .. } = *self;
+        let is_ragged = !(problem.k * problem.dtype.size_bytes()).is_multiple_of(16);
+        let scattered = when(problem.x.transposed || is_ragged, rows) + when(problem.w.transposed || (is_ragged && !problem.packed), columns);
+        let slowdown = 1.0 + SCATTERED_SLOWDOWN * scattered / (rows + columns);
+        let fragments = rows * columns / 128.0 + (rows + columns) / 24.0;
+        let chunk = slowdown * match (problem.precision, self.arithmetic.is_half()) {
+            (Precision::Strict, _) => STRICT_CHUNK + STRICT_OUTPUT * self.loaded[0] * columns,
+            (_, is_half) => fragments * if is_half { HALF_FRAGMENT } else { SPLIT_FRAGMENT },
+        };
+        let chunks = ((self.depth * self.element_bytes / 128.0).ceil() / self.warps).ceil();
+        let item_bytes = (self.loaded[0] + self.loaded[1]) * self.depth * self.element_bytes;
+        let work = limited_by([
+            (self.per_sm / (max_warps / tiling.warps) as f64).ceil() * (chunks * (CHUNK_LATENCY + chunk) + DIRECT_BLOCK),
+            self.per_sm * self.warps / 4.0 * (chunks * chunk + DIRECT_BLOCK / 2.0),
+            self.per_sm * item_bytes * slowdown / DIRECT_SM_BYTES_A_CYCLE,
+            self.items * item_bytes / (DIRECT_L2_BYTES_A_CYCLE_AND_SM * self.sms),
+        ]);
+        (DIRECT_FIXED, work)
+    }
+
+    fn small(&self, card: &GpuInfo) -> (f64, f64) {
+        const SMALL_FIXED: f64 = 2740.0;
+        const ROUND_LATENCY: f64 = 1680.0;
+        const SMALL_COLUMN: f64 = 1.92;
+        const SMALL_SM_BYTES_A_CYCLE: f64 = 38.9;
+
+        let rounds = ((self.depth / 64.0).ceil() / self.warps).ceil();
+        let warps_an_sm = if self.columns > 32.0 { 12 } else { 16 };
+        let resident = (card.shared_bytes_per_block / self.schedule.launch.shared_bytes).min(warps_an_sm / self.schedule.tiling.warps as u32);
+        let stage = SMALL_COLUMN * self.columns + (self.rows + self.columns) * 256.0 / SMALL_SM_BYTES_A_CYCLE;
+        let latency = (self.per_sm / f64::from(resident)).ceil() * (rounds + 0.5) * ROUND_LATENCY;
+        (SMALL_FIXED, limited_by([latency, self.per_sm * rounds * self.warps * stage]))
+    }
+
+    fn mma(&self) -> (f64, f64) {
+        const MMA_FIXED: f64 = 1410.0;
+        const MMA_SLOWDOWN: f64 = 3.07;
+        const MMA_STEP: f64 = 1250.0;
+        const MMA_TILE: f64 = 2050.0;
+
+        let (products, step) = match self.arithmetic {
+            Arithmetic::Split => (3.0, MMA_STEP),
+            Arithmetic::Tf32 => (2.0, 0.3 * MMA_STEP),
+            _ => (1.0, 0.3 * MMA_STEP),
+        };
+        let outputs = self.rows * self.columns;
+        let step = step + MMA_SLOWDOWN * products * outputs / 32.0;
+        (MMA_FIXED, self.per_sm * ((self.depth / 64.0).ceil() * step + MMA_TILE * outputs / 8192.0))
+    }
+
+    fn fma(&self) -> (f64, f64) {
+        const FMA_FIXED: f64 = 3900.0;
+        const LARGE_SLOWDOWN: f64 = 1.3;
+        const SMALL_SLOWDOWN: f64 = 1.55;
+        const WINDOW_SLOWDOWN: f64 = 1.3;
+        const FMA_TILE: f64 = 1510.0;
+        const STEP_LATENCY: f64 = 624.0;
+
+        let (slowdown, resident) = if self.columns > 64.0 { (LARGE_SLOWDOWN, 2.0) } else { (SMALL_SLOWDOWN, 3.0) };
+        let slowdown = slowdown * if self.schedule.problem.window.is_some() { WINDOW_SLOWDOWN } else { 1.0 };
+        let issue = self.per_sm * self.rows * self.columns * (self.depth * slowdown / 128.0 + FMA_TILE / 4096.0);
+        (FMA_FIXED, limited_by([issue, (self.per_sm / resident).ceil() * self.depth * self.columns / 1024.0 * STEP_LATENCY]))
+    }
+
+    /// The kernels that fill and empty the scratch: a fixed time each, and so many trips of its bytes through DRAM.
+    fn other_kernels(&self, dram_cycles_a_byte: f64) -> f64 {
+        const COPY: f64 = 8130.0;
+        const COPY_TRIPS: f64 = 1.05;
+        const SPLITTING: f64 = 7680.0;
+        const SPLITTING_TRIPS: f64 = 6.15;
+        const ADDING: f64 = 2830.0;
+        const ADDING_TRIPS: f64 = 0.843;
+        const ADDING_A_SLICE: f64 = 186.0;
+
+        let w = if self.schedule.split_layout().is_some() { (SPLITTING, SPLITTING_TRIPS) } else { (COPY, COPY_TRIPS) };
+        let kernels = [(COPY, COPY_TRIPS), w, (ADDING + ADDING_A_SLICE * f64::from(self.schedule.shape.slices), ADDING_TRIPS)];
+        let cycles = |(bytes, (fixed, trips)): (usize, (f64, f64))| when(bytes > 0, fixed + trips * bytes as f64 * dram_cycles_a_byte);
+        self.schedule.scratch_parts().into_iter().zip(kernels).map(cycles).sum()
+    }
 }

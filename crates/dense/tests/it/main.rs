@@ -1,0 +1,10 @@
+//! Dense layers and products on every instruction set and, where there is a GPU, on every variant.
+
+mod accuracy;
+mod errors;
+mod pitfalls;
+mod plans;
+mod properties;
+mod runner;
+mod schedules;
+mod weights;

@@ -1,0 +1,107 @@
+//! Faults that users of similar libraries have met.
+
+use purlin_dense::{Activation, DType, Dense, Device, Gpu, Product, ProductOperands, View, ViewMut, Weights, f16};
+use purlin_harness::{Guarded, Placement, Values};
+
+use crate::runner::{Runner, Sums, on_every_runner};
+
+on_every_runner!(
+    a_views_offset_and_stride_count,
+    either_side_can_be_broadcast,
+    empty_shapes_give_zeros_or_the_bias,
+    the_old_output_does_not_leak_in,
+    narrow_types_are_summed_in_f32,
+    the_two_gelus_differ,
+);
+
+fn all_are(found: &Guarded, value: f64) -> bool {
+    found.read().unwrap().to_f64().iter().all(|&found| found == value)
+}
+
+fn a_views_offset_and_stride_count(runner: &Runner) {
+    // Sums of small integers are exact, so kernels that differ must still agree.
+    let integers = |len, period: usize| Values::from_fn(DType::F32, len, |at| (at * at % period) as f64 - 5.0).unwrap();
+    let (a, b) = (integers(64 * 256, 11), integers(256 * 24, 13));
+    let Some(mut plan) = runner.product(Product::new(64, 24, 256)) else { return };
+    let expected: Vec<f64> = (0..64 * 24).map(|at| (0..256).map(|k| a.get(at / 24 * 256 + k) * b.get(k * 24 + at % 24)).sum()).collect();
+    for offset in [256, 1] {
+        let wide = |rows, columns| Placement::new(&[rows, columns]).strides(&[1792, 1]).misaligned(offset);
+        let mut c = Guarded::output(&runner.device, DType::F32, &wide(64, 24)).unwrap();
+        plan.run(runner.guarded(&a, &wide(64, 256)).view(), runner.guarded(&b, &wide(256, 24)).view(), c.view_mut()).unwrap();
+        assert_eq!(c.read().unwrap().to_f64(), expected);
+    }
+}
+
+fn either_side_can_be_broadcast(runner: &Runner) {
+    let (one, many, product) = (runner.filled(1.0, &[32, 32]), runner.filled(1.0, &[32; 3]), Product::new(32, 32, 32).batch(32));
+    let repeated = one.view().strided(0, &[32; 3], &[0, 32, 1]).unwrap();
+    let ways = [
+        (product.broadcast_a(true), one.view(), many.view()),
+        (product.broadcast_b(true), many.view(), one.view()),
+        (product, repeated, many.view()),
+        (product, many.view(), repeated),
+    ];
+    for (product, a, b) in ways {
+        let (Some(mut plan), mut c) = (runner.product(product), runner.filled(7.0, &[32; 3])) else { continue };
+        plan.run(a, b, c.view_mut()).unwrap();
+        assert!(all_are(&c, 32.0));
+    }
+}
+
+fn empty_shapes_give_zeros_or_the_bias(runner: &Runner) {
+    let (nothing, mut sevens) = (runner.device.zeros::<f32>(0).unwrap(), runner.filled(7.0, &[16, 16]));
+    if let Some(mut plan) = runner.product(Product::new(16, 16, 0)) {
+        plan.run(&nothing, &nothing, sevens.view_mut()).unwrap();
+        assert!(all_are(&sevens, 0.0));
+    }
+    let packed = Dense::channels([1, 1, 0, 16]).pack(&runner.device, Weights::new(&nothing).bias(runner.filled(2.0, &[16]).view())).unwrap();
+    if let Some(mut plan) = runner.planned(|options| packed.plan_with(16, options)) {
+        plan.run(&nothing, sevens.view_mut()).unwrap();
+        assert!(all_are(&sevens, 2.0));
+    }
+    if let Some(mut plan) = runner.product(Product::new(0, 3, 4)) {
+        let mut none = runner.filled(7.0, &[0, 3]);
+        plan.run(&nothing, runner.filled(1.0, &[4, 3]).view(), none.view_mut()).unwrap();
+        assert!(none.read().unwrap().is_empty());
+    }
+}
+
+fn the_old_output_does_not_leak_in(runner: &Runner) {
+    let Some(mut plan) = runner.product(Product::new(33, 65, 17)) else { return };
+    let (a, b, mut c) = (runner.filled(1.0, &[33, 17]), runner.filled(1.0, &[17, 65]), runner.filled(f64::NAN, &[33, 65]));
+    plan.run_with(ProductOperands::new(a.view(), b.view(), c.view_mut()).beta(0.0)).unwrap();
+    assert!(all_are(&c, 17.0));
+    plan.run_with(ProductOperands::new(a.view(), b.view(), c.view_mut()).alpha(2.0).beta(-1.0)).unwrap();
+    assert!(all_are(&c, 17.0));
+}
+
+fn narrow_types_are_summed_in_f32(runner: &Runner) {
+    let sums = Sums::new(DType::F16, [1, 1, 4096], |_, _| 256.0, |_, k| if k < 2048 { 1.0 } else { -1.0 });
+    assert!(runner.run(&sums).is_none_or(|found| found.get(0) == 0.0));
+}
+
+fn the_two_gelus_differ(runner: &Runner) {
+    for (activation, expected) in [(Activation::Gelu, -0.004_049_69), (Activation::GeluTanh, -0.003_637_39)] {
+        let sums = Sums::new(DType::F32, [1, 4, 4], |_, _| -0.75, |_, _| 1.0);
+        let found = runner.run(&Sums { layer: sums.layer.activation(activation), ..sums });
+        assert!(found.is_none_or(|found| (found.get(3) - expected).abs() < 2e-8));
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn indices_do_not_wrap_past_two_to_the_32() {
+    const ROWS: usize = 8_388_609;
+    const K: usize = 512;
+    let gpu = Gpu::new(0).unwrap();
+    let (mut x, marker) = (gpu.zeros::<f16>(ROWS * K).unwrap(), gpu.upload(&[f16::from_f32(3.0)]).unwrap());
+    purlin_core::internal::copy(&gpu, View::from(&marker), ViewMut::from(&mut x).slice(ROWS * K - 1, 1).unwrap()).unwrap();
+    let packed = Dense::new(8, K).dtype(DType::F16).pack(&gpu, Weights::new(&gpu.upload(&[2.0f32; 8 * K]).unwrap())).unwrap();
+    for runner in Runner::gpus() {
+        let Some(mut plan) = runner.planned(|options| packed.plan_with(ROWS, options)) else { continue };
+        let (mut y, mut ends) = (gpu.zeros::<f16>(ROWS * 8).unwrap(), gpu.zeros::<f16>(16).unwrap());
+        plan.run(&x, &mut y).unwrap();
+        purlin_core::internal::copy(&gpu, View::from(&y).slice(ROWS * 8 - 16, 16).unwrap(), ViewMut::from(&mut ends)).unwrap();
+        assert_eq!(ends.to_vec().unwrap(), [[f16::ZERO; 8], [f16::from_f32(6.0); 8]].concat(), "{}", runner.variant);
+    }
+}

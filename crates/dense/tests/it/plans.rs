@@ -1,0 +1,43 @@
+//! What the planner chooses, and what the kernels cost.
+
+use std::fmt::Write;
+
+use purlin_core::internal::cards;
+use purlin_dense::internal::{layer_schedule, product_schedule};
+use purlin_dense::{DType, Dense, PlanOptions, Precision, Product};
+
+#[test]
+fn schedules() {
+    let (square, options) = (Dense::new(4096, 4096), PlanOptions::new());
+    let layers = [
+        ("small channel layer", Dense::channels([20, 20, 32, 32]), 200),
+        ("large channel layer", Dense::channels([52, 52, 48, 48]), 200),
+        ("large", square, 4096),
+        ("large, strict", square.precision(Precision::Strict), 4096),
+        ("large, tf32", square.precision(Precision::Tf32), 4096),
+        ("large, bf16", square.dtype(DType::BF16), 4096),
+        ("one row", square, 1),
+        ("16 rows, f16", square.dtype(DType::F16), 16),
+        ("odd sizes", Dense::new(1003, 1005), 1001),
+    ];
+    let products = [
+        ("gradient of the weights", Product::new(256, 256, 100_000).transpose_a(true)),
+        ("attention scores", Product::new(512, 512, 64).batch(96).transpose_b(true).dtype(DType::BF16)),
+        ("many tiny products", Product::new(4, 4, 4).batch(1 << 20)),
+    ];
+    let mut text = String::new();
+    for card in cards() {
+        let layers = layers.map(|(name, layer, rows)| (name, layer_schedule(&layer, rows, &card, &options)));
+        writeln!(text, "{}", card.name).unwrap();
+        for (name, schedule) in layers.into_iter().chain(products.map(|(name, product)| (name, product_schedule(&product, &card, &options)))) {
+            writeln!(text, "  {name:24} {}", schedule.unwrap()).unwrap();
+        }
+    }
+    insta::assert_snapshot!(text);
+}
+
+#[test]
+fn kernel_resources() {
+    let manifests = [include_str!("../../../matmul/kernels/built/manifest.txt"), include_str!("../../kernels/built/manifest.txt")];
+    insta::assert_snapshot!(purlin_harness::kernel_rows(&manifests.concat()));
+}

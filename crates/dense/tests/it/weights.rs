@@ -1,0 +1,45 @@
+//! Packing, refilling and tuning.
+
+use purlin_dense::{Dense, Device, Weights, WeightsLayout};
+
+use crate::runner::{Runner, on_every_runner};
+
+on_every_runner!(the_layouts_agree, a_refill_reaches_existing_plans, a_tuned_plan_is_still_right);
+
+const X: [f32; 4] = [1.0, 10.0, 100.0, 1000.0];
+
+fn output(runner: &Runner, layer: Dense, weights: &[f32]) -> Option<Vec<f32>> {
+    let (device, mut y) = (&runner.device, runner.device.zeros::<f32>(weights.len() / 4).unwrap());
+    let packed = layer.pack(device, Weights::new(&device.upload(weights).unwrap())).unwrap();
+    runner.planned(|options| packed.plan_with(1, options))?.run(&device.upload(&X).unwrap(), &mut y).unwrap();
+    Some(y.to_vec().unwrap())
+}
+
+fn the_layouts_agree(runner: &Runner) {
+    let digits = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0];
+    let expect = |layer, weights: &[f32], expected: &[f32]| assert!(output(runner, layer, weights).is_none_or(|found| found == expected));
+    expect(Dense::new(2, 4), &digits, &[4321.0, 8765.0]);
+    expect(Dense::new(2, 4).weights_layout(WeightsLayout::Kn), &digits, &[7531.0, 8642.0]);
+    // Two output channels of two neurons: the output is [neuron, channel].
+    expect(Dense::channels([2, 2, 2, 2]), &[digits, digits.map(|digit| -digit)].concat(), &[7531.0, -7531.0, 8642.0, -8642.0]);
+}
+
+fn a_refill_reaches_existing_plans(runner: &Runner) {
+    let device = &runner.device;
+    let (ones, twos, mut y) = (device.upload(&[1.0f32; 4]).unwrap(), device.upload(&[2.0f64; 4]).unwrap(), device.zeros::<f32>(1).unwrap());
+    let packed = Dense::channels([1, 1, 4, 1]).pack(device, Weights::new(&ones)).unwrap();
+    let Some(mut plan) = runner.planned(|options| packed.plan_with(1, options)) else { return };
+    packed.refill(Weights::new(&twos)).unwrap();
+    plan.run(&device.upload(&X).unwrap(), &mut y).unwrap();
+    assert_eq!(y.to_vec().unwrap(), [2222.0]);
+}
+
+fn a_tuned_plan_is_still_right(runner: &Runner) {
+    let (x, w, mut y) = (runner.filled(1.0, &[40, 256]), runner.filled(0.5, &[48, 256]), runner.filled(0.0, &[40, 48]));
+    let packed = Dense::new(48, 256).pack(&runner.device, Weights::new(w.view())).unwrap();
+    let Some(mut plan) = runner.planned(|options| packed.plan_with(40, options)) else { return };
+    plan.tune(x.view(), y.view_mut()).unwrap();
+    assert_eq!(plan.variant(), runner.variant);
+    plan.run(runner.filled(2.0, &[40, 256]).view(), y.view_mut()).unwrap();
+    assert_eq!(y.read().unwrap().to_f64(), [256.0; 40 * 48]);
+}
