@@ -2,8 +2,8 @@
 //
 // Operands may have any strides. A thread works out one cell at a time and reads its window through the caches, so
 // load instructions limit it. Only cells whose window leaves the grid run boundary code.
-#include "axis.cuh"
 #include "core/kernels/grid.cuh"
+#include "update.cuh"
 
 constexpr int THREADS = 256;
 
@@ -20,7 +20,7 @@ struct GeneralParams {
   const Tap<T>* taps;
   int64_t tap_count;
 };
-static_assert(sizeof(GeneralParams<float>) == 264 && sizeof(GeneralParams<double>) == 264);
+static_assert(sizeof(GeneralParams<float>) == 496 && sizeof(GeneralParams<double>) == 496);
 
 __device__ __forceinline__ bool window_is_inside(const Axis& axis, int64_t index) {
   return index >= axis.radius && index < axis.input_size - axis.radius;
@@ -71,11 +71,10 @@ __device__ __forceinline__ void sweep(const GeneralParams<T>& p) {
   for (int64_t i = int64_t{blockIdx.x} * THREADS + threadIdx.x; i < cells; i += int64_t{gridDim.x} * THREADS) {
     uint64_t rest = i;
     const int64_t x = split_off(rest, g.columns), y = split_off(rest, g.rows), z = split_off(rest, g.planes);
-    const int64_t grid = rest;
-    const T* input = g.input + grid * g.batch.input_stride;
-    g.output[grid * g.batch.output_stride + z * g.planes.output_stride + y * g.rows.output_stride +
-             x * g.columns.output_stride] =
-        result_at(p, input, z + g.planes.origin, y + g.rows.origin, x + g.columns.origin);
+    const Place at = {static_cast<int64_t>(rest), z, y, x};
+    const T* input = g.input + at.grid * g.batch.input_stride;
+    T result[] = {result_at(p, input, z + g.planes.origin, y + g.rows.origin, x + g.columns.origin)};
+    write_cells<1>(g, at, 1, result);
   }
 }
 

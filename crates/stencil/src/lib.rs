@@ -24,6 +24,7 @@ mod axis;
 mod cpu;
 mod gpu;
 mod operands;
+mod pass;
 mod plan;
 mod planner;
 mod presets;
@@ -33,7 +34,7 @@ mod stencil;
 mod variants;
 
 pub use axis::Boundary;
-pub use operands::Operands;
+pub use operands::{Coefficient, Operands};
 pub use plan::{PackedStencil, Plan};
 pub use problem::Sweep;
 pub use purlin_core::{
@@ -48,7 +49,7 @@ pub mod internal {
     pub use crate::axis::Axis;
     pub use crate::planner::{Schedule, schedule};
     pub use crate::problem::Problem;
-    pub use crate::reference::{Estimate, Lattice, reference};
+    pub use crate::reference::{Estimate, Lattice, UpdateValues, reference};
     pub use crate::stencil::Tap;
-    pub use crate::variants::variant_names;
+    pub use crate::variants::{tuned_entries, variant_names};
 }

@@ -3,11 +3,12 @@
 
 use std::sync::Arc;
 
-use purlin_core::internal::{Memory, Scratch, Variant, choose_variant};
-use purlin_core::{AnyDevice, Cpu, Device, PlanOptions, Result, View, ViewMut};
+use purlin_core::internal::{Scratch, Variant, choose_variant};
+use purlin_core::{AnyDevice, Cpu, Device, Gpu, PlanOptions, Result, View, ViewMut};
 
-use crate::gpu::{self, GpuStep};
-use crate::operands::{Operands, Step};
+use crate::gpu::{Kernels, Tables};
+use crate::operands::{Addend, Operands, Terms};
+use crate::pass::Pass;
 use crate::problem::{Problem, Sweep};
 use crate::stencil::Stencil;
 use crate::{cpu, planner};
@@ -16,20 +17,25 @@ impl Stencil {
     /// Checks the description and prepares it for `device`. The result serves grids of any size.
     pub fn pack(&self, device: &impl Device) -> Result<PackedStencil> {
         let stencil = self.rounded()?;
-        let taps = match device.as_gpu() {
-            Some(gpu) => gpu::pack_taps(gpu, &stencil)?,
-            None => Memory::zeroed(device, 0)?,
+        let home = match device.to_any() {
+            AnyDevice::Cpu(cpu) => Home::Cpu(cpu),
+            AnyDevice::Gpu(gpu) => Home::Gpu(Arc::new(Tables::pack(&gpu, &stencil)?), gpu),
         };
-        Ok(PackedStencil { stencil, taps: Arc::new(taps) })
+        Ok(PackedStencil { stencil, home })
     }
+}
+
+#[derive(Debug, Clone)]
+enum Home {
+    Cpu(Cpu),
+    Gpu(Arc<Tables>, Gpu),
 }
 
 /// A stencil on a device, from [`Stencil::pack`]. Plans keep alive what they need of it.
 #[derive(Debug, Clone)]
 pub struct PackedStencil {
     stencil: Stencil,
-    /// Empty on the CPU, which reads the problem's own taps.
-    taps: Arc<Memory>,
+    home: Home,
 }
 
 impl PackedStencil {
@@ -41,12 +47,13 @@ impl PackedStencil {
     /// Like [`Self::plan`], with options.
     pub fn plan_with(&self, sweep: impl Into<Sweep>, options: &PlanOptions) -> Result<Plan> {
         let problem = Problem::of_rounded(&self.stencil, &sweep.into())?.with_a_step();
-        let device = self.taps.device().clone();
-        let engine = match &device {
-            AnyDevice::Cpu(cpu) => choose_variant(&[CpuVariant], options, |_| Ok((0.0, Engine::Cpu(cpu.clone()))))?,
-            AnyDevice::Gpu(gpu) => {
+        let (device, engine) = match &self.home {
+            Home::Cpu(cpu) => {
+                (cpu.to_any(), choose_variant(&[CpuVariant], options, |_| Ok((0.0, Engine::Cpu(cpu.clone()))))?)
+            }
+            Home::Gpu(tables, gpu) => {
                 let schedule = planner::schedule(&problem, gpu.info(), options)?;
-                Engine::Gpu(GpuStep::load(gpu, problem.dtype, schedule, self.taps.clone())?)
+                (gpu.to_any(), Engine::Gpu(Box::new(Kernels::load(gpu, &problem, schedule, tables.clone())?)))
             }
         };
         let scratch = Scratch::new(&device, problem.scratch_bytes(), options)?;
@@ -65,7 +72,7 @@ impl Variant for CpuVariant {
 #[derive(Debug)]
 enum Engine {
     Cpu(Cpu),
-    Gpu(GpuStep),
+    Gpu(Box<Kernels>),
 }
 
 /// A stencil, ready to run on grids of one shape.
@@ -87,28 +94,38 @@ impl Plan {
     /// Like [`Self::run`], with all operands.
     pub fn run_with(&mut self, operands: Operands<'_>) -> Result<()> {
         let Self { problem, device, engine, scratch, .. } = self;
-        let Operands { input, mut output, scratch: supplied } = operands;
-        // The first step may write the scratch, so the output is checked before it.
-        Step::bind(device, problem, input, (&mut output).into())?;
-        if problem.output_len() == 0 {
+        let Operands { input, mut output, terms, scratch: supplied } = operands;
+        // The first pass may write the scratch, so all operands are checked before it.
+        let operands = Pass::bind(device, problem, (input, (&mut output).into()), &terms)?;
+        if problem.written_len() == 0 {
             return Ok(());
         }
-        let step = |from: View<'_>, to: &mut ViewMut<'_>| {
-            let step = Step::bind(device, problem, from, to.into())?;
+        let depth = match engine {
+            Engine::Cpu(_) => 1,
+            Engine::Gpu(kernels) => kernels.steps_per_pass(&operands),
+        };
+        let run = |number: usize, from: View<'_>, to: &mut ViewMut<'_>, terms: &Terms<'_>| {
+            let pass = Pass::bind(device, problem, (from, to.into()), terms)?;
             match &*engine {
-                Engine::Cpu(processor) => cpu::run(processor, problem, step),
-                Engine::Gpu(kernels) => kernels.run(problem, &step)?,
+                Engine::Cpu(processor) => cpu::run(processor, problem, pass),
+                Engine::Gpu(kernels) => kernels.run(problem, &pass, depth.min(problem.steps - number * depth))?,
             }
             Ok(())
         };
         if problem.steps == 1 {
-            return step(input, &mut output);
+            return run(0, input, &mut output, &terms);
         }
-        let spare = scratch.get(supplied)?.reinterpret(problem.dtype)?;
-        let (mut newest, mut other) = if problem.steps.is_multiple_of(2) { (spare, output) } else { (output, spare) };
-        step(input, &mut newest)?;
-        for _ in 1..problem.steps {
-            step((&newest).into(), &mut other)?;
+        // Passes alternate between two grids, and the last one writes the output.
+        let (passes, spare) = (problem.steps.div_ceil(depth), scratch.get(supplied)?.reinterpret(problem.dtype)?);
+        let starts_in_spare = passes.is_multiple_of(2);
+        let (mut newest, mut other) = if starts_in_spare { (spare, output) } else { (output, spare) };
+        let moves_output = starts_in_spare && matches!(terms.b_and_v, Some((_, Addend::Output)));
+        let first_terms = if moves_output { terms.with_previous(Addend::Grid((&other).into())) } else { terms };
+        run(0, input, &mut newest, &first_terms)?;
+        for number in 1..passes {
+            // From the third step on, the level before the input is the one that the step overwrites.
+            let previous = if number == 1 { Addend::Grid(input) } else { Addend::Output };
+            run(number, (&newest).into(), &mut other, &terms.with_previous(previous))?;
             std::mem::swap(&mut newest, &mut other);
         }
         Ok(())

@@ -1,6 +1,7 @@
 //! What a plan is made for, and the checked problem that planner, kernels and reference share.
 #![forbid(unsafe_code)]
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use purlin_core::internal::{Dims, element_count, invalid};
@@ -15,12 +16,13 @@ pub struct Sweep {
     shape: Vec<usize>,
     batch: Option<usize>,
     steps: usize,
+    part: Option<Vec<Range<usize>>>,
 }
 
 impl Sweep {
     /// One step on one grid of this shape, which has the stencil's rank.
     pub fn new(shape: &[usize]) -> Self {
-        Self { shape: shape.to_vec(), batch: None, steps: 1 }
+        Self { shape: shape.to_vec(), batch: None, steps: 1, part: None }
     }
 
     /// Sweeps `count` separate grids, which lie along a leading axis of the operands.
@@ -33,6 +35,14 @@ impl Sweep {
     /// A stencil that shrinks the grid, through [`Boundary::Valid`], takes only 1.
     pub fn steps(self, count: usize) -> Self {
         Self { steps: count, ..self }
+    }
+
+    /// Writes only this box of each grid's output, given by a range for each axis, and leaves all other cells alone.
+    ///
+    /// The operands keep their whole shapes, and the box gets what a whole sweep would give it. So the cells around it
+    /// are its halo, and boundaries matter only where that leaves the grid. It takes only one step.
+    pub fn within(self, ranges: &[Range<usize>]) -> Self {
+        Self { part: Some(ranges.to_vec()), ..self }
     }
 }
 
@@ -60,6 +70,10 @@ pub struct Problem {
     pub batch: Option<usize>,
     /// How often the stencil is applied.
     pub steps: usize,
+    /// The planes, rows and columns of the output that are written.
+    pub written: [Range<usize>; AXES],
+    /// How far taps lie from the centre along each of the batched axes. Zero weights make the window wider.
+    pub(crate) tap_radii: [usize; 4],
     /// In the order of summation, and rounded to `dtype`.
     pub taps: Arc<[Tap]>,
     /// Rounded to `dtype`.
@@ -76,7 +90,7 @@ impl Problem {
 
     pub(crate) fn of_rounded(stencil: &Stencil, sweep: &Sweep) -> Result<Self> {
         let &Stencil { rank, radii, fill, dtype, .. } = stencil;
-        let &Sweep { ref shape, batch, steps } = sweep;
+        let &Sweep { ref shape, batch, steps, ref part } = sweep;
         if shape.len() != rank {
             return Err(invalid("the grid", Dims(shape), format_args!("{rank}-D, like the stencil")));
         }
@@ -93,7 +107,31 @@ impl Problem {
                 return Err(invalid("steps", steps, "1 with a valid boundary, which shrinks the grid"));
             }
         }
-        Ok(Self { rank, axes, batch, steps, taps: stencil.taps.as_slice().into(), fill, dtype })
+        let whole = axes.map(|axis| 0..axis.output_size());
+        let written = match part {
+            Some(_) if steps != 1 => return Err(invalid("steps", steps, "1 within a box, whose halo is the caller's")),
+            Some(ranges) => box_within(ranges, &whole[AXES - rank..])?,
+            None => whole,
+        };
+        let farthest = |axis: usize| stencil.taps.iter().map(|tap| tap.offset[axis].unsigned_abs()).fold(0, usize::max);
+        let (tap_radii, taps) = ([0, farthest(0), farthest(1), farthest(2)], stencil.taps.as_slice().into());
+        Ok(Self { rank, axes, batch, steps, written, tap_radii, taps, fill, dtype })
+    }
+
+    /// The axes, after one for the batch.
+    pub(crate) fn batched_axes(&self) -> [Axis; 4] {
+        let [planes, rows, columns] = self.axes;
+        [Axis { size: self.batch.unwrap_or(1), radius: 0, boundary: Boundary::Keep }, planes, rows, columns]
+    }
+
+    /// The grids, planes, rows and columns of the output that are written.
+    pub(crate) fn written_ranges(&self) -> [Range<usize>; 4] {
+        let [planes, rows, columns] = self.written.clone();
+        [0..self.batch.unwrap_or(1), planes, rows, columns]
+    }
+
+    pub(crate) fn written_len(&self) -> usize {
+        self.written_ranges().iter().map(ExactSizeIterator::len).product()
     }
 
     /// The same result by at least one step: no steps become a step that keeps every cell.
@@ -107,17 +145,12 @@ impl Problem {
 
     /// Grids, planes, rows and columns of the input.
     pub fn input_sizes(&self) -> [usize; 4] {
-        self.sizes(|axis| axis.size)
+        self.batched_axes().map(|axis| axis.size)
     }
 
     /// Grids, planes, rows and columns of the output.
     pub fn output_sizes(&self) -> [usize; 4] {
-        self.sizes(Axis::output_size)
-    }
-
-    fn sizes(&self, size: impl Fn(&Axis) -> usize) -> [usize; 4] {
-        let [planes, rows, columns] = self.axes.each_ref().map(size);
-        [self.batch.unwrap_or(1), planes, rows, columns]
+        self.batched_axes().map(|axis| axis.output_size())
     }
 
     /// The input's shape as the caller sees it.
@@ -148,4 +181,12 @@ impl Problem {
     pub(crate) fn scratch_bytes(&self) -> usize {
         if self.steps > 1 { self.output_len() * self.dtype.size_bytes() } else { 0 }
     }
+}
+
+fn box_within(ranges: &[Range<usize>], whole: &[Range<usize>]) -> Result<[Range<usize>; AXES]> {
+    let fits = |(range, whole): (&Range<usize>, &Range<usize>)| range.start <= range.end && range.end <= whole.end;
+    if ranges.len() != whole.len() || !ranges.iter().zip(whole).all(fits) {
+        return Err(invalid("the box", format_args!("{ranges:?}"), format_args!("a part of the output, {whole:?}")));
+    }
+    Ok(pad_axes(ranges, 0..1))
 }

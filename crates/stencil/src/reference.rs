@@ -21,8 +21,30 @@ pub struct Estimate {
     pub tolerance: f64,
 }
 
+/// The update `a * stencil(u) + b * v + c * u`.
+#[derive(Clone, Copy)]
+pub struct UpdateValues<'a> {
+    /// `a`, `b`, `c` and `v` at a row-major index of the whole output.
+    pub at: &'a (dyn Fn(usize) -> [f64; 4] + Sync),
+    /// Whether each step after the first takes the input of the step before as its `v`.
+    pub leapfrogs: bool,
+}
+
+/// A cell, and what stood in its place one step earlier.
+type Levels = (Estimate, Option<Estimate>);
+
+fn exact(value: f64) -> Estimate {
+    Estimate { value, tolerance: 0.0 }
+}
+
 /// The `wanted` outputs of grid number `grid`. `input` gives the cell at a row-major index of the whole input.
-pub fn reference(problem: &Problem, input: &dyn Fn(usize) -> f64, grid: usize, wanted: &Lattice) -> Vec<Estimate> {
+pub fn reference(
+    problem: &Problem,
+    input: &dyn Fn(usize) -> f64,
+    update: Option<UpdateValues<'_>>,
+    grid: usize,
+    wanted: &Lattice,
+) -> Vec<Estimate> {
     if wanted.iter().any(Vec::is_empty) {
         return Vec::new();
     }
@@ -40,9 +62,9 @@ pub fn reference(problem: &Problem, input: &dyn Fn(usize) -> f64, grid: usize, w
     let [_, planes, rows, columns] = problem.input_sizes();
     let read = |[z, y, x]: [usize; AXES]| input(((grid * planes + z) * rows + y) * columns + x);
     let first = lattice(problem.steps);
-    let exact = |place: [usize; AXES]| Estimate { value: read([0, 1, 2].map(|a| first[a][place[a]])), tolerance: 0.0 };
-    let start = places(first).map(exact).collect();
-    (0..problem.steps).rev().fold(start, |cells: Vec<_>, left| step(problem, &cells, lattice(left + 1), lattice(left)))
+    let start = places(first).map(|place| (exact(read([0, 1, 2].map(|a| first[a][place[a]]))), None)).collect();
+    let advance = |cells: Vec<_>, left| step(problem, update, grid, &cells, [lattice(left + 1), lattice(left)]);
+    (0..problem.steps).rev().fold(start, advance).into_iter().map(|(cell, _)| cell).collect()
 }
 
 /// For the output at `index`, the input index under each place of the window.
@@ -63,7 +85,13 @@ fn places(lattice: &Lattice) -> impl Iterator<Item = [usize; AXES]> + use<> {
 }
 
 /// One step from `cells`, which lie on the sorted lattice `from`, to the lattice `to`.
-fn step(problem: &Problem, cells: &[Estimate], from: &Lattice, to: &Lattice) -> Vec<Estimate> {
+fn step(
+    problem: &Problem,
+    update: Option<UpdateValues<'_>>,
+    grid: usize,
+    cells: &[Levels],
+    [from, to]: [&Lattice; 2],
+) -> Vec<Levels> {
     let axes = &problem.axes;
     // The reference rounds as often as an f64 kernel does, so it counts twice there.
     let (roundoff, underflow) = match problem.dtype {
@@ -79,18 +107,26 @@ fn step(problem: &Problem, cells: &[Estimate], from: &Lattice, to: &Lattice) -> 
         let along = |a: usize| windows[a][place[a]][axes[a].radius.wrapping_add_signed(offset[a])];
         match (along(0), along(1), along(2)) {
             (Some(z), Some(y), Some(x)) => cells[(z * from[1].len() + y) * from[2].len() + x],
-            _ => Estimate { value: problem.fill, tolerance: 0.0 },
+            _ => (exact(problem.fill), None),
         }
     };
+    let add = |sum: Estimate, (weight, Estimate { value, tolerance }): (f64, Estimate)| {
+        let error = weight.abs() * (tolerance + relative_bound * (value.abs() + tolerance));
+        Estimate { value: sum.value + weight * value, tolerance: sum.tolerance + error }
+    };
+    let zero = Estimate { value: 0.0, tolerance: underflow };
     let output = |place: [usize; AXES]| {
+        let (u, before) = cell(place, [0; AXES]);
         if (0..AXES).any(|a| !axes[a].summed().contains(&(to[a][place[a]] + axes[a].origin()))) {
-            return cell(place, [0; AXES]);
+            return (u, Some(u));
         }
-        problem.taps.iter().fold(Estimate { value: 0.0, tolerance: underflow }, |sum, tap| {
-            let Estimate { value, tolerance } = cell(place, tap.offset);
-            let error = tap.weight.abs() * (tolerance + relative_bound * (value.abs() + tolerance));
-            Estimate { value: sum.value + tap.weight * value, tolerance: sum.tolerance + error }
-        })
+        let sum = problem.taps.iter().map(|tap| (tap.weight, cell(place, tap.offset).0)).fold(zero, add);
+        let Some(UpdateValues { at, leapfrogs }) = update else { return (sum, Some(u)) };
+        let [a, b, c, v] = at((0..AXES).fold(grid, |outer, a| outer * axes[a].output_size() + to[a][place[a]]));
+        let v = before.filter(|_| leapfrogs).unwrap_or(exact(v));
+        // The sum's bound has room for the update's three roundings.
+        let scaled = Estimate { value: a * sum.value, tolerance: a.abs() * sum.tolerance + underflow };
+        ([(b, v), (c, u)].into_iter().fold(scaled, add), Some(u))
     };
     places(to).map(output).collect()
 }

@@ -135,11 +135,7 @@ impl Stencil {
         if !matches!(self.dtype, DType::F32 | DType::F64) {
             return Err(invalid("dtype", self.dtype, "f32 or f64"));
         }
-        let round = |argument, value: f64| match value as f32 {
-            _ if self.dtype == DType::F64 => Ok(value),
-            narrow if narrow.is_finite() == value.is_finite() => Ok(narrow.into()),
-            _ => Err(invalid(argument, format_args!("{value:e}"), "within the range of f32")),
-        };
+        let round = |argument, value| round_to(self.dtype, argument, value);
         let mut rounded = Self { fill: round("the fill value", self.fill)?, ..self.clone() };
         for tap in &mut rounded.taps {
             tap.weight = round("a weight", tap.weight)?;
@@ -149,10 +145,19 @@ impl Stencil {
     }
 }
 
+/// `value` as an element of `dtype`, which is `F32` or `F64`.
+pub(crate) fn round_to(dtype: DType, argument: &'static str, value: f64) -> Result<f64> {
+    match value as f32 {
+        _ if dtype == DType::F64 => Ok(value),
+        narrow if narrow.is_finite() == value.is_finite() => Ok(narrow.into()),
+        _ => Err(invalid(argument, format_args!("{value:e}"), "within the range of f32")),
+    }
+}
+
 /// `values`, of which there are at most three, after as many copies of `leading` as make three.
-pub(crate) fn pad_axes<T: Copy>(values: &[T], leading: T) -> [T; AXES] {
-    let mut padded = [leading; AXES];
-    padded[AXES - values.len()..].copy_from_slice(values);
+pub(crate) fn pad_axes<T: Clone>(values: &[T], leading: T) -> [T; AXES] {
+    let mut padded = std::array::repeat(leading);
+    padded[AXES - values.len()..].clone_from_slice(values);
     padded
 }
 

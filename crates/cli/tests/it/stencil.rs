@@ -79,6 +79,8 @@ fn workloads_are_verified_beside_candle() {
         "stencil:shape=9x20x30,taps=box,radius=1,steps=3,boundary=reflect",
         "stencil:shape=500,taps=star,radius=3,boundary=valid,dtype=f64",
         "stencil:shape=60x60,taps=star,radius=12,steps=2,boundary=constant",
+        "stencil:shape=12x20x30,taps=star,radius=2,update=wave,steps=3",
+        "stencil:shape=30x40,taps=box,radius=2,update=wave,boundary=valid",
     ];
     sandbox.succeed(&format!("bench {} --quick --device cpu --json report.json", workloads.join(" ")));
     let report: serde_json::Value =

@@ -1,6 +1,7 @@
 //! Runs a test's body on every variant of a device.
 
-use purlin_harness::{Guarded, Placement, Values};
+use fastrand::Rng;
+use purlin_harness::{Guarded, Placement, Values, coordinates};
 use purlin_stencil::internal::{Problem, variant_names};
 use purlin_stencil::{AnyDevice, Cpu, Device, Error, Gpu, Isa, Plan, PlanOptions, Stencil, Sweep};
 
@@ -72,8 +73,26 @@ impl Backend {
         self.run_placed(stencil, sweep, x, Placement::new)
     }
 
-    /// The result of an f32 problem that every variant takes.
-    pub fn apply(&self, stencil: &Stencil, sweep: impl Into<Sweep>, x: &[f32]) -> Vec<f32> {
-        self.run(stencil, &sweep.into(), &Values::from_slice(x)).unwrap().as_slice().to_vec()
+    /// The result of an f32 problem.
+    pub fn apply(&self, stencil: &Stencil, sweep: impl Into<Sweep>, x: &[f32]) -> Option<Vec<f32>> {
+        Some(self.run(stencil, &sweep.into(), &Values::from_slice(x))?.as_slice().to_vec())
     }
+}
+
+/// Calls `test` for each backend, with grids of rank 2 and 3 and 1 and 2 steps. Each must take at least one of them.
+pub fn for_ranks_and_steps(backends: &[Backend], test: impl Fn(&Backend, usize, usize) -> Option<()>) {
+    for backend in backends {
+        let taken = [(2, 1), (2, 2), (3, 1), (3, 2)].into_iter().filter_map(|(rank, steps)| test(backend, rank, steps));
+        assert!(taken.count() > 0, "{backend:?} took nothing");
+    }
+}
+
+/// A star or box with seeded weights whose magnitudes sum to at most 1.
+pub fn seeded(rank: usize, radius: usize, is_box: bool, rng: &mut Rng) -> Stencil {
+    let window = vec![2 * radius + 1; rank];
+    let is_tap = |index| is_box || coordinates(index, &window).iter().filter(|&&at| at != radius).count() <= 1;
+    let places = 0..window.iter().product();
+    let scale = 2.0 / places.clone().filter(|&index| is_tap(index)).count() as f64;
+    let weights: Vec<f64> = places.map(|index| if is_tap(index) { scale * (rng.f64() - 0.5) } else { 0.0 }).collect();
+    Stencil::from_array(&window, &weights).unwrap().fill(0.75)
 }

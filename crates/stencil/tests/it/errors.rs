@@ -2,7 +2,7 @@
 
 use purlin_core::internal::cards;
 use purlin_stencil::internal::{Problem, schedule};
-use purlin_stencil::{Boundary, Cpu, DType, PlanOptions, Result, Stencil, Sweep};
+use purlin_stencil::{Boundary, Cpu, DType, Operands, PlanOptions, Result, Stencil, Sweep};
 
 fn refusal<T>(outcome: Result<T>) -> String {
     outcome.err().expect("it was accepted").to_string()
@@ -46,10 +46,19 @@ fn errors() {
         refusal(plan(slope(), [2, 3].into()).unwrap().run(&[0.0f64; 6], &mut y)),
         refusal(plan_with(Sweep::new(&[2, 3]).steps(2), PlanOptions::new().caller_scratch()).unwrap().run(&x, &mut y)),
         refusal(plan_with([2, 3].into(), PlanOptions::new().variant("general"))),
+        refusal(plan(slope(), Sweep::new(&[9, 9]).within(&[0..9, 4..10]))),
+        refusal(plan(slope(), Sweep::new(&[9, 9]).within(&[0..9, 0..9, 0..9]))),
+        refusal(plan(slope(), Sweep::new(&[9, 9]).within(&[0..9, 0..4]).steps(2))),
+        refusal(plan(slope(), [2, 3].into()).unwrap().run_with(Operands::new(&x, &mut y).scale(&x[..5]))),
+        refusal(plan(slope(), [2, 3].into()).unwrap().run_with(Operands::new(&x, &mut y).plus(1.0, &[0.0f64; 6]))),
+        refusal(plan(slope(), [2, 3].into()).unwrap().run_with(Operands::new(&x, &mut y).plus_input(1e300))),
+        refusal(force("fused-2d", slope(), &[9, 9])),
+        refusal(force("tuned-3d", Stencil::heat(0.1, &[1.0; 3]).unwrap().boundary(Boundary::Mirror), &[1, 9, 9])),
+        refusal(force("tiled", Stencil::slope(200).unwrap(), &[999, 999])),
         refusal(force("fastest", slope(), &[9, 9])),
-        refusal(force("star-2d", Stencil::slope(9).unwrap(), &[9, 9])),
-        refusal(force("star-2d", Stencil::from_offsets(&[([1, 1], 1.0)]).unwrap(), &[9, 9])),
-        refusal(force("star-2d", Stencil::heat(0.1, &[1.0]).unwrap(), &[9])),
+        refusal(force("tuned-2d", Stencil::slope(9).unwrap(), &[9, 9])),
+        refusal(force("tuned-2d", Stencil::from_offsets(&[([4, 4], 1.0)]).unwrap(), &[9, 9])),
+        refusal(force("tuned-2d", Stencil::heat(0.1, &[1.0]).unwrap(), &[9])),
     ];
     insta::assert_snapshot!(refusals.join("\n"));
 }

@@ -3,7 +3,10 @@
 mod backend;
 mod errors;
 mod fixtures;
+mod large;
+mod parts;
 mod pitfalls;
 mod plans;
 mod presets;
 mod properties;
+mod updates;

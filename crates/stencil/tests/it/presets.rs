@@ -10,12 +10,13 @@ on_each_device!(the_slope_of_row_plus_column_is_two, a_laplacian_is_exact_on_pol
 fn the_slope_of_row_plus_column_is_two(backends: &[Backend]) {
     // The other instruction sets differ in nothing that depends on the size.
     let at_full_size = |index: usize| index == 0 || backends[index].device.as_gpu().is_some();
+    let slope = Stencil::slope(5).unwrap();
     for (index, backend) in backends.iter().enumerate() {
         for side in [10, 11, 1023, 1024, 8192].into_iter().filter(|&side| side <= 1024 || at_full_size(index)) {
+            let Some(mut plan) = backend.plan(&slope, &[side, side].into()) else { continue };
             let ramp = |index: usize| (index / side + index % side) as f64;
             let x = Values::from_fn(DType::F32, side * side, ramp).unwrap().upload(&backend.device).unwrap();
             let mut y = DeviceValues::poisoned(&backend.device, DType::F32, side * side).unwrap();
-            let mut plan = backend.plan(&Stencil::slope(5).unwrap(), &[side, side].into()).unwrap();
             plan.run(x.view(), y.view_mut()).unwrap();
             let is_interior = |index: usize| [index / side, index % side].iter().all(|at| (5..side - 5).contains(at));
             let expected =
@@ -35,7 +36,7 @@ fn a_laplacian_is_exact_on_polynomials_up_to_its_order(backends: &[Backend]) {
         let x = Values::from_fn(DType::F64, side * side, |i| sum(place(i / side, i % side), power)).unwrap();
         let inner = side - order;
         let exact = |i| f64::from(power * (power - 1)) * sum(place(i / inner + radius, i % inner + radius), power - 2);
-        let y = backend.run(&stencil, &[side, side].into(), &x).unwrap();
+        let Some(y) = backend.run(&stencil, &[side, side].into(), &x) else { continue };
         compare(&y, &[inner, inner], |index| Expected::within(exact(index), 1e-10)).unwrap();
     }
 }

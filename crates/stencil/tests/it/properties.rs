@@ -1,58 +1,77 @@
-//! Seeded sweeps over what the kernels branch on: radius, type, boundary, tile edges, pitch and alignment.
+//! Seeded sweeps over what the kernels branch on: pattern, type, boundary, tile edges, pitch, alignment and steps.
 
 use fastrand::Rng;
 use purlin_harness::{Expected, Placement, Values, compare, compare_bits};
 use purlin_stencil::internal::{Problem, reference};
 use purlin_stencil::{Boundary, DType, Device, Stencil, Sweep};
 
-use crate::backend::{Backend, on_each_device};
+use crate::backend::{Backend, on_each_device, seeded};
 
-on_each_device!(every_star_keeps_the_error_bound, rows_longer_than_a_task_are_right, steps_equal_single_runs);
+on_each_device!(every_pattern_keeps_the_error_bound, long_rows_are_right, steps_equal_single_runs);
 
-fn star(radius: isize, rng: &mut Rng) -> Stencil {
-    let offsets = (-radius..=radius).flat_map(|distance| [[distance, 0], [0, distance]]);
-    Stencil::from_offsets(&offsets.map(|offset| (offset, rng.f64() - 0.5)).collect::<Vec<_>>()).unwrap().fill(0.75)
+/// The rank, the radius and whether it is a box: all that have a tuned kernel, and the first that have none.
+fn patterns() -> impl Iterator<Item = (usize, usize, bool, DType)> {
+    let widest = [(1, 2, false), (2, 9, false), (2, 4, true), (3, 5, false), (3, 2, true)];
+    let each = widest.into_iter().flat_map(|(rank, most, is_box)| (1..=most).map(move |radius| (rank, radius, is_box)));
+    each.flat_map(|(rank, radius, is_box)| [DType::F32, DType::F64].map(|dtype| (rank, radius, is_box, dtype)))
+}
+
+/// `boundary` on a random axis, and one of `others` on each of the rest.
+fn modes(rank: usize, boundary: Boundary, others: &[Boundary], rng: &mut Rng) -> Vec<Boundary> {
+    let chosen = rng.usize(..rank);
+    (0..rank).map(|axis| if axis == chosen { boundary } else { others[rng.usize(..others.len())] }).collect()
+}
+
+/// One of the ways to lay out operands that kernels tell apart.
+fn random_layout(rng: &mut Rng) -> impl Fn(&[usize]) -> Placement + use<> {
+    let (layout, offset) = (rng.u8(..12), rng.usize(..4));
+    move |shape| {
+        let (mut gaps, last) = (vec![0; shape.len()], shape.len() - 1);
+        match layout {
+            0 => gaps[last] = 1,
+            1..=3 => {}
+            _ => gaps[last - 1] = shape[last].wrapping_neg() % 4,
+        }
+        Placement::new(shape).padded(&gaps).misaligned(if layout < 6 { offset } else { 0 })
+    }
 }
 
 /// Checks every backend that takes the problem against the reference, and that GPU variants give the same bits.
 fn check(backends: &[Backend], stencil: &Stencil, sweep: &Sweep, place: impl Fn(&[usize]) -> Placement) {
     let problem = Problem::new(stencil, sweep).unwrap();
     let x = Values::random(problem.dtype, problem.input_len(), -1.0..1.0, 1).unwrap();
-    let whole = problem.axes.map(|axis| (0..axis.output_size()).collect());
-    let grids = 0..problem.input_sizes()[0];
-    let expected: Vec<_> = grids.flat_map(|grid| reference(&problem, &|index| x.get(index), grid, &whole)).collect();
-    let results: Vec<_> =
-        backends.iter().filter_map(|backend| backend.run_placed(stencil, sweep, &x, &place)).collect();
+    let whole = problem.written.clone().map(Vec::from_iter);
+    let of_grid = |grid| reference(&problem, &|index| x.get(index), None, grid, &whole);
+    let expected: Vec<_> = (0..problem.input_sizes()[0]).flat_map(of_grid).collect();
+    let run = |backend| Some((backend, Backend::run_placed(backend, stencil, sweep, &x, &place)?));
+    let results: Vec<_> = backends.iter().filter_map(run).collect();
     assert!(!results.is_empty());
-    for y in &results {
+    for (backend, y) in &results {
         let (shape, place) = (problem.output_shape(), place(&problem.input_shape()));
         let outcome = compare(y, &shape, |index| Expected::within(expected[index].value, expected[index].tolerance));
-        outcome.unwrap_or_else(|error| panic!("{:?}, {place:?}: {error}", problem.axes));
-        if backends[0].device.as_gpu().is_some() {
-            compare_bits(y, &shape, &results[0]).unwrap();
+        outcome.unwrap_or_else(|error| panic!("{:?}, {place:?}, {backend:?}: {error}", problem.axes));
+        if backend.device.as_gpu().is_some() {
+            compare_bits(y, &shape, &results[0].1).unwrap();
         }
     }
 }
 
-fn every_star_keeps_the_error_bound(backends: &[Backend]) {
+fn every_pattern_keeps_the_error_bound(backends: &[Backend]) {
     let mut rng = Rng::with_seed(1);
-    for (radius, dtype) in (1..=8).flat_map(|radius| [(radius, DType::F32), (radius, DType::F64)]) {
+    for (rank, radius, is_box, dtype) in patterns() {
         for &boundary in Boundary::ALL {
-            let other = *rng.choice(Boundary::ALL).unwrap();
-            let stencil = star(radius, &mut rng).dtype(dtype).boundaries(&[other, boundary]);
-            let shape = [32 * rng.usize(1..4) + rng.usize(..10) - 3, 128 * rng.usize(1..4) + rng.usize(..10) - 3];
-            let (layout, offset) = (rng.u8(..6), rng.usize(..4));
-            check(backends, &stencil, &Sweep::new(&shape).batch(rng.usize(1..3)), |shape| match layout {
-                0 => Placement::new(shape).strides(&[shape[1] * shape[2], 1, shape[1]]),
-                1 => Placement::new(shape).misaligned(offset),
-                2 => Placement::new(shape).padded(&[1, shape[2].wrapping_neg() % 4]).misaligned(offset),
-                _ => Placement::new(shape).padded(&[4, shape[2].wrapping_neg() % 4]),
-            });
+            let stencil = seeded(rank, radius, is_box, &mut rng).dtype(dtype);
+            let stencil = stencil.boundaries(&modes(rank, boundary, Boundary::ALL, &mut rng));
+            // One axis is about a tile long or two, and the others little more than the window.
+            let (long, tile) = (rng.usize(..rank), &[[0, 0, 4096], [0, 32, 128], [8, 16, 128]][rank - 1][3 - rank..]);
+            let size = |axis| rng.usize(..8) + if axis == long { tile[axis] * rng.usize(1..3) - 3 } else { 0 };
+            let shape: Vec<usize> = (0..rank).map(size).map(|size| size.max(2 * radius + 1)).collect();
+            check(backends, &stencil, &Sweep::new(&shape).batch(rng.usize(1..3)), random_layout(&mut rng));
         }
     }
 }
 
-fn rows_longer_than_a_task_are_right(backends: &[Backend]) {
+fn long_rows_are_right(backends: &[Backend]) {
     let far = Stencil::from_offsets(&[([-1024], 0.5), ([3], -2.0), ([1000], 1.0)]).unwrap();
     for &boundary in Boundary::ALL {
         check(backends, &far.clone().boundary(boundary), &[3001].into(), Placement::new);
@@ -60,18 +79,40 @@ fn rows_longer_than_a_task_are_right(backends: &[Backend]) {
     }
 }
 
+/// No reference is needed here, so on a GPU the grids are large enough for many blocks and long marches.
 fn steps_equal_single_runs(backends: &[Backend]) {
-    let shape = [70, 300];
-    for backend in backends {
-        for &boundary in Boundary::ALL.iter().filter(|&&boundary| boundary != Boundary::Valid) {
-            let stencil = star(3, &mut Rng::with_seed(2)).boundary(boundary);
-            let x = Values::random(DType::F32, 70 * 300, -1.0..1.0, 3).unwrap();
-            let mut y = x.clone();
-            for steps in 1..=4 {
-                y = backend.run(&stencil, &shape.into(), &y).unwrap();
-                compare_bits(&backend.run(&stencil, &Sweep::new(&shape).steps(steps), &x).unwrap(), &shape, &y)
-                    .unwrap();
+    let (mut rng, plainest) = (Rng::with_seed(2), backends.last().unwrap());
+    let on_gpu = plainest.device.as_gpu().is_some();
+    let boundaries: Vec<_> = Boundary::ALL.iter().copied().filter(|&boundary| boundary != Boundary::Valid).collect();
+    for (rank, radius, is_box, dtype) in patterns().filter(|&(_, radius, ..)| on_gpu || radius == 1) {
+        for &boundary in &boundaries {
+            let stencil = seeded(rank, radius, is_box, &mut rng).dtype(dtype);
+            let stencil = stencil.boundaries(&modes(rank, boundary, &boundaries, &mut rng));
+            let longest = [&[20_000][..], &[150, 1100], &[24, 44, 270]][rank - 1];
+            let size = |&most: &usize| rng.usize(1..=if on_gpu { most } else { most / 8 });
+            let mut shape: Vec<usize> = longest.iter().map(size).collect();
+            shape[rank - 1] = shape[rank - 1].next_multiple_of(if rng.bool() { 4 } else { 1 });
+            let (steps, place) = (rng.usize(2..20), random_layout(&mut rng));
+            let sweep = Sweep::new(&shape).batch(1);
+            let x = Values::random(dtype, shape.iter().product(), -1.0..1.0, 3).unwrap();
+            let on_plainest = by_single_steps(plainest, &stencil, &sweep, steps, &x);
+            for backend in backends {
+                let Some(y) = backend.run_placed(&stencil, &sweep.clone().steps(steps), &x, &place) else { continue };
+                // Only the GPU's variants promise the same bits as each other.
+                let own = (!on_gpu).then(|| by_single_steps(backend, &stencil, &sweep, steps, &x));
+                let outcome = compare_bits(&y, &shape, own.as_ref().unwrap_or(&on_plainest));
+                outcome.unwrap_or_else(|error| panic!("{steps} steps, {shape:?}, {stencil:?}, {backend:?}: {error}"));
             }
         }
     }
+}
+
+fn by_single_steps(backend: &Backend, stencil: &Stencil, sweep: &Sweep, steps: usize, x: &Values) -> Values {
+    let mut plan = backend.plan(stencil, sweep).unwrap();
+    let [mut now, mut next] = [(); 2].map(|()| x.upload(&backend.device).unwrap());
+    for _ in 0..steps {
+        plan.run(now.view(), next.view_mut()).unwrap();
+        std::mem::swap(&mut now, &mut next);
+    }
+    now.read().unwrap()
 }

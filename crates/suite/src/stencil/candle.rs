@@ -1,28 +1,32 @@
 //! Stencils in candle: as a convolution for the cross-check, and as a sum of shifted views for the peer.
 
+use std::ops::Range;
+
 use candle_core::{Device, Tensor};
 use purlin_core::Cpu;
 use purlin_harness::{Error, Expected, Result, Values, compare_at, compare_bits, coordinates};
 use purlin_stencil::Boundary;
-use purlin_stencil::internal::{Axis, Problem, reference};
+use purlin_stencil::internal::{Axis, Problem};
 
-use super::expected::Patch;
+use super::expected::{Given, Patch};
+use super::workload::WAVE;
 use crate::peers::{Entrant, candle};
 
 /// candle makes two passes over the grid for each tap, on one thread. This many terms take it about a second.
 const MOST_PEER_TERMS: f64 = 5e8;
 
 /// Checks the first and the last corner of `output`. candle does the last step, and the reference any before it.
-pub(super) fn cross_check(problem: &Problem, input: &Values, output: &Values) -> Result<()> {
-    if problem.output_len() == 0 {
+pub(super) fn cross_check(given: &Given<'_>, output: &Values) -> Result<()> {
+    let Given { problem, input, .. } = *given;
+    if output.is_empty() || problem.written.iter().any(Range::is_empty) {
         return Ok(());
     }
     if problem.steps == 0 {
         return compare_bits(output, &problem.output_shape(), input);
     }
     for patch in [0.0, 1.0].map(|fraction| Patch::at(problem, [fraction; 4])) {
-        let values = last_step(problem, input, &patch).map_err(Error::foreign)?;
-        let (indices, estimates) = (patch.indices(problem), patch.estimates(problem, input));
+        let values = last_step(given, &patch).map_err(Error::foreign)?;
+        let (indices, estimates) = (patch.indices(problem), given.estimates(&patch));
         compare_at(output, &problem.output_shape(), &indices, |index| {
             let nth = indices.partition_point(|&other| other < index);
             Expected::within(values[nth], estimates[nth].tolerance)
@@ -44,15 +48,14 @@ fn pad(cells: &Tensor, dim: usize, picks: &[Option<usize>], fill: f64) -> candle
     filled.index_select(&Tensor::from_iter(picks.iter().map(|at| at.unwrap_or(fill_index) as i64), &Device::Cpu)?, dim)
 }
 
-fn last_step(problem: &Problem, input: &Values, patch: &Patch) -> candle_core::Result<Vec<f64>> {
+fn last_step(given: &Given<'_>, patch: &Patch) -> candle_core::Result<Vec<f64>> {
+    let problem = given.problem;
     let (axes, sizes) = (&problem.axes, patch.cells.each_ref().map(Vec::len));
     let sources = [0, 1, 2].map(|a| sources(&axes[a], patch.cells[a][0], sizes[a]));
     let lattice = sources.each_ref().map(|sources| sources.iter().flatten().copied().collect::<Vec<_>>());
-    let mut before = problem.clone();
-    before.steps -= 1;
-    let cells = reference(&before, &|index| input.get(index), patch.grid, &lattice);
-    let cells = Tensor::from_iter(cells.iter().map(|cell| cell.value), &Device::Cpu)?;
-    let mut padded = cells.reshape(&lattice.each_ref().map(Vec::len))?;
+    let extent = lattice.each_ref().map(Vec::len);
+    let mut padded =
+        Tensor::from_vec(given.earlier(1, &Patch { grid: patch.grid, cells: lattice }), &extent, &Device::Cpu)?;
     for (dim, sources) in sources.iter().enumerate() {
         let mut positions = 0..;
         let picks: Vec<_> = sources.iter().map(|source| source.and_then(|_| positions.next())).collect();
@@ -74,27 +77,42 @@ fn last_step(problem: &Problem, input: &Values, patch: &Patch) -> candle_core::R
     }
 
     let centres = (0..3).try_fold(padded, |cells, a| cells.narrow(a, axes[a].radius, sizes[a]))?;
-    for (nth, centre) in centres.flatten_all()?.to_vec1()?.into_iter().enumerate() {
+    let (indices, leapfrogs) = (patch.indices(problem), given.update.is_some_and(|update| update.leapfrogs));
+    let previous = (leapfrogs && problem.steps > 1).then(|| given.earlier(2, patch));
+    for (nth, centre) in centres.flatten_all()?.to_vec1::<f64>()?.into_iter().enumerate() {
         let place = coordinates(nth, &sizes);
         if (0..3).any(|a| !axes[a].summed().contains(&(patch.cells[a][place[a]] + axes[a].origin()))) {
             sums[nth] = centre;
+        } else if let Some(update) = given.update {
+            let [a, b, c, v] = (update.at)(indices[nth]);
+            sums[nth] = a * sums[nth] + b * previous.as_ref().map_or(v, |cells| cells[nth]) + c * centre;
         }
     }
     Ok(sums)
 }
 
-/// The peer for one grid that has the same boundary on every axis.
-pub(super) fn peer(cpu: &Cpu, problem: &Problem, input: &Values) -> Entrant {
+/// The peer for one grid that has the same boundary on every axis. A wave's `inputs` go on with `v` and `a`.
+pub(super) fn peer(cpu: &Cpu, problem: &Problem, inputs: &[Values]) -> Entrant {
     candle::peer(cpu, || {
         if problem.output_len() as f64 * problem.taps.len() as f64 * problem.steps as f64 > MOST_PEER_TERMS {
             return Err(Error::foreign("a call of this size would take seconds"));
         }
-        let (problem, grid) = (problem.clone(), candle::tensor(input, &problem.input_sizes()[1..])?);
-        Ok(move || (0..problem.steps).try_fold(grid.clone(), |grid, _| shifted_sum(&problem, &grid)))
+        let (problem, grid) = (problem.clone(), candle::tensor(&inputs[0], &problem.input_sizes()[1..])?);
+        let field = |values| candle::tensor(values, &problem.output_sizes()[1..]);
+        let fields = inputs[1..].iter().map(field).collect::<Result<Vec<_>>>()?;
+        Ok(move || {
+            let (mut now, mut before) = (grid.clone(), fields.first().cloned());
+            for _ in 0..problem.steps {
+                let next = shifted_sum(&problem, &now, before.as_ref().zip(fields.get(1)))?;
+                before = Some(std::mem::replace(&mut now, next));
+            }
+            Ok(now)
+        })
     })
 }
 
-fn shifted_sum(problem: &Problem, grid: &Tensor) -> candle_core::Result<Tensor> {
+/// `wave` has the level before `grid`, and the factor of the sums.
+fn shifted_sum(problem: &Problem, grid: &Tensor, wave: Option<(&Tensor, &Tensor)>) -> candle_core::Result<Tensor> {
     let (axes, boundary) = (&problem.axes, problem.axes[2].boundary);
     let summed = axes.map(|axis| axis.summed());
     if summed.iter().any(|range| range.is_empty()) {
@@ -111,6 +129,13 @@ fn shifted_sum(problem: &Problem, grid: &Tensor) -> candle_core::Result<Tensor> 
         let start = |a: usize| axes[a].radius.wrapping_add_signed(tap.offset[a]);
         let shifted = (0..3).try_fold(padded.clone(), |cells, a| cells.narrow(a, start(a), summed[a].len()))?;
         sums = (sums + (shifted * tap.weight)?)?;
+    }
+    if let Some((before, factor)) = wave {
+        let cut = |cells: &Tensor, skipped: [usize; 3]| {
+            (0..3).try_fold(cells.clone(), |cells, a| cells.narrow(a, summed[a].start - skipped[a], summed[a].len()))
+        };
+        let ([b, c], origin) = (WAVE, axes.map(|axis| axis.origin()));
+        sums = ((sums * cut(factor, origin)?)? + (cut(before, origin)? * b)? + (cut(grid, [0; 3])? * c)?)?;
     }
     if boundary == Boundary::Keep { grid.slice_assign(&summed, &sums) } else { Ok(sums) }
 }

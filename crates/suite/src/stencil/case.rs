@@ -1,16 +1,37 @@
 //! Small random stencil problems for `purlin check`.
 
 use std::fmt;
+use std::ops::Range;
+use std::sync::OnceLock;
 
 use fastrand::Rng;
 use purlin_core::internal::Dims;
 use purlin_core::{AnyDevice, DType, PlanOptions};
-use purlin_harness::{DeviceValues, Guarded, Placement, Result, Values, compare};
-use purlin_stencil::internal::Problem;
-use purlin_stencil::{Boundary, Operands, Sweep};
+use purlin_harness::{DeviceValues, Expected, Guarded, Placement, Result, Values, compare};
+use purlin_stencil::internal::{Problem, UpdateValues};
+use purlin_stencil::{Boundary, Coefficient, Operands, Sweep};
 
-use super::{Pattern, candle, expected};
+use super::expected::Given;
+use super::{Pattern, candle};
 use crate::family::Case;
+
+/// The reference sums about this many terms of a case, at most.
+const MOST_TERMS: usize = 1_500_000;
+
+/// What the update's `v` is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Addend {
+    Source,
+    Previous,
+    Output,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Update {
+    /// `a`, `b` and `c`, where they are numbers and not fields.
+    numbers: [Option<f32>; 3],
+    v: Addend,
+}
 
 #[derive(Debug)]
 struct StencilCase {
@@ -19,47 +40,88 @@ struct StencilCase {
     radii: Vec<usize>,
     boundaries: Vec<Boundary>,
     pattern: Pattern,
+    has_zeros: bool,
     /// Several steps chain launches through two reused buffers.
     steps: usize,
+    update: Option<Update>,
+    part: Option<Vec<Range<usize>>>,
     dtype: DType,
-    /// Draws the weights, the grid and the operands' places.
+    /// Draws the weights, the grids and the operands' places.
     seed: u64,
+    /// All variants share it.
+    expected: OnceLock<Vec<Expected>>,
 }
 
 pub(super) fn random(rng: &mut Rng) -> Box<dyn Case> {
-    let rank = [1, 2, 2, 2, 2, 3][rng.usize(..6)];
-    let pattern = if rng.u8(..4) == 0 { Pattern::Box } else { Pattern::Star };
+    let rank = [1, 2, 2, 2, 3, 3][rng.usize(..6)];
+    let pattern = if rng.u8(..3) == 0 { Pattern::Box } else { Pattern::Star };
     let (longest, widest): (&[usize], _) = match (rank, pattern) {
-        (1, _) => (&[3000], 40),
-        (2, Pattern::Star) => (&[110, 420], 9),
-        (2, Pattern::Box) => (&[40, 150], 3),
-        _ => (&[12, 14, 40], 2),
+        (1, _) => (&[9000], 40),
+        (2, Pattern::Star) => (&[110, 1200], 9),
+        (2, Pattern::Box) => (&[70, 700], 4),
+        (_, Pattern::Star) => (&[24, 70, 280], 5),
+        _ => (&[24, 70, 280], 2),
     };
-    let radii: Vec<usize> = longest.iter().map(|_| rng.usize(..=widest)).collect();
-    let size = |&longest: &usize| match rng.u8(..5) {
-        0 => rng.usize(1..=4),
-        1 => rng.usize(1..=longest).next_multiple_of(4),
-        _ => rng.usize(1..=longest),
-    };
-    let shape: Vec<usize> = longest.iter().map(size).collect();
-    let steps = [0, 1, 1, 1, 1, 1, 2, 3, 4][rng.usize(..9)];
+    // Narrow stencils come most often, since they have the most kernels.
+    let (radius, is_even) = (rng.usize(1..=widest).min(rng.usize(1..=widest)), rng.u8(..3) > 0);
+    let radii: Vec<usize> = longest.iter().map(|_| if is_even { radius } else { rng.usize(..=radius) }).collect();
+    let steps = [0, 1, 1, 1, 1, 1, 2, 3, 4, 7, 9][rng.usize(..11)];
+    let batch = [1, 1, 2, 3][rng.usize(..4)];
+
+    let size = |&longest: &usize| if rng.u8(..8) == 0 { rng.usize(1..=4) } else { rng.usize(1..=longest) };
+    let mut shape: Vec<usize> = longest.iter().map(size).collect();
+    let windows = radii.iter().map(|radius| 2 * radius + 1);
+    let taps: usize = if pattern == Pattern::Box { windows.product() } else { windows.sum() };
+    while batch * shape.iter().product::<usize>() * taps * steps.max(1) > MOST_TERMS {
+        let size = &mut shape[rng.usize(..rank)];
+        *size = size.div_ceil(2);
+    }
+    if rng.bool() {
+        shape[rank - 1] = shape[rank - 1].next_multiple_of(4);
+    }
+
     let boundary = |(size, radius): (&usize, &usize)| match Boundary::ALL[rng.usize(..Boundary::ALL.len())] {
         Boundary::Valid if steps != 1 || *size <= 2 * radius => Boundary::Keep,
         boundary => boundary,
     };
-    let boundaries = shape.iter().zip(&radii).map(boundary).collect();
-    let (batch, dtype) = ([1, 1, 2, 3][rng.usize(..4)], if rng.u8(..3) == 0 { DType::F64 } else { DType::F32 });
-    Box::new(StencilCase { shape, batch, radii, boundaries, pattern, steps, dtype, seed: rng.u64(..) })
+    let boundaries: Vec<Boundary> = shape.iter().zip(&radii).map(boundary).collect();
+    let update = (rng.u8(..if steps == 1 { 3 } else { 8 }) == 0).then(|| Update {
+        numbers: [(); 3].map(|()| [None, None, Some(0.0), Some(-0.625)][rng.usize(..4)]),
+        v: [Addend::Source, Addend::Previous, Addend::Output][rng.usize(..3)],
+    });
+    let part = (steps == 1 && rng.u8(..4) == 0).then(|| {
+        let range = |axis: usize| {
+            let outputs = shape[axis] - if boundaries[axis] == Boundary::Valid { 2 * radii[axis] } else { 0 };
+            rng.usize(..=outputs / 3)..outputs - rng.usize(..=outputs / 3)
+        };
+        (0..rank).map(range).collect()
+    });
+    let (dtype, has_zeros) = (if rng.u8(..3) == 0 { DType::F64 } else { DType::F32 }, rng.u8(..3) == 0);
+    let (seed, expected) = (rng.u64(..), OnceLock::new());
+    Box::new(StencilCase {
+        shape,
+        batch,
+        radii,
+        boundaries,
+        pattern,
+        has_zeros,
+        steps,
+        update,
+        part,
+        dtype,
+        seed,
+        expected,
+    })
 }
 
 fn random_placement(shape: &[usize], rng: &mut Rng) -> Placement {
     let (placement, last) = (Placement::new(shape), shape.len() - 1);
     let mut gaps = vec![0; shape.len()];
-    match rng.u8(..8) {
-        0 | 1 => return placement,
+    match rng.u8(..16) {
+        0..=5 => return placement,
         // Aligned rows, whatever their length.
-        2..=4 => gaps[last - 1] = shape[last].next_multiple_of(4) - shape[last],
-        5 | 6 => gaps[..last].fill_with(|| rng.usize(..4)),
+        6..=11 => gaps[last - 1] = shape[last].next_multiple_of(4) - shape[last],
+        12..=14 => gaps[..last].fill_with(|| rng.usize(..4)),
         _ => gaps[last] = 1,
     }
     placement.padded(&gaps).misaligned(if rng.bool() { 0 } else { rng.usize(1..4) })
@@ -67,29 +129,63 @@ fn random_placement(shape: &[usize], rng: &mut Rng) -> Placement {
 
 impl fmt::Display for StencilCase {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { shape, batch, radii, boundaries, pattern, steps, dtype, .. } = self;
-        write!(f, "{pattern:?} of radii {radii:?}, {boundaries:?}, {steps} steps, {batch} of {} {dtype}", Dims(shape))
+        let Self { shape, batch, radii, boundaries, pattern, steps, update, part, dtype, .. } = self;
+        write!(f, "{pattern:?} of radii {radii:?}, {boundaries:?}, {steps} steps, {batch} of {} {dtype}", Dims(shape))?;
+        update.iter().try_for_each(|update| write!(f, ", {update:?}"))?;
+        part.iter().try_for_each(|part| write!(f, ", within {part:?}"))
+    }
+}
+
+impl Update {
+    /// `fields` are for `a`, `b`, `c` and `v`.
+    fn apply<'a>(&self, operands: Operands<'a>, fields: &'a [Guarded]) -> Operands<'a> {
+        let [a, b, c] = [0, 1, 2].map(|nth| self.numbers[nth].map_or(fields[nth].view().into(), Coefficient::from));
+        let operands = operands.scale(a).plus_input(c);
+        match self.v {
+            Addend::Source => operands.plus(b, fields[3].view()),
+            Addend::Previous => operands.plus_previous(b, fields[3].view()),
+            Addend::Output => operands.plus_output(b),
+        }
     }
 }
 
 impl Case for StencilCase {
     fn run(&self, device: &AnyDevice, options: &PlanOptions) -> Result<()> {
         let mut rng = Rng::with_seed(self.seed);
-        let stencil = self.pattern.stencil(&self.radii, || if rng.u8(..8) == 0 { 0.0 } else { rng.f64() - 0.5 })?;
+        let weight = || if self.has_zeros && rng.u8(..5) == 0 { 0.0 } else { rng.f64() - 0.5 };
+        let stencil = self.pattern.stencil(&self.radii, weight)?;
         let stencil = stencil.boundaries(&self.boundaries).fill(rng.f64()).dtype(self.dtype);
         let sweep = Sweep::new(&self.shape).batch(self.batch).steps(self.steps);
+        let sweep = self.part.iter().fold(sweep, |sweep, part| sweep.within(part));
         let problem = Problem::new(&stencil, &sweep)?;
         let mut plan = stencil.pack(device)?.plan_with(sweep, &options.clone().caller_scratch())?;
 
-        let values = Values::random(self.dtype, problem.input_len(), -1.0..1.0, self.seed)?;
-        let x = Guarded::input(device, &values, &random_placement(&problem.input_shape(), &mut rng))?;
-        let mut y = Guarded::output(device, self.dtype, &random_placement(plan.output_shape(), &mut rng))?;
+        let (shape, mut seeds) = (problem.output_shape(), rng.fork());
+        let mut draw = |len| Values::random(self.dtype, len, -1.0..1.0, seeds.u64(..));
+        let (input, v) = (draw(problem.input_len())?, draw(problem.output_len())?);
+        let coefficients = self.update.iter().flat_map(|update| update.numbers);
+        let coefficients = coefficients.map(|_| draw(problem.output_len())).collect::<Result<Vec<_>>>()?;
+        let x = Guarded::input(device, &input, &random_placement(&problem.input_shape(), &mut rng))?;
+        let mut place = |values| Guarded::input(device, values, &random_placement(&shape, &mut rng));
+        let fields = coefficients.iter().chain(self.update.map(|_| &v)).map(&mut place).collect::<Result<Vec<_>>>()?;
+        let mut y = match self.part.is_some() || self.update.is_some_and(|update| update.v == Addend::Output) {
+            true => place(&v)?,
+            false => Guarded::output(device, self.dtype, &random_placement(&shape, &mut rng))?,
+        };
         let mut scratch = DeviceValues::poisoned(device, DType::U8, plan.scratch_bytes())?;
-        plan.run_with(Operands::new(x.view(), y.view_mut()).scratch(scratch.view_mut()))?;
+        let operands = Operands::new(x.view(), y.view_mut()).scratch(scratch.view_mut());
+        plan.run_with(self.update.iter().fold(operands, |operands, update| update.apply(operands, &fields)))?;
 
-        let (found, expected) = (y.read()?, expected::everywhere(&problem, &values));
-        x.check_untouched()?;
-        compare(&found, plan.output_shape(), |index| expected[index])?;
-        candle::cross_check(&problem, &values, &found).map_err(|error| error.context("against candle"))
+        let at = |index| {
+            let number = |nth: usize| self.update.and_then(|update| update.numbers[nth]).map(f64::from);
+            let [a, b, c] = [0, 1, 2].map(|nth| number(nth).unwrap_or_else(|| coefficients[nth].get(index)));
+            [a, b, c, v.get(index)]
+        };
+        let update = self.update.map(|update| UpdateValues { at: &at, leapfrogs: update.v != Addend::Source });
+        let (found, given) = (y.read()?, Given { problem: &problem, input: &input, update });
+        fields.iter().chain([&x]).try_for_each(Guarded::check_untouched)?;
+        let expected = self.expected.get_or_init(|| given.everywhere(&v));
+        compare(&found, &shape, |index| expected[index])?;
+        candle::cross_check(&given, &found).map_err(|error| error.context("against candle"))
     }
 }

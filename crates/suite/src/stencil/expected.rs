@@ -1,7 +1,7 @@
 //! The family's reference, in the harness's terms.
 
 use purlin_harness::{Expected, Reference, Values, coordinates};
-use purlin_stencil::internal::{Estimate, Lattice, Problem, reference};
+use purlin_stencil::internal::{Estimate, Lattice, Problem, UpdateValues, reference};
 use rayon::prelude::*;
 
 /// Cells along each axis of a patch of outputs.
@@ -15,15 +15,15 @@ pub(super) struct Patch {
 
 impl Patch {
     /// The patch that lies these fractions of the way along the batch and the three axes. It reaches into both the
-    /// cells that are kept and those that are summed. The output cannot be empty.
+    /// cells that are kept and those that are summed. It lies among the written cells, of which there are some.
     pub(super) fn at(problem: &Problem, fractions: [f64; 4]) -> Self {
         let along = |axis: usize, room: usize| (fractions[axis] * room as f64) as usize;
         let cells = [0, 1, 2].map(|index| {
-            let axis = problem.axes[index];
-            let (len, kept) = (PATCH_SIDE.min(axis.output_size()), axis.summed().start - axis.origin());
-            let room = axis.output_size() - len;
+            let (axis, written) = (problem.axes[index], &problem.written[index]);
+            let (len, kept) = (PATCH_SIDE.min(written.len()), axis.summed().start - axis.origin());
+            let room = written.len() - len;
             let margin = kept.saturating_sub(PATCH_SIDE / 2).min(room / 2);
-            let first = margin + along(index + 1, room - 2 * margin);
+            let first = written.start + margin + along(index + 1, room - 2 * margin);
             (first..first + len).collect()
         });
         Self { grid: along(0, problem.output_sizes()[0] - 1), cells }
@@ -36,35 +36,56 @@ impl Patch {
         };
         self.cells.iter().zip(&problem.output_sizes()[1..]).fold(vec![self.grid], descend)
     }
-
-    pub(super) fn estimates(&self, problem: &Problem, input: &Values) -> Vec<Estimate> {
-        reference(problem, &|index| input.get(index), self.grid, &self.cells)
-    }
 }
 
 fn expected(estimate: Estimate) -> Expected {
     Expected::within(estimate.value, estimate.tolerance)
 }
 
-/// Every output, in row-major order.
-pub(super) fn everywhere(problem: &Problem, input: &Values) -> Vec<Expected> {
-    let cells = problem.axes.map(|axis| (0..axis.output_size()).collect());
-    let grid = |grid| reference(problem, &|index| input.get(index), grid, &cells);
-    (0..problem.output_sizes()[0]).flat_map(grid).map(expected).collect()
+/// A problem with the values of its operands.
+#[derive(Clone, Copy)]
+pub(super) struct Given<'a> {
+    pub(super) problem: &'a Problem,
+    pub(super) input: &'a Values,
+    pub(super) update: Option<UpdateValues<'a>>,
 }
 
-/// About `samples` outputs of one step. After several, each depends on many cells, so a few patches share that work.
-pub(super) fn sampled(problem: &Problem, input: &Values, samples: usize) -> Reference {
-    let shape = problem.output_shape();
-    if problem.steps <= 1 || problem.output_len() == 0 {
-        return Reference::sampled(&shape, samples, |index| {
-            let place = coordinates(index, &problem.output_sizes());
-            let cell = Patch { grid: place[0], cells: [1, 2, 3].map(|axis| vec![place[axis]]) };
-            expected(cell.estimates(problem, input)[0])
-        });
+impl Given<'_> {
+    pub(super) fn estimates(&self, patch: &Patch) -> Vec<Estimate> {
+        reference(self.problem, &|index| self.input.get(index), self.update, patch.grid, &patch.cells)
     }
-    let patches = [[0.0; 4], [1.0; 4], [0.5, 0.0, 1.0, 0.0], [0.5; 4]].map(|fractions| Patch::at(problem, fractions));
-    let of_patch = |patch: &Patch| patch.indices(problem).into_iter().zip(patch.estimates(problem, input));
-    let known: std::collections::BTreeMap<usize, Estimate> = patches.par_iter().flat_map_iter(of_patch).collect();
-    Reference::at(&shape, &known.keys().copied().collect::<Vec<_>>(), |index| expected(known[&index]))
+
+    /// The values of `patch` some steps before the end.
+    pub(super) fn earlier(&self, steps: usize, patch: &Patch) -> Vec<f64> {
+        let mut problem = self.problem.clone();
+        problem.steps -= steps;
+        Given { problem: &problem, ..*self }.estimates(patch).iter().map(|cell| cell.value).collect()
+    }
+
+    /// Every output, in row-major order. Those that are not written keep their `old` values.
+    pub(super) fn everywhere(&self, old: &Values) -> Vec<Expected> {
+        let mut all: Vec<_> = (0..old.len()).map(|index| Expected::exactly(old.get(index))).collect();
+        for grid in 0..self.problem.output_sizes()[0] {
+            let patch = Patch { grid, cells: self.problem.written.clone().map(Vec::from_iter) };
+            for (index, estimate) in patch.indices(self.problem).into_iter().zip(self.estimates(&patch)) {
+                all[index] = expected(estimate);
+            }
+        }
+        all
+    }
+
+    /// About `samples` outputs of one step. After several, each depends on many cells, so a few patches share that work.
+    pub(super) fn sampled(&self, samples: usize) -> Reference {
+        let (problem, shape) = (self.problem, self.problem.output_shape());
+        if problem.steps <= 1 || problem.output_len() == 0 {
+            return Reference::sampled(&shape, samples, |index| {
+                let place = coordinates(index, &problem.output_sizes());
+                expected(self.estimates(&Patch { grid: place[0], cells: [1, 2, 3].map(|axis| vec![place[axis]]) })[0])
+            });
+        }
+        let patches = [[0.0; 4], [1.0; 4], [0.5, 0.0, 1.0, 0.0], [0.5; 4]].map(|place| Patch::at(problem, place));
+        let of_patch = |patch: &Patch| patch.indices(problem).into_iter().zip(self.estimates(patch));
+        let known: std::collections::BTreeMap<usize, Estimate> = patches.par_iter().flat_map_iter(of_patch).collect();
+        Reference::at(&shape, &known.keys().copied().collect::<Vec<_>>(), |index| expected(known[&index]))
+    }
 }

@@ -1,4 +1,4 @@
-//! Stencils: `stencil:shape=[Dx]HxW,taps=slope|star|box,radius=R[,steps=][,boundary=][,dtype=]`.
+//! Stencils: `stencil:shape=[Dx]HxW,taps=slope|star|box,radius=R[,steps=][,boundary=][,dtype=][,update=wave]`.
 #![forbid(unsafe_code)]
 
 mod candle;

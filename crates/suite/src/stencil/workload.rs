@@ -3,18 +3,32 @@
 use purlin_core::internal::{invalid, too_large};
 use purlin_core::{AnyDevice, DType};
 use purlin_harness::{Arithmetic, Cost, OperandSet, Reference, Result, Values};
-use purlin_stencil::internal::Problem;
-use purlin_stencil::{Boundary, Stencil, Sweep};
+use purlin_stencil::internal::{Problem, UpdateValues};
+use purlin_stencil::{Boundary, Operands, Stencil, Sweep};
 
-use super::{Pattern, candle, expected};
+use super::expected::Given;
+use super::{Pattern, candle};
 use crate::family::{Planned, Setup, Workload};
 use crate::fields::Fields;
 use crate::peers::Entrant;
+
+/// A wave's factors of the level before and of the present one.
+pub(super) const WAVE: [f64; 2] = [-1.0, 2.0];
 
 struct StencilWorkload {
     stencil: Stencil,
     sweep: Sweep,
     problem: Problem,
+    /// Whether the inputs go on with the level before and a field of squared velocities.
+    is_wave: bool,
+}
+
+impl StencilWorkload {
+    fn with_given<R>(&self, inputs: &[Values], work: impl FnOnce(&Given<'_>) -> R) -> R {
+        let at = |index| [inputs[2].get(index), WAVE[0], WAVE[1], inputs[1].get(index)];
+        let update = self.is_wave.then_some(UpdateValues { at: &at, leapfrogs: true });
+        work(&Given { problem: &self.problem, input: &inputs[0], update })
+    }
 }
 
 pub(super) fn parse(_: &str, fields: &mut Fields<'_>) -> Result<Box<dyn Workload>> {
@@ -41,21 +55,29 @@ pub(super) fn parse(_: &str, fields: &mut Fields<'_>) -> Result<Box<dyn Workload
     let sweep = Sweep::new(&shape).steps(fields.number_or("steps", 1)?);
     let stencil = stencil.boundary(fields.parse_or("boundary", Boundary::Keep)?);
     let stencil = stencil.dtype(fields.parse_or("dtype", DType::F32)?);
-    Ok(Box::new(StencilWorkload { problem: Problem::new(&stencil, &sweep)?, stencil, sweep }))
+    let is_wave = fields.optional("update").map(|update| update.one_of(&["wave"])).transpose()?.is_some();
+    Ok(Box::new(StencilWorkload { problem: Problem::new(&stencil, &sweep)?, stencil, sweep, is_wave }))
 }
 
 impl Workload for StencilWorkload {
     fn cost(&self) -> Cost {
         let problem = &self.problem;
-        let bytes = (problem.input_len() + problem.output_len()).saturating_mul(problem.dtype.size_bytes());
+        let (grids, more_terms) = if self.is_wave { (3, 3) } else { (1, 0) };
+        let bytes = (problem.input_len() + grids * problem.output_len()).saturating_mul(problem.dtype.size_bytes());
         let sums: usize = problem.axes.iter().map(|axis| axis.summed().len()).product();
-        let flops = 2.0 * sums as f64 * problem.taps.len() as f64 * f64::from(problem.steps > 0);
+        let flops = 2.0 * sums as f64 * (problem.taps.len() + more_terms) as f64 * f64::from(problem.steps > 0);
         let arithmetic = if problem.dtype == DType::F64 { Arithmetic::F64 } else { Arithmetic::F32 };
         Cost::bytes(bytes).flops(flops, arithmetic).steps(problem.steps.max(1))
     }
 
     fn inputs(&self) -> Result<Vec<Values>> {
-        Ok(vec![Values::random(self.problem.dtype, self.problem.input_len(), -1.0..1.0, 1)?])
+        let (dtype, outputs) = self.output();
+        let mut inputs = vec![Values::random(dtype, self.problem.input_len(), -1.0..1.0, 1)?];
+        if self.is_wave {
+            inputs
+                .extend([Values::random(dtype, outputs, -1.0..1.0, 2)?, Values::random(dtype, outputs, 0.05..0.2, 3)?]);
+        }
+        Ok(inputs)
     }
 
     fn output(&self) -> (DType, usize) {
@@ -65,20 +87,26 @@ impl Workload for StencilWorkload {
     fn plan(&self, setup: &mut Setup, _: &OperandSet) -> Result<Planned> {
         let packed = setup.pack(|device| self.stencil.pack(device))?;
         let mut plan = packed.plan_with(self.sweep.clone(), setup.options())?;
-        Ok(Planned::new(plan.variant().to_owned(), move |set| plan.run(set.inputs[0].view(), set.output.view_mut())))
+        Ok(Planned::new(plan.variant().to_owned(), move |set| {
+            let operands = Operands::new(set.inputs[0].view(), set.output.view_mut());
+            plan.run_with(match &set.inputs[1..] {
+                [v, a] => operands.scale(a.view()).plus_previous(WAVE[0], v.view()).plus_input(WAVE[1]),
+                _ => operands,
+            })
+        }))
     }
 
     fn reference(&self, inputs: &[Values], samples: usize) -> Result<Reference> {
-        Ok(expected::sampled(&self.problem, &inputs[0], samples))
+        Ok(self.with_given(inputs, |given| given.sampled(samples)))
     }
 
     fn cross_check(&self, inputs: &[Values], output: &Values) -> Result<()> {
-        candle::cross_check(&self.problem, &inputs[0], output)
+        self.with_given(inputs, |given| candle::cross_check(given, output))
     }
 
     fn peers(&self, device: &AnyDevice, inputs: &[Values], _: &[OperandSet]) -> Vec<Entrant> {
         match device {
-            AnyDevice::Cpu(cpu) => vec![candle::peer(cpu, &self.problem, &inputs[0])],
+            AnyDevice::Cpu(cpu) => vec![candle::peer(cpu, &self.problem, inputs)],
             AnyDevice::Gpu(_) => Vec::new(),
         }
     }

@@ -1,0 +1,14 @@
+// One step of 2-D stars and boxes in f64. `variants.rs` lists the same kernels.
+#include "tile2d.cuh"
+
+TILE2D_ENTRY(f64, double, star, 1)
+TILE2D_ENTRY(f64, double, star, 2)
+TILE2D_ENTRY(f64, double, star, 3)
+TILE2D_ENTRY(f64, double, star, 4)
+TILE2D_ENTRY(f64, double, star, 5)
+TILE2D_ENTRY(f64, double, star, 6)
+TILE2D_ENTRY(f64, double, star, 7)
+TILE2D_ENTRY(f64, double, star, 8)
+TILE2D_ENTRY(f64, double, box, 1)
+TILE2D_ENTRY(f64, double, box, 2)
+TILE2D_ENTRY(f64, double, box, 3)

@@ -1,0 +1,112 @@
+//! Loads the kernels of a schedule, and launches them.
+
+mod params;
+mod tables;
+
+use std::sync::Arc;
+
+use purlin_core::internal::{Fatbin, Kernel, Variant, fatbin};
+use purlin_core::{DType, Gpu, Result};
+
+use crate::pass::Pass;
+use crate::planner::{Entry, Schedule, Stage};
+use crate::problem::Problem;
+use params::{GeneralParams, Grids, PatternParams, TileParams, TiledParams, Weights};
+pub(crate) use tables::Tables;
+
+static GENERAL: Fatbin = fatbin!("general");
+static TILED: Fatbin = fatbin!("tiled");
+// For f32, then for f64.
+static TILE2D: [Fatbin; 2] = [fatbin!("tile2d_f32"), fatbin!("tile2d_f64")];
+static MARCH3D: [Fatbin; 2] = [fatbin!("march3d_f32"), fatbin!("march3d_f64")];
+static FUSED: [Fatbin; 2] = [fatbin!("fused_f32"), fatbin!("fused_f64")];
+
+#[derive(Debug)]
+enum Loaded {
+    Pattern(Kernel<PatternParams>, Weights),
+    Tiled(Kernel<TiledParams>, TileParams),
+    General(Kernel<GeneralParams>),
+}
+
+/// A stage with its kernel.
+#[derive(Debug)]
+struct Launcher {
+    stage: Stage,
+    kernel: Loaded,
+}
+
+impl Launcher {
+    fn load(gpu: &Gpu, problem: &Problem, stage: Stage) -> Result<Self> {
+        let (name, shared_bytes) = (stage.entry.name(problem.dtype), stage.launch.shared_bytes);
+        let tuned = |fatbins: &'static [Fatbin; 2], pattern| {
+            let kernel = Kernel::load(gpu, &fatbins[usize::from(problem.dtype == DType::F64)], &name, shared_bytes);
+            kernel.map(|kernel| Loaded::Pattern(kernel, Weights::new(problem, pattern)))
+        };
+        let kernel = match &stage.entry {
+            &Entry::Tile(pattern) => tuned(&TILE2D, pattern)?,
+            Entry::March(kernel) => tuned(if kernel.levels == 1 { &MARCH3D } else { &FUSED }, kernel.pattern)?,
+            Entry::Tiled(tile) => Loaded::Tiled(Kernel::load(gpu, &TILED, &name, shared_bytes)?, tile.into()),
+            Entry::General => Loaded::General(Kernel::load(gpu, &GENERAL, &name, shared_bytes)?),
+        };
+        Ok(Self { stage, kernel })
+    }
+
+    /// Unless this is the general kernel, the pass's columns are neighbours. A fused stage takes no update.
+    fn launch(&self, problem: &Problem, tables: &Tables, pass: &Pass<'_>) -> Result<()> {
+        let Stage { launch, tiling, .. } = &self.stage;
+        let (grids, tiling) = (Grids::new(problem, pass, tiling), tiling.into());
+        // SAFETY: the layouts agree, and the planner has checked the kernel's limits and sized its shared memory. The
+        // kernel waits, then touches only the tables, whose offsets lie within the taps' radii, and cells within the
+        // sizes and strides of the bound operands. Only `general.cu` is given columns that are not neighbours.
+        unsafe {
+            match &self.kernel {
+                &Loaded::Pattern(ref kernel, weights) => {
+                    kernel.launch(launch, &PatternParams { grids, tiling, weights })
+                }
+                &Loaded::Tiled(ref kernel, tile) => {
+                    let (pieces, piece_count) = (tables.pieces.address(), tables.piece_count);
+                    kernel.launch(launch, &TiledParams { grids, tiling, pieces, piece_count, tile })
+                }
+                Loaded::General(kernel) => {
+                    let (taps, tap_count) = (tables.taps.address(), problem.taps.len());
+                    kernel.launch(launch, &GeneralParams { grids, taps, tap_count })
+                }
+            }
+        }
+    }
+}
+
+/// The loaded kernels of a schedule.
+#[derive(Debug)]
+pub(crate) struct Kernels {
+    schedule: Schedule,
+    tables: Arc<Tables>,
+    general: Launcher,
+    /// The single step first, then the fused stages.
+    stages: Vec<Launcher>,
+}
+
+impl Kernels {
+    /// `tables` are those of the problem's stencil, and `schedule` was made for the problem.
+    pub(crate) fn load(gpu: &Gpu, problem: &Problem, schedule: Schedule, tables: Arc<Tables>) -> Result<Self> {
+        let stages = std::iter::once(&schedule.single).chain(&schedule.fused);
+        let stages = stages.map(|&stage| Launcher::load(gpu, problem, stage)).collect::<Result<_>>()?;
+        Ok(Self { general: Launcher::load(gpu, problem, schedule.general)?, stages, schedule, tables })
+    }
+
+    pub(crate) fn variant(&self) -> &str {
+        self.schedule.variant.name()
+    }
+
+    /// How many steps the passes of a run on such operands make. Only the last one may make fewer.
+    pub(crate) fn steps_per_pass(&self, operands: &Pass<'_>) -> usize {
+        let can_fuse = operands.columns_are_neighbours() && operands.update.is_none();
+        self.schedule.fused.first().filter(|_| can_fuse).map_or(1, |stage| stage.tiling.steps)
+    }
+
+    /// Queues a pass that was bound to `problem`. `steps` is 1, [`Self::steps_per_pass`], or what that leaves over.
+    pub(crate) fn run(&self, problem: &Problem, pass: &Pass<'_>, steps: usize) -> Result<()> {
+        let stage = self.stages.iter().find(|launcher| launcher.stage.tiling.steps == steps);
+        stage.filter(|_| pass.columns_are_neighbours()).unwrap_or(&self.general).launch(problem, &self.tables, pass)
+    }
+}

@@ -1,0 +1,95 @@
+//! Chooses the GPU variant and its launches, from the problem and a plain description of the card.
+#![forbid(unsafe_code)]
+
+mod cost;
+mod stage;
+mod tiled;
+mod tuned;
+
+use std::fmt;
+
+use purlin_core::internal::{Variant, choose_variant};
+use purlin_core::{DType, GpuInfo, PlanOptions, Result};
+
+use crate::problem::Problem;
+use crate::variants::{Algorithm, VARIANTS};
+use stage::fastest;
+pub(crate) use stage::{Entry, Stage, Tiling, vector_len};
+use tiled::TiledPlanner;
+pub(crate) use tiled::{Tile, piece_runs};
+
+/// What a plan launches.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Schedule {
+    pub(crate) variant: Algorithm,
+    dtype: DType,
+    /// The stage that makes most of the steps, then one for those left over if they are two or more. It may be empty.
+    pub(crate) fused: Vec<Stage>,
+    /// For a step that is not fused.
+    pub(crate) single: Stage,
+    /// For operands whose columns are not neighbours in memory.
+    pub(crate) general: Stage,
+}
+
+impl fmt::Display for Schedule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let main = self.fused.first().unwrap_or(&self.single);
+        write!(f, "{}: ", self.variant.name())?;
+        if main.tiling.steps > 1 {
+            write!(f, "{} steps by ", main.tiling.steps)?;
+        }
+        main.describe(self.dtype, f)
+    }
+}
+
+/// The schedule of the variant that `options` force, or else of the fastest.
+pub fn schedule(problem: &Problem, card: &GpuInfo, options: &PlanOptions) -> Result<Schedule> {
+    let (general, tiled) = (tiled::general(problem, card), TiledPlanner::new(problem, card));
+    let (tuned_step, tiled_step) = (|rank| tuned::single(problem, card, rank), tiled.stage(1));
+    let best_step = fastest([tuned_step(problem.rank.max(2)), tiled_step.clone(), Ok(general)].into_iter());
+    choose_variant(VARIANTS, options, |&variant| {
+        let single = match variant {
+            Algorithm::Tuned(rank) => tuned_step(rank)?,
+            Algorithm::Tiled => tiled_step.clone()?,
+            Algorithm::General => general,
+            Algorithm::Fused(_) | Algorithm::FusedTiled => best_step.clone()?,
+        };
+        let (time_us, fused) = match variant {
+            Algorithm::Fused(rank) => {
+                fuse(problem.steps, &single, 2..=tuned::most_steps(), |steps| tuned::march(problem, card, rank, steps))?
+            }
+            Algorithm::FusedTiled => {
+                let depths = std::iter::successors(Some(2), |steps| Some(2 * steps));
+                fuse(problem.steps, &single, depths.take_while(|&steps| steps <= tiled::MOST_STEPS), |steps| {
+                    tiled.stage(steps)
+                })?
+            }
+            _ => (single.time_us * problem.steps as f64, Vec::new()),
+        };
+        Ok((time_us, Schedule { variant, dtype: problem.dtype, fused, single, general }))
+    })
+}
+
+/// The fastest way to make `steps` by passes of one of these `depths` and one pass for the rest, with its time.
+fn fuse(
+    steps: usize,
+    single: &Stage,
+    depths: impl Iterator<Item = usize>,
+    stage: impl Fn(usize) -> Result<Stage, String>,
+) -> Result<(f64, Vec<Stage>), String> {
+    if steps < 2 {
+        return Err("it needs at least 2 steps".into());
+    }
+    let by_passes_of = |depth: usize| -> Result<(f64, Vec<Stage>), String> {
+        let main = stage(depth)?;
+        let rest = (steps % depth > 1).then(|| stage(steps % depth)).transpose()?;
+        let rest_us = rest.map_or(single.time_us * (steps % depth) as f64, |rest| rest.time_us);
+        Ok((main.time_us * (steps / depth) as f64 + rest_us, [main].into_iter().chain(rest).collect()))
+    };
+    let mut depths: Vec<usize> = depths.map(|depth| depth.min(steps)).collect();
+    depths.dedup();
+    // What cannot be fused twice cannot be fused more often, and gives the reason.
+    let shallowest = by_passes_of(2)?;
+    let deeper = depths.into_iter().skip(1).map_while(|depth| by_passes_of(depth).ok());
+    Ok(deeper.fold(shallowest, |best, next| if next.0 < best.0 { next } else { best }))
+}
