@@ -10,6 +10,7 @@ mod failure;
 mod job;
 mod product;
 mod progress;
+mod reports;
 mod tensor;
 mod variants;
 

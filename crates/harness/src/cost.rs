@@ -24,17 +24,23 @@ pub struct Cost {
     pub(crate) flops: f64,
     pub(crate) arithmetic: Arithmetic,
     pub(crate) steps: usize,
+    pub(crate) accesses: f64,
 }
 
 impl Cost {
     /// One step reads and writes `bytes` in all: each input and each output once.
     pub fn bytes(bytes: usize) -> Self {
-        Self { bytes, flops: 0.0, arithmetic: Arithmetic::F32, steps: 1 }
+        Self { bytes, flops: 0.0, arithmetic: Arithmetic::F32, steps: 1, accesses: bytes as f64 / 4.0 }
     }
 
     /// One step does `flops` operations, counting a multiply-add as two.
     pub fn flops(self, flops: f64, arithmetic: Arithmetic) -> Self {
         Self { flops, arithmetic, ..self }
+    }
+
+    /// For the model of instruction issue: one step makes so many loads and stores, rather than one for 4 bytes.
+    pub fn accesses(self, accesses: f64) -> Self {
+        Self { accesses, ..self }
     }
 
     /// One call makes this many steps.

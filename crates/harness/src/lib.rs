@@ -1,5 +1,11 @@
-//! Verifies and times kernels on the CPU or a GPU. It knows no family of kernels.
+//! Verifies and times kernels on the CPU or a GPU, anyone's, and says why they are as fast as they are.
 //!
+//! A [`Session`] runs a kernel on a [`Problem`]: it checks the result and the memory around it, times it on cold
+//! operands, reads NVML and the hardware counters, and holds it against the device's ceilings. The [`report::Report`]
+//! prints as a table, is saved as JSON, CSV, Markdown or HTML, and can be compared with an earlier one.
+//! `examples/own_kernel.rs` does this for a PTX kernel that cudarc launches.
+//!
+//! The parts can be used alone.
 //! [`Values`] are host data of a type that is chosen at run time. A [`Guarded`] operand puts them on a device among
 //! guard zones, and [`compare`], [`compare_at`] and [`compare_bits`] judge what comes back.
 //!
@@ -19,29 +25,40 @@
 //! ```
 //!
 //! A [`Timer`] times calls on rotating [`OperandSet`]s, beside [`copy_timing`] and the device's [`Ceilings`]. A
-//! [`Monitor`] reads NVML meanwhile, and a [`report::Report`] holds the results as JSON or as a table.
+//! [`Monitor`] reads NVML meanwhile.
 
 mod ceilings;
 mod compare;
 mod cost;
+mod counters;
 mod error;
 mod fixtures;
 mod guarded;
+mod launches;
 mod monitor;
 mod operands;
 mod reference;
 pub mod report;
+mod room;
+mod session;
 mod timing;
 mod values;
 
-pub use ceilings::{Ceilings, copy_timing};
+pub use ceilings::{Bound, Ceilings, copy_timing};
 pub use compare::{Expected, compare, compare_at, compare_bits, coordinates, relative_error, sample_indices};
 pub use cost::{Arithmetic, Cost};
+pub use counters::Counters;
 pub use error::{Error, Result};
+#[doc(hidden)]
 pub use fixtures::{fixtures_dir, kernel_rows};
 pub use guarded::{Guarded, Placement};
+pub use launches::KernelInfo;
 pub use monitor::{Monitor, Readings};
 pub use operands::OperandSet;
+pub use purlin_core::{AnyDevice, Cpu, DType, Gpu, cudarc_0_19};
 pub use reference::Reference;
+#[doc(hidden)]
+pub use room::check_room;
+pub use session::{Problem, Session};
 pub use timing::{Calls, Effort, Timer, Timing};
 pub use values::{DeviceValues, Values};

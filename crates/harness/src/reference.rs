@@ -33,6 +33,15 @@ impl Reference {
         Self { shape: shape.to_vec(), truth, rel_error_limit: f64::INFINITY }
     }
 
+    /// An output of `shape` that is as `expected` at every row-major index.
+    pub fn all(shape: &[usize], expected: impl Fn(usize) -> Expected + Sync) -> Self {
+        Self::sampled(shape, usize::MAX, expected)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.shape.iter().fold(1, |len, &size| len.saturating_mul(size))
+    }
+
     /// Like [`Self::at`], for the [`sample_indices`] of `count`.
     pub fn sampled(shape: &[usize], count: usize, expected: impl Fn(usize) -> Expected + Sync) -> Self {
         Self::at(shape, &sample_indices(shape, count, 0), expected)

@@ -8,10 +8,14 @@ use purlin_core::internal::{Memory, copy, element_count, fill_bytes, invalid, wi
 use purlin_core::{Cpu, DType, Device, Element, Float, View, ViewMut};
 use rayon::prelude::*;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// Enough work for a thread to be worth waking.
 const CHUNK_LEN: usize = 1 << 16;
+
+/// Before and after an output. It is a multiple of every alignment that a kernel may test for.
+const GUARD_BYTES: usize = 4096;
+const GUARD_FILL: u8 = 0xf3;
 
 pub(crate) const WHOLE_ELEMENTS: &str = "the memory is aligned, and was sized for these elements";
 
@@ -98,6 +102,10 @@ impl Values {
     /// The number of elements.
     pub fn len(&self) -> usize {
         self.len
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.len * self.dtype.size_bytes()
     }
 
     /// Whether there are no elements.
@@ -188,7 +196,7 @@ impl Values {
 
     /// A copy on `device`.
     pub fn upload(&self, device: &impl Device) -> Result<DeviceValues> {
-        let mut values = DeviceValues::zeros(device, self.dtype, self.len)?;
+        let mut values = DeviceValues::zeros(device, self.dtype, self.len, 0)?;
         copy(device, self.view(), values.view_mut())?;
         Ok(values)
     }
@@ -203,44 +211,68 @@ fn not_float<T>(dtype: DType) -> Result<T> {
 pub struct DeviceValues {
     dtype: DType,
     memory: Memory,
+    /// At each end of the memory.
+    guard_bytes: usize,
 }
 
 impl DeviceValues {
-    fn zeros(device: &impl Device, dtype: DType, len: usize) -> Result<Self> {
+    fn zeros(device: &impl Device, dtype: DType, len: usize, guard_bytes: usize) -> Result<Self> {
         let bytes = element_count("the number of values", &[len])? * dtype.size_bytes();
-        Ok(Self { dtype, memory: Memory::zeroed(device, bytes)? })
+        Ok(Self { dtype, memory: Memory::zeroed(device, bytes + 2 * guard_bytes)?, guard_bytes })
     }
 
-    /// `len` elements with all bits set, which is a NaN in every floating-point type.
+    /// `len` elements with all bits set, which is a NaN in every floating-point type, between two guard zones.
     pub fn poisoned(device: &impl Device, dtype: DType, len: usize) -> Result<Self> {
-        let mut values = Self::zeros(device, dtype, len)?;
+        let mut values = Self::zeros(device, dtype, len, GUARD_BYTES)?;
         values.poison().map(|()| values)
     }
 
     /// Sets all bits, so that no earlier result is taken for a new one.
     pub fn poison(&mut self) -> Result<()> {
-        Ok(fill_bytes(&self.memory.device().clone(), self.view_mut(), 0xff)?)
+        let device = self.memory.device().clone();
+        fill_bytes(&device, self.memory.view_mut(), GUARD_FILL)?;
+        Ok(fill_bytes(&device, self.view_mut(), 0xff)?)
     }
 
     /// Another copy, made on the device.
     pub fn try_clone(&self) -> Result<Self> {
-        let mut clone = Self::zeros(self.memory.device(), self.dtype, self.view().len())?;
+        let mut clone = Self::zeros(self.memory.device(), self.dtype, self.view().len(), 0)?;
         copy(self.memory.device(), self.view(), clone.view_mut())?;
         Ok(clone)
     }
 
     /// A flat view.
     pub fn view(&self) -> View<'_> {
-        self.memory.view().reinterpret(self.dtype).expect(WHOLE_ELEMENTS)
+        let inside = self.memory.view().slice(self.guard_bytes, self.bytes());
+        inside.and_then(|bytes| bytes.reinterpret(self.dtype)).expect(WHOLE_ELEMENTS)
     }
 
     /// A flat view, to write.
     pub fn view_mut(&mut self) -> ViewMut<'_> {
-        self.memory.view_mut().reinterpret(self.dtype).expect(WHOLE_ELEMENTS)
+        let len = self.bytes();
+        let inside = self.memory.view_mut().slice(self.guard_bytes, len);
+        inside.and_then(|bytes| bytes.reinterpret(self.dtype)).expect(WHOLE_ELEMENTS)
     }
 
-    /// Waits for the work that is queued, and returns the elements.
+    fn bytes(&self) -> usize {
+        self.memory.bytes() - 2 * self.guard_bytes
+    }
+
+    fn check_guards(&self) -> Result<()> {
+        let mut guard = vec![0u8; self.guard_bytes];
+        for (start, place) in [(0, "before the start"), (self.guard_bytes + self.bytes(), "past the end")] {
+            copy(self.memory.device(), self.memory.view().slice(start, guard.len())?, (&mut guard).into())?;
+            let written = guard.iter().filter(|&&byte| byte != GUARD_FILL).count();
+            if written > 0 {
+                return Err(Error::wrong(format_args!("{written} bytes were written {place} of the output")));
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits for the work that is queued, and returns the elements. It is an error if a guard zone was written.
     pub fn read(&self) -> Result<Values> {
+        self.check_guards()?;
         let mut values = Values::zeros(self.dtype, self.view().len())?;
         // Fresh pages cost more than the copy, unless all threads take the faults.
         values

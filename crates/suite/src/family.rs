@@ -58,6 +58,16 @@ pub trait Workload {
     /// The compulsory bytes and arithmetic. The bytes also decide the number of operand sets, and what is too large.
     fn cost(&self) -> Cost;
 
+    /// The same for one variant, where that uses slower units than it might, or its loads and stores are known.
+    fn variant_cost(&self, _variant: &str) -> Cost {
+        self.cost()
+    }
+
+    /// Whether `variant` is right with any grid and any number of warps, and takes them from the plan's options.
+    fn has_free_launch(&self, _variant: &str) -> bool {
+        false
+    }
+
     /// Seeded inputs and weights, in the order in which [`OperandSet::inputs`] will hold them.
     fn inputs(&self) -> Result<Vec<Values>>;
 

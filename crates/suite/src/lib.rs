@@ -15,7 +15,7 @@ mod product;
 mod stencil;
 mod workloads;
 
-pub use bench::{Bench, Setback};
+pub use bench::{Bench, Blocks, Selection, Setback};
 pub use check::{Check, Tally};
 pub use family::{Case, Family, Planned, Setup, Workload};
 pub use fields::{Field, Fields};

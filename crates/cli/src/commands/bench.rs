@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 
 use purlin_harness::Effort;
-use purlin_suite::{Bench, FAMILIES, Setback, expand, parse, workloads_in};
+use purlin_suite::{Bench, Blocks, FAMILIES, Selection, Setback, expand, parse, workloads_in};
 
 use crate::devices::DeviceOptions;
 use crate::failure::{Failure, Result};
+use crate::reports::{self, Outputs};
 use crate::{console, progress, variants};
 
 const WORKLOADS_HELP: &str = "\
@@ -15,11 +16,11 @@ A workload is a set (headline, dense, conv, stencil, lssc, all) or one problem:
   dense-layer:shape=BxCxI,out=MxO
   conv:shape=NxCxHxW,out=K,filter=R[xS][,stride=][,pad=][,dilation=][,groups=][,dtype=][,layout=]
   stencil:shape=[Dx]HxW,taps=slope|star|box,radius=R[,steps=][,boundary=][,dtype=]
-  lssc-encode:shape=NxCxHxW
-  lssc-decode:shape=NxCxHxW";
+  lssc-encode:shape=NxCxHxW[,dtype=][,quality=]
+  lssc-decode:shape=NxCxHxW[,dtype=][,rounding=]";
 
 #[derive(Debug, clap::Args)]
-#[command(after_help = WORKLOADS_HELP)]
+#[command(after_help = WORKLOADS_HELP, group = clap::ArgGroup::new("forced").multiple(true))]
 pub struct Arguments {
     /// Sets or single problems [default: headline]
     #[arg(value_name = "WORKLOAD")]
@@ -27,15 +28,26 @@ pub struct Arguments {
     /// Also runs the first word of each line of this file, apart from # lines; may be repeated
     #[arg(long, value_name = "FILE")]
     from: Vec<PathBuf>,
-    /// Writes the report here
-    #[arg(long, value_name = "FILE")]
-    json: Option<PathBuf>,
     /// Takes few samples, and no readings of power or use
     #[arg(long)]
     quick: bool,
     /// Forces this variant where it can run; may be repeated, or be `all`, for a row each
-    #[arg(long = "variant", value_name = "NAME")]
+    #[arg(long = "variant", value_name = "NAME", group = "forced")]
     variants: Vec<String>,
+    /// Adds a row for each variant, and for each number of warps where the launch shape is free
+    #[arg(long, group = "forced")]
+    sweep: bool,
+    /// Fixes the warps a block, where the launch shape is free
+    #[arg(long, value_name = "N", requires = "forced", value_parser = clap::value_parser!(u32).range(1..=32))]
+    warps: Option<u32>,
+    /// Sets the grid there: N blocks, or Nx for N times the SMs
+    #[arg(long, value_name = "N[x]", requires = "forced")]
+    blocks: Option<Blocks>,
+    /// Reads hardware counters through CUPTI, after all timing
+    #[arg(long)]
+    counters: bool,
+    #[command(flatten)]
+    outputs: Outputs,
 }
 
 pub fn run(arguments: Arguments, devices: &DeviceOptions) -> Result<()> {
@@ -44,13 +56,15 @@ pub fn run(arguments: Arguments, devices: &DeviceOptions) -> Result<()> {
     if let [name] = names[..] {
         parse(name).map_err(|error| Failure::from(error).about(name))?;
     }
-    arguments.json.as_deref().map(purlin_io::check_writable).transpose()?;
+    arguments.outputs.check()?;
     let device = devices.open()?;
     variants::check_names(&arguments.variants, FAMILIES, &device)?;
 
-    let mut bench = Bench::new(&device, if arguments.quick { Effort::Quick } else { Effort::Full }, arguments.variants);
-    let (bar, mut failures) = (progress::bar(names.len() as u64), Vec::new());
-    for name in bar.wrap_iter(names.into_iter()) {
+    let Arguments { quick, variants, sweep, warps, blocks, counters, outputs, .. } = arguments;
+    let effort = if quick { Effort::Quick } else { Effort::Full };
+    let mut bench = Bench::new(&device, effort, Selection { variants, sweep, warps, blocks });
+    let (bar, mut failures) = (progress::bar(names.len() as u64 * (1 + u64::from(counters))), Vec::new());
+    for &name in &names {
         bar.set_message(name.to_owned());
         for setback in bench.run(name) {
             match setback {
@@ -58,6 +72,12 @@ pub fn run(arguments: Arguments, devices: &DeviceOptions) -> Result<()> {
                 Setback::Failed(error) => failures.push(Failure::from(error).about(name)),
             }
         }
+        bar.inc(1);
+    }
+    for &name in names.iter().filter(|_| counters) {
+        bar.set_message(format!("counting {name}"));
+        bench.count(name);
+        bar.inc(1);
     }
     drop(bar);
 
@@ -65,13 +85,12 @@ pub fn run(arguments: Arguments, devices: &DeviceOptions) -> Result<()> {
     if report.results.is_empty() {
         return Err(Failure::bad_input("no variant that was asked for can take any of these workloads"));
     }
+    if (warps, blocks) != (None, None) && report.results.iter().all(|row| (row.warps, row.blocks) == (None, None)) {
+        console::note("--warps and --blocks changed nothing, since no variant with a free launch shape ran");
+    }
     // A wrong result is worth a report, but a run in which nothing could start leaves no output.
     if report.results.iter().any(|result| result.variant.is_some()) {
-        console::print(report.to_string().trim_end())?;
-        if let Some(path) = &arguments.json {
-            let written = purlin_io::write_atomically(path, |file| file.write_all(report.to_json().as_bytes()));
-            failures.extend(written.err().map(Failure::from));
-        }
+        failures.extend([reports::print(&report), outputs.write(&report)].into_iter().filter_map(Result::err));
     }
     Failure::all(failures).map_or(Ok(()), Err)
 }

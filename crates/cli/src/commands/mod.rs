@@ -1,11 +1,13 @@
-//! One module a subcommand. Each has a clap `Arguments` and `fn run(Arguments, &DeviceOptions) -> Result<()>`.
+//! One module a subcommand. Each has a clap `Arguments` and a `run`.
 
 mod bench;
 mod check;
+mod compare;
 mod conv;
 mod dense;
 mod info;
 mod lssc;
+mod report;
 mod stencil;
 
 use clap::Subcommand;
@@ -19,6 +21,10 @@ pub enum Command {
     Info(info::Arguments),
     /// Verifies and times workloads, beside other libraries and a plain copy
     Bench(bench::Arguments),
+    /// Holds a benchmark's report against an earlier one, and fails on a regression
+    Compare(compare::Arguments),
+    /// Prints a saved report, and writes it as HTML, CSV, Markdown or a chart
+    Report(report::Arguments),
     /// Runs seeded random problems through every variant that can run here
     Check(check::Arguments),
     /// Runs a dense layer on array files
@@ -37,6 +43,8 @@ impl Command {
         match self {
             Self::Info(arguments) => info::run(arguments, devices),
             Self::Bench(arguments) => bench::run(arguments, devices),
+            Self::Compare(arguments) => compare::run(arguments),
+            Self::Report(arguments) => report::run(arguments),
             Self::Check(arguments) => check::run(arguments, devices),
             Self::Dense(arguments) => dense::run(arguments, devices),
             Self::Lssc(arguments) => lssc::run(arguments, devices),

@@ -1,6 +1,7 @@
 //! Runs the `purlin` binary as a user would.
 
 mod bench;
+mod compare;
 mod conv;
 mod dense;
 mod lssc;

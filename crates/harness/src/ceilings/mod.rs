@@ -3,6 +3,8 @@
 mod copy;
 mod fma;
 
+use std::fmt;
+
 pub use copy::copy_timing;
 use purlin_core::internal::{Fatbin, Kernel, Launch, fatbin};
 use purlin_core::{Device, Gpu, GpuInfo};
@@ -18,6 +20,28 @@ static KERNELS: Fatbin = fatbin!("ceilings");
 const CPU_COPY_BYTES: usize = 256 << 20;
 /// Long enough that the start and the end of a kernel do not count.
 const GPU_COPY_BYTES: usize = 1 << 30;
+
+/// The ceiling that allows a problem the least speed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Bound {
+    /// The time of an empty kernel.
+    Launch,
+    /// The rate of a large copy.
+    Memory,
+    /// The rate of the units that may do its arithmetic.
+    Arithmetic,
+    /// One that a later release wrote.
+    #[serde(other)]
+    Unknown,
+}
+
+impl fmt::Display for Bound {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
 
 /// A device's best rates. A multiply-add counts as two operations.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -73,11 +97,33 @@ impl Ceilings {
         }
     }
 
-    /// The least time for a call: that of its bytes, its arithmetic or a launch. Steps can share one pass over memory.
+    /// Steps can share one pass over memory.
+    pub(crate) fn memory_us(&self, cost: &Cost) -> f64 {
+        cost.bytes as f64 * 1e6 / self.copy_bytes_per_second
+    }
+
+    pub(crate) fn arithmetic_us(&self, cost: &Cost) -> f64 {
+        cost.flops * cost.steps as f64 * 1e6 / self.flops(cost.arithmetic)
+    }
+
+    /// The multiply-adds, plus the loads and stores at a quarter of the rate of f32 multiply-adds.
+    pub(crate) fn modelled_issue_us(&self, cost: &Cost) -> f64 {
+        self.arithmetic_us(cost) + 4.0 * cost.accesses * 1e6 / (self.f32_flops / 2.0)
+    }
+
+    fn floor(&self, cost: &Cost) -> (Bound, f64) {
+        let others = [(Bound::Arithmetic, self.arithmetic_us(cost)), (Bound::Launch, self.launch_us.unwrap_or(0.0))];
+        others.into_iter().fold((Bound::Memory, self.memory_us(cost)), |a, b| if b.1 > a.1 { b } else { a })
+    }
+
+    /// The least time for a call: that of its bytes, its arithmetic or a launch.
     pub fn roofline_us(&self, cost: &Cost) -> f64 {
-        let memory = cost.bytes as f64 / self.copy_bytes_per_second;
-        let arithmetic = cost.flops * cost.steps as f64 / self.flops(cost.arithmetic);
-        (memory.max(arithmetic) * 1e6).max(self.launch_us.unwrap_or(0.0))
+        self.floor(cost).1
+    }
+
+    /// Which of those three it is.
+    pub fn bound(&self, cost: &Cost) -> Bound {
+        self.floor(cost).0
     }
 }
 

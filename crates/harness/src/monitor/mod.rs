@@ -2,11 +2,13 @@
 
 mod nvml;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use purlin_core::Gpu;
+use purlin_core::cudarc_0_19::stream;
+use purlin_core::internal::failed_to;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
@@ -16,6 +18,7 @@ use crate::timing::Timer;
 const SETTLE: Duration = Duration::from_millis(250);
 /// GPM reads too low over much less than half a second, and the power reading lags by about a second.
 const WINDOW: Duration = Duration::from_millis(750);
+const SHORTEST_WINDOW: Duration = Duration::from_millis(400);
 /// The energy counter moves about every 100 ms.
 const LONGEST_TICK: Duration = Duration::from_millis(300);
 
@@ -31,10 +34,22 @@ enum Sensor {
     EnergyJ,
 }
 
-/// All that is asked of NVML, so that tests can stand in for it.
+/// NVML's list of cards. It has its own order and ignores `CUDA_VISIBLE_DEVICES`, so only a UUID names the same card.
+trait Cards {
+    fn by_uuid(&self, uuid: &str) -> Answer<Box<dyn Sensors>>;
+
+    fn find(&self, uuid: [u8; 16]) -> Answer<Box<dyn Sensors>> {
+        let hex = format!("{:032x}", u128::from_be_bytes(uuid));
+        self.by_uuid(&format!("GPU-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]))
+    }
+}
+
+/// All that is asked of a card, so that tests can stand in for it.
 trait Sensors: Send + Sync {
     fn read(&self, sensor: Sensor) -> Answer<f64>;
     fn throttle(&self) -> Answer<Vec<String>>;
+    /// The IDs of the processes that have a context on it.
+    fn processes(&self) -> Answer<Vec<u32>>;
     /// Calls `window`, whatever fails, and returns the use of the SMs, FP32 units, tensor cores and DRAM meanwhile.
     fn use_during(&self, window: &mut dyn FnMut()) -> Answer<Vec<Answer<f64>>>;
 }
@@ -52,6 +67,8 @@ pub struct Readings {
     pub temperature_c: Option<f64>,
     /// What holds the clocks down, such as `sw_power_cap`.
     pub throttle: Option<Vec<String>>,
+    /// How many other processes have a context on the card.
+    pub other_processes: Option<usize>,
     /// The mean power.
     pub power_w: Option<f64>,
     /// The energy of one call.
@@ -84,6 +101,9 @@ impl Readings {
         readings.memory_clock_mhz = readings.number("memory_clock_mhz", sensors.read(Sensor::MemoryClockMhz));
         readings.temperature_c = readings.number("temperature_c", sensors.read(Sensor::TemperatureC));
         readings.throttle = readings.keep("throttle", sensors.throttle());
+        // In a container NVML lists the host's IDs, so this process cannot be found among them, but is one of them.
+        let others = sensors.processes().map(|ids| BTreeSet::from_iter(ids).len().saturating_sub(1));
+        readings.other_processes = readings.keep("other_processes", others);
         readings
     }
 
@@ -106,12 +126,11 @@ struct Window {
 }
 
 impl Window {
-    fn skipped() -> Self {
-        let reason = "a quick run is too short for NVML";
-        Self { power_w: Err(reason.into()), shares: Err(reason.into()) }
-    }
-
     fn watch(sensors: &dyn Sensors, length: Duration) -> Self {
+        if length < SHORTEST_WINDOW {
+            let reason = "a quick run is too short for NVML";
+            return Self { power_w: Err(reason.into()), shares: Err(reason.into()) };
+        }
         let mut power_w = Err(String::new());
         let shares = sensors.use_during(&mut || {
             let first = energy_tick(sensors);
@@ -147,7 +166,9 @@ pub struct Monitor {
 impl Monitor {
     /// Finds `gpu` by its UUID. It is an error if NVML is not installed, or does not know the card.
     pub fn new(gpu: &Gpu) -> Result<Self> {
-        Ok(Self { gpu: gpu.clone(), sensors: Box::new(nvml::open(gpu).map_err(Error::foreign)?) })
+        let uuid = stream(gpu).context().uuid().map_err(failed_to("read the card's UUID"))?;
+        let sensors = nvml::library().and_then(|cards| cards.find(uuid.bytes.map(|byte| byte.to_ne_bytes()[0])));
+        Ok(Self { gpu: gpu.clone(), sensors: sensors.map_err(Error::foreign)? })
     }
 
     /// The version of the driver that NVML belongs to.
@@ -157,7 +178,7 @@ impl Monitor {
 
     /// Clocks, temperature and throttling at this moment.
     pub fn glance(&self) -> Readings {
-        Readings::of_state(&*self.sensors).with_window(Window::skipped(), 0.0)
+        Readings::of_state(&*self.sensors).with_window(Window::watch(&*self.sensors, Duration::ZERO), 0.0)
     }
 
     /// All readings, from running `call` on all of `sets` in rotation for a little over a second.
@@ -200,7 +221,11 @@ mod tests {
         }
 
         fn throttle(&self) -> Answer<Vec<String>> {
-            Ok(Vec::new())
+            Ok(vec!["sw_power_cap".into()])
+        }
+
+        fn processes(&self) -> Answer<Vec<u32>> {
+            Ok(vec![7, 9, 7])
         }
 
         fn use_during(&self, window: &mut dyn FnMut()) -> Answer<Vec<Answer<f64>>> {
@@ -217,12 +242,12 @@ mod tests {
     fn energy_comes_from_the_counter_where_there_is_one() {
         let energy_uj = readings(Card { counts_energy_since: Some(Instant::now()) }, 450).energy_uj.unwrap();
         assert!((3000.0..5000.0).contains(&energy_uj), "{energy_uj}");
-        assert_eq!(readings(Card { counts_energy_since: None }, 0).energy_uj, Some(900.0));
+        assert_eq!(readings(Card { counts_energy_since: None }, 400).energy_uj, Some(900.0));
     }
 
     #[test]
     fn a_mute_sensor_is_null_with_a_reason() {
-        let found = readings(Card { counts_energy_since: None }, 0);
+        let found = readings(Card { counts_energy_since: None }, 400);
         assert_eq!((found.sm_clock_mhz, found.sm_use), (Some(1980.0), Some(0.9)));
         assert_eq!((found.temperature_c, found.fp32_use, found.dram_use), (None, None, None));
         assert_eq!(found.missing["temperature_c"], "not supported");
@@ -232,8 +257,28 @@ mod tests {
 
     #[test]
     fn a_short_run_reports_no_power() {
-        let found = Readings::default().with_window(Window::skipped(), 5000.0);
+        let found = readings(Card { counts_energy_since: Some(Instant::now()) }, 5);
         assert_eq!((found.power_w, found.energy_uj), (None, None));
         assert_eq!(found.missing["energy_uj"], "a quick run is too short for NVML");
+        assert_eq!((found.throttle, found.other_processes), (Some(vec!["sw_power_cap".into()]), Some(1)));
+    }
+
+    /// The card that counts energy is NVML's second, whatever CUDA calls it.
+    struct TwoCards;
+
+    impl Cards for TwoCards {
+        fn by_uuid(&self, uuid: &str) -> Answer<Box<dyn Sensors>> {
+            let uuids = ["GPU-00000000-0000-0000-0000-000000000000", "GPU-00112233-4455-6677-8899-aabbccddeeff"];
+            let index = uuids.iter().position(|known| *known == uuid).ok_or("not found")?;
+            Ok(Box::new(Card { counts_energy_since: (index == 1).then(Instant::now) }))
+        }
+    }
+
+    #[test]
+    fn a_card_is_matched_by_its_uuid() {
+        let counts_energy = |uuid| TwoCards.find(uuid).map(|card| card.read(Sensor::EnergyJ).is_ok());
+        assert_eq!(counts_energy(std::array::from_fn(|index| index as u8 * 17)), Ok(true));
+        assert_eq!(counts_energy([0; 16]), Ok(false));
+        assert_eq!(counts_energy([1; 16]), Err("not found".into()));
     }
 }

@@ -9,10 +9,8 @@ use nvml_wrapper::enums::gpm::GpmMetricId;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::gpm::gpm_metrics_get;
 use nvml_wrapper::{Device, Nvml};
-use purlin_core::Gpu;
-use purlin_core::cudarc_0_19::stream;
 
-use super::{Answer, Sensor, Sensors};
+use super::{Answer, Cards, Sensor, Sensors};
 
 fn reason(error: NvmlError) -> String {
     format!("NVML says: {error}")
@@ -29,15 +27,10 @@ pub(super) fn library() -> Answer<&'static Nvml> {
     NVML.get_or_init(load).as_ref().map_err(String::clone)
 }
 
-/// NVML numbers cards in its own order, and ignores `CUDA_VISIBLE_DEVICES`, so only the UUID names the same card.
-pub(super) fn open(gpu: &Gpu) -> Answer<Device<'static>> {
-    let uuid = stream(gpu).context().uuid().map_err(|error| format!("the card has no UUID: {error}"))?;
-    library()?.device_by_uuid(uuid_text(uuid.bytes.map(|byte| byte.to_ne_bytes()[0]))).map_err(reason)
-}
-
-fn uuid_text(bytes: [u8; 16]) -> String {
-    let hex = format!("{:032x}", u128::from_be_bytes(bytes));
-    format!("GPU-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])
+impl Cards for &'static Nvml {
+    fn by_uuid(&self, uuid: &str) -> Answer<Box<dyn Sensors>> {
+        Ok(Box::new(self.device_by_uuid(uuid).map_err(reason)?))
+    }
 }
 
 impl Sensors for Device<'static> {
@@ -57,6 +50,12 @@ impl Sensors for Device<'static> {
         Ok(reasons.iter_names().map(|(name, _)| name.to_lowercase()).collect())
     }
 
+    fn processes(&self) -> Answer<Vec<u32>> {
+        let computing = self.running_compute_processes().map_err(reason)?;
+        let drawing = self.running_graphics_processes().unwrap_or_default();
+        Ok(computing.iter().chain(&drawing).map(|process| process.pid).collect())
+    }
+
     fn use_during(&self, window: &mut dyn FnMut()) -> Answer<Vec<Answer<f64>>> {
         use GpmMetricId::{AnyTensorUtil, DramBwUtil, Fp32Util, SmUtil};
         let before = self.gpm_sample();
@@ -69,14 +68,5 @@ impl Sensors for Device<'static> {
                 .map_err(reason)
         };
         Ok(metrics.map_err(reason)?.into_iter().map(share).collect())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_uuid_is_spelled_as_nvml_spells_it() {
-        let bytes = std::array::from_fn(|index| index as u8 * 17);
-        assert_eq!(super::uuid_text(bytes), "GPU-00112233-4455-6677-8899-aabbccddeeff");
     }
 }

@@ -5,7 +5,7 @@ use purlin_core::cudarc_0_19::stream;
 use purlin_core::internal::{failed_to, invalid};
 use purlin_core::{Device, Gpu};
 
-use super::{Budget, Calls, calls_a_sample};
+use super::{Budget, Calls, Samples, calls_a_sample};
 use crate::error::Result;
 
 /// Marks in a stream, and the times between them.
@@ -66,15 +66,20 @@ impl Drop for Capturing<'_> {
     }
 }
 
+/// The work that `calls` queue, as a graph. None of it runs.
+pub(crate) fn capture(gpu: &Gpu, calls: &mut dyn FnMut() -> Result<()>) -> Result<CudaGraph> {
+    let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
+    stream(gpu).begin_capture(mode).map_err(failed_to("start a capture, which the default stream does not allow"))?;
+    let capturing = Capturing(gpu);
+    calls()?;
+    let graph = capturing.end().map_err(failed_to("capture the calls in a graph"))?;
+    Ok(graph.ok_or_else(|| invalid("the captured graph", "missing", "complete"))?)
+}
+
 impl Graph {
     pub(super) fn capture(gpu: &Gpu, sets: usize, call: &mut dyn FnMut(usize) -> Result<()>) -> Result<Self> {
         let calls = calls_a_sample(Stopwatch::rough_us(gpu, &mut || call(0))?, sets);
-        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
-        stream(gpu).begin_capture(mode).map_err(failed_to("start a capture"))?;
-        let capturing = Capturing(gpu);
-        (0..calls).try_for_each(|number| call(number % sets.max(1)))?;
-        let graph = capturing.end().map_err(failed_to("capture the calls in a graph"))?;
-        Ok(Self { graph: graph.ok_or_else(|| invalid("the captured graph", "missing", "complete"))?, calls })
+        Ok(Self { graph: capture(gpu, &mut || (0..calls).try_for_each(|number| call(number % sets.max(1))))?, calls })
     }
 
     pub(super) fn calls(&self) -> usize {
@@ -98,7 +103,7 @@ pub(super) unsafe fn sample(
     sets: usize,
     budget: Budget,
     calls: &mut Calls<'_>,
-) -> Result<Vec<Result<Vec<f64>>>> {
+) -> Result<Samples> {
     let capture = |contender| Graph::capture(gpu, sets, &mut |set| calls(contender, set));
     let captured: Vec<Result<Graph>> = (0..contenders).map(capture).collect();
     let graphs: Vec<&Graph> = captured.iter().flatten().collect();
@@ -113,16 +118,19 @@ pub(super) unsafe fn sample(
     };
     round(&mut stopwatch)?;
     let rounds = budget.rounds(graphs.len(), stopwatch.laps_us()?.iter().sum());
-    // All rounds are queued without a wait, behind one untimed replay, so that no lap includes the host's work.
-    // SAFETY: the caller's promise; the stopwatch waits for the replay.
-    graphs.last().map(|graph| unsafe { graph.replay() }).transpose()?;
-    let mut stopwatch = Stopwatch::start(gpu)?;
-    (0..rounds).try_for_each(|_| round(&mut stopwatch))?;
-    let (laps_us, mut turn) = (stopwatch.laps_us()?, 0);
-    let samples_of = |graph: &Result<Graph>| {
-        let calls = graph.as_ref().map_err(Clone::clone)?.calls as f64;
-        turn += 1;
-        Ok(laps_us[turn - 1..].iter().step_by(graphs.len()).map(|lap_us| lap_us / calls).collect())
-    };
-    Ok(captured.iter().map(samples_of).collect())
+    let mut samples: Samples =
+        captured.iter().map(|graph| graph.as_ref().map(|_| Vec::new()).map_err(Clone::clone)).collect();
+    budget.spend(&mut samples, |samples| {
+        // All rounds are queued without a wait, behind one untimed replay, so that no lap includes the host's work.
+        // SAFETY: the caller's promise; the stopwatch waits for the replay.
+        graphs.last().map(|graph| unsafe { graph.replay() }).transpose()?;
+        let mut stopwatch = Stopwatch::start(gpu)?;
+        (0..rounds).try_for_each(|_| round(&mut stopwatch))?;
+        let laps_us = stopwatch.laps_us()?;
+        for (turn, (so_far, graph)) in samples.iter_mut().flatten().zip(&graphs).enumerate() {
+            so_far.extend(laps_us[turn..].iter().step_by(graphs.len()).map(|lap_us| lap_us / graph.calls as f64));
+        }
+        Ok(laps_us.iter().sum())
+    })?;
+    Ok(samples)
 }

@@ -8,6 +8,7 @@ use std::time::Instant;
 use purlin_core::{AnyDevice, Device};
 
 use crate::error::Result;
+pub(crate) use graph::capture;
 use graph::{Graph, Stopwatch};
 
 /// Operand sets cover this many times the L2, so that none is still there when its turn comes again.
@@ -16,9 +17,14 @@ const MAX_SETS: usize = 400;
 /// A sample is a batch of calls about this long, beside which the clock's and the graph's own costs are small.
 const SAMPLE_US: f64 = 1000.0;
 const MAX_CALLS_A_SAMPLE: usize = 1000;
+/// The noise over the root of the number of samples, which is about the median's standard error.
+const NOISE_GOAL: f64 = 0.0025;
 
 /// Makes one call of a contender, by its number, on an operand set, by its number.
 pub type Calls<'a> = dyn FnMut(usize, usize) -> Result<()> + 'a;
+
+/// Each contender's times for a call, or why it has none.
+type Samples = Vec<Result<Vec<f64>>>;
 
 /// How long to measure.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
@@ -39,6 +45,8 @@ pub struct Timing {
     pub median_us: f64,
     /// The distance between their quartiles, as a share of the median.
     pub noise: f64,
+    /// How many there were.
+    pub samples: usize,
 }
 
 impl Timing {
@@ -50,20 +58,41 @@ impl Timing {
             below + (above - below) * rank.fract()
         };
         let median_us = quantile(0.5);
-        Self { median_us, noise: (quantile(0.75) - quantile(0.25)) / median_us.max(f64::MIN_POSITIVE) }
+        let noise = (quantile(0.75) - quantile(0.25)) / median_us.max(f64::MIN_POSITIVE);
+        Self { median_us, noise, samples: samples_us.len() }
+    }
+
+    /// Whether the median is known to about a quarter of a percent, at which sampling stops.
+    pub fn is_settled(&self) -> bool {
+        self.noise <= NOISE_GOAL * (self.samples as f64).sqrt()
     }
 }
 
-/// How much sampling each contender gets.
+/// How much sampling each contender gets: batches of about `us`, until all have settled or `limit_us` would pass.
 #[derive(Debug, Clone, Copy)]
 struct Budget {
     us: f64,
     least_rounds: usize,
+    limit_us: f64,
 }
 
 impl Budget {
     fn rounds(self, contenders: usize, round_us: f64) -> usize {
         ((self.us * contenders as f64 / round_us) as usize).clamp(self.least_rounds, 300)
+    }
+
+    /// Calls `batch`, which adds to each contender's samples and returns how long it took, as often as is needed.
+    fn spend(self, samples: &mut Samples, mut batch: impl FnMut(&mut Samples) -> Result<f64>) -> Result<()> {
+        let mut spent_us = 0.0;
+        loop {
+            let batch_us = batch(samples)?;
+            spent_us += batch_us;
+            let working = || samples.iter().flatten();
+            let is_settled = working().all(|samples| Timing::of(samples.clone()).is_settled());
+            if is_settled || spent_us + batch_us > self.limit_us * working().count() as f64 {
+                return Ok(());
+            }
+        }
     }
 }
 
@@ -110,10 +139,10 @@ impl Timer {
 
     fn budget(&self) -> Budget {
         match (&self.device, self.effort) {
-            (AnyDevice::Gpu(_), Effort::Quick) => Budget { us: 3e3, least_rounds: 3 },
-            (AnyDevice::Gpu(_), Effort::Full) => Budget { us: 60e3, least_rounds: 9 },
-            (AnyDevice::Cpu(_), Effort::Quick) => Budget { us: 10e3, least_rounds: 2 },
-            (AnyDevice::Cpu(_), Effort::Full) => Budget { us: 200e3, least_rounds: 5 },
+            (AnyDevice::Gpu(_), Effort::Quick) => Budget { us: 3e3, least_rounds: 3, limit_us: 10e3 },
+            (AnyDevice::Gpu(_), Effort::Full) => Budget { us: 60e3, least_rounds: 9, limit_us: 500e3 },
+            (AnyDevice::Cpu(_), Effort::Quick) => Budget { us: 10e3, least_rounds: 2, limit_us: 10e3 },
+            (AnyDevice::Cpu(_), Effort::Full) => Budget { us: 200e3, least_rounds: 5, limit_us: 1e6 },
         }
     }
 
@@ -130,7 +159,7 @@ impl Timer {
         calls: &mut Calls<'_>,
     ) -> Result<Vec<Result<Timing>>> {
         let samples = match &self.device {
-            AnyDevice::Cpu(_) => wall::sample(contenders, sets, self.budget(), calls),
+            AnyDevice::Cpu(_) => wall::sample(contenders, sets, self.budget(), calls)?,
             // SAFETY: the caller's promise.
             AnyDevice::Gpu(gpu) => unsafe { graph::sample(gpu, contenders, sets, self.budget(), calls) }?,
         };
@@ -216,8 +245,22 @@ mod tests {
 
     #[test]
     fn an_outlier_moves_neither_median_nor_noise() {
-        assert_eq!(Timing::of(vec![11.0, 900.0, 10.0, 9.0, 8.0]), Timing { median_us: 10.0, noise: 0.2 });
+        assert_eq!(Timing::of(vec![11.0, 900.0, 10.0, 9.0, 8.0]), Timing { median_us: 10.0, noise: 0.2, samples: 5 });
         assert_eq!(Timing::of(vec![1.0, 3.0]).median_us, 2.0);
+    }
+
+    #[test]
+    fn sampling_stops_at_the_noise_goal_or_the_time_limit() {
+        let batches = |spread: f64| {
+            let mut samples = vec![Ok(Vec::new()), Err(crate::Error::foreign("it failed"))];
+            let batch = |samples: &mut Samples| {
+                samples[0].as_mut().unwrap().extend([1.0 - spread, 1.0 + spread].repeat(8));
+                Ok(10.0)
+            };
+            Budget { us: 10.0, least_rounds: 16, limit_us: 95.0 }.spend(&mut samples, batch).unwrap();
+            samples.remove(0).unwrap().len() / 16
+        };
+        assert_eq!([0.001, 0.009, 0.1].map(batches), [1, 4, 9]);
     }
 
     #[test]

@@ -3,7 +3,7 @@
 
 use std::time::Instant;
 
-use super::{Budget, Calls, calls_a_sample};
+use super::{Budget, Calls, Samples, calls_a_sample};
 use crate::error::Result;
 
 /// A shorter call gets an untimed one before each sample, to take back the caches and threads after another's turn.
@@ -15,15 +15,15 @@ pub(super) fn elapsed_us(work: &mut dyn FnMut() -> Result<()>) -> Result<f64> {
 }
 
 /// Each contender's time for a call, once for each round.
-pub(super) fn sample(contenders: usize, sets: usize, budget: Budget, calls: &mut Calls<'_>) -> Vec<Result<Vec<f64>>> {
+pub(super) fn sample(contenders: usize, sets: usize, budget: Budget, calls: &mut Calls<'_>) -> Result<Samples> {
     let warm_up = |contender| {
         let first_us = elapsed_us(&mut || calls(contender, 0))?;
         if first_us < budget.us { elapsed_us(&mut || calls(contender, 0)) } else { Ok(first_us) }
     };
     let rough_us: Vec<Result<f64>> = (0..contenders).map(warm_up).collect();
     let round_us = rough_us.iter().flatten().map(|&us| us * calls_a_sample(us, sets) as f64).sum();
-    let mut samples: Vec<Result<Vec<f64>>> = rough_us.iter().map(|us| us.clone().map(|_| Vec::new())).collect();
-    for _ in 0..budget.rounds(contenders, round_us) {
+    let mut samples: Samples = rough_us.iter().map(|us| us.clone().map(|_| Vec::new())).collect();
+    let mut round = |samples: &mut Samples| {
         for (contender, (slot, rough_us)) in samples.iter_mut().zip(&rough_us).enumerate() {
             let (Ok(so_far), &Ok(rough_us)) = (&mut *slot, rough_us) else { continue };
             let count = calls_a_sample(rough_us, sets);
@@ -34,6 +34,9 @@ pub(super) fn sample(contenders: usize, sets: usize, budget: Budget, calls: &mut
                 Err(error) => *slot = Err(error),
             }
         }
-    }
-    samples
+        Ok(())
+    };
+    let rounds = budget.rounds(contenders, round_us);
+    budget.spend(&mut samples, |samples| elapsed_us(&mut || (0..rounds).try_for_each(|_| round(samples))))?;
+    Ok(samples)
 }

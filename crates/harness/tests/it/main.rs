@@ -1,5 +1,7 @@
 //! Tests of the harness through its public interface.
 
+mod comparison;
 mod measure;
 mod report;
+mod session;
 mod verify;

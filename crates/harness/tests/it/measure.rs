@@ -48,6 +48,8 @@ fn the_roofline_is_the_slowest_of_memory_arithmetic_and_launch() {
     assert_eq!(floor_us(&ceilings, Cost::bytes(10)), 0.5);
     assert_eq!(floor_us(&ceilings, Cost::bytes(2_000_000).flops(1e6, Arithmetic::F32).steps(10)), 2.0);
     assert_eq!(floor_us(&ceilings, Cost::bytes(2_000_000).flops(1e7, Arithmetic::F32).steps(10)), 10.0);
+    let costs = [Cost::bytes(10), Cost::bytes(2_000_000), Cost::bytes(2_000_000).flops(1e8, Arithmetic::F32)];
+    assert_eq!(costs.map(|cost| ceilings.bound(&cost)), [Bound::Launch, Bound::Memory, Bound::Arithmetic]);
     let split = Cost::bytes(0).flops(1e9, Arithmetic::TensorF32);
     assert_eq!(floor_us(&ceilings, split), 100.0);
     ceilings.tensor_f16_flops = Some(3e14);

@@ -1,17 +1,17 @@
 //! The benchmark driver: verifies a workload, then times it beside its peers and a copy.
 
-mod room;
+mod selection;
 mod trial;
 
-use std::collections::HashMap;
-
-use purlin_core::{AnyDevice, Device};
+use purlin_core::AnyDevice;
 use purlin_harness::report::{Outcome, Report};
-use purlin_harness::{Ceilings, Cost, Effort, Error, Monitor, Result, Timer, copy_timing};
+use purlin_harness::{Effort, Error, OperandSet, Result, Session};
+use selection::Entry;
+pub use selection::{Blocks, Selection};
+use trial::{Trial, plan_each, set_up};
 
 use crate::family::{Family, Workload};
 use crate::peers::Library;
-use trial::Trial;
 
 /// What kept a workload, or one variant of it, from getting a time.
 #[derive(Debug)]
@@ -24,84 +24,89 @@ pub enum Setback {
 
 /// A benchmark in progress. A workload that fails does not keep the next from running.
 pub struct Bench {
-    timer: Timer,
-    /// The names to force. With none, the planner chooses.
-    variants: Vec<String>,
-    monitor: Result<Monitor>,
-    ceilings: Option<Result<Ceilings>>,
-    /// By the number of bytes, which several workloads may share.
-    copies_us: HashMap<usize, Result<f64>>,
-    report: Report,
+    session: Session,
+    selection: Selection,
+    /// How each result that was timed came about, by its place in the report.
+    timed: Vec<(usize, Entry)>,
 }
 
 impl Bench {
-    /// Each of `variants` that can take a workload gets a result of its own, and `all` stands for every one.
-    pub fn new(device: &AnyDevice, effort: Effort, variants: Vec<String>) -> Self {
-        let timer = Timer::new(device, effort);
-        let monitor = device.as_gpu().map_or(Err(Error::foreign("NVML watches only GPUs")), Monitor::new);
-        Self { report: Report::new(&timer), timer, variants, monitor, ceilings: None, copies_us: HashMap::new() }
+    /// A benchmark of what `selection` asks for.
+    pub fn new(device: &AnyDevice, effort: Effort, selection: Selection) -> Self {
+        Self { session: Session::new(device, effort), selection, timed: Vec::new() }
     }
 
     /// Reads the workload `name` and runs it.
     pub fn run(&mut self, name: &str) -> Vec<Setback> {
         match crate::parse(name) {
             Ok((family, workload)) => self.run_workload(name, family, &*workload),
-            Err(error) => vec![self.fail(name, None, error)],
+            Err(error) => vec![self.fail(name, &Entry::default(), error)],
         }
     }
 
     /// Runs `workload`, and adds its results to the report under `name`.
     pub fn run_workload(&mut self, name: &str, family: &Family, workload: &dyn Workload) -> Vec<Setback> {
-        let forced: Vec<Option<&str>> = match self.variants.as_slice() {
-            [] => vec![None],
-            asked => family.variants_among(self.timer.device(), asked).into_iter().map(Some).collect(),
-        };
-        if forced.is_empty() {
+        let groups = self.selection.groups(self.session.timer().device(), family, workload);
+        if groups.is_empty() {
             return vec![Setback::Skipped(format!("{} has no such variant", family.name))];
         }
-        let trial =
-            room::check(&self.timer, &workload.cost()).and_then(|()| Trial::new(&self.timer, workload, &forced));
-        let rows = match trial {
-            Ok(Trial::Refused(reason)) => return vec![Setback::Skipped(reason)],
-            Ok(Trial::Ready(ready)) => ready.run(name, &self.monitor),
-            Err(error) => Err(error),
+        // The trial ends here, so that the yardsticks find the workload's memory free again.
+        let (rows, refusal) = match Trial::new(&self.session, name, workload) {
+            Ok(trial) => trial.run(groups),
+            Err(error) => return vec![self.fail(name, &Entry::default(), error)],
         };
-        let rows = rows.unwrap_or_else(|error| vec![Err((None, error))]);
-        let add = |row| match row {
+        if rows.is_empty() {
+            return vec![Setback::Skipped(refusal)];
+        }
+        let add = |(entry, outcome): (Entry, Result<Outcome>)| match outcome {
             Ok(outcome) => {
-                self.add(outcome, &workload.cost());
+                let cost = workload.variant_cost(outcome.variant.as_deref().unwrap_or_default());
+                self.timed.push((self.session.results().len(), entry));
+                self.session.add(outcome, &cost);
                 None
             }
-            Err((variant, error)) => Some(self.fail(name, variant, error)),
+            Err(error) => Some(self.fail(name, &entry, error)),
         };
         rows.into_iter().filter_map(add).collect()
     }
 
-    fn fail(&mut self, name: &str, variant: Option<String>, error: Error) -> Setback {
-        self.report.results.push(Outcome::failed(name, variant.as_deref(), &error));
-        Setback::Failed(variant.into_iter().fold(error, Error::context))
+    fn fail(&mut self, name: &str, entry: &Entry, error: Error) -> Setback {
+        self.session.results().push(entry.mark(Outcome::failed(name, entry.variant.as_deref(), &error)));
+        Setback::Failed(entry.variant.iter().fold(error, Error::context))
     }
 
-    /// The yardsticks come last, when the workload's own memory is free again.
-    fn add(&mut self, mut outcome: Outcome, cost: &Cost) {
-        let (timer, bytes) = (&self.timer, cost.step_bytes());
-        let copy_us = self.copies_us.entry(bytes).or_insert_with(|| Ok(copy_timing(timer, bytes)?.median_us));
-        outcome.copy_us = outcome.note("copy_us", copy_us.clone());
-        let ceilings = self.ceilings.get_or_insert_with(|| Ceilings::measure(timer));
-        outcome.roofline_us = outcome.note("roofline_us", ceilings.as_ref().map(|ceilings| ceilings.roofline_us(cost)));
-        self.report.results.push(outcome);
+    /// Adds hardware counters to the results of the workload `name`. It should follow all timing, since the profiler
+    /// stays hooked into the driver.
+    pub fn count(&mut self, name: &str) {
+        let mut operands = None;
+        for (place, entry) in &self.timed {
+            if self.session.results()[*place].workload != name {
+                continue;
+            }
+            let timer = self.session.timer().clone();
+            let prepare = || -> Result<(Box<dyn Workload>, Vec<OperandSet>)> {
+                let (_, workload) = crate::parse(name)?;
+                set_up(&timer, &*workload).map(|(_, sets)| (workload, sets))
+            };
+            let mut outcome = std::mem::take(&mut self.session.results()[*place]);
+            let counted = operands.get_or_insert_with(prepare).as_mut().map_err(|error| error.clone()).and_then(
+                |(workload, sets)| {
+                    let (mut plans, _) = plan_each(timer.device(), &**workload, entry, sets)?;
+                    self.session.count(&mut outcome, plans.len(), &mut |set| Ok((plans[set].run)(&mut sets[set])?));
+                    Ok(())
+                },
+            );
+            outcome.note("counters", counted);
+            self.session.results()[*place] = outcome;
+        }
     }
 
     /// All results, with the ceilings and the versions of the libraries that took part.
-    pub fn finish(mut self) -> Report {
-        self.report.ceilings = self.ceilings.and_then(Result::ok);
-        let driver = self.monitor.and_then(|_| Monitor::driver_version());
-        self.report.libraries.extend(driver.map(|version| ("driver".into(), version)));
+    pub fn finish(self) -> Report {
+        let mut report = self.session.finish();
         for library in [Library::cublaslt(), Library::cudnn()] {
-            self.report
-                .libraries
-                .extend(library.version_if_loaded().map(|version| (library.name().into(), version.into())));
+            report.libraries.extend(library.version_if_loaded().map(|version| (library.name().into(), version.into())));
         }
-        self.report
+        report
     }
 }

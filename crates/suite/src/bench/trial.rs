@@ -1,31 +1,28 @@
 //! One workload's operands, and everything that is verified and timed on them.
 
-use purlin_core::PlanOptions;
+use purlin_core::{AnyDevice, Device};
 use purlin_harness::report::{Outcome, PeerOutcome};
-use purlin_harness::{Effort, Error, Monitor, OperandSet, Reference, Result, Timer, Timing, Values};
+use purlin_harness::{Effort, Error, OperandSet, Reference, Result, Session, Timer, Timing, Values, check_room};
 
+use super::selection::Entry;
 use crate::family::{Planned, Setup, Workload, is_refusal};
 use crate::peers::Peer;
 
 /// Well above any precision that a peer may use, and well below the error of a wrong result.
 const WRONG_PEER_ERROR: f64 = 0.05;
 
-/// A result, or the variant that failed and why.
-pub(super) type Row = Result<Outcome, (Option<String>, Error)>;
+/// A result, or why an entry has none.
+type Row = (Entry, Result<Outcome>);
 
-pub(super) enum Trial<'a> {
-    Ready(Ready<'a>),
-    /// No forced variant can take the workload, for this reason among others.
-    Refused(String),
-}
-
-pub(super) struct Ready<'a> {
-    timer: &'a Timer,
+pub(super) struct Trial<'a> {
+    session: &'a Session,
+    name: &'a str,
     workload: &'a dyn Workload,
     inputs: Vec<Values>,
     sets: Vec<OperandSet>,
-    reference: Reference,
-    ours: Vec<Result<Ours, (Option<String>, Error)>>,
+    /// It is worked out when the first variant needs it.
+    reference: Option<Result<Reference>>,
+    refusal: String,
 }
 
 /// One variant that was found right, with a plan for each operand set.
@@ -39,10 +36,6 @@ impl Ours {
     fn run(&mut self, sets: &mut [OperandSet], set: usize) -> Result<()> {
         Ok((self.plans[set].run)(&mut sets[set])?)
     }
-
-    fn variant(&self) -> String {
-        self.plans[0].variant.clone()
-    }
 }
 
 /// A peer with its fastest algorithm that is right.
@@ -52,58 +45,100 @@ struct Rival {
     rel_error: f64,
 }
 
-impl<'a> Trial<'a> {
-    /// Makes the operands, then plans and verifies each of `forced`, where `None` is the planner's choice.
-    pub(super) fn new(timer: &'a Timer, workload: &'a dyn Workload, forced: &[Option<&str>]) -> Result<Self> {
-        let inputs = workload.inputs()?;
-        let count = timer.cold_sets(workload.cost().step_bytes());
-        let sets = OperandSet::many(timer.device(), &inputs, workload.output(), count)?;
-        let (mut planned, mut refusal) = (Vec::new(), String::new());
-        for &variant in forced {
-            let options = variant.into_iter().fold(PlanOptions::new(), PlanOptions::variant);
-            let mut setup = Setup::new(timer.device(), options);
-            match sets.iter().map(|set| workload.plan(&mut setup, set)).collect::<Result<Vec<_>>>() {
-                Ok(plans) => planned.push(Ok((plans, setup.pack_us()))),
-                Err(error) if variant.is_some() && is_refusal(&error) => refusal = error.to_string(),
-                Err(error) => planned.push(Err((variant.map(String::from), error))),
-            }
-        }
-        if planned.is_empty() {
-            return Ok(Self::Refused(refusal));
-        }
-        let reference = workload.reference(&inputs, if timer.effort() == Effort::Quick { 1000 } else { 10_000 })?;
-        let mut ready = Ready { timer, workload, inputs, sets, reference, ours: Vec::new() };
-        for planned in planned {
-            let ours = planned.and_then(|(mut plans, pack_us)| match ready.verify(&mut plans[0]) {
-                Ok(rel_error) => Ok(Ours { plans, pack_us, rel_error }),
-                Err(error) => Err((Some(plans[0].variant.clone()), error)),
-            });
-            ready.ours.push(ours);
-        }
-        Ok(Self::Ready(ready))
-    }
+/// The inputs, and enough operand sets of them to keep the cache cold.
+pub(super) fn set_up(timer: &Timer, workload: &dyn Workload) -> Result<(Vec<Values>, Vec<OperandSet>)> {
+    check_room(timer, &workload.cost())?;
+    let (inputs, count) = (workload.inputs()?, timer.cold_sets(workload.cost().step_bytes()));
+    let sets = OperandSet::many(timer.device(), &inputs, workload.output(), count)?;
+    Ok((inputs, sets))
 }
 
-impl Ready<'_> {
+/// A plan for each set, and the time of packing.
+pub(super) fn plan_each(
+    device: &AnyDevice,
+    workload: &dyn Workload,
+    entry: &Entry,
+    sets: &[OperandSet],
+) -> Result<(Vec<Planned>, Option<f64>)> {
+    let mut setup = Setup::new(device, entry.options());
+    let plans = sets.iter().map(|set| workload.plan(&mut setup, set)).collect::<Result<_>>()?;
+    Ok((plans, setup.pack_us()))
+}
+
+impl<'a> Trial<'a> {
+    pub(super) fn new(session: &'a Session, name: &'a str, workload: &'a dyn Workload) -> Result<Self> {
+        let (inputs, sets) = set_up(session.timer(), workload)?;
+        Ok(Self { session, name, workload, inputs, sets, reference: None, refusal: String::new() })
+    }
+
+    /// The rows of the entries that can take the workload, and why the last of the others cannot.
+    pub(super) fn run(mut self, groups: Vec<Vec<Entry>>) -> (Vec<Row>, String) {
+        let mut rows = Vec::new();
+        for group in groups {
+            let swept = group.iter().any(|entry| entry.swept);
+            let (entries, mut ours): (Vec<_>, Vec<_>) =
+                group.into_iter().filter_map(|entry| self.prepare(entry)).unzip();
+            let (timings, peers) = match self.time(ours.iter_mut().flatten().collect(), swept) {
+                Ok(both) => both,
+                Err(error) => (vec![Err(error); ours.len()], Vec::new()),
+            };
+            let mut timings = timings.into_iter();
+            for (entry, ours) in entries.into_iter().zip(ours) {
+                let outcome = ours.and_then(|mut ours| {
+                    let timing = timings.next().expect("every variant that was right has a timing")?;
+                    self.complete(&entry, &mut ours, timing, &peers)
+                });
+                rows.push((entry, outcome));
+            }
+            // A fault on the device spoils the context, and every later variant would be blamed for it.
+            if !rows.is_empty() && self.session.timer().device().synchronize().is_err() {
+                break;
+            }
+        }
+        (rows, self.refusal)
+    }
+
+    fn reference(&mut self) -> Result<&Reference> {
+        let samples = if self.session.timer().effort() == Effort::Quick { 1000 } else { 10_000 };
+        let reference = self.reference.get_or_insert_with(|| self.workload.reference(&self.inputs, samples));
+        reference.as_ref().map_err(Error::clone)
+    }
+
+    /// Plans and verifies `entry`, unless it cannot take the workload. One that fails is named by its variant.
+    fn prepare(&mut self, entry: Entry) -> Option<(Entry, Result<Ours>)> {
+        match plan_each(self.session.timer().device(), self.workload, &entry, &self.sets) {
+            Err(error) if entry.variant.is_some() && is_refusal(&error) => {
+                self.refusal = error.to_string();
+                None
+            }
+            Err(error) => Some((entry, Err(error))),
+            Ok((mut plans, pack_us)) => {
+                let entry = Entry { variant: Some(plans[0].variant.clone()), ..entry };
+                Some((entry, self.verify(&mut plans[0]).map(|rel_error| Ours { plans, pack_us, rel_error })))
+            }
+        }
+    }
+
     fn verify(&mut self, plan: &mut Planned) -> Result<f64> {
         let set = &mut self.sets[0];
         set.output.poison()?;
         (plan.run)(set)?;
         let output = set.output.read()?;
-        let rel_error = self.reference.verify(&output)?;
+        let rel_error = self.reference()?.verify(&output)?;
         self.workload.cross_check(&self.inputs, &output).map_err(|error| error.context("against candle"))?;
         Ok(rel_error)
     }
 
     fn tune(&mut self, mut peer: Box<dyn Peer>) -> Result<Rival> {
-        let (algorithms, sets) = (peer.algorithms(), &mut self.sets);
+        let (algorithms, sets, timer) = (peer.algorithms(), &mut self.sets, self.session.timer());
         // SAFETY: a peer only queues work, on the sets and on memory of its own, and both outlive the call.
         let ranking =
-            unsafe { self.timer.rank(algorithms, sets.len(), &mut |which, set| peer.run(which, set, &mut sets[set])) }?;
+            unsafe { timer.rank(algorithms, sets.len(), &mut |which, set| peer.run(which, set, &mut sets[set])) }?;
         for algorithm in ranking {
-            sets[0].output.poison()?;
-            peer.run(algorithm, 0, &mut sets[0])?;
-            let rel_error = self.reference.rel_error(&peer.output(&sets[0])?);
+            self.sets[0].output.poison()?;
+            peer.run(algorithm, 0, &mut self.sets[0])?;
+            let output = peer.output(&self.sets[0])?;
+            let rel_error = self.reference()?.rel_error(&output);
             if rel_error <= WRONG_PEER_ERROR {
                 return Ok(Rival { peer, algorithm, rel_error });
             }
@@ -111,75 +146,50 @@ impl Ready<'_> {
         Err(Error::foreign("none of its algorithms gave the right result"))
     }
 
-    /// Times our variants and the peers in turns, and then takes each variant's other figures.
-    pub(super) fn run(mut self, name: &str, monitor: &Result<Monitor>) -> Result<Vec<Row>> {
-        let mut ours = std::mem::take(&mut self.ours);
-        let mut right: Vec<&mut Ours> = ours.iter_mut().flatten().collect();
-        let entrants = if right.is_empty() {
+    /// Times our variants and the peers in turns. A row of a sweep is timed briefly and alone.
+    fn time(&mut self, mut ours: Vec<&mut Ours>, swept: bool) -> Result<(Vec<Result<Timing>>, Vec<PeerOutcome>)> {
+        let timer = if swept { self.session.timer().brief() } else { self.session.timer().clone() };
+        let entrants = if swept || ours.is_empty() {
             Vec::new()
         } else {
-            self.workload.peers(self.timer.device(), &self.inputs, &self.sets)
+            self.workload.peers(timer.device(), &self.inputs, &self.sets)
         };
         let (labels, mut rivals): (Vec<_>, Vec<Result<Rival>>) = entrants
             .into_iter()
             .map(|entrant| ((entrant.name, entrant.like_for_like), entrant.peer.and_then(|peer| self.tune(peer))))
             .unzip();
 
-        let (our_count, sets) = (right.len(), &mut self.sets);
+        let (our_count, sets) = (ours.len(), &mut self.sets);
         let (contenders, set_count) = (our_count + rivals.len(), sets.len());
         let mut calls = |contender: usize, set: usize| match contender.checked_sub(our_count) {
-            None => right[contender].run(sets, set),
+            None => ours[contender].run(sets, set),
             Some(nth) => {
                 let rival = rivals[nth].as_mut().map_err(|error| error.clone())?;
                 rival.peer.run(rival.algorithm, set, &mut sets[set])
             }
         };
         // SAFETY: plans and peers only queue work, on the sets and on memory of their own, and all outlive the call.
-        let mut timings = unsafe { self.timer.in_turns(contenders, set_count, &mut calls) }?;
+        let mut timings = unsafe { timer.in_turns(contenders, set_count, &mut calls) }?;
 
-        let peer_results =
+        let results =
             rivals.into_iter().zip(timings.split_off(our_count)).map(|(rival, timing)| Ok((timing?, rival?.rel_error)));
-        let peers: Vec<_> = labels
-            .into_iter()
-            .zip(peer_results)
-            .map(|((name, alike), result)| PeerOutcome::new(name, alike, result))
-            .collect();
-        let mut timings = timings.into_iter();
-        let row = |ours: Result<Ours, _>| {
-            let mut ours = ours?;
-            let timing = timings.next().expect("every variant that was right has a timing");
-            let mut outcome = timing
-                .and_then(|timing| self.complete(name, &mut ours, timing, monitor))
-                .map_err(|error| (Some(ours.variant()), error))?;
-            outcome.peers = peers.clone();
-            Ok(outcome)
-        };
-        Ok(ours.into_iter().map(row).collect())
+        let peers =
+            labels.into_iter().zip(results).map(|((name, alike), result)| PeerOutcome::new(name, alike, result));
+        Ok((timings, peers.collect()))
     }
 
-    fn complete(&mut self, name: &str, ours: &mut Ours, cold: Timing, monitor: &Result<Monitor>) -> Result<Outcome> {
-        let mut outcome = Outcome::timed(name, &ours.variant(), &self.workload.cost(), ours.rel_error, cold);
+    fn complete(&mut self, entry: &Entry, ours: &mut Ours, cold: Timing, peers: &[PeerOutcome]) -> Result<Outcome> {
+        let timed = Outcome::timed(self.name, &ours.plans[0].variant, &self.workload.cost(), ours.rel_error, cold);
+        let (mut outcome, count) = (entry.mark(timed).with_operands(&self.sets[0]), self.sets.len());
         outcome.pack_us = outcome.note("pack_us", ours.pack_us.ok_or("nothing is packed"));
-        let (timer, count, thorough) = (self.timer, self.sets.len(), self.timer.effort() == Effort::Full);
+        outcome.peers = peers.to_vec();
         self.sets[count - 1].output.poison()?;
-        let mut call = |set| ours.run(&mut self.sets, set);
         // SAFETY: the plans only queue work, on the sets and on memory of their own, and both outlive the call.
-        let hot = if count == 1 { cold } else { unsafe { timer.time(1, &mut call) }? };
-        outcome.hot_us = Some(hot.median_us);
-        outcome.eager_us = Some(timer.eager_us(count, cold.median_us, &mut call)?);
-        let readings = match monitor {
-            // SAFETY: as above.
-            Ok(monitor) if thorough => Ok(unsafe { monitor.watch(count, &mut call) }?),
-            Ok(monitor) => Ok(monitor.glance()),
-            Err(absent) if thorough => (0..count).try_for_each(&mut call).map(|()| Err(absent))?,
-            Err(absent) => Err(absent),
-        };
-        outcome.nvml = outcome.note("nvml", readings);
-        if thorough {
+        unsafe { self.session.complete(&mut outcome, cold, count, &mut |set| ours.run(&mut self.sets, set)) }?;
+        if self.session.timer().effort() == Effort::Full {
             // A kernel that keeps state between calls, or starts too early in a chain, is wrong only now.
-            self.reference
-                .verify(&self.sets[count - 1].output.read()?)
-                .map_err(|error| error.context("after the timed calls"))?;
+            let output = self.sets[count - 1].output.read()?;
+            self.reference()?.verify(&output).map_err(|error| error.context("after the timed calls"))?;
         }
         Ok(outcome)
     }

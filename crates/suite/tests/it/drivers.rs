@@ -7,7 +7,7 @@ use purlin_core::{AnyDevice, Cpu, DType, Gpu, PlanOptions};
 use purlin_harness::report::Report;
 use purlin_harness::*;
 use purlin_suite::peers::{Entrant, Peer};
-use purlin_suite::{Bench, Case, Check, Family, Planned, Setback, Setup, Workload};
+use purlin_suite::{Bench, Case, Check, Family, Planned, Selection, Setback, Setup, Workload};
 
 static COPIES: Family = Family {
     name: "copies",
@@ -88,7 +88,7 @@ impl Peer for Rival {
 }
 
 fn bench(device: AnyDevice, effort: Effort, workloads: &[(usize, Fault)]) -> (Report, Vec<Setback>) {
-    let mut bench = Bench::new(&device, effort, Vec::new());
+    let mut bench = Bench::new(&device, effort, Selection::default());
     let run = |&(len, fault)| bench.run_workload("copy", &COPIES, &Copying { len, fault });
     let setbacks = workloads.iter().flat_map(run).collect();
     (bench.finish(), setbacks)
@@ -119,10 +119,11 @@ fn only_right_results_are_timed(device: AnyDevice) -> Report {
 fn the_cpu_times_only_right_results() {
     let mut report = only_right_results_are_timed(AnyDevice::Cpu(Cpu::new()));
     report.results.remove(1);
-    let varying = r#""(\w+_us|noise|\w+_per_second|\w+_flops|threads)": \d[\d.e+-]*"#;
+    let varying = r#""(\w+_us|noise|samples|arithmetic|issue|data|\w+_per_second|\w+_flops|threads)": \d[\d.e+-]*"#;
     let filters = vec![
         (varying, r#""$1": "[measured]""#),
         (r#""name": ".*",(\s+"threads")"#, r#""name": "[model]",$1"#),
+        (r#""settled": \w+"#, r#""settled": "[measured]""#),
         (r#""isa": ".*""#, r#""isa": "[level]""#),
     ];
     insta::with_settings!({ filters => filters }, { insta::assert_snapshot!(report.to_json()) });

@@ -5,13 +5,15 @@ use std::fs::read_to_string;
 
 use purlin_core::Device;
 use purlin_core::internal::too_large;
-use purlin_harness::{Cost, Result, Timer};
+
+use crate::{Cost, Result, Timer};
 
 /// The host holds the inputs, the reference and the output that is read back, and for the CPU also the operands.
 const HOST_COPIES_FOR_A_GPU: usize = 2;
 const HOST_COPIES_FOR_THE_CPU: usize = 3;
 
-pub(super) fn check(timer: &Timer, cost: &Cost) -> Result<()> {
+/// Refuses a problem whose operand sets would not fit the free memory of the device or the host.
+pub fn check_room(timer: &Timer, cost: &Cost) -> Result<()> {
     let (bytes, gpu) = (cost.step_bytes(), timer.device().as_gpu());
     let refuse_above = |limit: usize, place: &str| match bytes > limit {
         true => Err(too_large(

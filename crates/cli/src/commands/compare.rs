@@ -1,0 +1,29 @@
+//! `purlin compare`: holds a benchmark's report against an earlier one.
+
+use std::path::PathBuf;
+
+use crate::failure::{Failure, Result};
+use crate::{console, reports};
+
+#[derive(Debug, clap::Args)]
+pub struct Arguments {
+    /// The baseline, from bench --json
+    old: PathBuf,
+    /// The report to judge
+    new: PathBuf,
+    /// How much slower a result may be; more passes only within the noise
+    #[arg(long, value_name = "PERCENT", default_value = "5", value_parser = parse_percent)]
+    threshold: f64,
+}
+
+fn parse_percent(text: &str) -> Result<f64, &'static str> {
+    let percent = text.strip_suffix('%').unwrap_or(text).parse().ok();
+    percent.filter(|percent| (0.0..f64::INFINITY).contains(percent)).ok_or("must be a number from 0 up")
+}
+
+pub fn run(Arguments { old, new, threshold }: Arguments) -> Result<()> {
+    let comparison = reports::read(&old)?.compare(&reports::read(&new)?, threshold / 100.0);
+    console::print(comparison.to_string().trim_end())?;
+    comparison.warnings().iter().for_each(|warning| console::labelled("warning", warning));
+    Failure::all(comparison.failures().iter().map(Failure::check).collect()).map_or(Ok(()), Err)
+}
