@@ -40,23 +40,36 @@ impl<'a> BatchNorm<'a> {
     pub fn fold_into(&self, weights: &mut [f32], bias: &mut [f32]) -> Result<()> {
         let filters = bias.len();
         let affine = ["the scale's length", "the shift's length"].into_iter().zip(self.affine.into_iter().flatten());
-        for (name, values) in [("the mean's length", self.mean), ("the variance's length", self.variance)].into_iter().chain(affine) {
+        for (name, values) in
+            [("the mean's length", self.mean), ("the variance's length", self.variance)].into_iter().chain(affine)
+        {
             if values.len() != filters {
                 return Err(invalid(name, values.len(), format_args!("the bias's, {filters}")));
             }
         }
         if !weights.len().is_multiple_of(filters) {
-            return Err(invalid("the number of weights", weights.len(), format_args!("a multiple of the bias's length, {filters}")));
+            return Err(invalid(
+                "the number of weights",
+                weights.len(),
+                format_args!("a multiple of the bias's length, {filters}"),
+            ));
         }
         let spread = |filter: usize| f64::from(self.variance[filter]) + self.epsilon;
         if let Some(filter) = (0..filters).find(|&filter| spread(filter) <= 0.0 || spread(filter).is_nan()) {
-            return Err(invalid("the variance plus epsilon", format_args!("{} in channel {filter}", spread(filter)), "above 0"));
+            return Err(invalid(
+                "the variance plus epsilon",
+                format_args!("{} in channel {filter}", spread(filter)),
+                "above 0",
+            ));
         }
         let taps = weights.len().checked_div(filters).unwrap_or(0);
         for (filter, bias) in bias.iter_mut().enumerate() {
-            let [scale, shift] = self.affine.map_or([1.0, 0.0], |affine| affine.map(|values| f64::from(values[filter])));
+            let [scale, shift] =
+                self.affine.map_or([1.0, 0.0], |affine| affine.map(|values| f64::from(values[filter])));
             let factor = scale / spread(filter).sqrt();
-            weights[filter * taps..][..taps].iter_mut().for_each(|weight| *weight = (f64::from(*weight) * factor) as f32);
+            weights[filter * taps..][..taps]
+                .iter_mut()
+                .for_each(|weight| *weight = (f64::from(*weight) * factor) as f32);
             *bias = ((f64::from(*bias) - f64::from(self.mean[filter])) * factor + shift) as f32;
         }
         Ok(())

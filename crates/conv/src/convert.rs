@@ -55,7 +55,9 @@ impl LayoutConversion {
         if let Some(kernel) = &self.kernel {
             let side = |address, strides| Side { address, strides, dtype };
             // SAFETY: both were bound to this GPU at these sizes, and the output is borrowed exclusively.
-            return unsafe { kernel.launch(side(input.address(), strides[0]), side(output.address(), strides[1]), self.sizes) };
+            return unsafe {
+                kernel.launch(side(input.address(), strides[0]), side(output.address(), strides[1]), self.sizes)
+            };
         }
         if let AnyDevice::Cpu(cpu) = &self.device {
             with_float!(dtype, T => copy_on_cpu::<T>(cpu, self.sizes, strides, input.host(), output.host_mut()), _ => {});
@@ -68,9 +70,12 @@ fn copy_on_cpu<T: Element>(cpu: &Cpu, sizes: [usize; 4], strides: [[usize; 4]; 2
     let ([images, channels, height, width], target) = (sizes, SharedSlice::new(target));
     let tiles = |size: usize| (0..size).step_by(CPU_TILE).map(move |first| first..size.min(first + CPU_TILE));
     for_each_index(cpu, if sizes.contains(&0) { 0 } else { images * height }, |line| {
-        for (channels, columns) in tiles(channels).flat_map(|channels| tiles(width).map(move |columns| (channels.clone(), columns))) {
+        for (channels, columns) in
+            tiles(channels).flat_map(|channels| tiles(width).map(move |columns| (channels.clone(), columns)))
+        {
             for channel in channels {
-                let [from, to] = strides.map(|step| line / height * step[0] + channel * step[1] + line % height * step[2]);
+                let [from, to] =
+                    strides.map(|step| line / height * step[0] + channel * step[1] + line % height * step[2]);
                 for column in columns.clone() {
                     let at = to + column * strides[1][3];
                     // SAFETY: a bound output has an element of its own for each position, and each is visited once.

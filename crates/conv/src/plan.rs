@@ -3,7 +3,7 @@
 
 use std::sync::{Arc, PoisonError, RwLock};
 
-use purlin_core::internal::{Input, Output, Scratch,  forced_variant, parse_name};
+use purlin_core::internal::{Input, Output, Scratch, forced_variant, parse_name};
 use purlin_core::{AnyDevice, Cpu, Device, PlanOptions, Result, View, ViewMut};
 use purlin_matmul::internal::{OperandParts, ResidualOrder};
 use purlin_matmul::{Operands, Weights};
@@ -49,16 +49,34 @@ impl Packed {
         match &self.device {
             AnyDevice::Cpu(cpu) => {
                 forced_variant(options).map(|name| parse_name("variant", name, &[cpu::VARIANT])).transpose()?;
-                Ok(Plan { packed: self.clone(), problem, runner: Runner::Cpu(cpu.clone()), scratch: Scratch::new(cpu, 0, options)? })
+                Ok(Plan {
+                    packed: self.clone(),
+                    problem,
+                    runner: Runner::Cpu(cpu.clone()),
+                    scratch: Scratch::new(cpu, 0, options)?,
+                })
             }
-            AnyDevice::Gpu(gpu) => self.plan_as(gpu, problem, planner::schedule(&problem, gpu.info(), options)?, options),
+            AnyDevice::Gpu(gpu) => {
+                self.plan_as(gpu, problem, planner::schedule(&problem, gpu.info(), options)?, options)
+            }
         }
     }
 
     /// TEMPORARY pub
-    pub fn plan_as(&self, gpu: &purlin_core::Gpu, problem: Problem, schedule: planner::Schedule, options: &PlanOptions) -> Result<Plan> {
+    pub fn plan_as(
+        &self,
+        gpu: &purlin_core::Gpu,
+        problem: Problem,
+        schedule: planner::Schedule,
+        options: &PlanOptions,
+    ) -> Result<Plan> {
         let scratch = Scratch::new(gpu, schedule.scratch_bytes(), options)?;
-        Ok(Plan { packed: self.clone(), problem, runner: Runner::Gpu(gpu::Kernels::load(gpu, &problem, schedule)?), scratch })
+        Ok(Plan {
+            packed: self.clone(),
+            problem,
+            runner: Runner::Gpu(gpu::Kernels::load(gpu, &problem, schedule)?),
+            scratch,
+        })
     }
 }
 

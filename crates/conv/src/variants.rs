@@ -3,7 +3,6 @@
 
 use std::sync::LazyLock;
 
-
 use purlin_matmul::engine;
 
 /// Each but the last has a `.cu` file of its name, which explains it.
@@ -20,8 +19,8 @@ pub(crate) enum Variant {
 
 impl purlin_core::internal::Variant for Variant {
     fn name(&self) -> &str {
- Variant::name(*self)
-}
+        Variant::name(*self)
+    }
 }
 
 impl Variant {
@@ -33,7 +32,7 @@ impl Variant {
             Self::DepthwiseColumns => "depthwise-columns",
             Self::DepthwisePixels => "depthwise-pixels",
             Self::Product(variant) => variant.name,
-}
+        }
     }
 }
 

@@ -26,14 +26,14 @@ pub(crate) struct Storage {
     pub(crate) panels: Memory,
     /// An f32 for each filter; zeros if there is no bias.
     pub(crate) bias: Memory,
- pub(crate) gpu_forms: Option<GpuForms>,
+    pub(crate) gpu_forms: Option<GpuForms>,
 }
 
 /// The caller's weights and bias, checked.
 pub(crate) struct Source<'a> {
     pub(crate) layer: &'a Conv2d,
- pub(crate) weights: Input<'a, 4>,
- pub(crate) bias: Option<Input<'a, 1>>,
+    pub(crate) weights: Input<'a, 4>,
+    pub(crate) bias: Option<Input<'a, 1>>,
 }
 
 impl<'a> Source<'a> {
@@ -65,8 +65,8 @@ impl Storage {
         let len = element_count("the packed weights", &[layer.groups, group_panels(layer), layer.taps(), PANEL])?;
         let floats = |len: usize| Memory::zeroed(device, len * size_of::<f32>());
         let (panels, bias) = (floats(len)?, floats(layer.filters() + BIAS_PADDING)?);
- let gpu_forms = device.as_gpu().map(|gpu| GpuForms::allocate(gpu, layer)).transpose()?;
- let mut storage = Self { panels, bias, gpu_forms };
+        let gpu_forms = device.as_gpu().map(|gpu| GpuForms::allocate(gpu, layer)).transpose()?;
+        let mut storage = Self { panels, bias, gpu_forms };
         storage.fill(source)?;
         Ok(storage)
     }
@@ -93,10 +93,9 @@ impl Storage {
             }
         });
         for (filter, slot) in self.bias.host_mut::<f32>().iter_mut().enumerate().take(layer.filters()) {
- *slot = bias.map_or(0.0, |bias| load_rounded(&bias, filter * bias.strides()[0], DType::F32));
+            *slot = bias.map_or(0.0, |bias| load_rounded(&bias, filter * bias.strides()[0], DType::F32));
         }
     }
-
 }
 
 /// The element at `offset`, rounded once to `dtype`.

@@ -24,7 +24,8 @@ pub(crate) struct Variant {
 pub(crate) fn variants() -> impl Iterator<Item = Variant> {
     BLOCKS.into_iter().flat_map(|[rows, neurons, channels]| {
         [None].into_iter().chain(FIXED_SHAPES.map(Some)).map(move |fixed| {
-            let suffix = fixed.map_or(String::new(), |[batch, channels, neurons]| format!("-{batch}x{channels}x{neurons}"));
+            let suffix =
+                fixed.map_or(String::new(), |[batch, channels, neurons]| format!("-{batch}x{channels}x{neurons}"));
             Variant { name: format!("channel-{rows}x{neurons}x{channels}{suffix}"), fixed }
         })
     })
@@ -32,7 +33,12 @@ pub(crate) fn variants() -> impl Iterator<Item = Variant> {
 
 impl Variant {
     /// `channels` is the shape of the channel layer's weights.
-    pub(crate) fn schedule(&'static self, problem: &Problem, channels: Option<[usize; 4]>, card: &GpuInfo) -> Result<Schedule, &'static str> {
+    pub(crate) fn schedule(
+        &'static self,
+        problem: &Problem,
+        channels: Option<[usize; 4]>,
+        card: &GpuInfo,
+    ) -> Result<Schedule, &'static str> {
         let [out_channels, in_channels, in_neurons, out_neurons] = channels.ok_or("it takes only the channel layer")?;
         let sides = [[problem.m, in_channels, in_neurons], [problem.m, out_channels, out_neurons]];
         if problem.dtype != DType::F32 {

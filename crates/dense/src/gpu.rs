@@ -30,12 +30,19 @@ fn nested(exact: Matrix, problem: &Problem, sizes: [usize; 4]) -> Side<4> {
 
 impl PackedWeights {
     pub(crate) fn allocate(gpu: &Gpu, problem: &Problem, channels: Option<[usize; 4]>, has_bias: bool) -> Result<Self> {
-        let packed = engine::PackedWeights::allocate(gpu, [1, problem.n, problem.k], problem.dtype, problem.precision, has_bias)?;
+        let packed = engine::PackedWeights::allocate(
+            gpu,
+            [1, problem.n, problem.k],
+            problem.dtype,
+            problem.precision,
+            has_bias,
+        )?;
         Ok(Self { gpu: gpu.clone(), problem: *problem, channels, packed, unpacked: OnceLock::new() })
     }
 
     pub(crate) fn fill(&mut self, weights: &BoundWeights<'_>) -> Result<()> {
-        let source = Side { address: weights.values.address(), strides: weights.strides, dtype: weights.values.dtype() };
+        let source =
+            Side { address: weights.values.address(), strides: weights.strides, dtype: weights.values.dtype() };
         // SAFETY: the weights and the bias were bound to this GPU at the sizes that were allocated; the fence is below.
         unsafe {
             self.packed.fill(self.problem.k, weights.bias, |rearrange, exact| {
@@ -78,7 +85,9 @@ pub(crate) struct Launcher {
 impl Launcher {
     pub(crate) fn new(gpu: &Gpu, problem: &Problem, schedule: Schedule) -> Result<Self> {
         match schedule {
-            Schedule::Product(schedule) => Ok(Self { gpu: gpu.clone(), product: engine::Launcher::new(gpu, schedule)?, channel: None }),
+            Schedule::Product(schedule) => {
+                Ok(Self { gpu: gpu.clone(), product: engine::Launcher::new(gpu, schedule)?, channel: None })
+            }
             Schedule::Channel(schedule) => Ok(Self {
                 gpu: gpu.clone(),
                 product: engine::Launcher::new(gpu, engine::fallback(problem, gpu.info())?)?,
@@ -100,7 +109,12 @@ impl Launcher {
     }
 
     /// `scratch` has the schedule's size and is aligned to 256 bytes.
-    pub(crate) fn run(&self, call: &mut Call<'_>, w: RightFactor<'_, PackedWeights>, scratch: ViewMut<'_>) -> Result<()> {
+    pub(crate) fn run(
+        &self,
+        call: &mut Call<'_>,
+        w: RightFactor<'_, PackedWeights>,
+        scratch: ViewMut<'_>,
+    ) -> Result<()> {
         let factor = |factor: &Factor<'_>| Matrix::new(factor.values.address(), factor.strides);
         let (w, weights) = match w {
             RightFactor::Packed(weights) => (weights.packed.exact(), Some(weights)),
@@ -120,7 +134,9 @@ impl Launcher {
 }
 
 fn destination(call: &Call<'_>, bias: Option<(u64, usize)>) -> Destination {
-    let like_y = |address, [batch, row, column]: [usize; 3]| Matrix::new(address, [if call.y.shape()[0] == 1 { 0 } else { batch }, row, column]);
+    let like_y = |address, [batch, row, column]: [usize; 3]| {
+        Matrix::new(address, [if call.y.shape()[0] == 1 { 0 } else { batch }, row, column])
+    };
     let y = like_y(call.y.address(), call.y.strides());
     let residual = match call.addend {
         Addend::Nothing => None,

@@ -118,7 +118,7 @@ impl Dense {
         }
         element_count("the weights", &self.shape)?;
         let [out_channels, in_channels, in_neurons, out_neurons] = self.shape;
- let problem = Problem {
+        let problem = Problem {
             batch: 1,
             m: rows,
             n: out_neurons * out_channels,
@@ -130,7 +130,7 @@ impl Dense {
             w: Storage::default(),
             packed: true,
             window: None,
- y_transposed: false,
+            y_transposed: false,
         };
         problem.validated(["the number of rows", "the number of outputs", "the number of inputs"])
     }

@@ -31,7 +31,6 @@ mod product;
 mod reference;
 mod runner;
 
-
 pub use layer::{Dense, WeightsLayout};
 pub use packed::Packed;
 pub use plan::Plan;
@@ -48,6 +47,6 @@ pub mod internal {
     pub use crate::planner::{Schedule, layer_schedule, product_schedule, variant_names};
     pub use crate::reference::{Exact, Reference};
     pub use crate::runner::{Scheduled, adopt, schedules};
-    
+
     pub use purlin_matmul::internal::ResidualOrder;
 }

@@ -33,7 +33,9 @@ impl Packed {
         let problem = layer.problem(0)?;
         let stored = match &device {
             AnyDevice::Cpu(cpu) => Stored::Cpu(cpu::PackedWeights::allocate(cpu, &problem, has_bias)?),
-            AnyDevice::Gpu(gpu) => Stored::Gpu(Box::new(gpu::PackedWeights::allocate(gpu, &problem, layer.channel_shape(), has_bias)?)),
+            AnyDevice::Gpu(gpu) => {
+                Stored::Gpu(Box::new(gpu::PackedWeights::allocate(gpu, &problem, layer.channel_shape(), has_bias)?))
+            }
         };
         let packed = Self { layer, device, has_bias, stored: Arc::new(RwLock::new(stored)) };
         packed.refill(weights).map(|()| packed)

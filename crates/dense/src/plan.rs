@@ -8,8 +8,8 @@ use purlin_matmul::internal::OperandParts;
 
 use crate::call::{Addend, Call, Factor, RightFactor};
 use crate::packed::{Packed, Stored};
-use purlin_matmul::engine::Problem;
 use crate::runner::{Runner, Scheduled};
+use purlin_matmul::engine::Problem;
 
 /// A layer that is ready to run on a number of rows, from [`Packed::plan`].
 #[derive(Debug)]

@@ -25,8 +25,9 @@ impl Named for Variant {
     }
 }
 
-static VARIANTS: LazyLock<Vec<Variant>> =
-    LazyLock::new(|| engine::VARIANTS.iter().map(Variant::Product).chain(channel::variants().map(Variant::Channel)).collect());
+static VARIANTS: LazyLock<Vec<Variant>> = LazyLock::new(|| {
+    engine::VARIANTS.iter().map(Variant::Product).chain(channel::variants().map(Variant::Channel)).collect()
+});
 
 /// The names of the GPU variants.
 pub fn variant_names() -> impl Iterator<Item = &'static str> {
@@ -60,7 +61,12 @@ impl fmt::Display for Schedule {
 }
 
 /// `channels` is the shape of the channel layer's weights.
-pub(crate) fn schedule(problem: &Problem, channels: Option<[usize; 4]>, card: &GpuInfo, options: &PlanOptions) -> Result<Schedule> {
+pub(crate) fn schedule(
+    problem: &Problem,
+    channels: Option<[usize; 4]>,
+    card: &GpuInfo,
+    options: &PlanOptions,
+) -> Result<Schedule> {
     choose_variant(&VARIANTS, options, |variant| match variant {
         Variant::Product(variant) => {
             let schedule = engine::cheapest(variant, problem, card)?;

@@ -6,8 +6,8 @@ use purlin_core::{AnyDevice, DType, Device, PlanOptions, Result, View, ViewMut};
 use purlin_matmul::{Activation, Precision};
 
 use crate::call::{Addend, Call, Factor, RightFactor};
-use purlin_matmul::engine::{Problem, Storage};
 use crate::runner::{Runner, Scheduled};
+use purlin_matmul::engine::{Problem, Storage};
 
 /// `C = alpha * A B + beta * C` for row-major `A [m, k]`, `B [k, n]` and `C [m, n]`, or a batch of such products.
 ///
@@ -45,7 +45,7 @@ impl Product {
             w: Storage { transposed: true, broadcast: false },
             packed: false,
             window: None,
- y_transposed: false,
+            y_transposed: false,
         };
         Self { problem, output: None }
     }

@@ -8,8 +8,8 @@ use purlin_matmul::{Activation, Precision, Weights};
 
 use crate::call::{Factor, offset};
 use crate::layer::Dense;
-use purlin_matmul::engine::{Problem, Storage};
 use crate::product::Product;
+use purlin_matmul::engine::{Problem, Storage};
 
 /// Half a unit in the last place of an f32 near 1.
 const F32_ROUNDING: f64 = f32::EPSILON as f64 / 2.0;

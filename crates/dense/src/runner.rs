@@ -31,8 +31,13 @@ pub struct Runner {
 }
 
 impl Runner {
-    pub(crate) fn new(device: &AnyDevice, problem: Problem, channels: Option<[usize; 4]>, options: &PlanOptions) -> Result<Self> {
- match (device, forced_variant(options)) {
+    pub(crate) fn new(
+        device: &AnyDevice,
+        problem: Problem,
+        channels: Option<[usize; 4]>,
+        options: &PlanOptions,
+    ) -> Result<Self> {
+        match (device, forced_variant(options)) {
             (AnyDevice::Gpu(gpu), _) => {
                 Self::on_gpu(gpu, problem, planner::schedule(&problem, channels, gpu.info(), options)?, options)
             }
@@ -128,13 +133,13 @@ pub trait Scheduled {
 
 /// Every schedule that `plan` could have, from the cheapest on. On the CPU there is none.
 pub fn schedules<P: Scheduled>(plan: &mut P) -> Vec<engine::Schedule> {
- P::runner(plan).candidates()
+    P::runner(plan).candidates()
 }
 
 /// Makes `plan` use one of its [`schedules`].
 pub fn adopt<P: Scheduled>(plan: &mut P, schedule: &engine::Schedule) -> Result<()> {
     let runner = P::runner(plan);
-    
+
     let launcher = runner.launcher().filter(|_| schedule.asked() == runner.problem);
     let launcher = launcher.ok_or_else(|| invalid("the schedule", schedule, "one of this plan's"))?;
     *runner = Runner::on_gpu(launcher.gpu(), runner.problem, Schedule::Product(schedule.clone()), &runner.options)?;

@@ -11,7 +11,6 @@ mod operands;
 mod precision;
 mod rearrange;
 
-
 pub use activation::Activation;
 pub use operands::{Operands, Weights};
 pub use precision::Precision;
@@ -20,9 +19,8 @@ pub use precision::Precision;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::epilogue::{Epilogue, ResidualOrder};
-    pub use crate::operands::{OperandParts, WeightParts};
     pub use crate::matrix::{Destination, Matrix};
+    pub use crate::operands::{OperandParts, WeightParts};
     pub use crate::precision::check_types;
     pub use crate::rearrange::{Rearrange, Side};
-    
 }

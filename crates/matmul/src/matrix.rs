@@ -4,8 +4,8 @@
 use purlin_core::DType;
 
 use crate::Activation;
-use crate::rearrange::Side;
 use crate::epilogue::{Epilogue, ResidualOrder};
+use crate::rearrange::Side;
 
 /// No tile has more columns. Kernels read a bias or scales in whole tiles, so those are padded by this much.
 pub const MAX_TILE_COLUMNS: usize = 256;
@@ -99,22 +99,48 @@ impl Destination {
     pub fn new(y: Matrix, dtype: DType) -> Self {
         let (residual, epilogue) = (Matrix::default(), Epilogue::new(None, Activation::Identity, None));
         let (access, image_rows, bias_batch_stride) = (Access::Scattered, 0, 0);
-        Self { y, residual, image_skips: [0; 2], epilogue, alpha: 1.0, beta: 0.0, dtype, access, image_rows, bias_batch_stride }.with_access()
+        Self {
+            y,
+            residual,
+            image_skips: [0; 2],
+            epilogue,
+            alpha: 1.0,
+            beta: 0.0,
+            dtype,
+            access,
+            image_rows,
+            bias_batch_stride,
+        }
+        .with_access()
     }
 
     /// Scales the sums by `alpha`, and finishes them. `bias` has its step between batches, and `residual` its multiplier.
     #[must_use]
-    pub fn finished(self, alpha: f32, bias: Option<(u64, usize)>, activation: Activation, residual: Option<(Matrix, f32, ResidualOrder)>) -> Self {
-        let epilogue = Epilogue::new(bias.map(|bias| bias.0), activation, residual.map(|(matrix, _, order)| (matrix.address, order)));
+    pub fn finished(
+        self,
+        alpha: f32,
+        bias: Option<(u64, usize)>,
+        activation: Activation,
+        residual: Option<(Matrix, f32, ResidualOrder)>,
+    ) -> Self {
+        let epilogue = Epilogue::new(
+            bias.map(|bias| bias.0),
+            activation,
+            residual.map(|(matrix, _, order)| (matrix.address, order)),
+        );
         let (residual, beta) = residual.map(|(matrix, beta, _)| (matrix, beta)).unwrap_or_default();
-        Self { alpha, beta, residual, epilogue, bias_batch_stride: bias.map_or(0, |bias| bias.1 as u32), ..self }.with_access()
+        Self { alpha, beta, residual, epilogue, bias_batch_stride: bias.map_or(0, |bias| bias.1 as u32), ..self }
+            .with_access()
     }
 
     /// Makes each `rows` rows an image, with these steps between the images of Y and of the residual.
     #[must_use]
     pub fn in_images(self, rows: usize, image_strides: [usize; 2]) -> Self {
         let skip = |matrix: Matrix, stride: usize| (stride as u64).wrapping_sub(rows as u64 * matrix.strides[1]);
-        let image_skips = [skip(self.y, image_strides[0]), if self.has_residual() { skip(self.residual, image_strides[1]) } else { 0 }];
+        let image_skips = [
+            skip(self.y, image_strides[0]),
+            if self.has_residual() { skip(self.residual, image_strides[1]) } else { 0 },
+        ];
         Self { image_skips, image_rows: if image_skips == [0; 2] { 0 } else { rows as u32 }, ..self }.with_access()
     }
 

@@ -63,7 +63,7 @@ struct Pass {
 struct SideParams {
     address: u64,
     strides: [u64; AXES],
- square_step: u64,
+    square_step: u64,
     passes: [Pass; PASSES],
     dtype: DType,
     lanes_axis: u32,
@@ -87,7 +87,9 @@ fn regroup_as_words(axes: &mut [Axis; AXES], addresses: [u64; 2], transposes: bo
     let halved = 1 + usize::from(transposes);
     let has_words = |side: usize| {
         let adjacent = if transposes { side } else { 0 };
-        let is_even = |(axis, Axis { size, strides }): (usize, &Axis)| axis == adjacent || *size == 1 || strides[side].is_multiple_of(2);
+        let is_even = |(axis, Axis { size, strides }): (usize, &Axis)| {
+            axis == adjacent || *size == 1 || strides[side].is_multiple_of(2)
+        };
         addresses[side].is_multiple_of(4) && axes[adjacent].strides[side] == 1 && axes.iter().enumerate().all(is_even)
     };
     if !(has_words(0) && has_words(1) && axes[..halved].iter().all(|axis| axis.size.is_multiple_of(2))) {
@@ -104,7 +106,8 @@ impl Params {
         let mut axes = arrange(sizes, sides.map(|side| side.strides));
         let transposes = axes[1].size > 1 && axes[1].strides[1] < axes[0].strides[1];
         let is_narrow = sides[0].dtype == sides[1].dtype && sides[0].dtype.size_bytes() == 2;
-        let square_steps = is_narrow.then(|| regroup_as_words(&mut axes, sides.map(|side| side.address), transposes)).flatten();
+        let square_steps =
+            is_narrow.then(|| regroup_as_words(&mut axes, sides.map(|side| side.address), transposes)).flatten();
         if square_steps.is_some() {
             sides = sides.map(|side| Side { dtype: DType::F32, ..side });
         }
@@ -116,17 +119,38 @@ impl Params {
         let side = |side: usize| {
             let lanes_axis = usize::from(transposes && side == 1);
             let pass = |pass: usize| {
-                let (along, across) = (pass * THREADS % (1 << tile_shifts[lanes_axis]), (pass * THREADS) >> tile_shifts[lanes_axis]);
+                let (along, across) =
+                    (pass * THREADS % (1 << tile_shifts[lanes_axis]), (pass * THREADS) >> tile_shifts[lanes_axis]);
                 let cell = if lanes_axis == 0 { [along, across] } else { [across, along] };
-                let offset = (0..2).map(|axis| cell[axis].wrapping_mul(axes[axis].strides[side])).fold(0, usize::wrapping_add);
-                Pass { offset: offset as u64, cell: cell.map(|at| at as u32), shared_offset: (cell[1] * pitch + cell[0]) as u32, padding: 0 }
+                let offset =
+                    (0..2).map(|axis| cell[axis].wrapping_mul(axes[axis].strides[side])).fold(0, usize::wrapping_add);
+                Pass {
+                    offset: offset as u64,
+                    cell: cell.map(|at| at as u32),
+                    shared_offset: (cell[1] * pitch + cell[0]) as u32,
+                    padding: 0,
+                }
             };
             let (Side { address, dtype, .. }, strides) = (sides[side], axes.map(|axis| axis.strides[side] as u64));
             let square_step = square_steps.map_or(0, |steps| steps[side] as u64);
- SideParams { address, strides, square_step, passes: std::array::from_fn(pass), dtype, lanes_axis: lanes_axis as u32 }
+            SideParams {
+                address,
+                strides,
+                square_step,
+                passes: std::array::from_fn(pass),
+                dtype,
+                lanes_axis: lanes_axis as u32,
+            }
         };
-        let blocks = std::array::from_fn(|axis| axes[axis].size.div_ceil(1 << tile_shifts.get(axis).unwrap_or(&0)) as u32);
-        Self { sides: [0, 1].map(side), sizes: [0, 1].map(|axis| axes[axis].size as u32), tile_shifts, blocks, pitch: pitch as u32 }
+        let blocks =
+            std::array::from_fn(|axis| axes[axis].size.div_ceil(1 << tile_shifts.get(axis).unwrap_or(&0)) as u32);
+        Self {
+            sides: [0, 1].map(side),
+            sizes: [0, 1].map(|axis| axes[axis].size as u32),
+            tile_shifts,
+            blocks,
+            pitch: pitch as u32,
+        }
     }
 }
 
@@ -145,7 +169,12 @@ impl Rearrange {
     /// # Safety
     /// Each size is below 2^31. Both sides are valid memory of this stream at these sizes, and of floating-point
     /// types, not both f64. The target may be written, and overlaps neither itself nor the source.
-    pub unsafe fn launch<const RANK: usize>(&self, source: Side<RANK>, target: Side<RANK>, sizes: [usize; RANK]) -> Result<()> {
+    pub unsafe fn launch<const RANK: usize>(
+        &self,
+        source: Side<RANK>,
+        target: Side<RANK>,
+        sizes: [usize; RANK],
+    ) -> Result<()> {
         if sizes.contains(&0) {
             return Ok(());
         }
@@ -154,7 +183,8 @@ impl Rearrange {
         if blocks > MAX_GRID_X.into() {
             return Err(too_large("the number of tiles to copy", blocks, MAX_GRID_X));
         }
-        let shared_bytes = (params.pitch << params.tile_shifts[1]) * if params.sides[1].square_step == 0 { 4 } else { 8 };
+        let shared_bytes =
+            (params.pitch << params.tile_shifts[1]) * if params.sides[1].square_step == 0 { 4 } else { 8 };
         // SAFETY: the caller's promise; the kernel waits first, and the tile takes at most 32 KiB.
         unsafe { self.0.launch(&Launch { shared_bytes, ..Launch::linear(blocks as u32, THREADS as u32) }, &params) }
     }

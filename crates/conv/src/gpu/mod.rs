@@ -63,18 +63,25 @@ impl Loaded {
         // strides. It stays within them, and before it waits it reads only the storage, whose packing ended with a fence.
         Some(unsafe {
             match self {
-                Self::Product(launcher) => {
-                    launcher.run(views.as_matrices(&problem.layer, &launcher.schedule().problem, forms.product.as_ref()?)?, scratch)
-                }
+                Self::Product(launcher) => launcher.run(
+                    views.as_matrices(&problem.layer, &launcher.schedule().problem, forms.product.as_ref()?)?,
+                    scratch,
+                ),
                 Self::Own(kernel, OwnSchedule { launch, .. }) => match kernel {
                     OwnKernel::General(kernel) => kernel.launch(launch, &base),
                     OwnKernel::Direct(..) if views.all().any(|view| view.strides[3] != 1) => return None,
                     OwnKernel::Direct(kernel, filters) => kernel.launch(launch, &base.with_block_filters(*filters)),
                     _ if !views.all().all(|view| view.has_short_steps()) => return None,
- OwnKernel::Patch(kernel, tiling) => kernel.launch(launch, &PatchParams::new(base, problem, views, tiling, forms.bundles()?)),
-                    OwnKernel::Columns(kernel, tiling) => kernel.launch(launch, &ColumnsParams::new(base, problem, tiling, forms.depthwise()?)),
+                    OwnKernel::Patch(kernel, tiling) => {
+                        kernel.launch(launch, &PatchParams::new(base, problem, views, tiling, forms.bundles()?))
+                    }
+                    OwnKernel::Columns(kernel, tiling) => {
+                        kernel.launch(launch, &ColumnsParams::new(base, problem, tiling, forms.depthwise()?))
+                    }
                     OwnKernel::Pixels(..) if !views.all().all(|view| view.has_runs_of_channels(2)) => return None,
-                    OwnKernel::Pixels(kernel, tiling) => kernel.launch(launch, &PixelsParams::new(base, views, tiling, forms.depthwise()?)),
+                    OwnKernel::Pixels(kernel, tiling) => {
+                        kernel.launch(launch, &PixelsParams::new(base, views, tiling, forms.depthwise()?))
+                    }
                 },
             }
         })
@@ -91,7 +98,10 @@ pub(crate) struct Kernels {
 impl Kernels {
     pub(crate) fn load(gpu: &Gpu, problem: &Problem, schedule: Schedule) -> Result<Self> {
         let (variant, fallbacks) = (schedule.variant(), planner::fallbacks(&schedule, problem, gpu.info()));
-        let in_order = [schedule].into_iter().chain(fallbacks.into_iter().map(Schedule::Own)).map(|schedule| Loaded::new(gpu, schedule));
+        let in_order = [schedule]
+            .into_iter()
+            .chain(fallbacks.into_iter().map(Schedule::Own))
+            .map(|schedule| Loaded::new(gpu, schedule));
         Ok(Self { variant, in_order: in_order.collect::<Result<_>>()? })
     }
 

@@ -60,7 +60,15 @@ pub(crate) struct GpuForms {
 
 impl GpuForms {
     pub(crate) fn allocate(gpu: &Gpu, layer: &Conv2d) -> Result<Self> {
-        let product = |(_, k)| engine::PackedWeights::allocate(gpu, [layer.groups, layer.group_filters(), k], layer.dtype, layer.precision, true);
+        let product = |(_, k)| {
+            engine::PackedWeights::allocate(
+                gpu,
+                [layer.groups, layer.group_filters(), k],
+                layer.dtype,
+                layer.precision,
+                true,
+            )
+        };
         let bundles = |bundles: Bundles| Memory::zeroed(gpu, bundles.bytes()).map(|memory| (bundles, memory));
         let depthwise = || Memory::zeroed(gpu, layer.filters() * layer.taps() * layer.dtype.size_bytes());
         Ok(Self {
@@ -82,7 +90,8 @@ impl GpuForms {
     /// Fills all forms. `source` was bound to the layer and the GPU that they, `panels` and `bias` were made for.
     pub(crate) fn fill(&mut self, source: &Source<'_>, panels: &Memory, bias: &Memory) -> Result<()> {
         let (layer, weights) = (source.layer, source.weights);
-        let ([filters, channels, rows, columns], [filter_step, channel_step, row_step, column_step]) = (layer.weight_shape, weights.strides());
+        let ([filters, channels, rows, columns], [filter_step, channel_step, row_step, column_step]) =
+            (layer.weight_shape, weights.strides());
         self.fill_panels(source, panels, bias)?;
         if let Some((bundles, memory)) = &self.bundles {
             let values = memory.bytes() / layer.dtype.size_bytes();
@@ -118,7 +127,12 @@ impl GpuForms {
         fence(&self.gpu)
     }
 
-    fn fill_panels(&self, Source { layer, weights, bias }: &Source<'_>, panels: &Memory, packed_bias: &Memory) -> Result<()> {
+    fn fill_panels(
+        &self,
+        Source { layer, weights, bias }: &Source<'_>,
+        panels: &Memory,
+        packed_bias: &Memory,
+    ) -> Result<()> {
         let [filters, channels, rows, columns] = layer.weight_shape;
         let params = PackParams {
             weights: weights.address(),

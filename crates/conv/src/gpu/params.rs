@@ -32,13 +32,19 @@ pub(super) struct Params {
 
 impl Params {
     pub(super) fn new(problem: &Problem, storage: &Storage, views: &Views) -> Self {
-        let axis = |axis: Axis| [axis.input, axis.output, axis.filter, axis.stride, axis.dilation, axis.pad_before].map(|size| size as u32);
+        let axis = |axis: Axis| {
+            [axis.input, axis.output, axis.filter, axis.stride, axis.dilation, axis.pad_before].map(|size| size as u32)
+        };
         let (layer, residual) = (&problem.layer, views.residual.map_or(views.output, |(residual, _)| residual));
         Self {
             input: views.input.address,
             output: views.output.address,
             panels: storage.panels.address(),
-            epilogue: Epilogue::new(Some(storage.bias.address()), layer.activation, views.residual.map(|(view, order)| (view.address, order))),
+            epilogue: Epilogue::new(
+                Some(storage.bias.address()),
+                layer.activation,
+                views.residual.map(|(view, order)| (view.address, order)),
+            ),
             strides: [views.input, views.output, residual].map(|view| view.strides.map(|stride| stride as u64)),
             axes: [problem.rows, problem.columns].map(axis),
             sizes: [problem.batch, layer.groups, layer.group_channels(), layer.group_filters()].map(|size| size as u32),
@@ -90,7 +96,8 @@ impl ColumnsParams {
             base,
             weights,
             weight_steps: layer.depthwise_steps().map(|step| step as u32),
-            divisors: [layer.filters(), problem.columns.output, tiling.row_tiles, layer.group_filters()].map(Divisor::new),
+            divisors: [layer.filters(), problem.columns.output, tiling.row_tiles, layer.group_filters()]
+                .map(Divisor::new),
             threads: tiling.threads as u32,
             channels_are_adjacent: (layer.layout == Layout::Nhwc).into(),
         }
@@ -131,7 +138,10 @@ pub(super) struct BundlesParams {
 
 impl From<Bundles> for BundlesParams {
     fn from(Bundles { count, channels, filters, units, steps, blocks, chunks, .. }: Bundles) -> Self {
-        Self { sizes: [channels, filters, blocks, steps].map(|size| size as u32), divisors: [count, chunks, units].map(Divisor::new) }
+        Self {
+            sizes: [channels, filters, blocks, steps].map(|size| size as u32),
+            divisors: [count, chunks, units].map(Divisor::new),
+        }
     }
 }
 
@@ -157,11 +167,22 @@ impl PatchParams {
             base,
             weights,
             bundles: bundles.into(),
-            divisors: [problem.columns.filter, patch[1], patch[0] * patch[1], tile[1], tiles[1], tiles[0], block_chunks].map(Divisor::new),
+            divisors: [
+                problem.columns.filter,
+                patch[1],
+                patch[0] * patch[1],
+                tile[1],
+                tiles[1],
+                tiles[0],
+                block_chunks,
+            ]
+            .map(Divisor::new),
             tile_height: tile[0] as u32,
             pixel_pitch: bundles.pixel_pitch() as u32,
             has_units: (bundles.channels.is_multiple_of(unit) && views.input.has_runs_of_channels(unit)).into(),
-            has_runs: (bundles.filters.is_multiple_of(run) && views.like_output().all(|view| view.has_runs_of_channels(run))).into(),
+            has_runs: (bundles.filters.is_multiple_of(run)
+                && views.like_output().all(|view| view.has_runs_of_channels(run)))
+            .into(),
         }
     }
 }
@@ -179,7 +200,11 @@ mod tests {
             let Divisor { multiplier, shift, .. } = Divisor::new(value);
             let last_multiple = i32::MAX as usize / value * value;
             for number in [0, 1, value - 1, last_multiple.saturating_sub(1), last_multiple, i32::MAX as usize] {
-                assert_eq!((((number * multiplier as usize) >> 32) + number) >> shift, number / value, "{number} / {value}");
+                assert_eq!(
+                    (((number * multiplier as usize) >> 32) + number) >> shift,
+                    number / value,
+                    "{number} / {value}"
+                );
             }
         }
     }

@@ -71,25 +71,40 @@ impl Views {
     }
 
     /// The operands of `form`, unless some view has gaps between rows that are to be those of one matrix.
-    pub(super) fn as_matrices<'a>(&self, layer: &Conv2d, form: &engine::Problem, weights: &'a engine::PackedWeights) -> Option<Addresses<'a>> {
+    pub(super) fn as_matrices<'a>(
+        &self,
+        layer: &Conv2d,
+        form: &engine::Problem,
+        weights: &'a engine::PackedWeights,
+    ) -> Option<Addresses<'a>> {
         let batch_is_images = form.w.broadcast;
         let matrix = |view: Tensor, step: usize, columns: usize| {
             let batch_stride = if batch_is_images { view.strides[0] } else { columns * view.strides[1] };
             Matrix::new(view.address, [if form.batch == 1 { 0 } else { batch_stride }, step, view.strides[1]])
         };
-        let pixel_step = |view: Tensor| if batch_is_images { view.step_along(&[2, 3]) } else { view.step_along(&[0, 2, 3]) };
+        let pixel_step =
+            |view: Tensor| if batch_is_images { view.step_along(&[2, 3]) } else { view.step_along(&[0, 2, 3]) };
         let x_step = if form.window.is_some() { self.input.strides[3] } else { pixel_step(self.input)? };
         let like_y = |view: Tensor| Some(matrix(view, pixel_step(view).or(view.step_along(&[2, 3]))?, form.n));
 
-        let residual = self.residual.map_or(Some(None), |(view, order)| like_y(view).map(|matrix| Some((matrix, 1.0, order))))?;
+        let residual =
+            self.residual.map_or(Some(None), |(view, order)| like_y(view).map(|matrix| Some((matrix, 1.0, order))))?;
         let bias = weights.bias().map(|(address, pitch)| (address, if batch_is_images { 0 } else { pitch }));
-        let mut to = Destination::new(like_y(self.output)?, form.output).finished(1.0, bias, layer.activation, residual);
+        let mut to =
+            Destination::new(like_y(self.output)?, form.output).finished(1.0, bias, layer.activation, residual);
         if self.like_output().any(|view| pixel_step(view).is_none()) {
             let [_, _, height, width] = self.output.shape;
-            let image_strides = [self.output, self.residual.map_or(self.output, |(view, _)| view)].map(|view| view.strides[0]);
+            let image_strides =
+                [self.output, self.residual.map_or(self.output, |(view, _)| view)].map(|view| view.strides[0]);
             to = to.in_images(height * width, image_strides);
         }
         let image_strides = [0, 2].map(|axis| self.input.strides[axis] as u64);
-        Some(Addresses { x: matrix(self.input, x_step, layer.group_channels()), image_strides, w: weights.exact(), packed: Some(weights), to })
+        Some(Addresses {
+            x: matrix(self.input, x_step, layer.group_channels()),
+            image_strides,
+            w: weights.exact(),
+            packed: Some(weights),
+            to,
+        })
     }
 }

@@ -33,10 +33,15 @@ pub(super) fn columns(problem: &Problem, gpu: &GpuInfo) -> Result<OwnSchedule, O
     let (suffix, tile_rows, loads) = match (rows.filter, rows.stride, rows.dilation) {
         _ if rows.output < 3 => ("line".into(), 1, 2 * rows.filter),
         // Twice the rows pay where the filter is tall, unless they would be wasted or leave the chip short of threads.
-        (height @ (5 | 7), 1, 1) if rows.output.div_ceil(ROWS).is_multiple_of(2) && problem.pixels() * layer.filters() > gpu.sms as usize * 2 * ROWS * 1024 => {
+        (height @ (5 | 7), 1, 1)
+            if rows.output.div_ceil(ROWS).is_multiple_of(2)
+                && problem.pixels() * layer.filters() > gpu.sms as usize * 2 * ROWS * 1024 =>
+        {
             (format!("h{height}_tall"), 2 * ROWS, 2 * ROWS - 1 + height)
         }
-        (height @ (3 | 5 | 7), stride @ (1 | 2), 1) => (format!("h{height}_s{stride}"), ROWS, (ROWS - 1) * stride + height),
+        (height @ (3 | 5 | 7), stride @ (1 | 2), 1) => {
+            (format!("h{height}_s{stride}"), ROWS, (ROWS - 1) * stride + height)
+        }
         _ => ("any".into(), ROWS, ROWS * rows.filter),
     };
     let row_tiles = rows.output.div_ceil(tile_rows);
@@ -45,7 +50,8 @@ pub(super) fn columns(problem: &Problem, gpu: &GpuInfo) -> Result<OwnSchedule, O
         return Err("it takes fewer than 2^31 columns of outputs");
     }
     let blocks = threads.div_ceil(WARP_SET_THREADS);
-    let cycles = SETUP_CYCLES as f64 + columns.filter as f64 * (loads * LOAD_CYCLES + (tile_rows + 2) * rows.filter) as f64;
+    let cycles =
+        SETUP_CYCLES as f64 + columns.filter as f64 * (loads * LOAD_CYCLES + (tile_rows + 2) * rows.filter) as f64;
     Ok(OwnSchedule {
         variant: Variant::DepthwiseColumns,
         entry: format!("columns_{}_{suffix}", layer.dtype),
@@ -83,10 +89,14 @@ pub(super) fn pixels(problem: &Problem, gpu: &GpuInfo) -> Result<OwnSchedule, Ob
     if !matches!((columns.filter, columns.stride, columns.dilation), (3 | 5 | 7, 1 | 2, 1)) {
         return Err("it takes filters 3, 5 or 7 wide, at a horizontal stride of 1 or 2 without dilation");
     }
-    let (axes, pixel_bytes, chunks) = ([rows, columns], CHANNELS * layer.dtype.size_bytes(), layer.groups.div_ceil(CHANNELS));
+    let (axes, pixel_bytes, chunks) =
+        ([rows, columns], CHANNELS * layer.dtype.size_bytes(), layer.groups.div_ceil(CHANNELS));
     let candidate = |threads: [usize; 2]| {
         let tile = [0, 1].map(|axis| threads[axis] * THREAD_TILE[axis]);
-        let (patch, tiles) = ([0, 1].map(|axis| axes[axis].reach(tile[axis])), [0, 1].map(|axis| axes[axis].output.div_ceil(tile[axis])));
+        let (patch, tiles) = (
+            [0, 1].map(|axis| axes[axis].reach(tile[axis])),
+            [0, 1].map(|axis| axes[axis].output.div_ceil(tile[axis])),
+        );
         let patch_bytes = patch[0].checked_mul(patch[1] * pixel_bytes).filter(|&bytes| bytes <= MAX_SHARED_BYTES)?;
         let shared_bytes = patch_bytes + layer.taps() * CHANNELS * size_of::<f32>();
         let blocks = problem.batch * tiles[0] * tiles[1] * chunks;
@@ -95,7 +105,9 @@ pub(super) fn pixels(problem: &Problem, gpu: &GpuInfo) -> Result<OwnSchedule, Ob
         }
         let line_cycles = 2 * THREAD_TILE[1] * columns.filter + 3 * columns.reach(THREAD_TILE[1]);
         let warp_cycles = SETUP_CYCLES + rows.filter * THREAD_TILE[0] * line_cycles;
-        let cycles = ((threads[0] * threads[1]).div_ceil(2) * warp_cycles + patch_bytes.div_ceil(512) * COPY_CYCLES) as f64 / 4.0;
+        let cycles = ((threads[0] * threads[1]).div_ceil(2) * warp_cycles + patch_bytes.div_ceil(512) * COPY_CYCLES)
+            as f64
+            / 4.0;
         // Where memory is the limit, smaller blocks interleave their loads and arithmetic more finely.
         let cycles = cycles * if threads[0] * threads[1] > 8 && layer.taps() < 25 { 1.1 } else { 1.0 };
         let block = [CHANNELS / 2, threads[1], threads[0]].map(|size| size as u32);
@@ -103,7 +115,10 @@ pub(super) fn pixels(problem: &Problem, gpu: &GpuInfo) -> Result<OwnSchedule, Ob
         Some((cost_us(problem, gpu, blocks, cycles), launch, PixelsTiling { chunks, tiles, patch }))
     };
     let shapes = (1..=4).flat_map(|across| (1..=MAX_THREAD_TILES / across).map(move |down| [down, across]));
-    let best = shapes.filter(|s| super::KNOB.get().is_none_or(|k| k[..2] == *s)).filter_map(candidate).min_by(|a, b| a.0.total_cmp(&b.0));
+    let best = shapes
+        .filter(|s| super::KNOB.get().is_none_or(|k| k[..2] == *s))
+        .filter_map(candidate)
+        .min_by(|a, b| a.0.total_cmp(&b.0));
     let (cost_us, launch, tiling) = best.ok_or("its patch does not fit shared memory")?;
     let entry = format!("pixels_{}_w{}_s{}", layer.dtype, columns.filter, columns.stride);
     Ok(OwnSchedule { variant: Variant::DepthwisePixels, entry, launch, tiling: Tiling::Pixels(tiling), cost_us })

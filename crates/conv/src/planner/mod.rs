@@ -80,7 +80,9 @@ impl Schedule {
 impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Own(OwnSchedule { variant, entry, launch, .. }) => write!(f, "{} ({entry}): {launch}", variant.name()),
+            Self::Own(OwnSchedule { variant, entry, launch, .. }) => {
+                write!(f, "{} ({entry}): {launch}", variant.name())
+            }
             Self::Product(schedule) if schedule.problem.window.is_some() => write!(f, "{schedule}, on windows"),
             Self::Product(schedule) => schedule.fmt(f),
         }
@@ -95,7 +97,9 @@ pub fn schedule(problem: &Problem, gpu: &GpuInfo, options: &PlanOptions) -> Resu
     choose_variant(&VARIANTS, options, |variant| {
         let schedule = match *variant {
             Variant::General => Schedule::Own(general(problem, gpu)),
-            _ if problem.output_shape().contains(&0) || problem.input_shape().contains(&0) => return Err("it takes no empty tensor".into()),
+            _ if problem.output_shape().contains(&0) || problem.input_shape().contains(&0) => {
+                return Err("it takes no empty tensor".into());
+            }
             Variant::Direct => Schedule::Own(direct::schedule(problem, gpu)?),
             Variant::Patch => Schedule::Own(patch::schedule(problem, gpu)?),
             Variant::DepthwiseColumns => Schedule::Own(depthwise::columns(problem, gpu)?),
@@ -119,8 +123,11 @@ pub(crate) fn fallbacks(chosen: &Schedule, problem: &Problem, gpu: &GpuInfo) -> 
 /// The time of `blocks` blocks that each keep an SM busy for `block_cycles`, or else that of the compulsory traffic.
 fn cost_us(problem: &Problem, gpu: &GpuInfo, blocks: usize, block_cycles: f64) -> f64 {
     const LATENCY_US: f64 = 2.0;
-    let bytes = |shape: [usize; 4], dtype: purlin_core::DType| shape.iter().product::<usize>() as f64 * dtype.size_bytes() as f64;
-    let traffic = bytes(problem.input_shape(), problem.layer.dtype) + bytes(problem.output_shape(), problem.layer.output_type());
+    let bytes = |shape: [usize; 4], dtype: purlin_core::DType| {
+        shape.iter().product::<usize>() as f64 * dtype.size_bytes() as f64
+    };
+    let traffic =
+        bytes(problem.input_shape(), problem.layer.dtype) + bytes(problem.output_shape(), problem.layer.output_type());
     let memory_us = traffic / (0.9e-6 * gpu.peak_bytes_per_second());
     let issue_us = blocks.div_ceil(gpu.sms as usize) as f64 * block_cycles / (0.9 * f64::from(gpu.sm_clock_mhz));
     LATENCY_US + memory_us.hypot(issue_us)
@@ -144,11 +151,28 @@ fn general(problem: &Problem, gpu: &GpuInfo) -> OwnSchedule {
 
 /// TEMPORARY
 pub fn candidates(problem: &Problem, gpu: &GpuInfo) -> Vec<Schedule> {
-    let mut all: Vec<Schedule> = ["direct-3x3", "patch", "depthwise-columns", "depthwise-pixels"].iter().filter_map(|name| schedule(problem, gpu, &PlanOptions::new().variant(*name)).ok()).collect();
-    let knobs = [4, 8, 16, 32].into_iter().flat_map(|h| [32, 64, 128].into_iter().flat_map(move |w| [2, 4, 8].map(|warps| ("patch", [h, w, warps]))));
- for (name, k) in knobs.chain([[7,1],[7,2],[4,2],[4,4],[2,4],[2,2],[14,1],[4,1],[1,4]].map(|[a, b]| ("depthwise-pixels", [a, b, 0]))) { KNOB.set(Some(k)); all.extend(schedule(problem, gpu, &PlanOptions::new().variant(name))); }
- KNOB.set(None);
- all.extend(product::forms(problem).into_iter().flatten().flat_map(|form| engine::ranked(&form, gpu)).map(Schedule::Product));
+    let mut all: Vec<Schedule> = ["direct-3x3", "patch", "depthwise-columns", "depthwise-pixels"]
+        .iter()
+        .filter_map(|name| schedule(problem, gpu, &PlanOptions::new().variant(*name)).ok())
+        .collect();
+    let knobs = [4, 8, 16, 32]
+        .into_iter()
+        .flat_map(|h| [32, 64, 128].into_iter().flat_map(move |w| [2, 4, 8].map(|warps| ("patch", [h, w, warps]))));
+    for (name, k) in knobs.chain(
+        [[7, 1], [7, 2], [4, 2], [4, 4], [2, 4], [2, 2], [14, 1], [4, 1], [1, 4]]
+            .map(|[a, b]| ("depthwise-pixels", [a, b, 0])),
+    ) {
+        KNOB.set(Some(k));
+        all.extend(schedule(problem, gpu, &PlanOptions::new().variant(name)));
+    }
+    KNOB.set(None);
+    all.extend(
+        product::forms(problem)
+            .into_iter()
+            .flatten()
+            .flat_map(|form| engine::ranked(&form, gpu))
+            .map(Schedule::Product),
+    );
     all
 }
 thread_local!(static KNOB: std::cell::Cell<Option<[usize; 3]>> = const { std::cell::Cell::new(None) });

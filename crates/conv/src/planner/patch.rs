@@ -23,7 +23,7 @@ pub(crate) struct Bundles {
     pub(crate) channels: usize,
     pub(crate) filters: usize,
     pub(crate) units: usize,
- unit_bytes: usize,
+    unit_bytes: usize,
     pub(crate) steps: usize,
     pub(crate) blocks: usize,
     pub(crate) chunks: usize,
@@ -35,17 +35,31 @@ impl Bundles {
         if layer.precision == Precision::Strict {
             return Err("it uses tensor cores, which strict precision forbids");
         }
-        if !(1..=MAX_CHANNELS).contains(&group_channels) || layer.filters() == 0 || (group_channels == 1 && layer.groups > 1) {
+        if !(1..=MAX_CHANNELS).contains(&group_channels)
+            || layer.filters() == 0
+            || (group_channels == 1 && layer.groups > 1)
+        {
             return Err("it takes groups of at most 48 channels that are not depthwise");
         }
-        let merged = (1..=BUNDLE_CHANNELS / group_channels).rfind(|&count| layer.groups.is_multiple_of(count)).unwrap_or(1);
+        let merged =
+            (1..=BUNDLE_CHANNELS / group_channels).rfind(|&count| layer.groups.is_multiple_of(count)).unwrap_or(1);
         let (channels, filters) = (merged * group_channels, merged * layer.group_filters());
         let unit_bytes = if layer.dtype == DType::F32 { 4 } else { 8 };
- let units = (channels * layer.dtype.size_bytes()).div_ceil(unit_bytes);
-        let steps = Some((rows * columns).saturating_mul(units * unit_bytes).div_ceil(STEP_BYTES)).filter(|&steps| steps <= MAX_STEPS);
+        let units = (channels * layer.dtype.size_bytes()).div_ceil(unit_bytes);
+        let steps = Some((rows * columns).saturating_mul(units * unit_bytes).div_ceil(STEP_BYTES))
+            .filter(|&steps| steps <= MAX_STEPS);
         let steps = steps.ok_or("its filters are too large")?;
         let blocks = if filters.div_ceil(16) % 2 == 1 && filters < 64 { 2 } else { 4 };
-        Ok(Self { count: layer.groups / merged, channels, filters, units, unit_bytes, steps, blocks, chunks: filters.div_ceil(8 * blocks) })
+        Ok(Self {
+            count: layer.groups / merged,
+            channels,
+            filters,
+            units,
+            unit_bytes,
+            steps,
+            blocks,
+            chunks: filters.div_ceil(8 * blocks),
+        })
     }
 
     /// The size of the packed weights.
@@ -86,34 +100,52 @@ pub(super) fn schedule(problem: &Problem, gpu: &GpuInfo) -> Result<OwnSchedule, 
         (DType::F32, Precision::Tf32) => ("tf32".into(), 1),
         (dtype, _) => (dtype.to_string(), if dtype == DType::F32 { 3 } else { 1 }),
     };
-    let item_cycles = ITEM_CYCLES + bundles.steps as f64 * (STEP_CYCLES + MMA_CYCLES * (2 * bundles.blocks * products) as f64);
+    let item_cycles =
+        ITEM_CYCLES + bundles.steps as f64 * (STEP_CYCLES + MMA_CYCLES * (2 * bundles.blocks * products) as f64);
     let candidate = |limits: [usize; 2], block_chunks: usize, warps: usize| {
         let tiles = [0, 1].map(|axis| axes[axis].output.div_ceil(limits[axis]));
         let tile = [0, 1].map(|axis| axes[axis].output.div_ceil(tiles[axis]));
         let patch = [0, 1].map(|axis| axes[axis].reach(tile[axis]));
         let pixels = patch[0].checked_mul(patch[1]).filter(|&pixels| pixels < 1 << 16)?;
-        let shared_bytes = pixels * bundles.pixel_pitch() * bundles.unit_bytes + bundles.steps * STEP_BYTES / bundles.unit_bytes * size_of::<u32>();
+        let shared_bytes = pixels * bundles.pixel_pitch() * bundles.unit_bytes
+            + bundles.steps * STEP_BYTES / bundles.unit_bytes * size_of::<u32>();
         let grid = [problem.batch * tiles[0] * tiles[1] * bundles.count, bundles.chunks.div_ceil(block_chunks)];
-        if shared_bytes > gpu.shared_bytes_per_block as usize || grid[0] > MAX_GRID_X as usize || grid[1] > MAX_GRID_YZ as usize {
+        if shared_bytes > gpu.shared_bytes_per_block as usize
+            || grid[0] > MAX_GRID_X as usize
+            || grid[1] > MAX_GRID_YZ as usize
+        {
             return None;
         }
         let (blocks, items) = (grid[0] * grid[1], (tile[0] * tile[1]).div_ceil(WARP_PIXELS) * block_chunks);
         // A quarter of shared memory is better left to L1, for the weights.
- let resident = (gpu.shared_bytes_per_block as usize * 3 / 4 / shared_bytes).clamp(1, WARPS_AN_SM / warps).min(blocks.div_ceil(gpu.sms as usize));
+        let resident = (gpu.shared_bytes_per_block as usize * 3 / 4 / shared_bytes)
+            .clamp(1, WARPS_AN_SM / warps)
+            .min(blocks.div_ceil(gpu.sms as usize));
         let copy_cycles = (pixels * bundles.units).div_ceil(32) as f64 * COPY_CYCLES + warps as f64 * WARP_CYCLES;
         let issue_cycles = (items as f64 * item_cycles + copy_cycles) / 4.0;
         // A warp alone runs at about half of its scheduler's rate.
-        let alone_cycles = LATENCY_CYCLES + 2.0 * (items.div_ceil(warps) as f64 * item_cycles + copy_cycles / warps as f64);
+        let alone_cycles =
+            LATENCY_CYCLES + 2.0 * (items.div_ceil(warps) as f64 * item_cycles + copy_cycles / warps as f64);
         let cycles = (issue_cycles.powi(3) + (alone_cycles / resident as f64).powi(3)).cbrt();
-        let launch = Launch { grid: [grid[0] as u32, grid[1] as u32, 1], shared_bytes: shared_bytes as u32, ..Launch::linear(0, 32 * warps as u32) };
+        let launch = Launch {
+            grid: [grid[0] as u32, grid[1] as u32, 1],
+            shared_bytes: shared_bytes as u32,
+            ..Launch::linear(0, 32 * warps as u32)
+        };
         Some((cost_us(problem, gpu, blocks, cycles), launch, PatchTiling { bundles, tile, tiles, patch, block_chunks }))
     };
     let mut best = None;
- let only: Option<[usize; 3]> = super::KNOB.get();
-    for limits in [1, 2, 4, 8, 16, 32].into_iter().flat_map(|height| [8, 16, 32, 64, 128].map(|width| [height, width])) {
-        for (block_chunks, warps) in [bundles.chunks, bundles.chunks.div_ceil(4)].into_iter().flat_map(|chunks| [2, 4, 8].map(|warps| (chunks, warps))) {
-            if only.is_some_and(|k| k != [limits[0], limits[1], warps]) { continue }
- best = best.into_iter().chain(candidate(limits, block_chunks, warps)).min_by(|a, b| a.0.total_cmp(&b.0));
+    let only: Option<[usize; 3]> = super::KNOB.get();
+    for limits in [1, 2, 4, 8, 16, 32].into_iter().flat_map(|height| [8, 16, 32, 64, 128].map(|width| [height, width]))
+    {
+        for (block_chunks, warps) in [bundles.chunks, bundles.chunks.div_ceil(4)]
+            .into_iter()
+            .flat_map(|chunks| [2, 4, 8].map(|warps| (chunks, warps)))
+        {
+            if only.is_some_and(|k| k != [limits[0], limits[1], warps]) {
+                continue;
+            }
+            best = best.into_iter().chain(candidate(limits, block_chunks, warps)).min_by(|a, b| a.0.total_cmp(&b.0));
         }
     }
     let (cost_us, launch, tiling) = best.ok_or("its patch does not fit shared memory")?;

@@ -24,7 +24,9 @@ pub(crate) fn product_weights(layer: &Conv2d) -> Option<(usize, usize)> {
 pub(super) fn forms(problem: &Problem) -> Result<impl Iterator<Item = engine::Problem>, Obstacle> {
     let (Problem { layer, batch, rows, columns }, axes) = (problem, [problem.rows, problem.columns]);
     let (channel_pitch, k) = product_weights(layer).ok_or("it takes 8 or more channels a group")?;
-    if problem.pixels() > MAX_AXIS || axes.iter().any(|axis| axis.input + axis.pad_before + axis.pad_after + axis.dilation > MAX_AXIS) {
+    if problem.pixels() > MAX_AXIS
+        || axes.iter().any(|axis| axis.input + axis.pad_before + axis.pad_after + axis.dilation > MAX_AXIS)
+    {
         return Err("it takes at most 2^30 pixels");
     }
     let window = Window {
@@ -58,16 +60,27 @@ pub(super) fn forms(problem: &Problem) -> Result<impl Iterator<Item = engine::Pr
         _ if !axes.iter().all(|axis| (axis.filter, axis.stride, axis.pad_before + axis.pad_after) == (1, 1, 0)) => None,
         (false, _) | (true, 1) => Some(engine::Problem { x: Storage::default(), y_transposed: false, ..plain }),
         // Each image is a matrix.
-        (true, m) => (layer.groups == 1).then_some(engine::Problem { batch: *batch, m, w: Storage { transposed: false, broadcast: true }, ..plain }),
+        (true, m) => (layer.groups == 1).then_some(engine::Problem {
+            batch: *batch,
+            m,
+            w: Storage { transposed: false, broadcast: true },
+            ..plain
+        }),
     };
     Ok(plain.into_iter().chain([windowed]))
 }
 
-pub(super) fn schedule(variant: &'static engine::Variant, problem: &Problem, gpu: &GpuInfo) -> Result<engine::Schedule, Obstacle> {
+pub(super) fn schedule(
+    variant: &'static engine::Variant,
+    problem: &Problem,
+    gpu: &GpuInfo,
+) -> Result<engine::Schedule, Obstacle> {
     let mut best = Err("");
     for form in forms(problem)? {
         best = match (best, engine::cheapest(variant, &form, gpu)) {
-            (Ok(old), Ok(new)) => Ok(std::cmp::min_by(old, new, |a: &engine::Schedule, b| a.cost_us().total_cmp(&b.cost_us()))),
+            (Ok(old), Ok(new)) => {
+                Ok(std::cmp::min_by(old, new, |a: &engine::Schedule, b| a.cost_us().total_cmp(&b.cost_us())))
+            }
             (old, new) => old.or(new),
         };
     }

@@ -60,7 +60,8 @@ impl<const RANK: usize> MapSource<RANK> {
 
     /// Sizes and steps in bytes, from the innermost axis out.
     fn sizes_and_steps(&self) -> [[u64; RANK]; 2] {
-        [self.shape, self.strides.map(|stride| stride * self.dtype.size_bytes())].map(|axes| reversed(axes).map(|size| size as u64))
+        [self.shape, self.strides.map(|stride| stride * self.dtype.size_bytes())]
+            .map(|axes| reversed(axes).map(|size| size as u64))
     }
 }
 
@@ -83,7 +84,12 @@ pub struct WindowWalk {
 impl TensorMap {
     /// Describes `tile`-shaped pieces of a tensor. Loads give zeros outside the tensor, and stores skip what is
     /// outside. Only the host does any work.
-    pub fn tiled<const RANK: usize>(gpu: &Gpu, source: &MapSource<RANK>, tile: [u32; RANK], swizzle: Swizzle) -> Result<Self> {
+    pub fn tiled<const RANK: usize>(
+        gpu: &Gpu,
+        source: &MapSource<RANK>,
+        tile: [u32; RANK],
+        swizzle: Swizzle,
+    ) -> Result<Self> {
         use sys::CUtensorMapSwizzle::*;
         let [sizes, steps] = source.sizes_and_steps();
         let swizzle = match swizzle {

@@ -30,9 +30,15 @@ fn each_output_is_within_its_bound(runner: &Runner) {
     let mask = |row, k| if uniform(4, row, k) < 0.02 { signed(5, row, k) } else { 0.0 };
     let pairs: [(&str, Operand, Operand); 9] = [
         ("a wide range, of which a few terms count", &spread, &mask),
-        ("one huge value under a zero", &|row, k| if k == 3 { 1e30 } else { plain(row, k) }, &|row, k| f64::from(k != 3) * signed(6, row, k)),
-        ("a scale that keeps growing", &|row, k| plain(row, k) * (k as f64 / 4.0).exp2(), &|row, k| signed(6, row, k) * (k as f64 / -4.0).exp2()),
-        ("zeros before tiny values", &|row, k| f64::from(k > 70) * 1e-30 * plain(row, k), &|row, k| 1e20 * signed(6, row, k)),
+        ("one huge value under a zero", &|row, k| if k == 3 { 1e30 } else { plain(row, k) }, &|row, k| {
+            f64::from(k != 3) * signed(6, row, k)
+        }),
+        ("a scale that keeps growing", &|row, k| plain(row, k) * (k as f64 / 4.0).exp2(), &|row, k| {
+            signed(6, row, k) * (k as f64 / -4.0).exp2()
+        }),
+        ("zeros before tiny values", &|row, k| f64::from(k > 70) * 1e-30 * plain(row, k), &|row, k| {
+            1e20 * signed(6, row, k)
+        }),
         ("near the largest", &|row, k| 3.4e38 * plain(row, k), &|row, k| 1e-3 * signed(6, row, k)),
         ("subnormal", &|row, k| 1e-41 * plain(row, k), &|row, k| 1e38 * signed(6, row, k)),
         ("subnormal results", &|row, k| 1e-21 * plain(row, k), &|row, k| 1e-21 * signed(6, row, k)),
@@ -49,7 +55,8 @@ fn each_output_is_within_its_bound(runner: &Runner) {
 }
 
 fn random_sums_have_f32s_error(runner: &Runner) {
-    let limit = if ["cpu", "fma", "channel"].iter().any(|class| runner.variant.starts_with(class)) { 2e-6 } else { 1e-6 };
+    let limit =
+        if ["cpu", "fma", "channel"].iter().any(|class| runner.variant.starts_with(class)) { 2e-6 } else { 1e-6 };
     for (draw, k) in [signed, uniform].into_iter().flat_map(|draw| [8, 640, 8192].map(|k| (draw, k))) {
         let sums = Sums::new(DType::F32, [32, 32, k], |row, k| draw(1, row, k), |row, k| draw(2, row, k));
         assert!(runner.verify(&sums).is_none_or(|error| error <= limit), "K = {k}: {:?}", runner.verify(&sums));
@@ -60,7 +67,12 @@ fn random_sums_have_f32s_error(runner: &Runner) {
 fn only_what_is_not_finite_spreads(runner: &Runner) {
     // Infinities of either sign meet zeros, each other and ordinary values. With a period of 1, all outputs are hit.
     let specials = [f64::INFINITY, f64::NEG_INFINITY, f64::NAN];
-    for (dtype, precision) in [(DType::F32, Precision::F32), (DType::F32, Precision::Tf32), (DType::F16, Precision::F32), (DType::BF16, Precision::F32)] {
+    for (dtype, precision) in [
+        (DType::F32, Precision::F32),
+        (DType::F32, Precision::Tf32),
+        (DType::F16, Precision::F32),
+        (DType::BF16, Precision::F32),
+    ] {
         for period in [1, 23] {
             let operand = |seed: usize| {
                 move |row: usize, k: usize| match (row % period, k) {
@@ -75,7 +87,9 @@ fn only_what_is_not_finite_spreads(runner: &Runner) {
 }
 
 fn reduced_precisions_keep_their_error_and_range(runner: &Runner) {
-    for (dtype, precision, limit) in [(DType::F32, Precision::Tf32, 5e-4), (DType::F16, Precision::F32, 3e-4), (DType::BF16, Precision::F32, 2.4e-3)] {
+    for (dtype, precision, limit) in
+        [(DType::F32, Precision::Tf32, 5e-4), (DType::F16, Precision::F32, 3e-4), (DType::BF16, Precision::F32, 2.4e-3)]
+    {
         let sums = Sums::new(dtype, [40, 40, 1024], |row, k| signed(1, row, k), |row, k| signed(2, row, k));
         assert!(runner.verify(&sums.precision(precision)).is_none_or(|error| error <= limit), "{dtype} {precision}");
     }

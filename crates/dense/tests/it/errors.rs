@@ -2,7 +2,9 @@
 
 use purlin_core::internal::cards;
 use purlin_dense::internal::{layer_schedule, product_schedule};
-use purlin_dense::{Cpu, DType, Dense, Error, Operands, PlanOptions, Precision, Product, View, Weights, WeightsLayout, f16};
+use purlin_dense::{
+    Cpu, DType, Dense, Error, Operands, PlanOptions, Precision, Product, View, Weights, WeightsLayout, f16,
+};
 
 fn lines(errors: impl IntoIterator<Item = Error>) -> String {
     errors.into_iter().map(|error| format!("{error}\n")).collect()
@@ -27,7 +29,8 @@ fn descriptions() {
 fn operands() {
     let (cpu, layer, six) = (Cpu::new(), Dense::new(2, 3), [0f32; 6]);
     let packed = layer.pack(&cpu, Weights::new(&six)).unwrap();
-    let (mut plan, mut product, mut four) = (packed.plan(2).unwrap(), Product::new(2, 2, 3).plan(&cpu).unwrap(), [0f32; 4]);
+    let (mut plan, mut product, mut four) =
+        (packed.plan(2).unwrap(), Product::new(2, 2, 3).plan(&cpu).unwrap(), [0f32; 4]);
     let errors = [
         layer.pack(&cpu, Weights::new(&six[..5])).unwrap_err(),
         layer.pack(&cpu, Weights::new(&[0u8; 6])).unwrap_err(),

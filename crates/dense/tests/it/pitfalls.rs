@@ -23,17 +23,20 @@ fn a_views_offset_and_stride_count(runner: &Runner) {
     let integers = |len, period: usize| Values::from_fn(DType::F32, len, |at| (at * at % period) as f64 - 5.0).unwrap();
     let (a, b) = (integers(64 * 256, 11), integers(256 * 24, 13));
     let Some(mut plan) = runner.product(Product::new(64, 24, 256)) else { return };
-    let expected: Vec<f64> = (0..64 * 24).map(|at| (0..256).map(|k| a.get(at / 24 * 256 + k) * b.get(k * 24 + at % 24)).sum()).collect();
+    let expected: Vec<f64> =
+        (0..64 * 24).map(|at| (0..256).map(|k| a.get(at / 24 * 256 + k) * b.get(k * 24 + at % 24)).sum()).collect();
     for offset in [256, 1] {
         let wide = |rows, columns| Placement::new(&[rows, columns]).strides(&[1792, 1]).misaligned(offset);
         let mut c = Guarded::output(&runner.device, DType::F32, &wide(64, 24)).unwrap();
-        plan.run(runner.guarded(&a, &wide(64, 256)).view(), runner.guarded(&b, &wide(256, 24)).view(), c.view_mut()).unwrap();
+        plan.run(runner.guarded(&a, &wide(64, 256)).view(), runner.guarded(&b, &wide(256, 24)).view(), c.view_mut())
+            .unwrap();
         assert_eq!(c.read().unwrap().to_f64(), expected);
     }
 }
 
 fn either_side_can_be_broadcast(runner: &Runner) {
-    let (one, many, product) = (runner.filled(1.0, &[32, 32]), runner.filled(1.0, &[32; 3]), Product::new(32, 32, 32).batch(32));
+    let (one, many, product) =
+        (runner.filled(1.0, &[32, 32]), runner.filled(1.0, &[32; 3]), Product::new(32, 32, 32).batch(32));
     let repeated = one.view().strided(0, &[32; 3], &[0, 32, 1]).unwrap();
     let ways = [
         (product.broadcast_a(true), one.view(), many.view()),
@@ -54,7 +57,9 @@ fn empty_shapes_give_zeros_or_the_bias(runner: &Runner) {
         plan.run(&nothing, &nothing, sevens.view_mut()).unwrap();
         assert!(all_are(&sevens, 0.0));
     }
-    let packed = Dense::channels([1, 1, 0, 16]).pack(&runner.device, Weights::new(&nothing).bias(runner.filled(2.0, &[16]).view())).unwrap();
+    let packed = Dense::channels([1, 1, 0, 16])
+        .pack(&runner.device, Weights::new(&nothing).bias(runner.filled(2.0, &[16]).view()))
+        .unwrap();
     if let Some(mut plan) = runner.planned(|options| packed.plan_with(16, options)) {
         plan.run(&nothing, sevens.view_mut()).unwrap();
         assert!(all_are(&sevens, 2.0));
@@ -68,7 +73,8 @@ fn empty_shapes_give_zeros_or_the_bias(runner: &Runner) {
 
 fn the_old_output_does_not_leak_in(runner: &Runner) {
     let Some(mut plan) = runner.product(Product::new(33, 65, 17)) else { return };
-    let (a, b, mut c) = (runner.filled(1.0, &[33, 17]), runner.filled(1.0, &[17, 65]), runner.filled(f64::NAN, &[33, 65]));
+    let (a, b, mut c) =
+        (runner.filled(1.0, &[33, 17]), runner.filled(1.0, &[17, 65]), runner.filled(f64::NAN, &[33, 65]));
     plan.run_with(ProductOperands::new(a.view(), b.view(), c.view_mut()).beta(0.0)).unwrap();
     assert!(all_are(&c, 17.0));
     plan.run_with(ProductOperands::new(a.view(), b.view(), c.view_mut()).alpha(2.0).beta(-1.0)).unwrap();
@@ -95,13 +101,16 @@ fn indices_do_not_wrap_past_two_to_the_32() {
     const K: usize = 512;
     let gpu = Gpu::new(0).unwrap();
     let (mut x, marker) = (gpu.zeros::<f16>(ROWS * K).unwrap(), gpu.upload(&[f16::from_f32(3.0)]).unwrap());
-    purlin_core::internal::copy(&gpu, View::from(&marker), ViewMut::from(&mut x).slice(ROWS * K - 1, 1).unwrap()).unwrap();
-    let packed = Dense::new(8, K).dtype(DType::F16).pack(&gpu, Weights::new(&gpu.upload(&[2.0f32; 8 * K]).unwrap())).unwrap();
+    purlin_core::internal::copy(&gpu, View::from(&marker), ViewMut::from(&mut x).slice(ROWS * K - 1, 1).unwrap())
+        .unwrap();
+    let packed =
+        Dense::new(8, K).dtype(DType::F16).pack(&gpu, Weights::new(&gpu.upload(&[2.0f32; 8 * K]).unwrap())).unwrap();
     for runner in Runner::gpus() {
         let Some(mut plan) = runner.planned(|options| packed.plan_with(ROWS, options)) else { continue };
         let (mut y, mut ends) = (gpu.zeros::<f16>(ROWS * 8).unwrap(), gpu.zeros::<f16>(16).unwrap());
         plan.run(&x, &mut y).unwrap();
-        purlin_core::internal::copy(&gpu, View::from(&y).slice(ROWS * 8 - 16, 16).unwrap(), ViewMut::from(&mut ends)).unwrap();
+        purlin_core::internal::copy(&gpu, View::from(&y).slice(ROWS * 8 - 16, 16).unwrap(), ViewMut::from(&mut ends))
+            .unwrap();
         assert_eq!(ends.to_vec().unwrap(), [[f16::ZERO; 8], [f16::from_f32(6.0); 8]].concat(), "{}", runner.variant);
     }
 }

@@ -29,7 +29,10 @@ fn schedules() {
     for card in cards() {
         let layers = layers.map(|(name, layer, rows)| (name, layer_schedule(&layer, rows, &card, &options)));
         writeln!(text, "{}", card.name).unwrap();
-        for (name, schedule) in layers.into_iter().chain(products.map(|(name, product)| (name, product_schedule(&product, &card, &options)))) {
+        for (name, schedule) in layers
+            .into_iter()
+            .chain(products.map(|(name, product)| (name, product_schedule(&product, &card, &options))))
+        {
             writeln!(text, "  {name:24} {}", schedule.unwrap()).unwrap();
         }
     }
@@ -38,6 +41,7 @@ fn schedules() {
 
 #[test]
 fn kernel_resources() {
-    let manifests = [include_str!("../../../matmul/kernels/built/manifest.txt"), include_str!("../../kernels/built/manifest.txt")];
+    let manifests =
+        [include_str!("../../../matmul/kernels/built/manifest.txt"), include_str!("../../kernels/built/manifest.txt")];
     insta::assert_snapshot!(purlin_harness::kernel_rows(&manifests.concat()));
 }

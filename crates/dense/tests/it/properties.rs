@@ -11,9 +11,15 @@ use purlin_harness::{Expected, Values, compare};
 fn products(size: impl Strategy<Value = usize> + Clone) -> impl Strategy<Value = (Product, [usize; 4], DType)> {
     let dtype = prop::sample::select(&[DType::F32, DType::F16, DType::BF16][..]);
     let precision = prop::sample::select(&[Precision::F32, Precision::Strict, Precision::Tf32][..]);
-    ([size.clone(), size.clone(), size], 1..4usize, any::<[bool; 2]>(), dtype, precision).prop_map(|([m, n, k], batch, [a, b], dtype, precision)| {
-        (Product::new(m, n, k).batch(batch).transpose_a(a).transpose_b(b).dtype(dtype).precision(precision), [batch, m, n, k], dtype)
-    })
+    ([size.clone(), size.clone(), size], 1..4usize, any::<[bool; 2]>(), dtype, precision).prop_map(
+        |([m, n, k], batch, [a, b], dtype, precision)| {
+            (
+                Product::new(m, n, k).batch(batch).transpose_a(a).transpose_b(b).dtype(dtype).precision(precision),
+                [batch, m, n, k],
+                dtype,
+            )
+        },
+    )
 }
 
 proptest! {

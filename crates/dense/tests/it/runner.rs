@@ -1,7 +1,9 @@
 //! The ways in which a layer or a product can run, and a test for each.
 
 use purlin_dense::internal::{Reference, variant_names};
-use purlin_dense::{AnyDevice, Cpu, DType, Dense, Device, Error, Gpu, Isa, PlanOptions, Precision, Product, ProductPlan, Weights};
+use purlin_dense::{
+    AnyDevice, Cpu, DType, Dense, Device, Error, Gpu, Isa, PlanOptions, Precision, Product, ProductPlan, Weights,
+};
 use purlin_harness::{Expected, Guarded, Placement, Values, compare};
 
 /// Makes a CPU test and a GPU test of each `fn(&Runner)`.
@@ -42,7 +44,12 @@ pub struct Sums {
 
 impl Sums {
     /// `x(row, k)` and `w(column, k)` give the operands.
-    pub fn new(dtype: DType, [m, n, k]: [usize; 3], x: impl Fn(usize, usize) -> f64 + Sync, w: impl Fn(usize, usize) -> f64 + Sync) -> Self {
+    pub fn new(
+        dtype: DType,
+        [m, n, k]: [usize; 3],
+        x: impl Fn(usize, usize) -> f64 + Sync,
+        w: impl Fn(usize, usize) -> f64 + Sync,
+    ) -> Self {
         let x = Values::from_fn(dtype, m * k, |at| x(at / k, at % k)).unwrap();
         let w = Values::from_fn(dtype, k * n, |at| w(at % n, at / n)).unwrap();
         Self { layer: Dense::channels([1, 1, k, n]).dtype(dtype), shape: [m, n], x, w }

@@ -5,9 +5,17 @@ use purlin_dense::{Activation, DType, Dense, Gpu, Operands, Product, Weights};
 use purlin_harness::{Expected, Guarded, Placement, Values, compare};
 
 /// Runs every schedule of `plan`, twice in a row, since a block that leaves too early shows in the next launch.
-fn check_all<P: Scheduled>(gpu: &Gpu, mut plan: P, reference: &Reference, dtype: DType, shape: &[usize], run: impl Fn(&mut P, &mut Guarded)) {
+fn check_all<P: Scheduled>(
+    gpu: &Gpu,
+    mut plan: P,
+    reference: &Reference,
+    dtype: DType,
+    shape: &[usize],
+    run: impl Fn(&mut P, &mut Guarded),
+) {
     let exact = (0..shape.iter().product()).map(|index| reference.at(index));
-    let expected: Vec<_> = exact.map(|exact| Expected::within(exact.value, exact.tolerance).rounded_to(dtype)).collect();
+    let expected: Vec<_> =
+        exact.map(|exact| Expected::within(exact.value, exact.tolerance).rounded_to(dtype)).collect();
     let all = schedules(&mut plan);
     assert!(all.len() > 20);
     for schedule in all {
@@ -24,14 +32,21 @@ fn check_all<P: Scheduled>(gpu: &Gpu, mut plan: P, reference: &Reference, dtype:
 fn every_schedule_of_a_layer_is_right() {
     let gpu = Gpu::new(0).unwrap();
     // An odd number of tiles leaves a block of a pair empty, and an odd width takes the scattered writer.
-    for (dtype, [m, n, k]) in [DType::F32, DType::BF16].into_iter().flat_map(|dtype| [[300, 200, 616], [41, 135, 1100]].map(|sizes| (dtype, sizes))) {
-        let [x, w, bias, residual] = [m * k, n * k, n, m * n].map(|len| Values::random(dtype, len, -1.0..1.0, len as u64).unwrap());
+    for (dtype, [m, n, k]) in [DType::F32, DType::BF16]
+        .into_iter()
+        .flat_map(|dtype| [[300, 200, 616], [41, 135, 1100]].map(|sizes| (dtype, sizes)))
+    {
+        let [x, w, bias, residual] =
+            [m * k, n * k, n, m * n].map(|len| Values::random(dtype, len, -1.0..1.0, len as u64).unwrap());
         let layer = Dense::new(n, k).dtype(dtype).activation(Activation::LeakyRelu(0.5));
         let addend = Some((residual.view(), purlin_dense::internal::ResidualOrder::BeforeActivation));
-        let reference = Reference::layer(&layer, Weights::new(w.view()).bias(bias.view()), m, x.view(), addend).unwrap();
+        let reference =
+            Reference::layer(&layer, Weights::new(w.view()).bias(bias.view()), m, x.view(), addend).unwrap();
         let [x, w, bias, residual] = [x, w, bias, residual].map(|values| values.upload(&gpu).unwrap());
         let plan = layer.pack(&gpu, Weights::new(w.view()).bias(bias.view())).unwrap().plan(m).unwrap();
-        check_all(&gpu, plan, &reference, dtype, &[m, n], |plan, y| plan.run_with(Operands::new(x.view(), y.view_mut()).residual(residual.view())).unwrap());
+        check_all(&gpu, plan, &reference, dtype, &[m, n], |plan, y| {
+            plan.run_with(Operands::new(x.view(), y.view_mut()).residual(residual.view())).unwrap()
+        });
     }
 }
 
@@ -42,9 +57,12 @@ fn every_schedule_of_a_product_is_right() {
     let [batch, m, n, k] = [2, 136, 72, 520];
     for (dtype, transposed) in [(DType::F32, true), (DType::F16, true), (DType::F16, false)] {
         let product = Product::new(m, n, k).batch(batch).dtype(dtype).transpose_a(transposed);
-        let [a, b] = [batch * m * k, batch * n * k].map(|len| Values::random(dtype, len, -1.0..1.0, len as u64).unwrap());
+        let [a, b] =
+            [batch * m * k, batch * n * k].map(|len| Values::random(dtype, len, -1.0..1.0, len as u64).unwrap());
         let reference = Reference::product(&product, a.view(), b.view(), 1.0, None).unwrap();
         let [a, b] = [a, b].map(|values| values.upload(&gpu).unwrap());
-        check_all(&gpu, product.plan(&gpu).unwrap(), &reference, dtype, &[batch, m, n], |plan, c| plan.run(a.view(), b.view(), c.view_mut()).unwrap());
+        check_all(&gpu, product.plan(&gpu).unwrap(), &reference, dtype, &[batch, m, n], |plan, c| {
+            plan.run(a.view(), b.view(), c.view_mut()).unwrap()
+        });
     }
 }

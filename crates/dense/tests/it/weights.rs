@@ -17,16 +17,23 @@ fn output(runner: &Runner, layer: Dense, weights: &[f32]) -> Option<Vec<f32>> {
 
 fn the_layouts_agree(runner: &Runner) {
     let digits = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0];
-    let expect = |layer, weights: &[f32], expected: &[f32]| assert!(output(runner, layer, weights).is_none_or(|found| found == expected));
+    let expect = |layer, weights: &[f32], expected: &[f32]| {
+        assert!(output(runner, layer, weights).is_none_or(|found| found == expected))
+    };
     expect(Dense::new(2, 4), &digits, &[4321.0, 8765.0]);
     expect(Dense::new(2, 4).weights_layout(WeightsLayout::Kn), &digits, &[7531.0, 8642.0]);
     // Two output channels of two neurons: the output is [neuron, channel].
-    expect(Dense::channels([2, 2, 2, 2]), &[digits, digits.map(|digit| -digit)].concat(), &[7531.0, -7531.0, 8642.0, -8642.0]);
+    expect(
+        Dense::channels([2, 2, 2, 2]),
+        &[digits, digits.map(|digit| -digit)].concat(),
+        &[7531.0, -7531.0, 8642.0, -8642.0],
+    );
 }
 
 fn a_refill_reaches_existing_plans(runner: &Runner) {
     let device = &runner.device;
-    let (ones, twos, mut y) = (device.upload(&[1.0f32; 4]).unwrap(), device.upload(&[2.0f64; 4]).unwrap(), device.zeros::<f32>(1).unwrap());
+    let (ones, twos, mut y) =
+        (device.upload(&[1.0f32; 4]).unwrap(), device.upload(&[2.0f64; 4]).unwrap(), device.zeros::<f32>(1).unwrap());
     let packed = Dense::channels([1, 1, 4, 1]).pack(device, Weights::new(&ones)).unwrap();
     let Some(mut plan) = runner.planned(|options| packed.plan_with(1, options)) else { return };
     packed.refill(Weights::new(&twos)).unwrap();

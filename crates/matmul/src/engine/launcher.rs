@@ -62,7 +62,9 @@ impl Launcher {
             main,
             rearrange: schedule.copies.contains(&true).then(|| Rearrange::load(gpu)).transpose()?,
             splitter: splits_w.then(|| WeightSplitter::load(gpu)).transpose()?,
-            add_slices: (schedule.shape.slices > 1).then(|| Kernel::load(gpu, &ADD_SLICES, "add_slices", 0)).transpose()?,
+            add_slices: (schedule.shape.slices > 1)
+                .then(|| Kernel::load(gpu, &ADD_SLICES, "add_slices", 0))
+                .transpose()?,
             fallback: schedule.needs_aligned_rows().then(fallback).transpose()?,
             schedule,
         })
@@ -100,7 +102,12 @@ impl Launcher {
             unsafe { rearrange.launch(source.side(dtype), matrix.side(dtype), [matrices, rows, problem.k]) }
         };
         if schedule.copies[1] {
-            copy(&mut operands.w, problem.matrices(problem.w), problem.n, scratch + schedule.scratch_parts()[0] as u64)?;
+            copy(
+                &mut operands.w,
+                problem.matrices(problem.w),
+                problem.n,
+                scratch + schedule.scratch_parts()[0] as u64,
+            )?;
         }
         match problem.window {
             _ if !schedule.copies[0] => {}
@@ -108,13 +115,24 @@ impl Launcher {
             Some(window) => {
                 let side = |operands: &Addresses<'_>| {
                     let ([image, line], [group, pixel, channel]) = (operands.image_strides, operands.x.strides);
-                    Side { address: operands.x.address, strides: [image, line, pixel, group, channel].map(|stride| stride as usize), dtype }
+                    Side {
+                        address: operands.x.address,
+                        strides: [image, line, pixel, group, channel].map(|stride| stride as usize),
+                        dtype,
+                    }
                 };
-                let (source, [height, width], pixel) = (side(&operands), window.input, problem.batch * schedule.copy_pitch());
+                let (source, [height, width], pixel) =
+                    (side(&operands), window.input, problem.batch * schedule.copy_pitch());
                 operands.x = Matrix::new(scratch, [schedule.copy_pitch(), pixel, 1]);
                 operands.image_strides = [height * width * pixel, width * pixel].map(|stride| stride as u64);
                 // SAFETY: as above.
-                unsafe { rearrange.launch(source, side(&operands), [window.images, height, width, problem.batch, window.channels]) }?;
+                unsafe {
+                    rearrange.launch(
+                        source,
+                        side(&operands),
+                        [window.images, height, width, problem.batch, window.channels],
+                    )
+                }?;
             }
         }
         Ok(operands)
@@ -127,11 +145,14 @@ impl Launcher {
         let (w_scratch, sums_scratch) = (scratch + x_bytes, scratch + x_bytes + w_bytes);
         let split = match (&self.splitter, schedule.split_layout()) {
             // SAFETY: W is f32 of the layout's sizes, which the planner limited, and this is its part of the scratch.
-            (Some(splitter), Some(layout)) => unsafe { splitter.launch(operands.w, &layout, layout.k, w_scratch).map(|()| layout.at(w_scratch)) }?,
+            (Some(splitter), Some(layout)) => {
+                unsafe { splitter.launch(operands.w, &layout, layout.k, w_scratch).map(|()| layout.at(w_scratch)) }?
+            }
             _ => operands.packed.map_or_else(SplitWeights::default, PackedWeights::split),
         };
 
-        let sums = Matrix::pitched(sums_scratch, problem.batch * shape.slices as usize, problem.m, schedule.sums_pitch());
+        let sums =
+            Matrix::pitched(sums_scratch, problem.batch * shape.slices as usize, problem.m, schedule.sums_pitch());
         let window = problem.window.map(|window| WindowParams::new(&window, problem.batch, operands.image_strides));
         let factors = Factors {
             shape: *shape,
@@ -150,7 +171,9 @@ impl Launcher {
         unsafe {
             match &self.main {
                 MainKernel::Plain(kernel) => kernel.launch(&schedule.launch, &factors),
-                MainKernel::Wgmma(kernel) => kernel.launch(&schedule.launch, &WgmmaParams::new(&self.gpu, schedule, factors)?),
+                MainKernel::Wgmma(kernel) => {
+                    kernel.launch(&schedule.launch, &WgmmaParams::new(&self.gpu, schedule, factors)?)
+                }
             }
         }?;
 

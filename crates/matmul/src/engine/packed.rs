@@ -23,7 +23,13 @@ pub struct PackedWeights {
 
 impl PackedWeights {
     /// Zeros for `matrices` matrices of `n` rows of `k`. Each size is at most 2^30, and so is `matrices * n`.
-    pub fn allocate(gpu: &Gpu, [matrices, n, k]: [usize; 3], dtype: DType, precision: Precision, has_bias: bool) -> Result<Self> {
+    pub fn allocate(
+        gpu: &Gpu,
+        [matrices, n, k]: [usize; 3],
+        dtype: DType,
+        precision: Precision,
+        has_bias: bool,
+    ) -> Result<Self> {
         let layout = SplitLayout { matrices, n, k };
         let values = element_count("the packed weights", &[matrices, n, aligned_pitch(k, dtype.size_bytes())])?;
         let split = || Ok((WeightSplitter::load(gpu)?, Memory::zeroed(gpu, layout.bytes())?));
@@ -43,7 +49,12 @@ impl PackedWeights {
     ///
     /// # Safety
     /// `bias` was bound to this GPU with `matrices * n` values. A `fence` follows before the next run.
-    pub unsafe fn fill(&mut self, terms: usize, bias: Option<Input<'_, 1>>, write: impl FnOnce(&Rearrange, Matrix) -> Result<()>) -> Result<()> {
+    pub unsafe fn fill(
+        &mut self,
+        terms: usize,
+        bias: Option<Input<'_, 1>>,
+        write: impl FnOnce(&Rearrange, Matrix) -> Result<()>,
+    ) -> Result<()> {
         write(&self.rearrange, self.exact())?;
         if let Some((splitter, memory)) = &self.split {
             // SAFETY: `exact` is f32 of the layout's sizes, and `memory` was allocated for it.
@@ -53,7 +64,9 @@ impl PackedWeights {
         let (SplitLayout { matrices, n, .. }, stride) = (self.layout, bias.strides()[0]);
         let source = Side { address: bias.address(), strides: [n * stride, stride], dtype: bias.dtype() };
         // SAFETY: both hold `matrices` rows of `n` values.
-        unsafe { self.rearrange.launch(source, Side { address, strides: [pitch, 1], dtype: DType::F32 }, [matrices, n]) }
+        unsafe {
+            self.rearrange.launch(source, Side { address, strides: [pitch, 1], dtype: DType::F32 }, [matrices, n])
+        }
     }
 
     pub fn exact(&self) -> Matrix {

@@ -1,13 +1,12 @@
 //! The parameters of this crate's kernels.
 #![forbid(unsafe_code)]
 
-use purlin_core::internal::{MapSource, Swizzle, TensorMap, WindowWalk};
-use purlin_core::{DType, Gpu, Result};
 use super::launcher::Addresses;
 use super::split_weights::SplitWeights;
 use super::window::WindowParams;
 use crate::matrix::{Destination, Matrix, Shape};
-
+use purlin_core::internal::{MapSource, Swizzle, TensorMap, WindowWalk};
+use purlin_core::{DType, Gpu, Result};
 
 use crate::engine::planner::Schedule;
 use crate::engine::variants::Arithmetic;
@@ -51,12 +50,12 @@ pub(super) struct WgmmaParams {
     pair: u32,
     splits: u32,
     splits_reciprocal: u32,
- staging_offset: u32,
- slots_offset: u32,
+    staging_offset: u32,
+    slots_offset: u32,
     k_outermost: [u32; 2],
     stores_by_tma: u32,
     band: u32,
- prefetchers: u32,
+    prefetchers: u32,
 }
 
 const _: () = assert!(size_of::<Factors>() == 368 && size_of::<WgmmaParams>() == 832);
@@ -113,13 +112,20 @@ impl Schedule {
         let strides = [group, image, line, pixel, channel];
         // The step along an axis of one cell may be anything, but TMA checks it.
         let strides = std::array::from_fn(|axis| if shape[axis] == 1 && axis < 4 { 8 } else { strides[axis] as usize });
-        Some(MapSource { address: x.address, dtype: problem.dtype, shape, strides, round_to_tf32: self.arithmetic() == Arithmetic::Tf32 })
+        Some(MapSource {
+            address: x.address,
+            dtype: problem.dtype,
+            shape,
+            strides,
+            round_to_tf32: self.arithmetic() == Arithmetic::Tf32,
+        })
     }
 
     /// Whether a kernel that needs aligned rows can read those of the operands that are not copied.
     pub(super) fn can_read(&self, operands: &Addresses<'_>) -> bool {
         let [x, w] = self.tensors(operands.x, operands.w);
-        let x_is_aligned = self.image(operands.x, operands.image_strides).map_or_else(|| x.has_aligned_rows(), |image| image.fits());
+        let x_is_aligned =
+            self.image(operands.x, operands.image_strides).map_or_else(|| x.has_aligned_rows(), |image| image.fits());
         (self.copies[0] || x_is_aligned) && (self.copies[1] || self.split_layout().is_some() || w.has_aligned_rows())
     }
 
@@ -148,9 +154,9 @@ impl WgmmaParams {
         let y = factors.to.narrow_quads().map(|(y, dtype)| Tensor::new(y, dtype, y_shape, false));
         // TMA stores whole 16-byte words at the end of a row.
         let y = y.filter(|y| y.has_aligned_rows() && (problem.n * y.dtype.size_bytes()).is_multiple_of(16));
-        let y = y.filter(|_| tiling.splits == 1 );
+        let y = y.filter(|_| tiling.splits == 1);
         let [cluster, clusters, _] = schedule.launch.grid;
- let x_map = match problem.window.zip(schedule.image(factors.x, factors.window.image_strides)) {
+        let x_map = match problem.window.zip(schedule.image(factors.x, factors.window.image_strides)) {
             Some((window, image)) => {
                 let walk = WindowWalk { corners: window.corners(), stride: window.stride, pixels: tiling.rows };
                 TensorMap::windows(gpu, &image, &walk)?
@@ -167,9 +173,9 @@ impl WgmmaParams {
             pair: tiling.pair as u32,
             splits: tiling.splits as u32,
             staging_offset: schedule.shared.staging_offset as u32,
- slots_offset: schedule.shared.slots_offset as u32,
- prefetchers: gpu.info().clusters[cluster as usize - 1].saturating_sub(clusters).min(clusters) * cluster,
- splits_reciprocal: (1u32 << 16).div_ceil(tiling.splits as u32),
+            slots_offset: schedule.shared.slots_offset as u32,
+            prefetchers: gpu.info().clusters[cluster as usize - 1].saturating_sub(clusters).min(clusters) * cluster,
+            splits_reciprocal: (1u32 << 16).div_ceil(tiling.splits as u32),
             k_outermost: [x_transposed.into(), w_transposed.into()],
             stores_by_tma: y.is_some().into(),
             // About as tall as a wave of tiles is then wide.

@@ -1,11 +1,11 @@
 //! The one problem that layers, products and convolutions all come down to: `Y[b,m,n] = sum over k of X[b,m,k] * W[b,n,k]`.
 #![forbid(unsafe_code)]
 
+use super::window::Window;
+use crate::Precision;
+use crate::internal::check_types;
 use purlin_core::internal::{element_count, too_large};
 use purlin_core::{DType, Result};
-use crate::Precision;
-use super::window::Window;
-use crate::internal::check_types;
 
 /// Kernels hold coordinates along one axis in 32 bits, with room for a tile past the end. Offsets are 64-bit.
 pub const MAX_AXIS: usize = 1 << 30;

@@ -98,8 +98,14 @@ impl WeightSplitter {
     /// blocks. `target` has `layout.bytes()` bytes of its own that may be written, and is aligned to 16 bytes.
     pub unsafe fn launch(&self, w: Matrix, layout: &SplitLayout, terms: usize, target: u64) -> Result<()> {
         let row_groups = layout.n.div_ceil(ROWS_A_BLOCK) as u32;
-        let params =
-            Params { w, split: layout.at(target), n: layout.n as u32, k: layout.k as u32, row_groups, terms: terms as u32 };
+        let params = Params {
+            w,
+            split: layout.at(target),
+            n: layout.n as u32,
+            k: layout.k as u32,
+            row_groups,
+            terms: terms as u32,
+        };
         // SAFETY: the caller's promise; the kernel waits first.
         unsafe { self.0.launch(&Launch::linear(layout.blocks() as u32, 256), &params) }
     }

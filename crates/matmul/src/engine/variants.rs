@@ -1,9 +1,9 @@
 //! The table of GPU variants, which the planner, the tests and the benchmarks all read.
 #![forbid(unsafe_code)]
 
+use crate::Precision;
 use purlin_core::DType;
 use purlin_core::internal::{Fatbin, fatbin};
-use crate::Precision;
 
 use crate::engine::problem::Problem;
 
@@ -46,12 +46,10 @@ impl Arithmetic {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Class {
     Fma,
-    Direct {
-        max_warps: usize,
-    },
+    Direct { max_warps: usize },
     Small,
- Mma,
- Wgmma,
+    Mma,
+    Wgmma,
 }
 
 impl Class {
@@ -101,8 +99,8 @@ pub static VARIANTS: &[Variant] = &[
     tiled!("direct", Class::Direct { max_warps: 12 }, 16 x 16, ALL),
     tiled!("direct", Class::Direct { max_warps: 8 }, 16 x 32, ALL),
     tiled!("small", Class::Small, 16 x 32, &[Split]),
- tiled!("small", Class::Small, 16 x 64, &[Split]),
- tiled!("mma", Class::Mma, 128 x 64, NOT_TF32),
+    tiled!("small", Class::Small, 16 x 64, &[Split]),
+    tiled!("mma", Class::Mma, 128 x 64, NOT_TF32),
     tiled!("mma", Class::Mma, 128 x 128, &[Tf32]),
     tiled!("mma", Class::Mma, 256 x 128, HALF),
     tiled!("wgmma", Class::Wgmma, 128 x 32, ALL),
@@ -137,13 +135,14 @@ impl Variant {
         let (index, [rows, columns]) = (Arithmetic::of(problem) as usize, self.tile);
         let entry = |prefix: &str, types: [&str; 4]| format!("{prefix}_{}_{rows}x{columns}", types[index]);
         match self.class {
-            Class::Fma => (&FMA, entry(if problem.window.is_some() { "fma_windows" } else { "fma" }, ["f32", "f32", "half", "half"])),
+            Class::Fma => (
+                &FMA,
+                entry(if problem.window.is_some() { "fma_windows" } else { "fma" }, ["f32", "f32", "half", "half"]),
+            ),
             Class::Direct { .. } => (&DIRECT[index.saturating_sub(1)], entry("direct", ["f32", "f32", "f16", "bf16"])),
             Class::Small => (&SMALL, entry("small", ["f32"; 4])),
- Class::Mma => (&MMA, entry("mma", ["f32", "tf32", "f16", "bf16"])),
+            Class::Mma => (&MMA, entry("mma", ["f32", "tf32", "f16", "bf16"])),
             Class::Wgmma => (&WGMMA[index], entry("wgmma", ["f32", "tf32", "f16", "bf16"])),
-            
         }
     }
 }
-

@@ -42,7 +42,9 @@ impl Window {
     pub(super) fn suits_tma(&self, groups: usize) -> bool {
         let limit = if groups > 1 { 16 } else { 128 };
         self.corners().as_flattened().iter().all(|corner| (-limit..limit).contains(corner))
-            && (0..2).all(|axis| self.stride[axis] <= 8 && (self.filter[axis] - 1) * self.dilation[axis] < 2 * limit as usize)
+            && (0..2).all(|axis| {
+                self.stride[axis] <= 8 && (self.filter[axis] - 1) * self.dilation[axis] < 2 * limit as usize
+            })
     }
 }
 

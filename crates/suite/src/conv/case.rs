@@ -24,8 +24,8 @@ pub(super) struct RandomCase {
     spec: Spec,
     /// For the values and the placements.
     seed: u64,
- /// Worked out for the first variant that takes the case.
- expected: OnceCell<Vec<Expected>>,
+    /// Worked out for the first variant that takes the case.
+    expected: OnceCell<Vec<Expected>>,
 }
 
 fn pick<T: Copy, const N: usize>(rng: &mut Rng, choices: [T; N]) -> T {
@@ -78,7 +78,8 @@ fn first_layer(rng: &mut Rng, settings: Settings) -> Settings {
 /// With enough channels and pixels for several tiles of a matrix product.
 fn deep(rng: &mut Rng, settings: Settings) -> Settings {
     let (groups, vector) = (pick(rng, [1, 1, 1, 2, 3]), pick(rng, [1, 8, 8]));
-    let [channels, filters] = [rng.usize(8..=150), rng.usize(1..=200)].map(|count| groups * (count / groups).max(1).next_multiple_of(vector));
+    let [channels, filters] =
+        [rng.usize(8..=150), rng.usize(1..=200)].map(|count| groups * (count / groups).max(1).next_multiple_of(vector));
     let shape = [rng.usize(1..=3), channels, rng.usize(1..=16), rng.usize(1..=20)];
     let layer = Settings { shape, filters, groups, filter: pair(rng, 1..=3), stride: pair(rng, 1..=2), ..settings };
     let pointwise = Settings { filter: [1, 1], stride: [1, 1], padding: Padding::Valid, ..layer };
@@ -166,13 +167,13 @@ impl Case for RandomCase {
         }
         let (mut inputs, shape, tidy) = (spec.random_inputs(self.seed)?, problem.output_shape(), rng.usize(..3) > 0);
         // At minus infinity the smooth activations may give their limit or NaN.
-        let is_finite = rng.usize(..6) > 0 || matches!(settings.activation, Activation::Silu | Activation::Gelu | Activation::GeluTanh);
+        let is_finite = rng.usize(..6) > 0
+            || matches!(settings.activation, Activation::Silu | Activation::Gelu | Activation::GeluTanh);
         for values in inputs[..=WEIGHTS].iter_mut().filter(|values| !is_finite && !values.is_empty()) {
             values.set(rng.usize(..values.len()), pick(&mut rng, [f64::INFINITY, f64::NEG_INFINITY, f64::NAN, 0.0]));
         }
         let mut placement = |shape: &[usize]| placement(&mut rng, shape, settings.layout, tidy);
-        let guard =
-            |(values, (_, shape)): (_, (_, Vec<_>))| Guarded::input(device, values, &placement(&shape));
+        let guard = |(values, (_, shape)): (_, (_, Vec<_>))| Guarded::input(device, values, &placement(&shape));
         let guarded = inputs.iter().zip(spec.input_kinds()).map(guard).collect::<Result<Vec<_>>>()?;
         let mut output = Guarded::output(device, settings.output_dtype, &placement(&shape))?;
 

@@ -54,7 +54,8 @@ pub(super) fn random_case(rng: &mut Rng) -> DenseCase {
     let fixed_shape = (rng.usize(..150) == 0).then(|| pick(rng, [[20, 32], [52, 48]]));
     let (m, dtype, output, chained, form) = match fixed_shape {
         Some([channels, neurons]) => {
-            (n, k, layout) = (channels * neurons, channels * neurons, Layout::Channels([channels, channels, neurons, neurons]));
+            (n, k, layout) =
+                (channels * neurons, channels * neurons, Layout::Channels([channels, channels, neurons, neurons]));
             (200, DType::F32, DType::F32, false, Form::Layer(epilogue))
         }
         None => (m, dtype, output, chained, form),

@@ -44,7 +44,8 @@ pub(super) fn cost_us(schedule: &Schedule, card: &GpuInfo) -> f64 {
     const DRAM_SLOWDOWN: f64 = 1.15;
 
     let (problem, columns) = (&schedule.problem, schedule.variant.tile[1]);
-    let (items, sms, clock) = (f64::from(schedule.shape.items), f64::from(card.sms), SUSTAINED * f64::from(card.sm_clock_mhz));
+    let (items, sms, clock) =
+        (f64::from(schedule.shape.items), f64::from(card.sms), SUSTAINED * f64::from(card.sm_clock_mhz));
     let model = Model {
         schedule,
         arithmetic: schedule.arithmetic(),
@@ -97,7 +98,8 @@ impl Model<'_> {
         const EXCHANGE_A_SPLIT: f64 = 62.2;
 
         let Self { schedule: Schedule { problem, tiling, shape, variant, .. }, rows, columns, .. } = *self;
-        let (cluster, splits, is_split) = (tiling.pair * tiling.splits, tiling.splits as f64, self.arithmetic == Arithmetic::Split);
+        let (cluster, splits, is_split) =
+            (tiling.pair * tiling.splits, tiling.splits as f64, self.arithmetic == Arithmetic::Split);
         let resident = f64::from(card.clusters[cluster - 1]);
         let (active, row_bytes) = (self.items.min(resident), self.arithmetic.stage_row_bytes() as f64);
         let slabs = self.warps / 4.0 * (variant.tile[0] / 128) as f64;
@@ -119,9 +121,13 @@ impl Model<'_> {
             _ => 2.0 * OUTPUT,
         };
         let exchange = EXCHANGE + EXCHANGED_SUM * rows * columns * (1.0 - 1.0 / splits) + EXCHANGE_A_SPLIT * splits;
-        let tile = TILE + when(is_split, UNSCALE) + output * rows * columns / splits + when(tiling.splits > 1, exchange);
+        let tile =
+            TILE + when(is_split, UNSCALE) + output * rows * columns / splits + when(tiling.splits > 1, exchange);
         let steps = ((self.depth / self.arithmetic.depth() as f64).ceil() / splits).ceil();
-        (WGMMA_FIXED + when(cluster > 1, CLUSTER_FIXED) + LATE_START * active / resident, (self.items / resident).ceil() * (steps * step + tile))
+        (
+            WGMMA_FIXED + when(cluster > 1, CLUSTER_FIXED) + LATE_START * active / resident,
+            (self.items / resident).ceil() * (steps * step + tile),
+        )
     }
 
     fn direct(&self, max_warps: usize) -> (f64, f64) {
@@ -138,17 +144,20 @@ impl Model<'_> {
 
         let Self { schedule: Schedule { problem, tiling, .. }, rows, columns, .. } = *self;
         let is_ragged = !(problem.k * problem.dtype.size_bytes()).is_multiple_of(16);
-        let scattered = when(problem.x.transposed || is_ragged, rows) + when(problem.w.transposed || (is_ragged && !problem.packed), columns);
+        let scattered = when(problem.x.transposed || is_ragged, rows)
+            + when(problem.w.transposed || (is_ragged && !problem.packed), columns);
         let slowdown = 1.0 + SCATTERED_SLOWDOWN * scattered / (rows + columns);
         let fragments = rows * columns / 128.0 + (rows + columns) / 24.0;
-        let chunk = slowdown * match (problem.precision, self.arithmetic.is_half()) {
-            (Precision::Strict, _) => STRICT_CHUNK + STRICT_OUTPUT * self.loaded[0] * columns,
-            (_, is_half) => fragments * if is_half { HALF_FRAGMENT } else { SPLIT_FRAGMENT },
-        };
+        let chunk = slowdown
+            * match (problem.precision, self.arithmetic.is_half()) {
+                (Precision::Strict, _) => STRICT_CHUNK + STRICT_OUTPUT * self.loaded[0] * columns,
+                (_, is_half) => fragments * if is_half { HALF_FRAGMENT } else { SPLIT_FRAGMENT },
+            };
         let chunks = ((self.depth * self.element_bytes / 128.0).ceil() / self.warps).ceil();
         let item_bytes = (self.loaded[0] + self.loaded[1]) * self.depth * self.element_bytes;
         let work = limited_by([
-            (self.per_sm / (max_warps / tiling.warps) as f64).ceil() * (chunks * (CHUNK_LATENCY + chunk) + DIRECT_BLOCK),
+            (self.per_sm / (max_warps / tiling.warps) as f64).ceil()
+                * (chunks * (CHUNK_LATENCY + chunk) + DIRECT_BLOCK),
             self.per_sm * self.warps / 4.0 * (chunks * chunk + DIRECT_BLOCK / 2.0),
             self.per_sm * item_bytes * slowdown / DIRECT_SM_BYTES_A_CYCLE,
             self.items * item_bytes / (DIRECT_L2_BYTES_A_CYCLE_AND_SM * self.sms),
@@ -164,7 +173,8 @@ impl Model<'_> {
 
         let rounds = ((self.depth / 64.0).ceil() / self.warps).ceil();
         let warps_an_sm = if self.columns > 32.0 { 12 } else { 16 };
-        let resident = (card.shared_bytes_per_block / self.schedule.launch.shared_bytes).min(warps_an_sm / self.schedule.tiling.warps as u32);
+        let resident = (card.shared_bytes_per_block / self.schedule.launch.shared_bytes)
+            .min(warps_an_sm / self.schedule.tiling.warps as u32);
         let stage = SMALL_COLUMN * self.columns + (self.rows + self.columns) * 256.0 / SMALL_SM_BYTES_A_CYCLE;
         let latency = (self.per_sm / f64::from(resident)).ceil() * (rounds + 0.5) * ROUND_LATENCY;
         (SMALL_FIXED, limited_by([latency, self.per_sm * rounds * self.warps * stage]))
@@ -197,7 +207,10 @@ impl Model<'_> {
         let (slowdown, resident) = if self.columns > 64.0 { (LARGE_SLOWDOWN, 2.0) } else { (SMALL_SLOWDOWN, 3.0) };
         let slowdown = slowdown * if self.schedule.problem.window.is_some() { WINDOW_SLOWDOWN } else { 1.0 };
         let issue = self.per_sm * self.rows * self.columns * (self.depth * slowdown / 128.0 + FMA_TILE / 4096.0);
-        (FMA_FIXED, limited_by([issue, (self.per_sm / resident).ceil() * self.depth * self.columns / 1024.0 * STEP_LATENCY]))
+        (
+            FMA_FIXED,
+            limited_by([issue, (self.per_sm / resident).ceil() * self.depth * self.columns / 1024.0 * STEP_LATENCY]),
+        )
     }
 
     /// The kernels that fill and empty the scratch: a fixed time each, and so many trips of its bytes through DRAM.
@@ -211,8 +224,11 @@ impl Model<'_> {
         const ADDING_A_SLICE: f64 = 186.0;
 
         let w = if self.schedule.split_layout().is_some() { (SPLITTING, SPLITTING_TRIPS) } else { (COPY, COPY_TRIPS) };
-        let kernels = [(COPY, COPY_TRIPS), w, (ADDING + ADDING_A_SLICE * f64::from(self.schedule.shape.slices), ADDING_TRIPS)];
-        let cycles = |(bytes, (fixed, trips)): (usize, (f64, f64))| when(bytes > 0, fixed + trips * bytes as f64 * dram_cycles_a_byte);
+        let kernels =
+            [(COPY, COPY_TRIPS), w, (ADDING + ADDING_A_SLICE * f64::from(self.schedule.shape.slices), ADDING_TRIPS)];
+        let cycles = |(bytes, (fixed, trips)): (usize, (f64, f64))| {
+            when(bytes > 0, fixed + trips * bytes as f64 * dram_cycles_a_byte)
+        };
         self.schedule.scratch_parts().into_iter().zip(kernels).map(cycles).sum()
     }
 }

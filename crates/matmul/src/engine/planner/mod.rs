@@ -21,7 +21,12 @@ const SCRATCH_SLACK_BYTES: usize = 256;
 type Obstacle = &'static str;
 
 /// Calls `visit` with each costed schedule of `variant`.
-fn for_each_costed(variant: &'static Variant, problem: &Problem, card: &GpuInfo, mut visit: impl FnMut(Schedule)) -> Result<(), Obstacle> {
+fn for_each_costed(
+    variant: &'static Variant,
+    problem: &Problem,
+    card: &GpuInfo,
+    mut visit: impl FnMut(Schedule),
+) -> Result<(), Obstacle> {
     tilings::obstacle(variant, problem, card).map_or(Ok(()), Err)?;
     tilings::for_each_schedule(variant, problem, card, |schedule| {
         // Scratch larger than the operands is used only by a variant that is forced and has no other way.
@@ -33,7 +38,12 @@ fn for_each_costed(variant: &'static Variant, problem: &Problem, card: &GpuInfo,
     Ok(())
 }
 
-fn cheapest_among(variant: &'static Variant, problem: &Problem, card: &GpuInfo, allowed: impl Fn(&Schedule) -> bool) -> Result<Schedule, Obstacle> {
+fn cheapest_among(
+    variant: &'static Variant,
+    problem: &Problem,
+    card: &GpuInfo,
+    allowed: impl Fn(&Schedule) -> bool,
+) -> Result<Schedule, Obstacle> {
     let mut best: Option<Schedule> = None;
     for_each_costed(variant, problem, card, |schedule| {
         if allowed(&schedule) && best.as_ref().is_none_or(|best| schedule.cost_us < best.cost_us) {

@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use purlin_core::internal::Launch;
 use crate::engine::split_weights::SplitLayout;
 use crate::matrix::Shape;
+use purlin_core::internal::Launch;
 
 use crate::engine::problem::{Problem, Storage};
 use crate::engine::variants::{Arithmetic, Class, Variant};
@@ -22,7 +22,7 @@ pub struct Tiling {
     pub pair: usize,
     /// The warps that multiply.
     pub warps: usize,
-    
+
     /// How much of the packed weights is fetched into L2 while the previous kernel runs: of each row, or for wgmma in all.
     pub prefetch_bytes: usize,
 }
@@ -127,8 +127,32 @@ impl Schedule {
     /// TEMPORARY
     pub fn knobs(&self) -> String {
         let (t, p, [a, b, c]) = (self.tiling, &self.problem, self.scratch_parts());
-        format!("{} {} {} {} {} {} {} {} {} {} ; {} {} {} {} {} {} {} {a} {b} {c} {} {} {} {} {} {}", t.rows, self.shape.slices, t.splits, t.pair, t.warps, self.shared.slots_offset, t.prefetch_bytes, self.shared.stages, self.swapped as u8, self.shape.items,
-            p.batch, p.m, p.n, p.k, self.shape.slice_k, self.arithmetic() as u8, p.operand_bytes(), p.y_transposed as u8, p.x.transposed as u8, p.w.transposed as u8, p.window.is_some() as u8, p.packed as u8, (p.precision == crate::Precision::Strict) as u8)
+        format!(
+            "{} {} {} {} {} {} {} {} {} {} ; {} {} {} {} {} {} {} {a} {b} {c} {} {} {} {} {} {}",
+            t.rows,
+            self.shape.slices,
+            t.splits,
+            t.pair,
+            t.warps,
+            self.shared.slots_offset,
+            t.prefetch_bytes,
+            self.shared.stages,
+            self.swapped as u8,
+            self.shape.items,
+            p.batch,
+            p.m,
+            p.n,
+            p.k,
+            self.shape.slice_k,
+            self.arithmetic() as u8,
+            p.operand_bytes(),
+            p.y_transposed as u8,
+            p.x.transposed as u8,
+            p.w.transposed as u8,
+            p.window.is_some() as u8,
+            p.packed as u8,
+            (p.precision == crate::Precision::Strict) as u8
+        )
     }
 
     /// The time that the cost model expects.

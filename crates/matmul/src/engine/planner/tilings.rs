@@ -1,10 +1,10 @@
 //! The ways in which a variant can take a problem, and the launch that each needs.
 
-use purlin_core::GpuInfo;
-use purlin_core::internal::{Launch, MAX_GRID_X};
 use crate::Precision;
 use crate::engine::split_weights::SPLIT_DEPTH;
 use crate::matrix::Shape;
+use purlin_core::GpuInfo;
+use purlin_core::internal::{Launch, MAX_GRID_X};
 
 use super::schedule::{Schedule, SharedLayout, Tiling, aligned_pitch};
 use crate::engine::problem::{Problem, Storage};
@@ -31,7 +31,9 @@ pub(super) fn obstacle(variant: &Variant, problem: &Problem, card: &GpuInfo) -> 
         Class::Fma => None,
         _ if problem.k == 0 => Some("it needs at least one term"),
         Class::Direct { .. } if strict && arithmetic.is_half() => Some("it multiplies 16-bit types on tensor cores"),
-        _ if variant.class.needs_aligned_rows() && strict => Some("it uses tensor cores, which strict precision forbids"),
+        _ if variant.class.needs_aligned_rows() && strict => {
+            Some("it uses tensor cores, which strict precision forbids")
+        }
         Class::Wgmma if !card.runs_sm90a => Some("it needs a Hopper GPU"),
         _ if problem.window.is_some() && !variant.takes_windows() => Some("it takes no windows"),
         Class::Wgmma if problem.window.is_some_and(|window| !window.suits_tma(problem.batch)) => {
@@ -57,8 +59,7 @@ pub(super) fn for_each_schedule(
             let Some(schedule) = lay_out(variant, problem, swapped, whole, card) else { return };
             let blocks = (schedule.shape.items as usize * tiling.pair * tiling.splits).max(1);
             visit(schedule);
-            let most_slices =
-                problem.k / tiling.splits / MIN_SLICE;
+            let most_slices = problem.k / tiling.splits / MIN_SLICE;
             let mut previous = 1;
             for blocks_an_sm in [1, 2, 4].into_iter().take(if variant.class == Class::Wgmma { 1 } else { 3 }) {
                 let slices = (blocks_an_sm * card.sms as usize / blocks).min(most_slices);
@@ -73,14 +74,18 @@ pub(super) fn for_each_schedule(
 
 fn for_each_tiling(variant: &Variant, problem: &Problem, card: &GpuInfo, visit: &mut dyn FnMut(Tiling)) {
     let rows = variant.tile[0];
-    let plain = Tiling { rows, slices: 1, splits: 1, pair: 1, warps: 8,  prefetch_bytes: 0 };
+    let plain = Tiling { rows, slices: 1, splits: 1, pair: 1, warps: 8, prefetch_bytes: 0 };
     // An eighth of L2 is about what DRAM delivers between two kernels.
-    let prefetch_bytes = if problem.packed { card.l2_bytes / 8 / (problem.matrices(problem.w) * problem.n).max(1) } else { 0 };
+    let prefetch_bytes =
+        if problem.packed { card.l2_bytes / 8 / (problem.matrices(problem.w) * problem.n).max(1) } else { 0 };
     match variant.class {
         Class::Fma | Class::Mma => visit(plain),
         Class::Small => {
             let stage_bytes = (rows + variant.tile[1]) * Arithmetic::Split.stage_row_bytes();
-            let (blocks, most) = (problem.k.div_ceil(SPLIT_DEPTH), (card.shared_bytes_per_block as usize / stage_bytes).clamp(1, MAX_SMALL_WARPS));
+            let (blocks, most) = (
+                problem.k.div_ceil(SPLIT_DEPTH),
+                (card.shared_bytes_per_block as usize / stage_bytes).clamp(1, MAX_SMALL_WARPS),
+            );
             visit(Tiling { warps: blocks.div_ceil(blocks.div_ceil(most)), ..plain });
         }
         Class::Direct { max_warps } => {
@@ -90,22 +95,40 @@ fn for_each_tiling(variant: &Variant, problem: &Problem, card: &GpuInfo, visit: 
         }
         Class::Wgmma => {
             let arithmetic = Arithmetic::of(problem);
- let group_rows = rows / 2;
+            let group_rows = rows / 2;
             // Weights that would crowd the previous kernel's operands out of L2 are left to stream.
-            let w_bytes = problem.matrices(problem.w) * problem.n * aligned_pitch(problem.k, problem.dtype.size_bytes()) * problem.dtype.size_bytes();
-            let prefetch_bytes = if problem.packed && w_bytes <= card.l2_bytes / 3  { w_bytes } else { 0 };
+            let w_bytes = problem.matrices(problem.w)
+                * problem.n
+                * aligned_pitch(problem.k, problem.dtype.size_bytes())
+                * problem.dtype.size_bytes();
+            let prefetch_bytes = if problem.packed && w_bytes <= card.l2_bytes / 3 { w_bytes } else { 0 };
             let has_boxes = problem.x.transposed && problem.window.is_none() && reads_in_place(variant, problem)[0];
             let even_rows = |most: usize, splits: usize| {
                 // A warp takes 16 rows whole if it splits them, or has TMA store them.
-                let step = if has_boxes { 128 / problem.dtype.size_bytes() } else if arithmetic.is_half() && splits > 1 { 8 } else { 16 };
+                let step = if has_boxes {
+                    128 / problem.dtype.size_bytes()
+                } else if arithmetic.is_half() && splits > 1 {
+                    8
+                } else {
+                    16
+                };
                 problem.m.div_ceil(problem.m.div_ceil(most).max(1)).max(1).next_multiple_of(step)
             };
             for splits in 1..=MAX_CLUSTER.min(problem.k.div_ceil(arithmetic.depth())) {
                 let (tall, short) = (even_rows(rows, splits), even_rows(group_rows, splits));
                 for rows in [tall, short].into_iter().take(if tall == short { 1 } else { 2 }) {
-                    let can_pair = problem.m > rows && 2 * splits <= MAX_CLUSTER && (problem.window.is_none() || problem.batch == 1);
+                    let can_pair = problem.m > rows
+                        && 2 * splits <= MAX_CLUSTER
+                        && (problem.window.is_none() || problem.batch == 1);
                     for pair in 1..=1 + usize::from(can_pair) {
-                        visit(Tiling { rows, splits, pair, warps: 4 * rows.div_ceil(group_rows), prefetch_bytes, ..plain });
+                        visit(Tiling {
+                            rows,
+                            splits,
+                            pair,
+                            warps: 4 * rows.div_ceil(group_rows),
+                            prefetch_bytes,
+                            ..plain
+                        });
                     }
                 }
             }
@@ -156,17 +179,19 @@ fn lay_out(
     let threads = 32 * tiling.warps as u32;
     let with_shared = |bytes: usize| Launch { shared_bytes: bytes as u32, ..Launch::linear(items, threads) };
     let with_stages = |stages| SharedLayout { stages, ..SharedLayout::default() };
- let (shared, launch) = match variant.class {
+    let (shared, launch) = match variant.class {
         Class::Fma => (with_stages(0), with_shared(0)),
- Class::Small => (with_stages(0), with_shared(tiling.warps * stage_bytes)),
-        Class::Direct { .. } => (with_stages(0), with_shared(tiling.warps * tile_rows * (columns + 4) * size_of::<f32>())),
+        Class::Small => (with_stages(0), with_shared(tiling.warps * stage_bytes)),
+        Class::Direct { .. } => {
+            (with_stages(0), with_shared(tiling.warps * tile_rows * (columns + 4) * size_of::<f32>()))
+        }
         Class::Mma => {
             let corner_bytes = if problem.window.is_some() { tile_rows * CORNER_BYTES } else { 0 };
-            let stages = ((card.shared_bytes_per_block as usize).saturating_sub(corner_bytes) / stage_bytes).clamp(2, 3);
+            let stages =
+                ((card.shared_bytes_per_block as usize).saturating_sub(corner_bytes) / stage_bytes).clamp(2, 3);
             (with_stages(stages), with_shared(stages * stage_bytes + corner_bytes))
         }
         Class::Wgmma => lay_out_wgmma(variant, arithmetic, &shape, tiling, card)?,
-        
     };
     let copies = reads_in_place(variant, problem).map(|in_place| !in_place);
     let schedule =
@@ -174,7 +199,6 @@ fn lay_out(
     let splitting_fits = schedule.split_layout().is_none_or(|layout| layout.blocks() <= MAX_GRID_X as usize);
     (launch.shared_bytes <= card.shared_bytes_per_block && splitting_fits).then_some(schedule)
 }
-
 
 fn lay_out_wgmma(
     variant: &Variant,
@@ -192,17 +216,25 @@ fn lay_out_wgmma(
     }
     let clusters = if tiling.splits > 1 { items } else { items.min(resident) };
     let skew = usize::from(arithmetic == Arithmetic::Split);
- let blocks_of_k = ((shape.slice_k as usize / arithmetic.depth()).div_ceil(tiling.splits) + skew) * items.div_ceil(clusters.max(1));
+    let blocks_of_k = ((shape.slice_k as usize / arithmetic.depth()).div_ceil(tiling.splits) + skew)
+        * items.div_ceil(clusters.max(1));
 
     let stage_bytes = (tiling.rows + columns) * arithmetic.stage_row_bytes();
     // As `NarrowStorer` in `wgmma_output.cuh` has it.
-    let narrow_strips = if !arithmetic.is_half() { 0 } else if columns > 192 { 4 } else { columns / 32 };
+    let narrow_strips = if !arithmetic.is_half() {
+        0
+    } else if columns > 192 {
+        4
+    } else {
+        columns / 32
+    };
     let staging_bytes = tiling.warps * STRIP_BYTES.max(narrow_strips * STRIP_BYTES / 2);
     let room = (card.shared_bytes_per_block as usize).checked_sub(staging_bytes + BARRIER_BYTES)?;
     let strips = if tiling.splits > 1 { tiling.rows.div_ceil(16) * columns.div_ceil(32) } else { 0 };
     let slots_bytes = strips.next_multiple_of(tiling.splits) * STRIP_BYTES;
     // With slots of their own, sums can be sent before the other blocks have finished.
-    let has_own_slots = tiling.splits > 1 && room.saturating_sub(slots_bytes) / stage_bytes >= blocks_of_k.clamp(2, ENOUGH_STAGES);
+    let has_own_slots =
+        tiling.splits > 1 && room.saturating_sub(slots_bytes) / stage_bytes >= blocks_of_k.clamp(2, ENOUGH_STAGES);
     let own_slots_bytes = if has_own_slots { slots_bytes } else { 0 };
     let stages = ((room - own_slots_bytes) / stage_bytes).min(MAX_STAGES).min(blocks_of_k).max(2);
     let slots_offset = if has_own_slots { stages * stage_bytes } else { 0 };
