@@ -46,37 +46,18 @@ impl Packed {
     /// Like [`plan`](Self::plan), with choices.
     pub fn plan_with(&self, input_shape: [usize; 4], options: &PlanOptions) -> Result<Plan> {
         let problem = Problem::new(&self.layer, input_shape)?;
-        match &self.device {
+        let (runner, scratch) = match &self.device {
             AnyDevice::Cpu(cpu) => {
                 forced_variant(options).map(|name| parse_name("variant", name, &[cpu::VARIANT])).transpose()?;
-                Ok(Plan {
-                    packed: self.clone(),
-                    problem,
-                    runner: Runner::Cpu(cpu.clone()),
-                    scratch: Scratch::new(cpu, 0, options)?,
-                })
+                (Runner::Cpu(cpu.clone()), Scratch::new(cpu, 0, options)?)
             }
             AnyDevice::Gpu(gpu) => {
-                self.plan_as(gpu, problem, planner::schedule(&problem, gpu.info(), options)?, options)
+                let schedule = planner::schedule(&problem, gpu.info(), options)?;
+                let scratch = Scratch::new(gpu, schedule.scratch_bytes(), options)?;
+                (Runner::Gpu(gpu::Kernels::load(gpu, &problem, schedule)?), scratch)
             }
-        }
-    }
-
-    /// TEMPORARY pub
-    pub fn plan_as(
-        &self,
-        gpu: &purlin_core::Gpu,
-        problem: Problem,
-        schedule: planner::Schedule,
-        options: &PlanOptions,
-    ) -> Result<Plan> {
-        let scratch = Scratch::new(gpu, schedule.scratch_bytes(), options)?;
-        Ok(Plan {
-            packed: self.clone(),
-            problem,
-            runner: Runner::Gpu(gpu::Kernels::load(gpu, &problem, schedule)?),
-            scratch,
-        })
+        };
+        Ok(Plan { packed: self.clone(), problem, runner, scratch })
     }
 }
 

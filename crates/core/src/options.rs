@@ -8,6 +8,7 @@ use crate::error::{Error, Result, not_one_of};
 pub struct PlanOptions {
     variant: Option<String>,
     pub(crate) caller_scratch: bool,
+    launch: FreeLaunch,
 }
 
 impl PlanOptions {
@@ -29,6 +30,27 @@ impl PlanOptions {
     }
 }
 
+/// The launch of a variant that is right with any. What is left out is the variant's choice.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct FreeLaunch {
+    /// Warps a block.
+    pub warps: Option<u32>,
+    /// Blocks in the grid.
+    pub blocks: Option<u32>,
+}
+
+impl FreeLaunch {
+    /// The launch that `options` ask for.
+    pub fn of(options: &PlanOptions) -> Self {
+        options.launch
+    }
+
+    /// Options that ask for this launch.
+    pub fn options(self) -> PlanOptions {
+        PlanOptions { launch: self, ..PlanOptions::new() }
+    }
+}
+
 /// A row of a family's table of variants.
 pub trait Variant {
     /// The name by which it can be forced.
@@ -38,6 +60,11 @@ pub trait Variant {
 /// The name that `options` force, if any.
 pub fn forced_variant(options: &PlanOptions) -> Option<&str> {
     options.variant.as_deref()
+}
+
+/// The refusal of a variant that was forced.
+pub fn unsuitable(variant: &str, reason: String) -> Error {
+    Error::UnsuitableVariant { variant: variant.into(), reason }
 }
 
 /// The forced variant's schedule, or else the one of least cost; of equals, the first in `table`.
@@ -51,8 +78,7 @@ pub fn choose_variant<'t, V: Variant, S>(
     if let Some(name) = forced_variant(options) {
         let variant = table.iter().find(|variant| variant.name() == name);
         let variant = variant.ok_or_else(|| not_one_of("variant", name, table.iter().map(V::name)))?;
-        let unsuitable = |reason| Error::UnsuitableVariant { variant: name.into(), reason };
-        return schedule(variant).map(|(_, schedule)| schedule).map_err(unsuitable);
+        return schedule(variant).map(|(_, schedule)| schedule).map_err(|reason| unsuitable(name, reason));
     }
     let candidates = table.iter().filter_map(|variant| schedule(variant).ok());
     let best = candidates.min_by(|a, b| a.0.total_cmp(&b.0));

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use purlin_core::internal::{Fatbin, Kernel, Launch, fatbin};
+use purlin_core::internal::{Fatbin, FreeLaunch, Kernel, Launch, fatbin, unsuitable};
 use purlin_core::{DType, Gpu, GpuInfo, Result};
 use purlin_matmul::engine::Problem;
 use purlin_matmul::internal::Destination;
@@ -13,11 +13,14 @@ static FATBIN: Fatbin = fatbin!("channel_layer");
 const BLOCKS: [[usize; 3]; 7] = [[1, 1, 1], [4, 1, 1], [2, 1, 2], [4, 1, 2], [4, 1, 4], [4, 2, 4], [8, 2, 4]];
 /// The batch, channels and neurons for which the kernels are also compiled.
 const FIXED_SHAPES: [[usize; 3]; 2] = [[200, 20, 32], [200, 52, 48]];
-const THREADS: u32 = 256;
+const DEFAULT_WARPS: u32 = 8;
+/// With this many threads and the most work, the kernels' counter still fits 31 bits.
+const MAX_THREADS: u64 = 1 << 30;
 
 #[derive(Debug)]
 pub(crate) struct Variant {
     pub(crate) name: String,
+    block: [usize; 3],
     fixed: Option<[usize; 3]>,
 }
 
@@ -26,9 +29,19 @@ pub(crate) fn variants() -> impl Iterator<Item = Variant> {
         [None].into_iter().chain(FIXED_SHAPES.map(Some)).map(move |fixed| {
             let suffix =
                 fixed.map_or(String::new(), |[batch, channels, neurons]| format!("-{batch}x{channels}x{neurons}"));
-            Variant { name: format!("channel-{rows}x{neurons}x{channels}{suffix}"), fixed }
+            Variant {
+                name: format!("channel-{rows}x{neurons}x{channels}{suffix}"),
+                block: [rows, neurons, channels],
+                fixed,
+            }
         })
     })
+}
+
+/// The loads for each multiply-add of the teaching variant of this name, if there is one.
+pub fn loads_a_term(name: &str) -> Option<f64> {
+    let [rows, neurons, channels] = variants().find(|variant| variant.name == name)?.block;
+    Some((rows + neurons * channels) as f64 / (rows * neurons * channels) as f64)
 }
 
 impl Variant {
@@ -38,6 +51,7 @@ impl Variant {
         problem: &Problem,
         channels: Option<[usize; 4]>,
         card: &GpuInfo,
+        free: FreeLaunch,
     ) -> Result<Schedule, &'static str> {
         let [out_channels, in_channels, in_neurons, out_neurons] = channels.ok_or("it takes only the channel layer")?;
         let sides = [[problem.m, in_channels, in_neurons], [problem.m, out_channels, out_neurons]];
@@ -50,8 +64,12 @@ impl Variant {
         if self.fixed.is_some_and(|fixed| sides != [fixed; 2]) {
             return Err("it is compiled for another shape");
         }
+        let (blocks, warps) = (free.blocks.unwrap_or(4 * card.sms), free.warps.unwrap_or(DEFAULT_WARPS));
+        if !(1..=32).contains(&warps) || !(1..=MAX_THREADS).contains(&(u64::from(blocks) * u64::from(32 * warps))) {
+            return Err("it takes 1 to 32 warps a block, and 1 to 2^30 threads");
+        }
         let sizes = [problem.m, in_channels, in_neurons, out_channels, out_neurons, 0].map(|size| size as u32);
-        Ok(Schedule { variant: self, launch: Launch::linear(4 * card.sms, THREADS), sizes })
+        Ok(Schedule { variant: self, launch: Launch::linear(blocks, 32 * warps), sizes })
     }
 }
 
@@ -90,7 +108,14 @@ pub(crate) struct Launcher {
 
 impl Launcher {
     pub(crate) fn new(gpu: &Gpu, schedule: Schedule) -> Result<Self> {
-        Ok(Self { kernel: Kernel::load(gpu, &FATBIN, &schedule.variant.name.replace('-', "_"), 0)?, schedule })
+        let name = &schedule.variant.name;
+        let kernel = Kernel::load(gpu, &FATBIN, &name.replace('-', "_"), 0)?;
+        let largest = kernel.largest_block()?;
+        if schedule.launch.block[0] > largest {
+            let reason = format!("its registers allow {} warps a block", largest / 32);
+            return Err(unsuitable(name, reason));
+        }
+        Ok(Self { kernel, schedule })
     }
 
     /// # Safety

@@ -44,6 +44,7 @@ pub use purlin_matmul::{Activation, Operands, Precision, Weights};
 /// What Purlin's own crates share. It changes without notice: do not use it from other crates.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::channel::loads_a_term;
     pub use crate::planner::{Schedule, layer_schedule, product_schedule, variant_names};
     pub use crate::reference::{Exact, Reference};
     pub use crate::runner::{Scheduled, adopt, schedules};

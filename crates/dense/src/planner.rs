@@ -4,7 +4,7 @@
 use std::fmt;
 use std::sync::LazyLock;
 
-use purlin_core::internal::{Variant as Named, choose_variant};
+use purlin_core::internal::{FreeLaunch, Variant as Named, choose_variant};
 use purlin_core::{GpuInfo, PlanOptions, Result};
 use purlin_matmul::engine::{self, Problem};
 
@@ -72,7 +72,9 @@ pub(crate) fn schedule(
             let schedule = engine::cheapest(variant, problem, card)?;
             Ok((schedule.cost_us(), Schedule::Product(schedule)))
         }
-        Variant::Channel(variant) => Ok((f64::INFINITY, Schedule::Channel(variant.schedule(problem, channels, card)?))),
+        Variant::Channel(variant) => {
+            Ok((f64::INFINITY, Schedule::Channel(variant.schedule(problem, channels, card, FreeLaunch::of(options))?)))
+        }
     })
 }
 

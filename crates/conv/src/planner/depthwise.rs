@@ -115,10 +115,7 @@ pub(super) fn pixels(problem: &Problem, gpu: &GpuInfo) -> Result<OwnSchedule, Ob
         Some((cost_us(problem, gpu, blocks, cycles), launch, PixelsTiling { chunks, tiles, patch }))
     };
     let shapes = (1..=4).flat_map(|across| (1..=MAX_THREAD_TILES / across).map(move |down| [down, across]));
-    let best = shapes
-        .filter(|s| super::KNOB.get().is_none_or(|k| k[..2] == *s))
-        .filter_map(candidate)
-        .min_by(|a, b| a.0.total_cmp(&b.0));
+    let best = shapes.filter_map(candidate).min_by(|a, b| a.0.total_cmp(&b.0));
     let (cost_us, launch, tiling) = best.ok_or("its patch does not fit shared memory")?;
     let entry = format!("pixels_{}_w{}_s{}", layer.dtype, columns.filter, columns.stride);
     Ok(OwnSchedule { variant: Variant::DepthwisePixels, entry, launch, tiling: Tiling::Pixels(tiling), cost_us })

@@ -148,31 +148,3 @@ fn general(problem: &Problem, gpu: &GpuInfo) -> OwnSchedule {
         cost_us: cost_us(problem, gpu, tiles, SETUP_CYCLES + TAP_CYCLES * layer.taps() as f64),
     }
 }
-
-/// TEMPORARY
-pub fn candidates(problem: &Problem, gpu: &GpuInfo) -> Vec<Schedule> {
-    let mut all: Vec<Schedule> = ["direct-3x3", "patch", "depthwise-columns", "depthwise-pixels"]
-        .iter()
-        .filter_map(|name| schedule(problem, gpu, &PlanOptions::new().variant(*name)).ok())
-        .collect();
-    let knobs = [4, 8, 16, 32]
-        .into_iter()
-        .flat_map(|h| [32, 64, 128].into_iter().flat_map(move |w| [2, 4, 8].map(|warps| ("patch", [h, w, warps]))));
-    for (name, k) in knobs.chain(
-        [[7, 1], [7, 2], [4, 2], [4, 4], [2, 4], [2, 2], [14, 1], [4, 1], [1, 4]]
-            .map(|[a, b]| ("depthwise-pixels", [a, b, 0])),
-    ) {
-        KNOB.set(Some(k));
-        all.extend(schedule(problem, gpu, &PlanOptions::new().variant(name)));
-    }
-    KNOB.set(None);
-    all.extend(
-        product::forms(problem)
-            .into_iter()
-            .flatten()
-            .flat_map(|form| engine::ranked(&form, gpu))
-            .map(Schedule::Product),
-    );
-    all
-}
-thread_local!(static KNOB: std::cell::Cell<Option<[usize; 3]>> = const { std::cell::Cell::new(None) });

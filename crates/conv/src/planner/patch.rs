@@ -135,16 +135,13 @@ pub(super) fn schedule(problem: &Problem, gpu: &GpuInfo) -> Result<OwnSchedule, 
         Some((cost_us(problem, gpu, blocks, cycles), launch, PatchTiling { bundles, tile, tiles, patch, block_chunks }))
     };
     let mut best = None;
-    let only: Option<[usize; 3]> = super::KNOB.get();
+
     for limits in [1, 2, 4, 8, 16, 32].into_iter().flat_map(|height| [8, 16, 32, 64, 128].map(|width| [height, width]))
     {
         for (block_chunks, warps) in [bundles.chunks, bundles.chunks.div_ceil(4)]
             .into_iter()
             .flat_map(|chunks| [2, 4, 8].map(|warps| (chunks, warps)))
         {
-            if only.is_some_and(|k| k != [limits[0], limits[1], warps]) {
-                continue;
-            }
             best = best.into_iter().chain(candidate(limits, block_chunks, warps)).min_by(|a, b| a.0.total_cmp(&b.0));
         }
     }

@@ -21,7 +21,7 @@ pub(crate) fn product_weights(layer: &Conv2d) -> Option<(usize, usize)> {
 }
 
 /// The forms of the problem: on its windows, and for a 1x1 filter perhaps on its pixels as they lie.
-pub(super) fn forms(problem: &Problem) -> Result<impl Iterator<Item = engine::Problem>, Obstacle> {
+fn forms(problem: &Problem) -> Result<impl Iterator<Item = engine::Problem>, Obstacle> {
     let (Problem { layer, batch, rows, columns }, axes) = (problem, [problem.rows, problem.columns]);
     let (channel_pitch, k) = product_weights(layer).ok_or("it takes 8 or more channels a group")?;
     if problem.pixels() > MAX_AXIS

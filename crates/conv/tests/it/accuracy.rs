@@ -4,6 +4,7 @@ use purlin_conv::{Activation, Conv2d, DType, Padding};
 use purlin_harness::Values;
 
 use crate::runner::{Runner, on_every_runner};
+use crate::small::Small;
 
 on_every_runner!(
     small_terms_survive_large_neighbours,
@@ -13,14 +14,21 @@ on_every_runner!(
     nan_reaches_only_its_windows,
 );
 
+const SQUARE: [usize; 4] = [1, 1, 3, 3];
+
 fn one_tap(tap: usize, weight: f64) -> [f64; 9] {
     std::array::from_fn(|index| if index == tap { weight } else { 0.0 })
 }
 
 fn small_terms_survive_large_neighbours(runner: &Runner) {
-    let tiny = f64::from(1e-10f32);
-    let input = one_tap(4, 1.0).map(|weight| if weight == 0.0 { 1e10 } else { tiny });
-    runner.expect(Conv2d::new([1, 1, 3, 3]), [1, 1, 3, 3], &input, &one_tap(4, 1.0), &[tiny]);
+    let [huge, tiny] = [1e10f32, 1e-10].map(f64::from);
+    let input = one_tap(4, 1.0).map(|weight| if weight == 0.0 { huge } else { tiny });
+    for shape in [SQUARE, [1, 9, 1, 1]] {
+        let small = Small { input: (shape, &input), weights: (shape, &one_tap(4, 1.0)) };
+        for found in small.outputs(runner, |layer| layer) {
+            assert!((found[0] / tiny - 1.0).abs() < 25.0 * 2f64.powi(-24), "{found:?}");
+        }
+    }
 }
 
 fn long_sums_stay_accurate(runner: &Runner) {
@@ -50,15 +58,15 @@ fn large_images_are_right(runner: &Runner) {
 }
 
 fn padding_is_real_zeros(runner: &Runner) {
-    let (layer, weights) = (Conv2d::new([1, 1, 3, 3]).padding(Padding::Same), one_tap(3, f64::INFINITY));
-    runner.expect(layer, [1, 1, 1, 3], &[1.0, -1.0, 1.0], &weights, &[f64::NAN, f64::INFINITY, f64::NEG_INFINITY]);
+    let small = Small { input: ([1, 1, 1, 3], &[1.0, -1.0, 1.0]), weights: (SQUARE, &one_tap(3, f64::INFINITY)) };
+    small.expect(runner, |layer| layer.padding(Padding::Same), &[f64::NAN, f64::INFINITY, f64::NEG_INFINITY]);
 }
 
 fn nan_reaches_only_its_windows(runner: &Runner) {
     use Activation::*;
     let input = [f64::NAN, 0.0, 0.0, 0.0].repeat(6);
     for activation in [Identity, Relu, Relu6, LeakyRelu(0.1), Silu, Gelu, GeluTanh] {
-        let layer = Conv2d::new([1, 1, 3, 3]).activation(activation);
-        runner.expect(layer, [1, 1, 6, 4], &input, &[1.0; 9], &[f64::NAN, 0.0].repeat(4));
+        let small = Small { input: ([1, 1, 6, 4], &input), weights: (SQUARE, &[1.0; 9]) };
+        small.expect(runner, |layer| layer.activation(activation), &[f64::NAN, 0.0].repeat(4));
     }
 }

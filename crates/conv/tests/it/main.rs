@@ -2,8 +2,11 @@
 
 mod accuracy;
 mod errors;
+mod helpers;
+mod large;
 mod pitfalls;
 mod plans;
 mod properties;
 mod runner;
+mod small;
 mod weights;

@@ -31,15 +31,22 @@ fn problems() -> impl Strategy<Value = (Problem, [usize; 4], [DType; 2])> {
     use DType::*;
     let types = select(vec![[F32, F32], [F16, F16], [F16, F32], [BF16, BF16], [BF16, F32]]);
     let layouts = select(vec![Layout::Nchw, Layout::Nhwc]);
-    let any_kind = (uniform2(1..5usize), uniform2(1..4usize), uniform2(1..3usize), layouts, types);
+    let any_kind = (uniform2(1..5usize), uniform2(1..4usize), uniform2(1..3usize), layouts.clone(), types.clone());
     let first_layer = (1..3usize).prop_map(|stride| ([3, 3], [stride; 2], [1, 1], Layout::Nchw, [F32, F32]));
-    let sizes = (1..3usize, 1..4usize, 1..6usize, 1..20usize, uniform2(1..16usize));
+    // The groups, and the channels and filters of each: narrow, deep and depthwise.
+    let channels = prop_oneof![
+        (1..4usize, 1..6usize, 1..20usize),
+        (1..3usize, 8..20usize, 1..12usize),
+        (1..12usize, Just(1), select(vec![1, 1, 2])),
+    ];
+    let sizes = (1..3usize, channels, uniform2(1..16usize));
+    let pointwise = (layouts, types).prop_map(|(layout, types)| ([1, 1], [1, 1], [1, 1], layout, types));
     let activations =
         select(vec![Activation::Identity, Activation::Relu6, Activation::LeakyRelu(0.1), Activation::Silu]);
-    let parts = (prop_oneof![any_kind, first_layer], sizes, padding(0..4usize), activations);
+    let parts = (prop_oneof![3 => any_kind, 1 => first_layer, 1 => pointwise], sizes, padding(0..4usize), activations);
     parts.prop_filter_map("the filter fits", |(kind, sizes, padding, activation)| {
         let ([rows, columns], stride, dilation, layout, types) = kind;
-        let (batch, groups, channels, filters, [height, width]) = sizes;
+        let (batch, (groups, channels, filters), [height, width]) = sizes;
         let weight_shape = [groups * filters, channels, rows, columns];
         let layer = Conv2d::new(weight_shape).stride(stride).dilation(dilation).padding(padding).groups(groups);
         let layer = layer.layout(layout).activation(activation).dtype(types[0]).output_dtype(types[1]);

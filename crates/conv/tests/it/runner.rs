@@ -46,8 +46,12 @@ impl Runner {
     }
 
     pub fn gpus() -> impl Iterator<Item = Self> {
-        let gpu = Gpu::new(0).unwrap();
-        variant_names().into_iter().map(move |variant| Self { device: gpu.to_any(), variant })
+        Self::on(&Gpu::new(0).unwrap())
+    }
+
+    pub fn on(gpu: &Gpu) -> impl Iterator<Item = Self> + use<> {
+        let device = gpu.to_any();
+        variant_names().into_iter().map(move |variant| Self { device: device.clone(), variant })
     }
 
     /// Says which runner a failure's output belongs to.
@@ -68,10 +72,9 @@ impl Runner {
         }
     }
 
-    /// Runs `plan` into a poisoned output of the input's type.
-    pub fn output(&self, plan: &mut Plan, input: &Guarded) -> Values {
-        let mut output =
-            Guarded::output(&self.device, input.view().dtype(), &Placement::new(&plan.output_shape())).unwrap();
+    /// Runs `plan` into a poisoned output.
+    pub fn output(&self, plan: &mut Plan, input: &Guarded, dtype: DType) -> Values {
+        let mut output = Guarded::output(&self.device, dtype, &Placement::new(&plan.output_shape())).unwrap();
         plan.run(input.view(), output.view_mut()).unwrap();
         output.read().unwrap()
     }
@@ -81,16 +84,19 @@ impl Runner {
     }
 
     pub fn run(&self, layer: Conv2d, shape: [usize; 4], input: &Values, weights: &Values) -> Option<Values> {
-        let mut plan = self.plan(&self.pack(layer, weights), shape)?;
-        Some(self.output(&mut plan, &self.guarded(input, &Placement::new(&shape))))
+        self.run_into(input.dtype(), layer, shape, input, weights)
     }
 
-    /// Checks an f32 layer's exact output, in which NaN equals NaN.
-    #[track_caller]
-    pub fn expect(&self, layer: Conv2d, shape: [usize; 4], input: &[f64], weights: &[f64], expected: &[f64]) {
-        if let Some(found) = self.run(layer, shape, &f32s(input), &f32s(weights)) {
-            assert_eq!(format!("{:?}", found.to_f64()), format!("{expected:?}"));
-        }
+    pub fn run_into(
+        &self,
+        dtype: DType,
+        layer: Conv2d,
+        shape: [usize; 4],
+        input: &Values,
+        weights: &Values,
+    ) -> Option<Values> {
+        let mut plan = self.plan(&self.pack(layer, weights), shape)?;
+        Some(self.output(&mut plan, &self.guarded(input, &Placement::new(&shape)), dtype))
     }
 
     /// Checks a sample of the outputs against the reference, and returns their relative error.

@@ -13,14 +13,14 @@ fn a_refill_reaches_every_plan(runner: &Runner) {
     let mut wide = runner.plan(&packed.clone(), [1, 1, 3, 4]).unwrap();
     let [nine, twelve] =
         [3, 4].map(|width| runner.guarded(&f32s(&iota(0, 3 * width)), &Placement::new(&[1, 1, 3, width])));
-    assert_eq!(runner.output(&mut narrow, &nine).to_f64(), [36.0]);
+    assert_eq!(runner.output(&mut narrow, &nine, DType::F32).to_f64(), [36.0]);
 
     let (twos, bias) = (runner.device.upload(&[2f32; 9]).unwrap(), runner.device.upload(&[0.5f64]).unwrap());
     packed.refill(Weights::new(&twos).bias(&bias)).unwrap();
-    assert_eq!(runner.output(&mut narrow, &nine).to_f64(), [72.5]);
+    assert_eq!(runner.output(&mut narrow, &nine, DType::F32).to_f64(), [72.5]);
     packed.refill(Weights::new(&twos)).unwrap();
     drop((packed, twos));
-    assert_eq!(runner.output(&mut wide, &twelve).to_f64(), [90.0, 108.0]);
+    assert_eq!(runner.output(&mut wide, &twelve, DType::F32).to_f64(), [90.0, 108.0]);
 }
 
 fn weights_are_rounded_once_to_the_layers_type(runner: &Runner) {

@@ -149,6 +149,11 @@ impl<Params> Kernel<Params> {
         Ok(Self { gpu: gpu.clone(), function, can_overlap: function.is_sm90a()?, params: PhantomData })
     }
 
+    /// The most threads that a block can have.
+    pub fn largest_block(&self) -> Result<u32> {
+        self.function.largest_block()
+    }
+
     /// Queues the kernel. On Hopper it may start while the previous kernel still runs.
     ///
     /// # Safety

@@ -97,6 +97,10 @@ impl Function {
         Ok(self.attribute(sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_PTX_VERSION)? >= 90)
     }
 
+    pub(super) fn largest_block(self) -> Result<u32> {
+        self.attribute(sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)
+    }
+
     /// Raises the limit on dynamic shared memory. It is never lowered, since other plans share the function.
     pub(super) fn allow_shared_bytes(self, bytes: u32) -> Result<()> {
         static CHANGING: Mutex<()> = Mutex::new(());

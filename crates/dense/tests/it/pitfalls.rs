@@ -20,14 +20,15 @@ fn all_are(found: &Guarded, value: f64) -> bool {
 
 fn a_views_offset_and_stride_count(runner: &Runner) {
     // Sums of small integers are exact, so kernels that differ must still agree.
-    let integers = |len, period: usize| Values::from_fn(DType::F32, len, |at| (at * at % period) as f64 - 5.0).unwrap();
+    let integers =
+        |len, period: usize| Values::from_fn(runner.dtype, len, |at| (at * at % period % 5) as f64 - 2.0).unwrap();
     let (a, b) = (integers(64 * 256, 11), integers(256 * 24, 13));
     let Some(mut plan) = runner.product(Product::new(64, 24, 256)) else { return };
     let expected: Vec<f64> =
         (0..64 * 24).map(|at| (0..256).map(|k| a.get(at / 24 * 256 + k) * b.get(k * 24 + at % 24)).sum()).collect();
     for offset in [256, 1] {
         let wide = |rows, columns| Placement::new(&[rows, columns]).strides(&[1792, 1]).misaligned(offset);
-        let mut c = Guarded::output(&runner.device, DType::F32, &wide(64, 24)).unwrap();
+        let mut c = Guarded::output(&runner.device, runner.dtype, &wide(64, 24)).unwrap();
         plan.run(runner.guarded(&a, &wide(64, 256)).view(), runner.guarded(&b, &wide(256, 24)).view(), c.view_mut())
             .unwrap();
         assert_eq!(c.read().unwrap().to_f64(), expected);
@@ -52,21 +53,22 @@ fn either_side_can_be_broadcast(runner: &Runner) {
 }
 
 fn empty_shapes_give_zeros_or_the_bias(runner: &Runner) {
-    let (nothing, mut sevens) = (runner.device.zeros::<f32>(0).unwrap(), runner.filled(7.0, &[16, 16]));
+    let (nothing, mut sevens) = (runner.filled(0.0, &[0]), runner.filled(7.0, &[16, 16]));
     if let Some(mut plan) = runner.product(Product::new(16, 16, 0)) {
-        plan.run(&nothing, &nothing, sevens.view_mut()).unwrap();
+        plan.run(nothing.view(), nothing.view(), sevens.view_mut()).unwrap();
         assert!(all_are(&sevens, 0.0));
     }
     let packed = Dense::channels([1, 1, 0, 16])
-        .pack(&runner.device, Weights::new(&nothing).bias(runner.filled(2.0, &[16]).view()))
+        .dtype(runner.dtype)
+        .pack(&runner.device, Weights::new(nothing.view()).bias(runner.filled(2.0, &[16]).view()))
         .unwrap();
     if let Some(mut plan) = runner.planned(|options| packed.plan_with(16, options)) {
-        plan.run(&nothing, sevens.view_mut()).unwrap();
+        plan.run(nothing.view(), sevens.view_mut()).unwrap();
         assert!(all_are(&sevens, 2.0));
     }
     if let Some(mut plan) = runner.product(Product::new(0, 3, 4)) {
         let mut none = runner.filled(7.0, &[0, 3]);
-        plan.run(&nothing, runner.filled(1.0, &[4, 3]).view(), none.view_mut()).unwrap();
+        plan.run(nothing.view(), runner.filled(1.0, &[4, 3]).view(), none.view_mut()).unwrap();
         assert!(none.read().unwrap().is_empty());
     }
 }
@@ -88,9 +90,10 @@ fn narrow_types_are_summed_in_f32(runner: &Runner) {
 
 fn the_two_gelus_differ(runner: &Runner) {
     for (activation, expected) in [(Activation::Gelu, -0.004_049_69), (Activation::GeluTanh, -0.003_637_39)] {
-        let sums = Sums::new(DType::F32, [1, 4, 4], |_, _| -0.75, |_, _| 1.0);
+        let sums = Sums::new(runner.dtype, [1, 4, 4], |_, _| -0.75, |_, _| 1.0).precision(runner.precision);
+        let tolerance = if runner.dtype == DType::F32 { 2e-8 } else { 4e-6 };
         let found = runner.run(&Sums { layer: sums.layer.activation(activation), ..sums });
-        assert!(found.is_none_or(|found| (found.get(3) - expected).abs() < 2e-8));
+        assert!(found.is_none_or(|found| (found.get(3) - expected).abs() < tolerance));
     }
 }
 

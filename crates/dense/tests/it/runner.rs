@@ -5,6 +5,7 @@ use purlin_dense::{
     AnyDevice, Cpu, DType, Dense, Device, Error, Gpu, Isa, PlanOptions, Precision, Product, ProductPlan, Weights,
 };
 use purlin_harness::{Expected, Guarded, Placement, Values, compare};
+use purlin_matmul::engine::{Arithmetic, VARIANTS};
 
 /// Makes a CPU test and a GPU test of each `fn(&Runner)`.
 macro_rules! on_every_runner {
@@ -32,6 +33,9 @@ pub(crate) use on_every_runner;
 pub struct Runner {
     pub device: AnyDevice,
     pub variant: &'static str,
+    /// A type and a precision that the variant takes.
+    pub dtype: DType,
+    pub precision: Precision,
 }
 
 /// A layer on one input. It is written as a channel layer, so that the teaching variants take it too.
@@ -78,13 +82,23 @@ pub fn signed(seed: usize, row: usize, k: usize) -> f64 {
 }
 
 impl Runner {
+    fn new(device: AnyDevice, variant: &'static str) -> Self {
+        let arithmetic = VARIANTS.iter().find(|row| row.name == variant).map(|row| row.takes[0]);
+        let (dtype, precision) = match arithmetic {
+            None | Some(Arithmetic::Split) => (DType::F32, Precision::F32),
+            Some(Arithmetic::Tf32) => (DType::F32, Precision::Tf32),
+            Some(_) => (DType::F16, Precision::F32),
+        };
+        Self { device, variant, dtype, precision }
+    }
+
     pub fn cpus() -> impl Iterator<Item = Self> {
-        Isa::available().map(|isa| Self { device: Cpu::new().with_isa(isa).unwrap().to_any(), variant: "cpu" })
+        Isa::available().map(|isa| Self::new(Cpu::new().with_isa(isa).unwrap().to_any(), "cpu"))
     }
 
     pub fn gpus() -> impl Iterator<Item = Self> {
         let gpu = Gpu::new(0).unwrap();
-        variant_names().map(move |variant| Self { device: gpu.to_any(), variant })
+        variant_names().map(move |variant| Self::new(gpu.to_any(), variant))
     }
 
     /// `None` if this is a special variant, and not for this problem.
@@ -96,7 +110,7 @@ impl Runner {
     }
 
     pub fn product(&self, product: Product) -> Option<ProductPlan> {
-        self.planned(|options| product.plan_with(&self.device, options))
+        self.planned(|options| product.dtype(self.dtype).precision(self.precision).plan_with(&self.device, options))
     }
 
     pub fn guarded(&self, values: &Values, placement: &Placement) -> Guarded {
@@ -104,7 +118,7 @@ impl Runner {
     }
 
     pub fn filled(&self, value: f64, shape: &[usize]) -> Guarded {
-        self.guarded(&Values::from_fn(DType::F32, shape.iter().product(), |_| value).unwrap(), &Placement::new(shape))
+        self.guarded(&Values::from_fn(self.dtype, shape.iter().product(), |_| value).unwrap(), &Placement::new(shape))
     }
 
     pub fn run(&self, sums: &Sums) -> Option<Values> {

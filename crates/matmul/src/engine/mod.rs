@@ -17,5 +17,5 @@ pub use packed::PackedWeights;
 
 pub use planner::{Schedule, cheapest, fallback, ranked};
 pub use problem::{MAX_AXIS, Problem, Storage};
-pub use variants::{VARIANTS, Variant};
+pub use variants::{Arithmetic, VARIANTS, Variant};
 pub use window::Window;

@@ -3,7 +3,7 @@
 
 use std::str::FromStr;
 
-use purlin_core::internal::invalid;
+use purlin_core::internal::{FreeLaunch, invalid};
 use purlin_core::{AnyDevice, Device, Error, PlanOptions};
 use purlin_harness::report::Outcome;
 
@@ -56,7 +56,7 @@ pub(super) struct Entry {
 
 impl Entry {
     pub(super) fn options(&self) -> PlanOptions {
-        self.variant.iter().fold(PlanOptions::new(), PlanOptions::variant)
+        self.variant.iter().fold(FreeLaunch { warps: self.warps, blocks: self.blocks }.options(), PlanOptions::variant)
     }
 
     pub(super) fn mark(&self, mut outcome: Outcome) -> Outcome {

@@ -4,7 +4,8 @@
 use purlin_core::internal::{element_count, invalid};
 use purlin_core::{AnyDevice, Cpu, DType};
 use purlin_dense::Precision;
-use purlin_harness::{Cost, DeviceValues, Expected, OperandSet, Reference, Result, Values};
+use purlin_dense::internal::loads_a_term;
+use purlin_harness::{Arithmetic, Cost, DeviceValues, Expected, OperandSet, Reference, Result, Values};
 
 use super::excerpt::Excerpt;
 use super::problem::{Form, General, Layout, Problem};
@@ -70,6 +71,20 @@ impl Workload for Problem {
         let sizes = operands.map(|(dtype, shape)| shape.iter().product::<usize>() * dtype.size_bytes());
         let flops = 2.0 * self.outputs() as f64 * self.k as f64;
         Cost::bytes(sizes.fold(0, usize::saturating_add)).flops(flops, arithmetic(self.dtype, self.precision))
+    }
+
+    fn variant_cost(&self, variant: &str) -> Cost {
+        let (outputs, terms) = (self.outputs() as f64, self.outputs() as f64 * self.k as f64);
+        let on_fma_units = self.cost().flops(2.0 * terms, Arithmetic::F32);
+        match loads_a_term(variant) {
+            Some(loads) => on_fma_units.accesses(loads * terms + outputs),
+            None if variant.starts_with("fma-") => on_fma_units,
+            None => self.cost(),
+        }
+    }
+
+    fn has_free_launch(&self, variant: &str) -> bool {
+        loads_a_term(variant).is_some()
     }
 
     fn inputs(&self) -> Result<Vec<Values>> {

@@ -124,37 +124,6 @@ impl Schedule {
         self.variant.name
     }
 
-    /// TEMPORARY
-    pub fn knobs(&self) -> String {
-        let (t, p, [a, b, c]) = (self.tiling, &self.problem, self.scratch_parts());
-        format!(
-            "{} {} {} {} {} {} {} {} {} {} ; {} {} {} {} {} {} {} {a} {b} {c} {} {} {} {} {} {}",
-            t.rows,
-            self.shape.slices,
-            t.splits,
-            t.pair,
-            t.warps,
-            self.shared.slots_offset,
-            t.prefetch_bytes,
-            self.shared.stages,
-            self.swapped as u8,
-            self.shape.items,
-            p.batch,
-            p.m,
-            p.n,
-            p.k,
-            self.shape.slice_k,
-            self.arithmetic() as u8,
-            p.operand_bytes(),
-            p.y_transposed as u8,
-            p.x.transposed as u8,
-            p.w.transposed as u8,
-            p.window.is_some() as u8,
-            p.packed as u8,
-            (p.precision == crate::Precision::Strict) as u8
-        )
-    }
-
     /// The time that the cost model expects.
     pub fn cost_us(&self) -> f64 {
         self.cost_us
