@@ -86,12 +86,20 @@ __device__ __forceinline__ void copy_squares(const Elements& source, const Eleme
   });
 }
 
+// An f64 on its way to 16 bits is rounded to odd, so that rounding it again is as good as rounding once.
+__device__ __forceinline__ float load_for(DType target, const void* base, int64_t index, DType type) {
+  if (type != DType::F64 || target == DType::F32) return load_as_f32(base, index, type);
+  const double exact = static_cast<const double*>(base)[index];
+  const float truncated = __double2float_rz(exact);
+  return __uint_as_float(__float_as_uint(truncated) | (truncated != exact));
+}
+
 // Only packing converts, so this need not be fast.
 __device__ __forceinline__ void convert(const Elements& source, const Elements& target, uint32_t* tile) {
 #pragma unroll 1
   for (const Pass& pass : source.side.passes)
     if (pass.cell.x < source.left.x && pass.cell.y < source.left.y)
-      tile[source.shared_offset + pass.shared_offset] = __float_as_uint(load_as_f32(source.side.base, source.offset + pass.offset, source.side.type));
+      tile[source.shared_offset + pass.shared_offset] = __float_as_uint(load_for(target.side.type, source.side.base, source.offset + pass.offset, source.side.type));
   __syncthreads();  // the tile has been written
 #pragma unroll 1
   for (const Pass& pass : target.side.passes)

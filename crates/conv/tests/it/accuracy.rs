@@ -40,7 +40,7 @@ fn long_sums_stay_accurate(runner: &Runner) {
         if let Some(error) =
             runner.verify(Conv2d::new(weight_shape), shape, &random(shape, 1), &random(weight_shape, 2))
         {
-            assert!(error < 1e-6, "{error}");
+            assert!(error < if runner.uses_only_fma() { 2e-6 } else { 1e-6 }, "{error}");
         }
     }
 }

@@ -192,7 +192,8 @@ pub fn fence(gpu: &Gpu) -> Result<()> {
     pause(gpu, 0)
 }
 
-pub(super) fn pause(gpu: &Gpu, cycles: u32) -> Result<()> {
+/// Holds the stream back for `cycles` of the SMs' clock, during which the card draws little power.
+pub fn pause(gpu: &Gpu, cycles: u32) -> Result<()> {
     let kernel = Kernel::<u32>::load(gpu, &PROBE, "probe", 0)?;
     // SAFETY: the kernel takes one word and touches no memory.
     unsafe { kernel.launch_serial(&Launch::linear(1, 32), &cycles) }

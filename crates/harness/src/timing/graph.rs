@@ -2,11 +2,18 @@
 
 use cudarc::driver::{CudaEvent, CudaGraph, DriverError, sys};
 use purlin_core::cudarc_0_19::stream;
-use purlin_core::internal::{failed_to, invalid};
+use purlin_core::internal::{failed_to, invalid, pause};
 use purlin_core::{Device, Gpu};
 
 use super::{Budget, Calls, Samples, calls_a_sample};
 use crate::error::Result;
+
+/// A card at its power limit lowers its clock, by more the longer it has worked. These rests keep it below that limit.
+const REST_MULTIPLE: f64 = 2.0;
+const MAX_REST_US: f64 = 20e3;
+const FIRST_REST_US: f64 = 50e3;
+/// Longer than the host needs to queue a replay.
+const QUEUEING_US: f64 = 100.0;
 
 /// Marks in a stream, and the times between them.
 pub(super) struct Stopwatch<'a> {
@@ -93,7 +100,7 @@ impl Graph {
     }
 }
 
-/// Each contender's time for a call, once for each round.
+/// Each contender's time for a call, once for each round. With `rests`, the card idles before each replay.
 ///
 /// # Safety
 /// The memory that the calls use stays allocated until this returns.
@@ -102,33 +109,35 @@ pub(super) unsafe fn sample(
     contenders: usize,
     sets: usize,
     budget: Budget,
+    rests: bool,
     calls: &mut Calls<'_>,
 ) -> Result<Samples> {
     let capture = |contender| Graph::capture(gpu, sets, &mut |set| calls(contender, set));
     let captured: Vec<Result<Graph>> = (0..contenders).map(capture).collect();
     let graphs: Vec<&Graph> = captured.iter().flatten().collect();
-    let mut stopwatch = Stopwatch::start(gpu)?;
-    let round = |stopwatch: &mut Stopwatch| -> Result<()> {
-        for graph in &graphs {
+    let rest = |us: f64| pause(gpu, (us * f64::from(gpu.info().sm_clock_mhz)) as u32);
+    // All is queued without a wait, each replay behind a rest, so that no replay's lap includes the host's work.
+    let laps_us = |rounds: usize, rests_us: &[f64]| {
+        let mut stopwatch = Stopwatch::start(gpu)?;
+        for (graph, &rest_us) in (0..rounds).flat_map(|_| graphs.iter().zip(rests_us)) {
+            rest(rest_us.clamp(QUEUEING_US, MAX_REST_US))?;
+            stopwatch.mark()?;
             // SAFETY: the caller's promise; the stopwatch waits for the replays.
             unsafe { graph.replay() }?;
             stopwatch.mark()?;
         }
-        Ok(())
+        stopwatch.laps_us()
     };
-    round(&mut stopwatch)?;
-    let rounds = budget.rounds(graphs.len(), stopwatch.laps_us()?.iter().sum());
+    let first_us: Vec<f64> = laps_us(1, &vec![0.0; graphs.len()])?.into_iter().skip(1).step_by(2).collect();
+    let rests_us: Vec<f64> = first_us.iter().map(|us| if rests { REST_MULTIPLE * us } else { 0.0 }).collect();
+    rest(if rests { FIRST_REST_US } else { 0.0 })?;
     let mut samples: Samples =
         captured.iter().map(|graph| graph.as_ref().map(|_| Vec::new()).map_err(Clone::clone)).collect();
     budget.spend(&mut samples, |samples| {
-        // All rounds are queued without a wait, behind one untimed replay, so that no lap includes the host's work.
-        // SAFETY: the caller's promise; the stopwatch waits for the replay.
-        graphs.last().map(|graph| unsafe { graph.replay() }).transpose()?;
-        let mut stopwatch = Stopwatch::start(gpu)?;
-        (0..rounds).try_for_each(|_| round(&mut stopwatch))?;
-        let laps_us = stopwatch.laps_us()?;
+        let laps_us = laps_us(budget.rounds(graphs.len(), first_us.iter().sum()), &rests_us)?;
         for (turn, (so_far, graph)) in samples.iter_mut().flatten().zip(&graphs).enumerate() {
-            so_far.extend(laps_us[turn..].iter().step_by(graphs.len()).map(|lap_us| lap_us / graph.calls as f64));
+            let own_laps_us = laps_us[2 * turn + 1..].iter().step_by(2 * graphs.len());
+            so_far.extend(own_laps_us.map(|lap_us| lap_us / graph.calls as f64));
         }
         Ok(laps_us.iter().sum())
     })?;

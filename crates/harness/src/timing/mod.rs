@@ -109,12 +109,13 @@ fn calls_a_sample(call_us: f64, sets: usize) -> usize {
 pub struct Timer {
     device: AnyDevice,
     effort: Effort,
+    rests: bool,
 }
 
 impl Timer {
     /// A timer for `device`.
     pub fn new(device: &impl Device, effort: Effort) -> Self {
-        Self { device: device.to_any(), effort }
+        Self { device: device.to_any(), effort, rests: true }
     }
 
     /// The device.
@@ -129,7 +130,7 @@ impl Timer {
 
     /// The same timer with the least effort, for choosing among candidates and for lesser figures.
     pub fn brief(&self) -> Self {
-        Self::new(&self.device, Effort::Quick)
+        Self { rests: false, ..Self::new(&self.device, Effort::Quick) }
     }
 
     /// How many operand sets of `bytes` each keep a GPU's cache cold. The CPU is timed on one.
@@ -139,8 +140,8 @@ impl Timer {
 
     fn budget(&self) -> Budget {
         match (&self.device, self.effort) {
-            (AnyDevice::Gpu(_), Effort::Quick) => Budget { us: 3e3, least_rounds: 3, limit_us: 10e3 },
-            (AnyDevice::Gpu(_), Effort::Full) => Budget { us: 60e3, least_rounds: 9, limit_us: 500e3 },
+            (AnyDevice::Gpu(_), Effort::Quick) => Budget { us: 3e3, least_rounds: 3, limit_us: 15e3 },
+            (AnyDevice::Gpu(_), Effort::Full) => Budget { us: 20e3, least_rounds: 9, limit_us: 400e3 },
             (AnyDevice::Cpu(_), Effort::Quick) => Budget { us: 10e3, least_rounds: 2, limit_us: 10e3 },
             (AnyDevice::Cpu(_), Effort::Full) => Budget { us: 200e3, least_rounds: 5, limit_us: 1e6 },
         }
@@ -161,7 +162,7 @@ impl Timer {
         let samples = match &self.device {
             AnyDevice::Cpu(_) => wall::sample(contenders, sets, self.budget(), calls)?,
             // SAFETY: the caller's promise.
-            AnyDevice::Gpu(gpu) => unsafe { graph::sample(gpu, contenders, sets, self.budget(), calls) }?,
+            AnyDevice::Gpu(gpu) => unsafe { graph::sample(gpu, contenders, sets, self.budget(), self.rests, calls) }?,
         };
         Ok(samples.into_iter().map(|samples| samples.map(Timing::of)).collect())
     }

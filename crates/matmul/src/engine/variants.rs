@@ -46,6 +46,7 @@ impl Arithmetic {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Class {
     Fma,
+    Stream,
     Direct { max_warps: usize },
     Small,
     Mma,
@@ -95,6 +96,9 @@ macro_rules! tiled {
 pub static VARIANTS: &[Variant] = &[
     tiled!("fma", Class::Fma, 64 x 64, ALL),
     tiled!("fma", Class::Fma, 128 x 128, F32),
+    tiled!("stream", Class::Stream, 1 x 4, F32),
+    tiled!("stream", Class::Stream, 2 x 4, F32),
+    tiled!("stream", Class::Stream, 4 x 4, F32),
     tiled!("direct", Class::Direct { max_warps: 16 }, 8 x 16, ALL),
     tiled!("direct", Class::Direct { max_warps: 12 }, 16 x 16, ALL),
     tiled!("direct", Class::Direct { max_warps: 8 }, 16 x 32, ALL),
@@ -118,6 +122,7 @@ pub static VARIANTS: &[Variant] = &[
 ];
 
 static FMA: Fatbin = fatbin!("fma_product");
+static STREAM: Fatbin = fatbin!("stream_product");
 static SMALL: Fatbin = fatbin!("small_product");
 static MMA: Fatbin = fatbin!("mma_product");
 
@@ -128,8 +133,9 @@ static DIRECT: [Fatbin; 3] = [fatbin!("direct_f32"), fatbin!("direct_f16"), fatb
 
 impl Variant {
     pub fn takes_windows(&self) -> bool {
-        !matches!(self.class, Class::Direct { .. } | Class::Small)
+        !matches!(self.class, Class::Stream | Class::Direct { .. } | Class::Small)
     }
+
     /// Where the kernel is, and its name.
     pub fn entry(&self, problem: &Problem) -> (&'static Fatbin, String) {
         let (index, [rows, columns]) = (Arithmetic::of(problem) as usize, self.tile);
@@ -140,6 +146,7 @@ impl Variant {
                 entry(if problem.window.is_some() { "fma_windows" } else { "fma" }, ["f32", "f32", "half", "half"]),
             ),
             Class::Direct { .. } => (&DIRECT[index.saturating_sub(1)], entry("direct", ["f32", "f32", "f16", "bf16"])),
+            Class::Stream => (&STREAM, entry("stream", ["f32"; 4])),
             Class::Small => (&SMALL, entry("small", ["f32"; 4])),
             Class::Mma => (&MMA, entry("mma", ["f32", "tf32", "f16", "bf16"])),
             Class::Wgmma => (&WGMMA[index], entry("wgmma", ["f32", "tf32", "f16", "bf16"])),

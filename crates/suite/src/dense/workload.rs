@@ -78,7 +78,7 @@ impl Workload for Problem {
         let on_fma_units = self.cost().flops(2.0 * terms, Arithmetic::F32);
         match loads_a_term(variant) {
             Some(loads) => on_fma_units.accesses(loads * terms + outputs),
-            None if variant.starts_with("fma-") => on_fma_units,
+            None if ["fma-", "stream-"].iter().any(|class| variant.starts_with(class)) => on_fma_units,
             None => self.cost(),
         }
     }

@@ -41,7 +41,11 @@ struct Model<'a> {
 }
 
 pub(super) fn cost_us(schedule: &Schedule, card: &GpuInfo) -> f64 {
-    const DRAM_SLOWDOWN: f64 = 1.15;
+    /// Over a copy. The shorter a kernel's runs of adjacent bytes are, the more DRAM's pages are opened.
+    const STREAM_DRAM: f64 = 1.0;
+    const DIRECT_DRAM: f64 = 1.05;
+    const SMALL_DRAM: f64 = 1.05;
+    const TILE_DRAM: f64 = 1.1;
 
     let (problem, columns) = (&schedule.problem, schedule.variant.tile[1]);
     let (items, sms, clock) =
@@ -59,15 +63,16 @@ pub(super) fn cost_us(schedule: &Schedule, card: &GpuInfo) -> f64 {
         depth: problem.k.min(schedule.shape.slice_k as usize) as f64,
         element_bytes: problem.dtype.size_bytes() as f64,
     };
-    let (fixed, work) = match schedule.variant.class {
-        Class::Wgmma => model.wgmma(card),
-        Class::Direct { max_warps } => model.direct(max_warps),
-        Class::Small => model.small(card),
-        Class::Mma => model.mma(),
-        Class::Fma => model.fma(),
+    let ((fixed, work), dram_slowdown) = match schedule.variant.class {
+        Class::Wgmma => (model.wgmma(card), TILE_DRAM),
+        Class::Stream => (model.stream(), STREAM_DRAM),
+        Class::Direct { max_warps } => (model.direct(max_warps), DIRECT_DRAM),
+        Class::Small => (model.small(card), SMALL_DRAM),
+        Class::Mma => (model.mma(), TILE_DRAM),
+        Class::Fma => (model.fma(), TILE_DRAM),
     };
     let dram_cycles_a_byte = clock / (SUSTAINED * 1e-6 * card.peak_bytes_per_second());
-    let dram = DRAM_SLOWDOWN * problem.operand_bytes() as f64 * dram_cycles_a_byte;
+    let dram = dram_slowdown * problem.operand_bytes() as f64 * dram_cycles_a_byte;
     (fixed + limited_by([work, dram]) + model.other_kernels(dram_cycles_a_byte)) / clock
 }
 
@@ -89,6 +94,9 @@ impl Model<'_> {
         const L2_BYTES_A_CYCLE_AND_SM: f64 = 39.4;
         const PAIRED_SHARE: f64 = 0.831;
         const TILE: f64 = 534.0;
+        /// The share of the last tile's end during which DRAM is idle.
+        const EXPOSED: f64 = 0.5;
+        const WINDOW_STEP: f64 = 20.0;
         const UNSCALE: f64 = 1510.0;
         const OUTPUT: f64 = 0.14;
         const TRANSPOSED_OUTPUT: f64 = 0.239;
@@ -125,9 +133,35 @@ impl Model<'_> {
             TILE + when(is_split, UNSCALE) + output * rows * columns / splits + when(tiling.splits > 1, exchange);
         let steps = ((self.depth / self.arithmetic.depth() as f64).ceil() / splits).ceil();
         (
-            WGMMA_FIXED + when(cluster > 1, CLUSTER_FIXED) + LATE_START * active / resident,
-            (self.items / resident).ceil() * (steps * step + tile),
+            WGMMA_FIXED + when(cluster > 1, CLUSTER_FIXED) + LATE_START * active / resident + EXPOSED * tile,
+            (self.items / resident).ceil() * (steps * (step + when(problem.window.is_some(), WINDOW_STEP)) + tile)
+                - EXPOSED * tile,
         )
+    }
+
+    /// The share of a tile's rows of X and W that are not read as aligned vectors.
+    fn scattered_share(&self) -> f64 {
+        let problem = &self.schedule.problem;
+        let is_ragged = !(problem.k * problem.dtype.size_bytes()).is_multiple_of(16);
+        let scattered = when(problem.x.transposed || is_ragged, self.rows)
+            + when(problem.w.transposed || (is_ragged && !problem.packed), self.columns);
+        scattered / (self.rows + self.columns)
+    }
+
+    fn stream(&self) -> (f64, f64) {
+        const STREAM_FIXED: f64 = 1200.0;
+        const STREAM_LATENCY: f64 = 600.0;
+        const STREAM_BLOCK: f64 = 1500.0;
+        const STREAM_VECTOR: f64 = 5.0;
+        const STREAM_ROW: f64 = 12.0;
+        const STREAM_SCATTERED: f64 = 6.0;
+
+        let slowdown = 1.0 + STREAM_SCATTERED * self.scattered_share();
+        let steps = (self.depth / (128.0 * self.warps)).ceil() * slowdown;
+        let resident = (40.0 - 8.0 * (self.rows.log2() + 1.0)) / self.warps;
+        let latency = (self.per_sm / resident).max(1.0) * (steps * STREAM_LATENCY + STREAM_BLOCK);
+        let warp = steps * (self.rows + self.columns) * STREAM_VECTOR + self.rows * STREAM_ROW;
+        (STREAM_FIXED, limited_by([latency, self.per_sm * self.warps * warp]))
     }
 
     fn direct(&self, max_warps: usize) -> (f64, f64) {
@@ -143,10 +177,7 @@ impl Model<'_> {
         const DIRECT_L2_BYTES_A_CYCLE_AND_SM: f64 = 17.0;
 
         let Self { schedule: Schedule { problem, tiling, .. }, rows, columns, .. } = *self;
-        let is_ragged = !(problem.k * problem.dtype.size_bytes()).is_multiple_of(16);
-        let scattered = when(problem.x.transposed || is_ragged, rows)
-            + when(problem.w.transposed || (is_ragged && !problem.packed), columns);
-        let slowdown = 1.0 + SCATTERED_SLOWDOWN * scattered / (rows + columns);
+        let slowdown = 1.0 + SCATTERED_SLOWDOWN * self.scattered_share();
         let fragments = rows * columns / 128.0 + (rows + columns) / 24.0;
         let chunk = slowdown
             * match (problem.precision, self.arithmetic.is_half()) {
@@ -169,6 +200,8 @@ impl Model<'_> {
         const SMALL_FIXED: f64 = 2740.0;
         const ROUND_LATENCY: f64 = 1680.0;
         const SMALL_COLUMN: f64 = 1.92;
+        const SMALL_OUTPUT: f64 = 5.0;
+        const SMALL_TAIL: f64 = 1000.0;
         const SMALL_SM_BYTES_A_CYCLE: f64 = 38.9;
 
         let rounds = ((self.depth / 64.0).ceil() / self.warps).ceil();
@@ -176,7 +209,8 @@ impl Model<'_> {
         let resident = (card.shared_bytes_per_block / self.schedule.launch.shared_bytes)
             .min(warps_an_sm / self.schedule.tiling.warps as u32);
         let stage = SMALL_COLUMN * self.columns + (self.rows + self.columns) * 256.0 / SMALL_SM_BYTES_A_CYCLE;
-        let latency = (self.per_sm / f64::from(resident)).ceil() * (rounds + 0.5) * ROUND_LATENCY;
+        let latency = (self.per_sm / f64::from(resident)).ceil()
+            * (rounds * ROUND_LATENCY + SMALL_TAIL + SMALL_OUTPUT * self.rows * self.columns / self.warps);
         (SMALL_FIXED, limited_by([latency, self.per_sm * rounds * self.warps * stage]))
     }
 

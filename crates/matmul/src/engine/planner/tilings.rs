@@ -80,6 +80,7 @@ fn for_each_tiling(variant: &Variant, problem: &Problem, card: &GpuInfo, visit: 
         if problem.packed { card.l2_bytes / 8 / (problem.matrices(problem.w) * problem.n).max(1) } else { 0 };
     match variant.class {
         Class::Fma | Class::Mma => visit(plain),
+        Class::Stream => [2, 4, 8].into_iter().for_each(|warps| visit(Tiling { warps, ..plain })),
         Class::Small => {
             let stage_bytes = (rows + variant.tile[1]) * Arithmetic::Split.stage_row_bytes();
             let (blocks, most) = (
@@ -182,7 +183,7 @@ fn lay_out(
     let (shared, launch) = match variant.class {
         Class::Fma => (with_stages(0), with_shared(0)),
         Class::Small => (with_stages(0), with_shared(tiling.warps * stage_bytes)),
-        Class::Direct { .. } => {
+        Class::Stream | Class::Direct { .. } => {
             (with_stages(0), with_shared(tiling.warps * tile_rows * (columns + 4) * size_of::<f32>()))
         }
         Class::Mma => {
