@@ -1,7 +1,6 @@
 //! The `purlin` command: arguments and printing only.
 #![forbid(unsafe_code)]
 #![deny(clippy::print_stdout, clippy::print_stderr, reason = "they panic on a closed pipe; use `console`")]
-#![allow(dead_code, unused_variables, unreachable_code, reason = "no subcommand uses the helpers yet")]
 
 mod commands;
 mod console;

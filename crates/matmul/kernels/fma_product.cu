@@ -34,6 +34,13 @@ struct FmaProduct {
     __device__ float4 next(DType type, int k_left) {
       const int64_t at = offset;
       offset += DEPTH * matrix.column_stride;
+      // A step takes only a sector of each row, for which DRAM would open a page each time.
+      if (is_vector && k_left >= DEPTH && type == DType::F32) {
+        float4 values;
+        asm volatile("ld.global.L2::256B.v4.f32 {%0, %1, %2, %3}, [%4];"
+                     : "=f"(values.x), "=f"(values.y), "=f"(values.z), "=f"(values.w) : "l"(matrix.base + 4 * at));
+        return values;
+      }
       if (is_vector && k_left >= DEPTH) return load_aligned_quad(matrix.base, at, type);
       const int count = along_k ? (rows_left > 0 ? k_left - k : 0) : (k < k_left ? rows_left : 0);
       return load_scattered_quad(matrix.base, at, along_k ? matrix.column_stride : matrix.row_stride, count, type);

@@ -40,8 +40,8 @@ struct Ring {
 };
 
 // sums += X W over `blocks` stages, for f16, bf16 or tf32. The offsets are those of this group's tiles in a stage.
-template <class T, bool X_K_OUTERMOST, bool W_K_OUTERMOST, int SLABS, int SUMS>
-__device__ __forceinline__ void multiply_stages(float (&sums)[SLABS][SUMS], Ring& ring, int blocks, uint32_t x_offset,
+template <class T, bool X_K_OUTERMOST, bool W_K_OUTERMOST, int SUMS>
+__device__ __forceinline__ void multiply_stages(float (&sums)[SUMS], Ring& ring, int blocks, uint32_t x_offset,
                                                 uint32_t w_offset) {
   uint32_t in_use = 0;
   for (int block = 0; block < blocks; block++) {
@@ -49,13 +49,8 @@ __device__ __forceinline__ void multiply_stages(float (&sums)[SLABS][SUMS], Ring
     const uint64_t x = describe_tile(ring.address() + x_offset), w = describe_tile(ring.address() + w_offset);
     wgmma_fence();
 #pragma unroll
-    for (int step = 0; step < 4; step++) {
-#pragma unroll
-      for (int slab = 0; slab < SLABS; slab++) {
-        const uint64_t slab_x = x + slab * (BOX_BYTES / 16) + step * TILE_STEP<X_K_OUTERMOST>;
-        wgmma<T, X_K_OUTERMOST, W_K_OUTERMOST>(sums[slab], slab_x, w + step * TILE_STEP<W_K_OUTERMOST>);
-      }
-    }
+    for (int step = 0; step < 4; step++)
+      wgmma<T, X_K_OUTERMOST, W_K_OUTERMOST>(sums, x + step * TILE_STEP<X_K_OUTERMOST>, w + step * TILE_STEP<W_K_OUTERMOST>);
     wgmma_commit();
     wgmma_wait<1>();  // the previous stage has been read, while this one keeps the tensor cores busy
     if (block > 0) ring.release(in_use);
@@ -64,8 +59,7 @@ __device__ __forceinline__ void multiply_stages(float (&sums)[SLABS][SUMS], Ring
   }
   wgmma_wait<0>();
   if (blocks > 0) ring.release(in_use);
-#pragma unroll
-  for (auto& slab : sums) pin(slab);
+  pin(sums);
 }
 
 // Makes two warpgroups use the tensor cores in turn, so that one splits and adds while the other multiplies. Left to

@@ -1,7 +1,7 @@
 // The product on Hopper's tensor cores, for f16, bf16, tf32 and split f32 (T = float).
 //
 // X and W are read by TMA, so their rows are aligned to 16 bytes. A block has a loading warpgroup and one or two
-// multiplying ones, each with SLABS slabs of 64 rows by COLUMNS columns. Blocks are persistent. A cluster may be a pair
+// multiplying ones, each with 64 rows by COLUMNS columns. Blocks are persistent. A cluster may be a pair
 // of blocks, one above the other, that each load half of their tile of W for both; and it may split K, in which case it
 // takes one tile. Large problems are limited by the tensor cores' power, and small ones by L2 bandwidth and latency.
 #pragma once
@@ -10,7 +10,7 @@
 #include "wgmma_loaders.cuh"
 #include "wgmma_output.cuh"
 
-template <class T, int SLABS, int COLUMNS>
+template <class T, int COLUMNS>
 struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
   using Block = WgmmaBlock<T, COLUMNS>;
   using Block::HALF, Block::p, Block::SPLIT;
@@ -41,7 +41,7 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
     }
   }
 
-  __device__ void multiply_plain(float (&sums)[SLABS][SUMS], Ring& ring, int blocks, uint32_t x_offset) const {
+  __device__ void multiply_plain(float (&sums)[SUMS], Ring& ring, int blocks, uint32_t x_offset) const {
     const uint32_t w_offset = this->x_bytes();
     if constexpr (Block::TAKES_W_K_OUTERMOST) {
       if (p.w_k_outermost && p.x_k_outermost) return multiply_stages<T, true, true>(sums, ring, blocks, x_offset, w_offset);
@@ -52,7 +52,7 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
     multiply_stages<T, false, false>(sums, ring, blocks, x_offset, w_offset);
   }
 
-  __device__ void multiply_f32(float (&sums)[1][SUMS], Ring& ring, Turns& turns, const Work& work, int warp_row, char* staging) const {
+  __device__ void multiply_f32(float (&sums)[SUMS], Ring& ring, Turns& turns, const Work& work, int warp_row, char* staging) const {
     const Factors& f = p.factors;
     const WarpTile tile = this->tile_of(work, warp_row);
     const Repair repair{f, tile, work.batch, work.k, min(work.k_end, work.k + work.blocks * Block::DEPTH)};
@@ -63,28 +63,25 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
       const uint32_t offset = raw_offset(warp_row);
       Splitter splitter;
       float part[SUMS] = {};
-      const auto multiply = [&](auto load_x) { multiply_split_stages(sums[0], part, splitter, ring, turns, work.blocks, this->x_bytes(), load_x); };
+      const auto multiply = [&](auto load_x) { multiply_split_stages(sums, part, splitter, ring, turns, work.blocks, this->x_bytes(), load_x); };
       if (p.x_k_outermost) multiply([&](RawBlock& raw, uint32_t stage) { load_raw_from_boxes(raw, stage + offset); });
       else multiply([&](RawBlock& raw, uint32_t stage) { load_raw(raw, stage + offset); });
-      needs_repair = splitter.unscale(sums[0], part, scales, {tile.has_row(0), tile.has_row(1)});
+      needs_repair = splitter.unscale(sums, part, scales, {tile.has_row(0), tile.has_row(1)});
     } else {
       multiply_plain(sums, ring, work.blocks, warp_row / 64 * BOX_BYTES);
-      needs_repair = repair.is_needed(sums[0]);
+      needs_repair = repair.is_needed(sums);
     }
-    if (__builtin_expect(needs_repair, false)) repair.apply(sums[0], staging);
+    if (__builtin_expect(needs_repair, false)) repair.apply(sums, staging);
   }
 
-  __device__ void add_splits(const float (&sums)[SLABS][SUMS], const Work& work, int warp, int warp_row, char* shared,
+  __device__ void add_splits(const float (&sums)[SUMS], const Work& work, int warp, int warp_row, char* shared,
                              uint32_t received, char* staging) const {
     const StripExchange exchange{p, shared + p.slots_offset, received, this->pair_rank(), this->split_rank()};
     constexpr uint32_t ACROSS = div_ceil(COLUMNS, STRIP_COLUMNS);
     const int rows = max(0, min(p.tile_rows, p.factors.shape.m - work.first_row));
     const int rounds = exchange.rounds(div_ceil<uint32_t>(rows, 16) * ACROSS);
-    uint32_t expected_bytes = 0;
     if (p.slots_offset == 0) cluster_sync();  // every block has read its stages, which now take the sums
-#pragma unroll
-    for (int slab = 0; slab < SLABS; slab++)
-      if (warp_row + 64 * slab < rows) expected_bytes += exchange.send((warp_row / 16 + 4 * slab) * ACROSS, sums[slab]);
+    const uint32_t expected_bytes = warp_row < rows ? exchange.send(warp * ACROSS, sums) : 0;
     __syncwarp();  // the strips that stay have been written
     if (is_elected_lane()) barrier_expect(received, expected_bytes);
     barrier_wait(received, 0);
@@ -99,28 +96,22 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
 
   __device__ void multiply(Ring ring, int warp, char* shared) const {
     const Factors& f = p.factors;
-    const int group = warp / 4, warp_row = group * 64 * SLABS + warp % 4 * 16;
+    const int group = warp / 4, warp_row = warp * 16;
     using Storer = NarrowStorer<T, COLUMNS>;
     char* const staging = shared + p.staging_offset + warp * Storer::BYTES;
     Turns turns(ring.barriers, group, blockDim.x / 128 - 1);
     for (uint32_t item = blockIdx.y; item < f.shape.items; item += gridDim.y) {
       const Work work = this->work_of(item);
       if (item == blockIdx.y) wait_for_previous_kernel();
-      if (f.to.epilogue.bias || f.to.epilogue.residual) {
-#pragma unroll 1
-        for (int slab = 0; slab < SLABS; slab++) prefetch_epilogue(f.to, this->tile_of(work, warp_row + 64 * slab));
-      }
+      if (f.to.epilogue.bias || f.to.epilogue.residual) prefetch_epilogue(f.to, this->tile_of(work, warp_row));
 
-      float sums[SLABS][SUMS] = {};
-      if constexpr (HALF) multiply_plain(sums, ring, work.blocks, group * SLABS * BOX_BYTES);
+      float sums[SUMS] = {};
+      if constexpr (HALF) multiply_plain(sums, ring, work.blocks, group * BOX_BYTES);
       else multiply_f32(sums, ring, turns, work, warp_row, staging);
 
       if (p.splits > 1) return add_splits(sums, work, warp, warp_row, shared, ring.barriers + offsetof(Barriers, received), staging);
-#pragma unroll
-      for (int slab = 0; slab < SLABS; slab++) {
-        const WarpTile tile = this->tile_of(work, warp_row + 64 * slab);
-        TileWriter<T>{f.to, tile, staging}.write(sums[slab], [&] { return Storer{p, staging}.store(sums[slab], tile); });
-      }
+      const WarpTile tile = this->tile_of(work, warp_row);
+      TileWriter<T>{f.to, tile, staging}.write(sums, [&] { return Storer{p, staging}.store(sums, tile); });
     }
     if (HALF) Storer::wait_until_read();
   }
@@ -176,7 +167,7 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
   }
 };
 
-#define WGMMA_PRODUCT(name, T, slabs, columns)                                                        \
+#define WGMMA_PRODUCT(name, T, columns)                                                               \
   extern "C" __global__ void __launch_bounds__(384, 1) name(const __grid_constant__ WgmmaParams p) { \
-    WgmmaProduct<T, slabs, columns>{p}.run();                                                         \
+    WgmmaProduct<T, columns>{p}.run();                                                                \
   }

@@ -78,6 +78,7 @@ pub(super) fn pixels(problem: &Problem, gpu: &GpuInfo) -> Result<OwnSchedule, Ob
     const MAX_SHARED_BYTES: usize = 56 << 10;
     const SETUP_CYCLES: usize = 250;
     const COPY_CYCLES: usize = 20;
+    const LONE_SLOWDOWN: usize = 3;
 
     let Problem { layer, rows, columns, .. } = problem;
     if !is_depthwise(layer) {
@@ -112,7 +113,9 @@ pub(super) fn pixels(problem: &Problem, gpu: &GpuInfo) -> Result<OwnSchedule, Ob
         let cycles = cycles * if threads[0] * threads[1] > 8 && layer.taps() < 25 { 1.1 } else { 1.0 };
         let block = [CHANNELS / 2, threads[1], threads[0]].map(|size| size as u32);
         let launch = Launch { block, shared_bytes: shared_bytes as u32, ..Launch::linear(blocks as u32, 0) };
-        Some((cost_us(problem, gpu, blocks, cycles), launch, PixelsTiling { chunks, tiles, patch }))
+        // A block loads its whole patch before it starts, and then a warp alone issues slowly.
+        let latency_us = (LONE_SLOWDOWN * warp_cycles) as f64 / f64::from(gpu.sm_clock_mhz);
+        Some((latency_us + cost_us(problem, gpu, blocks, cycles), launch, PixelsTiling { chunks, tiles, patch }))
     };
     let shapes = (1..=4).flat_map(|across| (1..=MAX_THREAD_TILES / across).map(move |down| [down, across]));
     let best = shapes.filter_map(candidate).min_by(|a, b| a.0.total_cmp(&b.0));

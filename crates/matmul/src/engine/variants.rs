@@ -113,12 +113,10 @@ pub static VARIANTS: &[Variant] = &[
     tiled!("wgmma", Class::Wgmma, 128 x 80, NOT_TF32),
     tiled!("wgmma", Class::Wgmma, 128 x 96, NOT_TF32),
     tiled!("wgmma", Class::Wgmma, 128 x 128, ALL),
+    tiled!("wgmma", Class::Wgmma, 128 x 144, HALF),
     tiled!("wgmma", Class::Wgmma, 128 x 160, HALF),
     tiled!("wgmma", Class::Wgmma, 128 x 192, &[Tf32, F16, Bf16]),
     tiled!("wgmma", Class::Wgmma, 128 x 256, &[Tf32, F16, Bf16]),
-    tiled!("wgmma", Class::Wgmma, 256 x 64, HALF),
-    tiled!("wgmma", Class::Wgmma, 256 x 96, HALF),
-    tiled!("wgmma", Class::Wgmma, 256 x 128, HALF),
 ];
 
 static FMA: Fatbin = fatbin!("fma_product");

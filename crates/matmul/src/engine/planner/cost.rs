@@ -17,6 +17,11 @@ fn limited_by<const COUNT: usize>(limits: [f64; COUNT]) -> f64 {
     limits.iter().map(|limit| limit.powi(4)).sum::<f64>().sqrt().sqrt()
 }
 
+/// The same, for limits that a pipeline keeps well apart.
+fn sharply_limited_by<const COUNT: usize>(limits: [f64; COUNT]) -> f64 {
+    limited_by(limits.map(|limit| limit * limit)).sqrt()
+}
+
 fn when(condition: bool, cycles: f64) -> f64 {
     if condition { cycles } else { 0.0 }
 }
@@ -42,10 +47,12 @@ struct Model<'a> {
 
 pub(super) fn cost_us(schedule: &Schedule, card: &GpuInfo) -> f64 {
     /// Over a copy. The shorter a kernel's runs of adjacent bytes are, the more DRAM's pages are opened.
-    const STREAM_DRAM: f64 = 1.0;
-    const DIRECT_DRAM: f64 = 1.05;
+    const STREAM_DRAM: f64 = 0.917;
+    const DIRECT_DRAM: f64 = 0.961;
     const SMALL_DRAM: f64 = 1.05;
-    const TILE_DRAM: f64 = 1.1;
+    const TILE_DRAM: f64 = 0.989;
+    /// What it adds when few stages fit, and their loads wait for the epilogue.
+    const FEW_STAGES_DRAM: f64 = 0.866;
 
     let (problem, columns) = (&schedule.problem, schedule.variant.tile[1]);
     let (items, sms, clock) =
@@ -64,7 +71,7 @@ pub(super) fn cost_us(schedule: &Schedule, card: &GpuInfo) -> f64 {
         element_bytes: problem.dtype.size_bytes() as f64,
     };
     let ((fixed, work), dram_slowdown) = match schedule.variant.class {
-        Class::Wgmma => (model.wgmma(card), TILE_DRAM),
+        Class::Wgmma => (model.wgmma(card), TILE_DRAM + FEW_STAGES_DRAM / schedule.shared.stages as f64),
         Class::Stream => (model.stream(), STREAM_DRAM),
         Class::Direct { max_warps } => (model.direct(max_warps), DIRECT_DRAM),
         Class::Small => (model.small(card), SMALL_DRAM),
@@ -79,47 +86,59 @@ pub(super) fn cost_us(schedule: &Schedule, card: &GpuInfo) -> f64 {
 /// Each class gives the cycles that nothing overlaps, and those of the work that runs beside DRAM's.
 impl Model<'_> {
     fn wgmma(&self, card: &GpuInfo) -> (f64, f64) {
-        const WGMMA_FIXED: f64 = 1550.0;
-        const CLUSTER_FIXED: f64 = 70.0;
+        const WGMMA_FIXED: f64 = 446.0;
+        const CLUSTER_FIXED: f64 = 14.1;
         /// Blocks that find no free SM cannot set up while the previous kernel runs.
-        const LATE_START: f64 = 1760.0;
-        const TENSOR_SLOWDOWN: f64 = 1.1;
-        const PLAIN_STEP: f64 = 258.0;
+        const LATE_START: f64 = 1100.0;
+        const TENSOR_SLOWDOWN: f64 = 1.29;
+        const PLAIN_STEP: f64 = 243.0;
         /// A warp's splitting and adding, and what each column adds, with one warpgroup and with two.
-        const SPLIT_STEP_ALONE: f64 = 581.0;
-        const SPLIT_COLUMN_ALONE: f64 = 6.62;
-        const SPLIT_STEP: f64 = 1000.0;
-        const SPLIT_COLUMN: f64 = 6.39;
-        const SM_BYTES_A_CYCLE: f64 = 147.0;
-        const L2_BYTES_A_CYCLE_AND_SM: f64 = 39.4;
-        const PAIRED_SHARE: f64 = 0.831;
-        const TILE: f64 = 534.0;
-        /// The share of the last tile's end during which DRAM is idle.
-        const EXPOSED: f64 = 0.5;
-        const WINDOW_STEP: f64 = 20.0;
-        const UNSCALE: f64 = 1510.0;
-        const OUTPUT: f64 = 0.14;
-        const TRANSPOSED_OUTPUT: f64 = 0.239;
-        const SCATTERED_OUTPUT: f64 = 0.552;
-        const EXCHANGE: f64 = 340.0;
-        const EXCHANGED_SUM: f64 = 0.327;
-        const EXCHANGE_A_SPLIT: f64 = 62.2;
+        const SPLIT_STEP_ALONE: f64 = 618.0;
+        const SPLIT_COLUMN_ALONE: f64 = 7.35;
+        const SPLIT_STEP: f64 = 1040.0;
+        const SPLIT_COLUMN: f64 = 7.47;
+        const SM_BYTES_A_CYCLE: f64 = 111.0;
+        const L2_BYTES_A_CYCLE_AND_SM: f64 = 35.1;
+        const SM_DRAM_BYTES_A_CYCLE: f64 = 95.2;
+        const PAIRED_SHARE: f64 = 0.982;
+        const SHARED_LOAD: f64 = 0.83;
 
-        let Self { schedule: Schedule { problem, tiling, shape, variant, .. }, rows, columns, .. } = *self;
+        const FIRST_STAGE_BYTE: f64 = 0.022;
+        const TILE: f64 = 1640.0;
+        /// The share of the last tile's end during which DRAM is idle.
+        const EXPOSED: f64 = 0.196;
+        /// TMA gathers windows a pixel at a time.
+        const WINDOW_BYTES_A_CYCLE: f64 = 34.1;
+        const UNSCALE: f64 = 1080.0;
+        const OUTPUT: f64 = 0.0891;
+        const TRANSPOSED_OUTPUT: f64 = 0.133;
+        const SCATTERED_OUTPUT: f64 = 0.644;
+        const EXCHANGE: f64 = 744.0;
+        const EXCHANGED_SUM: f64 = 0.29;
+        const EXCHANGE_A_SPLIT: f64 = 78.2;
+
+        let Self { schedule: Schedule { problem, tiling, shape, .. }, rows, columns, .. } = *self;
         let (cluster, splits, is_split) =
             (tiling.pair * tiling.splits, tiling.splits as f64, self.arithmetic == Arithmetic::Split);
         let resident = f64::from(card.clusters[cluster - 1]);
         let (active, row_bytes) = (self.items.min(resident), self.arithmetic.stage_row_bytes() as f64);
-        let slabs = self.warps / 4.0 * (variant.tile[0] / 128) as f64;
-        let l2_rows = self.loaded[0] + self.loaded[1] * if tiling.pair > 1 { PAIRED_SHARE } else { 1.0 };
-        let step = limited_by([
-            TENSOR_SLOWDOWN * slabs * columns * if is_split { 6.0 } else { 2.0 },
+
+        // Blocks that ask for the same lines at about the same time are served together.
+        let share = |readers: u32| SHARED_LOAD + (1.0 - SHARED_LOAD) / f64::from(readers).min(active).sqrt();
+        let w_readers = shape.tiles_m.saturating_mul(if problem.w.broadcast { problem.batch as u32 } else { 1 });
+        let l2_rows = self.loaded[0] * share(shape.tiles_n)
+            + self.loaded[1] * share(w_readers) * if tiling.pair > 1 { PAIRED_SHARE } else { 1.0 };
+        let multiplying = sharply_limited_by([
+            TENSOR_SLOWDOWN * self.warps / 4.0 * columns * if is_split { 6.0 } else { 2.0 },
             match (is_split, tiling.warps) {
                 (false, _) => PLAIN_STEP,
                 (true, 4) => SPLIT_STEP_ALONE + SPLIT_COLUMN_ALONE * columns,
                 (true, _) => SPLIT_STEP + SPLIT_COLUMN * columns,
             },
+        ]);
+        let loading = sharply_limited_by([
             (rows + columns) * row_bytes / SM_BYTES_A_CYCLE,
+            when(problem.window.is_some(), rows * row_bytes / WINDOW_BYTES_A_CYCLE),
             active * cluster as f64 * l2_rows * row_bytes / (L2_BYTES_A_CYCLE_AND_SM * self.sms),
         ]);
         let output = match (shape.slices == 1, problem.y_transposed) {
@@ -132,10 +151,19 @@ impl Model<'_> {
         let tile =
             TILE + when(is_split, UNSCALE) + output * rows * columns / splits + when(tiling.splits > 1, exchange);
         let steps = ((self.depth / self.arithmetic.depth() as f64).ceil() / splits).ceil();
+        let waves = (self.items / resident).ceil();
         (
-            WGMMA_FIXED + when(cluster > 1, CLUSTER_FIXED) + LATE_START * active / resident + EXPOSED * tile,
-            (self.items / resident).ceil() * (steps * (step + when(problem.window.is_some(), WINDOW_STEP)) + tile)
-                - EXPOSED * tile,
+            WGMMA_FIXED
+                + when(cluster > 1, CLUSTER_FIXED)
+                + LATE_START * active / resident
+                + EXPOSED * tile
+                + FIRST_STAGE_BYTE * (rows + columns) * row_bytes,
+            limited_by([
+                // The loaders go on while a tile is written.
+                sharply_limited_by([waves * (steps * multiplying + tile), waves * steps * loading + tile])
+                    - EXPOSED * tile,
+                problem.operand_bytes() as f64 / (active * cluster as f64 * SM_DRAM_BYTES_A_CYCLE),
+            ]),
         )
     }
 
@@ -149,12 +177,12 @@ impl Model<'_> {
     }
 
     fn stream(&self) -> (f64, f64) {
-        const STREAM_FIXED: f64 = 1200.0;
-        const STREAM_LATENCY: f64 = 600.0;
-        const STREAM_BLOCK: f64 = 1500.0;
-        const STREAM_VECTOR: f64 = 5.0;
-        const STREAM_ROW: f64 = 12.0;
-        const STREAM_SCATTERED: f64 = 6.0;
+        const STREAM_FIXED: f64 = 1700.0;
+        const STREAM_LATENCY: f64 = 958.0;
+        const STREAM_BLOCK: f64 = 60.0;
+        const STREAM_VECTOR: f64 = 10.8;
+        const STREAM_ROW: f64 = 26.6;
+        const STREAM_SCATTERED: f64 = 2.98;
 
         let slowdown = 1.0 + STREAM_SCATTERED * self.scattered_share();
         let steps = (self.depth / (128.0 * self.warps)).ceil() * slowdown;
@@ -165,16 +193,16 @@ impl Model<'_> {
     }
 
     fn direct(&self, max_warps: usize) -> (f64, f64) {
-        const DIRECT_FIXED: f64 = 850.0;
-        const CHUNK_LATENCY: f64 = 745.0;
-        const DIRECT_BLOCK: f64 = 1260.0;
-        const SPLIT_FRAGMENT: f64 = 106.0;
-        const HALF_FRAGMENT: f64 = 96.8;
-        const STRICT_CHUNK: f64 = 164.0;
-        const STRICT_OUTPUT: f64 = 4.3;
-        const SCATTERED_SLOWDOWN: f64 = 1.81;
-        const DIRECT_SM_BYTES_A_CYCLE: f64 = 39.0;
-        const DIRECT_L2_BYTES_A_CYCLE_AND_SM: f64 = 17.0;
+        const DIRECT_FIXED: f64 = 1670.0;
+        const CHUNK_LATENCY: f64 = 985.0;
+        const DIRECT_BLOCK: f64 = 896.0;
+        const SPLIT_FRAGMENT: f64 = 148.0;
+        const HALF_FRAGMENT: f64 = 90.1;
+        const STRICT_CHUNK: f64 = 289.0;
+        const STRICT_OUTPUT: f64 = 4.14;
+        const SCATTERED_SLOWDOWN: f64 = 0.349;
+        const DIRECT_SM_BYTES_A_CYCLE: f64 = 26.5;
+        const DIRECT_L2_BYTES_A_CYCLE_AND_SM: f64 = 23.6;
 
         let Self { schedule: Schedule { problem, tiling, .. }, rows, columns, .. } = *self;
         let slowdown = 1.0 + SCATTERED_SLOWDOWN * self.scattered_share();
@@ -197,12 +225,12 @@ impl Model<'_> {
     }
 
     fn small(&self, card: &GpuInfo) -> (f64, f64) {
-        const SMALL_FIXED: f64 = 2740.0;
-        const ROUND_LATENCY: f64 = 1680.0;
-        const SMALL_COLUMN: f64 = 1.92;
-        const SMALL_OUTPUT: f64 = 5.0;
-        const SMALL_TAIL: f64 = 1000.0;
-        const SMALL_SM_BYTES_A_CYCLE: f64 = 38.9;
+        const SMALL_FIXED: f64 = 1770.0;
+        const ROUND_LATENCY: f64 = 1440.0;
+        const SMALL_COLUMN: f64 = 0.611;
+        const SMALL_OUTPUT: f64 = 6.23;
+        const SMALL_TAIL: f64 = 779.0;
+        const SMALL_SM_BYTES_A_CYCLE: f64 = 28.0;
 
         let rounds = ((self.depth / 64.0).ceil() / self.warps).ceil();
         let warps_an_sm = if self.columns > 32.0 { 12 } else { 16 };
@@ -215,10 +243,10 @@ impl Model<'_> {
     }
 
     fn mma(&self) -> (f64, f64) {
-        const MMA_FIXED: f64 = 1410.0;
-        const MMA_SLOWDOWN: f64 = 3.07;
-        const MMA_STEP: f64 = 1250.0;
-        const MMA_TILE: f64 = 2050.0;
+        const MMA_FIXED: f64 = 1060.0;
+        const MMA_SLOWDOWN: f64 = 3.06;
+        const MMA_STEP: f64 = 2170.0;
+        const MMA_TILE: f64 = 2660.0;
 
         let (products, step) = match self.arithmetic {
             Arithmetic::Split => (3.0, MMA_STEP),
@@ -231,12 +259,12 @@ impl Model<'_> {
     }
 
     fn fma(&self) -> (f64, f64) {
-        const FMA_FIXED: f64 = 3900.0;
-        const LARGE_SLOWDOWN: f64 = 1.3;
-        const SMALL_SLOWDOWN: f64 = 1.55;
-        const WINDOW_SLOWDOWN: f64 = 1.3;
-        const FMA_TILE: f64 = 1510.0;
-        const STEP_LATENCY: f64 = 624.0;
+        const FMA_FIXED: f64 = 1940.0;
+        const LARGE_SLOWDOWN: f64 = 1.47;
+        const SMALL_SLOWDOWN: f64 = 1.79;
+        const WINDOW_SLOWDOWN: f64 = 1.26;
+        const FMA_TILE: f64 = 2230.0;
+        const STEP_LATENCY: f64 = 1170.0;
 
         let (slowdown, resident) = if self.columns > 64.0 { (LARGE_SLOWDOWN, 2.0) } else { (SMALL_SLOWDOWN, 3.0) };
         let slowdown = slowdown * if self.schedule.problem.window.is_some() { WINDOW_SLOWDOWN } else { 1.0 };
@@ -249,13 +277,13 @@ impl Model<'_> {
 
     /// The kernels that fill and empty the scratch: a fixed time each, and so many trips of its bytes through DRAM.
     fn other_kernels(&self, dram_cycles_a_byte: f64) -> f64 {
-        const COPY: f64 = 8130.0;
-        const COPY_TRIPS: f64 = 1.05;
-        const SPLITTING: f64 = 7680.0;
-        const SPLITTING_TRIPS: f64 = 6.15;
-        const ADDING: f64 = 2830.0;
-        const ADDING_TRIPS: f64 = 0.843;
-        const ADDING_A_SLICE: f64 = 186.0;
+        const COPY: f64 = 3960.0;
+        const COPY_TRIPS: f64 = 2.23;
+        const SPLITTING: f64 = 7260.0;
+        const SPLITTING_TRIPS: f64 = 6.28;
+        const ADDING: f64 = 3330.0;
+        const ADDING_TRIPS: f64 = 2.67;
+        const ADDING_A_SLICE: f64 = 153.0;
 
         let w = if self.schedule.split_layout().is_some() { (SPLITTING, SPLITTING_TRIPS) } else { (COPY, COPY_TRIPS) };
         let kernels =
