@@ -82,8 +82,7 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
     const int rounds = exchange.rounds(div_ceil<uint32_t>(rows, 16) * ACROSS);
     if (p.slots_offset == 0) cluster_sync();  // every block has read its stages, which now take the sums
     const uint32_t expected_bytes = warp_row < rows ? exchange.send(warp * ACROSS, sums) : 0;
-    __syncwarp();  // the strips that stay have been written
-    if (is_elected_lane()) barrier_expect(received, expected_bytes);
+    barrier_expect(received, lane_index() == 0 ? expected_bytes : 0);  // this lane's part of the strips that stay has been written
     barrier_wait(received, 0);
 #pragma unroll 1
     for (int round = warp; round < rounds; round += blockDim.x / 32 - 4) {
@@ -126,7 +125,7 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
         barrier_init(barriers + offsetof(Barriers, emptied) + 8 * stage, (warps - 4) * p.pair);
       }
       if (warp >= warps - 2) barrier_init(barriers + offsetof(Barriers, turns) + 8 * (warp % 2), 4);
-      if (warp == warps - 3) barrier_init(barriers + offsetof(Barriers, received), warps - 4);
+      if (warp == warps - 3) barrier_init(barriers + offsetof(Barriers, received), 32 * (warps - 4));
       if (warp == warps - 4) barrier_init(barriers + offsetof(Barriers, started), 1);
       publish_barriers();
     }

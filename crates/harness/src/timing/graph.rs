@@ -12,8 +12,8 @@ use crate::error::Result;
 const REST_MULTIPLE: f64 = 2.0;
 const MAX_REST_US: f64 = 20e3;
 const FIRST_REST_US: f64 = 50e3;
-/// Longer than the host needs to queue a replay.
-const QUEUEING_US: f64 = 100.0;
+/// Shorter calls wait on latency too much to reach the limit, and get no rests.
+const LEAST_HOT_CALL_US: f64 = 8.0;
 
 /// Marks in a stream, and the times between them.
 pub(super) struct Stopwatch<'a> {
@@ -100,7 +100,7 @@ impl Graph {
     }
 }
 
-/// Each contender's time for a call, once for each round. With `rests`, the card idles before each replay.
+/// Each contender's time for a call, once for each round. With `rests`, the card may idle before each replay.
 ///
 /// # Safety
 /// The memory that the calls use stays allocated until this returns.
@@ -116,25 +116,29 @@ pub(super) unsafe fn sample(
     let captured: Vec<Result<Graph>> = (0..contenders).map(capture).collect();
     let graphs: Vec<&Graph> = captured.iter().flatten().collect();
     let rest = |us: f64| pause(gpu, (us * f64::from(gpu.info().sm_clock_mhz)) as u32);
-    // All is queued without a wait, each replay behind a rest, so that no replay's lap includes the host's work.
-    let laps_us = |rounds: usize, rests_us: &[f64]| {
+    // All is queued without a wait, behind an untimed replay, so that no replay's lap includes the host's work.
+    let laps_us = |rounds: usize, rests_us: Option<&[f64]>| {
+        // SAFETY: the caller's promise; the stopwatch waits for the replays.
+        let replay = |graph: &Graph| unsafe { graph.replay() };
+        graphs.last().map(|graph| replay(graph)).transpose()?;
         let mut stopwatch = Stopwatch::start(gpu)?;
-        for (graph, &rest_us) in (0..rounds).flat_map(|_| graphs.iter().zip(rests_us)) {
-            rest(rest_us.clamp(QUEUEING_US, MAX_REST_US))?;
+        for (turn, graph) in (0..rounds).flat_map(|_| graphs.iter().enumerate()) {
+            rests_us.map(|rests_us| rest(rests_us[turn])).transpose()?;
             stopwatch.mark()?;
-            // SAFETY: the caller's promise; the stopwatch waits for the replays.
-            unsafe { graph.replay() }?;
+            replay(graph)?;
             stopwatch.mark()?;
         }
         stopwatch.laps_us()
     };
-    let first_us: Vec<f64> = laps_us(1, &vec![0.0; graphs.len()])?.into_iter().skip(1).step_by(2).collect();
-    let rests_us: Vec<f64> = first_us.iter().map(|us| if rests { REST_MULTIPLE * us } else { 0.0 }).collect();
-    rest(if rests { FIRST_REST_US } else { 0.0 })?;
+    let first_us: Vec<f64> = laps_us(1, None)?.into_iter().skip(1).step_by(2).collect();
+    let rests = rests && graphs.iter().zip(&first_us).all(|(graph, us)| us / graph.calls as f64 >= LEAST_HOT_CALL_US);
+    let rests_us: Option<Vec<f64>> =
+        rests.then(|| first_us.iter().map(|us| (REST_MULTIPLE * us).min(MAX_REST_US)).collect());
+    rests.then(|| rest(FIRST_REST_US)).transpose()?;
     let mut samples: Samples =
         captured.iter().map(|graph| graph.as_ref().map(|_| Vec::new()).map_err(Clone::clone)).collect();
     budget.spend(&mut samples, |samples| {
-        let laps_us = laps_us(budget.rounds(graphs.len(), first_us.iter().sum()), &rests_us)?;
+        let laps_us = laps_us(budget.rounds(graphs.len(), first_us.iter().sum()), rests_us.as_deref())?;
         for (turn, (so_far, graph)) in samples.iter_mut().flatten().zip(&graphs).enumerate() {
             let own_laps_us = laps_us[2 * turn + 1..].iter().step_by(2 * graphs.len());
             so_far.extend(own_laps_us.map(|lap_us| lap_us / graph.calls as f64));

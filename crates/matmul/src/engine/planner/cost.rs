@@ -47,12 +47,12 @@ struct Model<'a> {
 
 pub(super) fn cost_us(schedule: &Schedule, card: &GpuInfo) -> f64 {
     /// Over a copy. The shorter a kernel's runs of adjacent bytes are, the more DRAM's pages are opened.
-    const STREAM_DRAM: f64 = 0.917;
-    const DIRECT_DRAM: f64 = 0.961;
-    const SMALL_DRAM: f64 = 1.05;
-    const TILE_DRAM: f64 = 0.989;
+    const STREAM_DRAM: f64 = 0.893;
+    const DIRECT_DRAM: f64 = 0.947;
+    const SMALL_DRAM: f64 = 1.03;
+    const TILE_DRAM: f64 = 0.926;
     /// What it adds when few stages fit, and their loads wait for the epilogue.
-    const FEW_STAGES_DRAM: f64 = 0.866;
+    const FEW_STAGES_DRAM: f64 = 1.02;
 
     let (problem, columns) = (&schedule.problem, schedule.variant.tile[1]);
     let (items, sms, clock) =
@@ -86,36 +86,36 @@ pub(super) fn cost_us(schedule: &Schedule, card: &GpuInfo) -> f64 {
 /// Each class gives the cycles that nothing overlaps, and those of the work that runs beside DRAM's.
 impl Model<'_> {
     fn wgmma(&self, card: &GpuInfo) -> (f64, f64) {
-        const WGMMA_FIXED: f64 = 446.0;
-        const CLUSTER_FIXED: f64 = 14.1;
+        const WGMMA_FIXED: f64 = 481.0;
+        const CLUSTER_FIXED: f64 = 11.3;
         /// Blocks that find no free SM cannot set up while the previous kernel runs.
-        const LATE_START: f64 = 1100.0;
-        const TENSOR_SLOWDOWN: f64 = 1.29;
-        const PLAIN_STEP: f64 = 243.0;
+        const LATE_START: f64 = 1040.0;
+        const TENSOR_SLOWDOWN: f64 = 1.28;
+        const PLAIN_STEP: f64 = 263.0;
         /// A warp's splitting and adding, and what each column adds, with one warpgroup and with two.
-        const SPLIT_STEP_ALONE: f64 = 618.0;
-        const SPLIT_COLUMN_ALONE: f64 = 7.35;
-        const SPLIT_STEP: f64 = 1040.0;
-        const SPLIT_COLUMN: f64 = 7.47;
-        const SM_BYTES_A_CYCLE: f64 = 111.0;
-        const L2_BYTES_A_CYCLE_AND_SM: f64 = 35.1;
-        const SM_DRAM_BYTES_A_CYCLE: f64 = 95.2;
-        const PAIRED_SHARE: f64 = 0.982;
-        const SHARED_LOAD: f64 = 0.83;
+        const SPLIT_STEP_ALONE: f64 = 588.0;
+        const SPLIT_COLUMN_ALONE: f64 = 7.21;
+        const SPLIT_STEP: f64 = 1000.0;
+        const SPLIT_COLUMN: f64 = 7.48;
+        const SM_BYTES_A_CYCLE: f64 = 83.5;
+        const L2_BYTES_A_CYCLE_AND_SM: f64 = 34.1;
+        const SM_DRAM_BYTES_A_CYCLE: f64 = 111.0;
+        const PAIRED_SHARE: f64 = 1.03;
+        const SHARED_LOAD: f64 = 0.728;
 
-        const FIRST_STAGE_BYTE: f64 = 0.022;
-        const TILE: f64 = 1640.0;
+        const FIRST_STAGE_BYTE: f64 = 0.0201;
+        const TILE: f64 = 1560.0;
         /// The share of the last tile's end during which DRAM is idle.
-        const EXPOSED: f64 = 0.196;
+        const EXPOSED: f64 = 0.176;
         /// TMA gathers windows a pixel at a time.
-        const WINDOW_BYTES_A_CYCLE: f64 = 34.1;
-        const UNSCALE: f64 = 1080.0;
-        const OUTPUT: f64 = 0.0891;
-        const TRANSPOSED_OUTPUT: f64 = 0.133;
-        const SCATTERED_OUTPUT: f64 = 0.644;
-        const EXCHANGE: f64 = 744.0;
-        const EXCHANGED_SUM: f64 = 0.29;
-        const EXCHANGE_A_SPLIT: f64 = 78.2;
+        const WINDOW_BYTES_A_CYCLE: f64 = 34.7;
+        const UNSCALE: f64 = 981.0;
+        const OUTPUT: f64 = 0.087;
+        const TRANSPOSED_OUTPUT: f64 = 0.143;
+        const SCATTERED_OUTPUT: f64 = 0.698;
+        const EXCHANGE: f64 = 775.0;
+        const EXCHANGED_SUM: f64 = 0.271;
+        const EXCHANGE_A_SPLIT: f64 = 94.9;
 
         let Self { schedule: Schedule { problem, tiling, shape, .. }, rows, columns, .. } = *self;
         let (cluster, splits, is_split) =
@@ -177,12 +177,12 @@ impl Model<'_> {
     }
 
     fn stream(&self) -> (f64, f64) {
-        const STREAM_FIXED: f64 = 1700.0;
-        const STREAM_LATENCY: f64 = 958.0;
-        const STREAM_BLOCK: f64 = 60.0;
-        const STREAM_VECTOR: f64 = 10.8;
-        const STREAM_ROW: f64 = 26.6;
-        const STREAM_SCATTERED: f64 = 2.98;
+        const STREAM_FIXED: f64 = 1640.0;
+        const STREAM_LATENCY: f64 = 954.0;
+        const STREAM_BLOCK: f64 = 44.4;
+        const STREAM_VECTOR: f64 = 10.6;
+        const STREAM_ROW: f64 = 25.6;
+        const STREAM_SCATTERED: f64 = 3.3;
 
         let slowdown = 1.0 + STREAM_SCATTERED * self.scattered_share();
         let steps = (self.depth / (128.0 * self.warps)).ceil() * slowdown;
@@ -193,16 +193,16 @@ impl Model<'_> {
     }
 
     fn direct(&self, max_warps: usize) -> (f64, f64) {
-        const DIRECT_FIXED: f64 = 1670.0;
-        const CHUNK_LATENCY: f64 = 985.0;
-        const DIRECT_BLOCK: f64 = 896.0;
-        const SPLIT_FRAGMENT: f64 = 148.0;
-        const HALF_FRAGMENT: f64 = 90.1;
-        const STRICT_CHUNK: f64 = 289.0;
-        const STRICT_OUTPUT: f64 = 4.14;
-        const SCATTERED_SLOWDOWN: f64 = 0.349;
-        const DIRECT_SM_BYTES_A_CYCLE: f64 = 26.5;
-        const DIRECT_L2_BYTES_A_CYCLE_AND_SM: f64 = 23.6;
+        const DIRECT_FIXED: f64 = 1320.0;
+        const CHUNK_LATENCY: f64 = 789.0;
+        const DIRECT_BLOCK: f64 = 1230.0;
+        const SPLIT_FRAGMENT: f64 = 159.0;
+        const HALF_FRAGMENT: f64 = 114.0;
+        const STRICT_CHUNK: f64 = 277.0;
+        const STRICT_OUTPUT: f64 = 4.15;
+        const SCATTERED_SLOWDOWN: f64 = 0.447;
+        const DIRECT_SM_BYTES_A_CYCLE: f64 = 28.9;
+        const DIRECT_L2_BYTES_A_CYCLE_AND_SM: f64 = 24.7;
 
         let Self { schedule: Schedule { problem, tiling, .. }, rows, columns, .. } = *self;
         let slowdown = 1.0 + SCATTERED_SLOWDOWN * self.scattered_share();
@@ -225,12 +225,12 @@ impl Model<'_> {
     }
 
     fn small(&self, card: &GpuInfo) -> (f64, f64) {
-        const SMALL_FIXED: f64 = 1770.0;
-        const ROUND_LATENCY: f64 = 1440.0;
-        const SMALL_COLUMN: f64 = 0.611;
-        const SMALL_OUTPUT: f64 = 6.23;
-        const SMALL_TAIL: f64 = 779.0;
-        const SMALL_SM_BYTES_A_CYCLE: f64 = 28.0;
+        const SMALL_FIXED: f64 = 1710.0;
+        const ROUND_LATENCY: f64 = 1480.0;
+        const SMALL_COLUMN: f64 = 0.489;
+        const SMALL_OUTPUT: f64 = 6.16;
+        const SMALL_TAIL: f64 = 731.0;
+        const SMALL_SM_BYTES_A_CYCLE: f64 = 29.0;
 
         let rounds = ((self.depth / 64.0).ceil() / self.warps).ceil();
         let warps_an_sm = if self.columns > 32.0 { 12 } else { 16 };
@@ -243,10 +243,10 @@ impl Model<'_> {
     }
 
     fn mma(&self) -> (f64, f64) {
-        const MMA_FIXED: f64 = 1060.0;
-        const MMA_SLOWDOWN: f64 = 3.06;
-        const MMA_STEP: f64 = 2170.0;
-        const MMA_TILE: f64 = 2660.0;
+        const MMA_FIXED: f64 = 1120.0;
+        const MMA_SLOWDOWN: f64 = 2.98;
+        const MMA_STEP: f64 = 2150.0;
+        const MMA_TILE: f64 = 2570.0;
 
         let (products, step) = match self.arithmetic {
             Arithmetic::Split => (3.0, MMA_STEP),
@@ -259,12 +259,12 @@ impl Model<'_> {
     }
 
     fn fma(&self) -> (f64, f64) {
-        const FMA_FIXED: f64 = 1940.0;
-        const LARGE_SLOWDOWN: f64 = 1.47;
-        const SMALL_SLOWDOWN: f64 = 1.79;
-        const WINDOW_SLOWDOWN: f64 = 1.26;
-        const FMA_TILE: f64 = 2230.0;
-        const STEP_LATENCY: f64 = 1170.0;
+        const FMA_FIXED: f64 = 3920.0;
+        const LARGE_SLOWDOWN: f64 = 1.84;
+        const SMALL_SLOWDOWN: f64 = 1.68;
+        const WINDOW_SLOWDOWN: f64 = 1.6;
+        const FMA_TILE: f64 = 2060.0;
+        const STEP_LATENCY: f64 = 947.0;
 
         let (slowdown, resident) = if self.columns > 64.0 { (LARGE_SLOWDOWN, 2.0) } else { (SMALL_SLOWDOWN, 3.0) };
         let slowdown = slowdown * if self.schedule.problem.window.is_some() { WINDOW_SLOWDOWN } else { 1.0 };
@@ -277,13 +277,13 @@ impl Model<'_> {
 
     /// The kernels that fill and empty the scratch: a fixed time each, and so many trips of its bytes through DRAM.
     fn other_kernels(&self, dram_cycles_a_byte: f64) -> f64 {
-        const COPY: f64 = 3960.0;
-        const COPY_TRIPS: f64 = 2.23;
-        const SPLITTING: f64 = 7260.0;
-        const SPLITTING_TRIPS: f64 = 6.28;
-        const ADDING: f64 = 3330.0;
-        const ADDING_TRIPS: f64 = 2.67;
-        const ADDING_A_SLICE: f64 = 153.0;
+        const COPY: f64 = 4060.0;
+        const COPY_TRIPS: f64 = 2.18;
+        const SPLITTING: f64 = 9370.0;
+        const SPLITTING_TRIPS: f64 = 5.92;
+        const ADDING: f64 = 3260.0;
+        const ADDING_TRIPS: f64 = 2.68;
+        const ADDING_A_SLICE: f64 = 124.0;
 
         let w = if self.schedule.split_layout().is_some() { (SPLITTING, SPLITTING_TRIPS) } else { (COPY, COPY_TRIPS) };
         let kernels =
