@@ -72,6 +72,14 @@ __device__ __forceinline__ void tma_load(uint32_t target, const TensorMap& map, 
                ::"r"(target), "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(barrier) : "memory");
 }
 
+// The same, for lines that L2 should drop first. Only for those that one block reads: hinted requests are slower when shared.
+__device__ __forceinline__ void tma_load_once(uint32_t target, const TensorMap& map, int3 at, uint32_t barrier) {
+  asm volatile("{.reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy;"
+               " cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+               " [%0], [%1, {%2, %3, %4}], [%5], policy;}"
+               ::"r"(target), "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(barrier) : "memory");
+}
+
 // Loads to the same place, and signals the same barrier, in each block whose rank is a bit of `ranks`.
 __device__ __forceinline__ void tma_load_multicast(uint32_t target, const TensorMap& map, int3 at, uint32_t barrier,
                                                    uint16_t ranks) {

@@ -39,19 +39,25 @@ struct Ring {
   }
 };
 
-// sums += X W over `blocks` stages, for f16, bf16 or tf32. The offsets are those of this group's tiles in a stage.
+// One stage's 128 bytes of K.
 template <class T, bool X_K_OUTERMOST, bool W_K_OUTERMOST, int SUMS>
+__device__ __forceinline__ void multiply_tiles(float (&sums)[SUMS], uint64_t x, uint64_t w) {
+  wgmma_fence();
+#pragma unroll
+  for (int step = 0; step < 4; step++)
+    wgmma<T, X_K_OUTERMOST, W_K_OUTERMOST>(sums, x + step * TILE_STEP<X_K_OUTERMOST>, w + step * TILE_STEP<W_K_OUTERMOST>);
+  wgmma_commit();
+}
+
+// sums += X W over `blocks` stages, for f16, bf16 or tf32. The offsets are those of this group's tiles in a stage.
+template <int SUMS, class Multiply>
 __device__ __forceinline__ void multiply_stages(float (&sums)[SUMS], Ring& ring, int blocks, uint32_t x_offset,
-                                                uint32_t w_offset) {
+                                                uint32_t w_offset, Multiply multiply) {
   uint32_t in_use = 0;
   for (int block = 0; block < blocks; block++) {
     ring.wait_until_filled();
     const uint64_t x = describe_tile(ring.address() + x_offset), w = describe_tile(ring.address() + w_offset);
-    wgmma_fence();
-#pragma unroll
-    for (int step = 0; step < 4; step++)
-      wgmma<T, X_K_OUTERMOST, W_K_OUTERMOST>(sums, x + step * TILE_STEP<X_K_OUTERMOST>, w + step * TILE_STEP<W_K_OUTERMOST>);
-    wgmma_commit();
+    multiply(sums, x, w);
     wgmma_wait<1>();  // the previous stage has been read, while this one keeps the tensor cores busy
     if (block > 0) ring.release(in_use);
     in_use = ring.emptied();

@@ -18,6 +18,11 @@ struct WgmmaParams {
   uint32_t stores_by_tma;
   uint32_t band;
   uint32_t prefetchers;  // about as many blocks as find a free SM while the previous kernel runs
+  // With several taps a stage, X's windows are one pixel wide, and its lines are longer than Y's by the filter's reach
+  // and a multiple of 16. Each tap of a filter's row then reads the same pixels, from a later one on.
+  int taps, line_outputs;
+  int x_rows;  // those of the tile, and those that its later taps reach
+  uint32_t streams_w;  // it is large, and each of its tiles is read once
 };
 static_assert(sizeof(WgmmaParams) == 832);
 
@@ -37,7 +42,9 @@ struct WgmmaBlock {
 
   __device__ int pair_rank() const { return blockIdx.x & (p.pair - 1); }
   __device__ int split_rank() const { return blockIdx.x >> (p.pair - 1); }
-  __device__ uint32_t x_bytes() const { return PANELS * p.tile_rows * PANEL_ROW_BYTES; }
+  __device__ uint32_t x_bytes() const { return PANELS * p.x_rows * PANEL_ROW_BYTES; }
+  __device__ bool has_lines() const { return HALF && p.taps > 1; }
+  __device__ uint32_t w_bytes() const { return HALF ? p.taps * W_BYTES : W_BYTES; }
 
   __device__ Work work_of(uint32_t index) const {
     Work work{Item(p.factors.shape, index, p.band)};
@@ -56,7 +63,12 @@ struct WgmmaBlock {
   // The 16 rows from `row` of the work's tile on.
   __device__ WarpTile tile_of(const Work& work, int row) const {
     const Shape& shape = p.factors.shape;
-    return {work.output_batch, work.first_row + row, work.first_column, min(shape.m, work.first_row + p.tile_rows),
-            min(shape.n, work.first_column + COLUMNS)};
+    int first_row = work.first_row + row, row_end = min(shape.m, work.first_row + p.tile_rows);
+    if (has_lines()) {
+      const uint32_t pitch = p.factors.window.output.x, line = first_row / pitch;
+      row_end = first_row < row_end ? (line + 1) * p.line_outputs : 0;
+      first_row -= line * (pitch - p.line_outputs);
+    }
+    return {work.output_batch, first_row, work.first_column, row_end, min(shape.n, work.first_column + COLUMNS)};
   }
 };

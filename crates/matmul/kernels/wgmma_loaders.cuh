@@ -6,7 +6,7 @@
 template <class T, int COLUMNS>
 struct WgmmaLoaders : WgmmaBlock<T, COLUMNS> {
   using Block = WgmmaBlock<T, COLUMNS>;
-  using Block::DEPTH, Block::p, Block::PANEL_DEPTH, Block::PANELS;
+  using Block::DEPTH, Block::HALF, Block::p, Block::PANEL_DEPTH, Block::PANELS;
 
   // Calls `load(k)` for each stage of the work, once it is free to take `bytes`.
   template <class Load>
@@ -99,12 +99,18 @@ struct WgmmaLoaders : WgmmaBlock<T, COLUMNS> {
       const Work work = this->work_of(item);
       if (item == blockIdx.y && !p.factors.w_is_settled) wait_for_previous_kernel();
       if (Block::SPLIT && work.blocks > 0) skip_stage(ring);
-      fill(ring, work.k, work.blocks, Block::W_BYTES, [&](int k) {
-        for_each_w_piece(work, k, [&](uint32_t offset, int3 at) {
-          const uint32_t target = ring.address() + this->x_bytes() + offset;
-          if (p.pair == 1) tma_load(target, p.w_map, at, ring.filled());
-          else tma_load_multicast(target, p.w_map, at, ring.filled(), 3 << ring.pair_first_rank);
-        });
+      fill(ring, work.k, work.blocks, this->w_bytes(), [&](int k) {
+        const int pitch = p.factors.window.channel_pitch, taps = HALF ? p.taps : 1;
+        if (this->has_lines()) k += uint32_t(k) / pitch * (taps - 1) * pitch;
+#pragma unroll 1
+        for (int tap = 0; tap < taps; tap++) {
+          for_each_w_piece(work, k + tap * pitch, [&](uint32_t offset, int3 at) {
+            const uint32_t target = ring.address() + this->x_bytes() + tap * Block::W_BYTES + offset;
+            if (p.streams_w) tma_load_once(target, p.w_map, at, ring.filled());
+            else if (p.pair == 1) tma_load(target, p.w_map, at, ring.filled());
+            else tma_load_multicast(target, p.w_map, at, ring.filled(), 3 << ring.pair_first_rank);
+          });
+        }
       });
     }
     // The block must still be there when the last of the other's signals lands.

@@ -22,7 +22,8 @@ struct NarrowStorer {
 
   __device__ bool store(const float (&sums)[COLUMNS / 2], const WarpTile& tile) const {
     if constexpr (sizeof(T) == 2) {
-      if (!p.stores_by_tma) return false;
+      // TMA stops at the end of Y, but not at that of a line.
+      if (!p.stores_by_tma || (p.taps > 1 && tile.row_end - tile.first_row < 16)) return false;
       // A strip is rows of 64 bytes, under the 64-byte swizzle.
       const int row = lane_index() % 16;
       const uint32_t start = shared_address(staging), lane_start = start + row * 64 + ((lane_index() / 16 ^ row / 2) & 3) * 16;

@@ -10,6 +10,9 @@
 #include "wgmma_loaders.cuh"
 #include "wgmma_output.cuh"
 
+// Wider tiles keep the tensor cores busy with one tap a stage. `tilings.rs` has the same.
+constexpr int MAX_LINE_COLUMNS = 128;
+
 template <class T, int COLUMNS>
 struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
   using Block = WgmmaBlock<T, COLUMNS>;
@@ -42,14 +45,23 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
   }
 
   __device__ void multiply_plain(float (&sums)[SUMS], Ring& ring, int blocks, uint32_t x_offset) const {
-    const uint32_t w_offset = this->x_bytes();
+    const auto by = [&](auto multiply) { multiply_stages(sums, ring, blocks, x_offset, this->x_bytes(), multiply); };
     if constexpr (Block::TAKES_W_K_OUTERMOST) {
-      if (p.w_k_outermost && p.x_k_outermost) return multiply_stages<T, true, true>(sums, ring, blocks, x_offset, w_offset);
-      if (p.w_k_outermost) return multiply_stages<T, false, true>(sums, ring, blocks, x_offset, w_offset);
+      if (p.w_k_outermost && p.x_k_outermost) return by([](auto&... all) { multiply_tiles<T, true, true>(all...); });
+      if (p.w_k_outermost) return by([](auto&... all) { multiply_tiles<T, false, true>(all...); });
     }
     if constexpr (HALF)
-      if (p.x_k_outermost) return multiply_stages<T, true, false>(sums, ring, blocks, x_offset, w_offset);
-    multiply_stages<T, false, false>(sums, ring, blocks, x_offset, w_offset);
+      if (p.x_k_outermost) return by([](auto&... all) { multiply_tiles<T, true, false>(all...); });
+    if constexpr (HALF && COLUMNS <= MAX_LINE_COLUMNS)
+      if (this->has_lines()) return by([&](auto&... all) { multiply_taps(all...); });
+    by([](auto&... all) { multiply_tiles<T, false, false>(all...); });
+  }
+
+  // The swizzle goes by the address, so a tile may start at any row of a panel.
+  __device__ void multiply_taps(float (&sums)[SUMS], uint64_t x, uint64_t w) const {
+    const uint32_t x_step = p.factors.window.dilation.x * (PANEL_ROW_BYTES / 16);
+#pragma unroll 1
+    for (int tap = 0; tap < p.taps; tap++, x += x_step, w += Block::W_BYTES / 16) multiply_tiles<T, false, false>(sums, x, w);
   }
 
   __device__ void multiply_f32(float (&sums)[SUMS], Ring& ring, Turns& turns, const Work& work, int warp_row, char* staging) const {
@@ -136,7 +148,7 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
   __device__ static uint32_t barriers_in(char* shared) { return shared_address(shared) + dynamic_shared_bytes() - sizeof(Barriers); }
 
   __device__ Ring ring_in(char* shared) const {
-    return {shared_address(shared), this->x_bytes() + Block::W_BYTES, barriers_in(shared), p.stages, p.pair, int(blockIdx.x) - this->pair_rank()};
+    return {shared_address(shared), this->x_bytes() + this->w_bytes(), barriers_in(shared), p.stages, p.pair, int(blockIdx.x) - this->pair_rank()};
   }
 
   __device__ void load(const Ring& ring, int warp) const {

@@ -26,7 +26,7 @@ struct alignas(VECTOR_BYTES) Vector {
   // In assembly, since the compiler splits a plain assignment into single cells, and makes the condition a branch.
   __device__ __forceinline__ void write_global_if(bool wanted, T* cells) const {
     const uint4& words = reinterpret_cast<const uint4&>(*this);
-    asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5}; }"
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.L1::no_allocate.v4.b32 [%1], {%2, %3, %4, %5}; }"
                  :: "r"(int{wanted}), "l"(cells), "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w) : "memory");
   }
 

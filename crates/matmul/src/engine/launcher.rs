@@ -153,7 +153,11 @@ impl Launcher {
 
         let sums =
             Matrix::pitched(sums_scratch, problem.batch * shape.slices as usize, problem.m, schedule.sums_pitch());
-        let window = problem.window.map(|window| WindowParams::new(&window, problem.batch, operands.image_strides));
+        let window = schedule
+            .tiling
+            .walked(problem)
+            .window
+            .map(|window| WindowParams::new(&window, problem.batch, operands.image_strides));
         let factors = Factors {
             shape: *shape,
             x: operands.x,

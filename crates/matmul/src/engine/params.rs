@@ -56,6 +56,10 @@ pub(super) struct WgmmaParams {
     stores_by_tma: u32,
     band: u32,
     prefetchers: u32,
+    taps: u32,
+    line_outputs: u32,
+    x_rows: u32,
+    streams_w: u32,
 }
 
 const _: () = assert!(size_of::<Factors>() == 368 && size_of::<WgmmaParams>() == 832);
@@ -156,9 +160,10 @@ impl WgmmaParams {
         let y = y.filter(|y| y.has_aligned_rows() && (problem.n * y.dtype.size_bytes()).is_multiple_of(16));
         let y = y.filter(|_| tiling.splits == 1);
         let [cluster, clusters, _] = schedule.launch.grid;
-        let x_map = match problem.window.zip(schedule.image(factors.x, factors.window.image_strides)) {
+        let x_map = match tiling.walked(problem).window.zip(schedule.image(factors.x, factors.window.image_strides)) {
             Some((window, image)) => {
-                let walk = WindowWalk { corners: window.corners(), stride: window.stride, pixels: tiling.rows };
+                let walk =
+                    WindowWalk { corners: window.corners(), stride: window.stride, pixels: tiling.x_rows(problem) };
                 TensorMap::windows(gpu, &image, &walk)?
             }
             None => x.map(gpu, if x_transposed { 64 } else { tiling.rows }, 128, tf32)?,
@@ -178,6 +183,10 @@ impl WgmmaParams {
             splits_reciprocal: (1u32 << 16).div_ceil(tiling.splits as u32),
             k_outermost: [x_transposed.into(), w_transposed.into()],
             stores_by_tma: y.is_some().into(),
+            taps: tiling.taps as u32,
+            line_outputs: problem.window.map_or(0, |window| window.output[1] as u32),
+            x_rows: tiling.x_rows(problem) as u32,
+            streams_w: schedule.streams_w(gpu.info()).into(),
             // About as tall as a wave of tiles is then wide.
             band: (2048 / (tiling.rows * tiling.pair)) as u32,
         })

@@ -58,9 +58,21 @@ impl Problem {
         Self { m: self.n, n: self.m, x: self.w, w: self.x, y_transposed: !self.y_transposed, ..*self }
     }
 
+    /// The problem whose X is loaded when a stage holds all taps of a filter's row, if the windows allow that.
+    pub(super) fn as_lines(&self) -> Option<Self> {
+        let window = self.window.filter(|window| window.filter[1] > 1 && window.stride[1] == 1)?.as_lines();
+        let m = (window.images * window.output[0]).checked_mul(window.output[1]).filter(|&m| m <= MAX_AXIS)?;
+        let k = (window.filter[0] - 1) * window.channel_pitch + window.channels;
+        window.suits_tma(self.batch).then_some(Self { m, k, window: Some(window), ..*self })
+    }
+
     /// How many matrices an operand holds.
     pub fn matrices(&self, storage: Storage) -> usize {
         if storage.broadcast { 1 } else { self.batch }
+    }
+
+    pub(super) fn w_bytes(&self) -> usize {
+        self.matrices(self.w) * self.n * self.k * self.dtype.size_bytes()
     }
 
     pub fn outputs(&self) -> usize {
@@ -70,7 +82,6 @@ impl Problem {
     /// The size of X, W and Y together, which bounds the scratch.
     pub fn operand_bytes(&self) -> usize {
         let x = self.window.map_or_else(|| self.m * self.k, |window| window.pixels() * window.channels);
-        let inputs = self.matrices(self.x) * x + self.matrices(self.w) * self.n * self.k;
-        inputs * self.dtype.size_bytes() + self.outputs() * self.output.size_bytes()
+        self.matrices(self.x) * x * self.dtype.size_bytes() + self.w_bytes() + self.outputs() * self.output.size_bytes()
     }
 }

@@ -27,6 +27,17 @@ impl Window {
         channels.next_multiple_of(if precision == Precision::Strict { 4 } else { 128 / dtype.size_bytes() })
     }
 
+    /// How many pixels past its first a window reaches along a line.
+    pub(super) fn reach(&self) -> usize {
+        (self.filter[1] - 1) * self.dilation[1]
+    }
+
+    /// Windows one pixel wide, on lines that hold all taps of these windows and whole strips of 16.
+    pub(super) fn as_lines(&self) -> Self {
+        let pitch = (self.output[1] + self.reach()).next_multiple_of(16);
+        Self { filter: [self.filter[0], 1], output: [self.output[0], pitch], ..*self }
+    }
+
     pub(super) fn pixels(&self) -> usize {
         self.images * self.input[0] * self.input[1]
     }

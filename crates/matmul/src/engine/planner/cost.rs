@@ -67,7 +67,7 @@ pub(super) fn cost_us(schedule: &Schedule, card: &GpuInfo) -> f64 {
         rows: schedule.tiling.rows as f64,
         columns: columns as f64,
         loaded: [schedule.tiling.rows.min(problem.m) as f64, columns.min(problem.n) as f64],
-        depth: problem.k.min(schedule.shape.slice_k as usize) as f64,
+        depth: f64::from(schedule.shape.k.min(schedule.shape.slice_k)),
         element_bytes: problem.dtype.size_bytes() as f64,
     };
     let ((fixed, work), dram_slowdown) = match schedule.variant.class {
@@ -126,18 +126,20 @@ impl Model<'_> {
         // Blocks that ask for the same lines at about the same time are served together.
         let share = |readers: u32| SHARED_LOAD + (1.0 - SHARED_LOAD) / f64::from(readers).min(active).sqrt();
         let w_readers = shape.tiles_m.saturating_mul(if problem.w.broadcast { problem.batch as u32 } else { 1 });
+        let taps = tiling.taps as f64;
         let l2_rows = self.loaded[0] * share(shape.tiles_n)
-            + self.loaded[1] * share(w_readers) * if tiling.pair > 1 { PAIRED_SHARE } else { 1.0 };
-        let multiplying = sharply_limited_by([
-            TENSOR_SLOWDOWN * self.warps / 4.0 * columns * if is_split { 6.0 } else { 2.0 },
-            match (is_split, tiling.warps) {
-                (false, _) => PLAIN_STEP,
-                (true, 4) => SPLIT_STEP_ALONE + SPLIT_COLUMN_ALONE * columns,
-                (true, _) => SPLIT_STEP + SPLIT_COLUMN * columns,
-            },
-        ]);
+            + taps * self.loaded[1] * share(w_readers) * if tiling.pair > 1 { PAIRED_SHARE } else { 1.0 };
+        let multiplying = taps
+            * sharply_limited_by([
+                TENSOR_SLOWDOWN * self.warps / 4.0 * columns * if is_split { 6.0 } else { 2.0 },
+                match (is_split, tiling.warps) {
+                    (false, _) => PLAIN_STEP,
+                    (true, 4) => SPLIT_STEP_ALONE + SPLIT_COLUMN_ALONE * columns,
+                    (true, _) => SPLIT_STEP + SPLIT_COLUMN * columns,
+                },
+            ]);
         let loading = sharply_limited_by([
-            (rows + columns) * row_bytes / SM_BYTES_A_CYCLE,
+            (rows + taps * columns) * row_bytes / SM_BYTES_A_CYCLE,
             when(problem.window.is_some(), rows * row_bytes / WINDOW_BYTES_A_CYCLE),
             active * cluster as f64 * l2_rows * row_bytes / (L2_BYTES_A_CYCLE_AND_SM * self.sms),
         ]);
@@ -157,7 +159,7 @@ impl Model<'_> {
                 + when(cluster > 1, CLUSTER_FIXED)
                 + LATE_START * active / resident
                 + EXPOSED * tile
-                + FIRST_STAGE_BYTE * (rows + columns) * row_bytes,
+                + FIRST_STAGE_BYTE * (rows + taps * columns) * row_bytes,
             limited_by([
                 // The loaders go on while a tile is written.
                 sharply_limited_by([waves * (steps * multiplying + tile), waves * steps * loading + tile])

@@ -2,12 +2,16 @@
 
 use std::fmt;
 
-use crate::engine::split_weights::SplitLayout;
-use crate::matrix::Shape;
+use purlin_core::GpuInfo;
 use purlin_core::internal::Launch;
 
 use crate::engine::problem::{Problem, Storage};
+use crate::engine::split_weights::SplitLayout;
 use crate::engine::variants::{Arithmetic, Class, Variant};
+use crate::matrix::Shape;
+
+/// Weights that take more than one of this many shares of L2 would crowd out the operands of other kernels.
+pub(super) const L2_SHARES: usize = 3;
 
 /// The free choices within a variant.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -22,9 +26,23 @@ pub struct Tiling {
     pub pair: usize,
     /// The warps that multiply.
     pub warps: usize,
+    /// The taps of a filter's row that share a stage's pixels: all of them, or 1.
+    pub taps: usize,
 
     /// How much of the packed weights is fetched into L2 while the previous kernel runs: of each row, or for wgmma in all.
     pub prefetch_bytes: usize,
+}
+
+impl Tiling {
+    /// The problem that the kernel's loaders walk.
+    pub(in crate::engine) fn walked(&self, problem: &Problem) -> Problem {
+        problem.as_lines().filter(|_| self.taps > 1).unwrap_or(*problem)
+    }
+
+    /// The rows of X in a stage.
+    pub(in crate::engine) fn x_rows(&self, problem: &Problem) -> usize {
+        self.rows + problem.window.filter(|_| self.taps > 1).map_or(0, |window| window.reach().next_multiple_of(8))
+    }
 }
 
 /// What is where in a block's shared memory. `wgmma_block.cuh` explains the offsets.
@@ -91,6 +109,13 @@ impl Schedule {
         })
     }
 
+    /// Whether each tile of W is read by one block, and all are too many to stay in L2.
+    pub(in crate::engine) fn streams_w(&self, card: &GpuInfo) -> bool {
+        let Self { problem, shape, tiling, .. } = self;
+        let readers = shape.tiles_m as usize * tiling.pair * problem.batch / problem.matrices(problem.w).max(1);
+        readers == 1 && problem.w_bytes() > card.l2_bytes / L2_SHARES
+    }
+
     /// The step between the rows of a slice's sums.
     pub fn sums_pitch(&self) -> usize {
         self.problem.n.next_multiple_of(4)
@@ -145,6 +170,7 @@ impl fmt::Display for Schedule {
             write!(f, ", {note}")?;
         }
         for (count, what) in [
+            (self.tiling.taps, "taps a stage"),
             (splits, "splits of K"),
             (self.shape.slices as usize, "slices of K"),
             (self.scratch_bytes(), "scratch bytes"),

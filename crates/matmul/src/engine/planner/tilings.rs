@@ -6,7 +6,7 @@ use crate::matrix::Shape;
 use purlin_core::GpuInfo;
 use purlin_core::internal::{Launch, MAX_GRID_X};
 
-use super::schedule::{Schedule, SharedLayout, Tiling, aligned_pitch};
+use super::schedule::{L2_SHARES, Schedule, SharedLayout, Tiling, aligned_pitch};
 use crate::engine::problem::{Problem, Storage};
 use crate::engine::variants::{Arithmetic, Class, Variant};
 
@@ -19,6 +19,10 @@ const MAX_SMALL_WARPS: usize = 11;
 /// As many as hide the latency of DRAM.
 const ENOUGH_STAGES: usize = 6;
 const MAX_CLUSTER: usize = 8;
+/// As `wgmma_product.cuh` has it.
+const MAX_LINE_COLUMNS: usize = 128;
+/// TMA's limit.
+const MAX_BOX_ROWS: usize = 256;
 /// Slices of K shorter than this cannot pay for their trip through memory.
 const MIN_SLICE: usize = 256;
 
@@ -59,7 +63,7 @@ pub(super) fn for_each_schedule(
             let Some(schedule) = lay_out(variant, problem, swapped, whole, card) else { return };
             let blocks = (schedule.shape.items as usize * tiling.pair * tiling.splits).max(1);
             visit(schedule);
-            let most_slices = problem.k / tiling.splits / MIN_SLICE;
+            let most_slices = if tiling.taps > 1 { 1 } else { problem.k / tiling.splits / MIN_SLICE };
             let mut previous = 1;
             for blocks_an_sm in [1, 2, 4].into_iter().take(if variant.class == Class::Wgmma { 1 } else { 3 }) {
                 let slices = (blocks_an_sm * card.sms as usize / blocks).min(most_slices);
@@ -74,7 +78,7 @@ pub(super) fn for_each_schedule(
 
 fn for_each_tiling(variant: &Variant, problem: &Problem, card: &GpuInfo, visit: &mut dyn FnMut(Tiling)) {
     let rows = variant.tile[0];
-    let plain = Tiling { rows, slices: 1, splits: 1, pair: 1, warps: 8, prefetch_bytes: 0 };
+    let plain = Tiling { rows, slices: 1, splits: 1, pair: 1, warps: 8, taps: 1, prefetch_bytes: 0 };
     // An eighth of L2 is about what DRAM delivers between two kernels.
     let prefetch_bytes =
         if problem.packed { card.l2_bytes / 8 / (problem.matrices(problem.w) * problem.n).max(1) } else { 0 };
@@ -97,12 +101,12 @@ fn for_each_tiling(variant: &Variant, problem: &Problem, card: &GpuInfo, visit: 
         Class::Wgmma => {
             let arithmetic = Arithmetic::of(problem);
             let group_rows = rows / 2;
-            // Weights that would crowd the previous kernel's operands out of L2 are left to stream.
+
             let w_bytes = problem.matrices(problem.w)
                 * problem.n
                 * aligned_pitch(problem.k, problem.dtype.size_bytes())
                 * problem.dtype.size_bytes();
-            let prefetch_bytes = if problem.packed && w_bytes <= card.l2_bytes / 3 { w_bytes } else { 0 };
+            let prefetch_bytes = if problem.packed && w_bytes <= card.l2_bytes / L2_SHARES { w_bytes } else { 0 };
             let has_boxes = problem.x.transposed && problem.window.is_none() && reads_in_place(variant, problem)[0];
             let even_rows = |most: usize, splits: usize| {
                 // A warp takes 16 rows whole if it splits them, or has TMA store them.
@@ -115,6 +119,14 @@ fn for_each_tiling(variant: &Variant, problem: &Problem, card: &GpuInfo, visit: 
                 };
                 problem.m.div_ceil(problem.m.div_ceil(most).max(1)).max(1).next_multiple_of(step)
             };
+            if let (Some(window), Some(lines)) = (problem.window, problem.as_lines()) {
+                let tiling = Tiling { taps: window.filter[1], prefetch_bytes, ..plain };
+                if arithmetic.is_half() && variant.tile[1] <= MAX_LINE_COLUMNS && tiling.x_rows(problem) <= MAX_BOX_ROWS
+                {
+                    let pairs = 1..=1 + usize::from(lines.m > rows && problem.batch == 1);
+                    pairs.for_each(|pair| visit(Tiling { pair, ..tiling }));
+                }
+            }
             for splits in 1..=MAX_CLUSTER.min(problem.k.div_ceil(arithmetic.depth())) {
                 let (tall, short) = (even_rows(rows, splits), even_rows(group_rows, splits));
                 for rows in [tall, short].into_iter().take(if tall == short { 1 } else { 2 }) {
@@ -165,7 +177,7 @@ fn lay_out(
     tiling: Tiling,
     card: &GpuInfo,
 ) -> Option<Schedule> {
-    let Problem { batch, m, n, k, .. } = *problem;
+    let Problem { batch, m, n, k, .. } = tiling.walked(problem);
     let [tile_rows, columns] = variant.tile;
     let slice_k = k.div_ceil(tiling.slices).max(1).next_multiple_of(SPLIT_DEPTH);
     let slices = k.div_ceil(slice_k).max(1);
@@ -176,7 +188,7 @@ fn lay_out(
     let shape = Shape { m, n, k, slices, slice_k, tiles_m, tiles_n, items };
 
     let arithmetic = Arithmetic::of(problem);
-    let stage_bytes = (tiling.rows + columns) * arithmetic.stage_row_bytes();
+    let stage_bytes = (tiling.x_rows(problem) + tiling.taps * columns) * arithmetic.stage_row_bytes();
     let threads = 32 * tiling.warps as u32;
     let with_shared = |bytes: usize| Launch { shared_bytes: bytes as u32, ..Launch::linear(items, threads) };
     let with_stages = |stages| SharedLayout { stages, ..SharedLayout::default() };
@@ -192,7 +204,7 @@ fn lay_out(
                 ((card.shared_bytes_per_block as usize).saturating_sub(corner_bytes) / stage_bytes).clamp(2, 3);
             (with_stages(stages), with_shared(stages * stage_bytes + corner_bytes))
         }
-        Class::Wgmma => lay_out_wgmma(variant, arithmetic, &shape, tiling, card)?,
+        Class::Wgmma => lay_out_wgmma(variant, arithmetic, &shape, tiling, stage_bytes, card)?,
     };
     let copies = reads_in_place(variant, problem).map(|in_place| !in_place);
     let schedule =
@@ -206,6 +218,7 @@ fn lay_out_wgmma(
     arithmetic: Arithmetic,
     shape: &Shape,
     tiling: Tiling,
+    stage_bytes: usize,
     card: &GpuInfo,
 ) -> Option<(SharedLayout, Launch)> {
     let [tile_rows, columns] = variant.tile;
@@ -220,7 +233,6 @@ fn lay_out_wgmma(
     let blocks_of_k = ((shape.slice_k as usize / arithmetic.depth()).div_ceil(tiling.splits) + skew)
         * items.div_ceil(clusters.max(1));
 
-    let stage_bytes = (tiling.rows + columns) * arithmetic.stage_row_bytes();
     // As `NarrowStorer` in `wgmma_output.cuh` has it.
     let narrow_strips = if !arithmetic.is_half() {
         0
@@ -238,6 +250,9 @@ fn lay_out_wgmma(
         tiling.splits > 1 && room.saturating_sub(slots_bytes) / stage_bytes >= blocks_of_k.clamp(2, ENOUGH_STAGES);
     let own_slots_bytes = if has_own_slots { slots_bytes } else { 0 };
     let stages = ((room - own_slots_bytes) / stage_bytes).min(MAX_STAGES).min(blocks_of_k).max(2);
+    if tiling.taps > 1 && stages < blocks_of_k.min(3) {
+        return None;
+    }
     let slots_offset = if has_own_slots { stages * stage_bytes } else { 0 };
     let staging_offset = (stages * stage_bytes).max(slots_offset + slots_bytes);
     // A warpgroup reads all of its rows, also those past the tile, whose sums it drops.
