@@ -10,8 +10,8 @@
 constexpr int ROWS = 16, MAX_WARPS = 11;
 
 // One warp copies a block of COUNT rows. Split weights take as many bytes as f32, and are padded to whole blocks.
-template <int COUNT>
-__device__ __forceinline__ void copy_split_weights(uint32_t target, const Factors& f, int batch, int first_row, int k) {
+template <int COUNT, bool ONCE>
+__device__ __forceinline__ void copy_split_rows(uint32_t target, const Factors& f, int batch, int first_row, int k) {
   int lane = lane_index();
   asm volatile("" : "+r"(first_row), "+r"(lane));  // addresses are cheaper to compute again than to keep
   const float* const first = f.w_split.at<float>(batch, 0, 0) + k + 4 * (lane % 8);
@@ -19,8 +19,20 @@ __device__ __forceinline__ void copy_split_weights(uint32_t target, const Factor
   for (int row = 0; row < COUNT; row += 4) {
     const float* const source = first + uint64_t(uint32_t(min(first_row + row + lane / 8, f.shape.n - 1))) * uint32_t(f.w_split.row_stride);
 #pragma unroll
-    for (int panel = 0; panel < 2; panel++) copy_async(target + panel_offset(panel * COUNT + row + lane / 8, lane % 8), source + 32 * panel, 16);
+    for (int panel = 0; panel < 2; panel++) {
+      const uint32_t place = target + panel_offset(panel * COUNT + row + lane / 8, lane % 8);
+      if (!ONCE) copy_async(place, source + 32 * panel, 16);
+      else asm volatile("{.reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy;"
+                        " cp.async.cg.shared.global.L2::cache_hint.L2::256B [%0], [%1], 16, policy;}" ::"r"(place), "l"(source + 32 * panel) : "memory");
+    }
   }
+}
+
+// Weights that only this block reads, over several turns, are a stream that L2 should drop first.
+template <int COUNT>
+__device__ __forceinline__ void copy_split_weights(uint32_t target, const Factors& f, int batch, int first_row, int k) {
+  if (COUNT == 16 && f.shape.tiles_m == 1 && f.shape.k > MAX_WARPS * SPLIT_DEPTH) copy_split_rows<COUNT, true>(target, f, batch, first_row, k);
+  else copy_split_rows<COUNT, false>(target, f, batch, first_row, k);
 }
 
 template <int COLUMNS>

@@ -54,6 +54,9 @@ pub(super) fn cost_us(schedule: &Schedule, card: &GpuInfo) -> f64 {
     /// What it adds when few stages fit, and their loads wait for the epilogue.
     const FEW_STAGES_DRAM: f64 = 1.02;
 
+    /// Over several waves, pairs of blocks draw less power and keep in step.
+    const LONG_PAIR: f64 = 0.985;
+
     let (problem, columns) = (&schedule.problem, schedule.variant.tile[1]);
     let (items, sms, clock) =
         (f64::from(schedule.shape.items), f64::from(card.sms), SUSTAINED * f64::from(card.sm_clock_mhz));
@@ -80,7 +83,11 @@ pub(super) fn cost_us(schedule: &Schedule, card: &GpuInfo) -> f64 {
     };
     let dram_cycles_a_byte = clock / (SUSTAINED * 1e-6 * card.peak_bytes_per_second());
     let dram = dram_slowdown * problem.operand_bytes() as f64 * dram_cycles_a_byte;
-    (fixed + limited_by([work, dram]) + model.other_kernels(dram_cycles_a_byte)) / clock
+    let is_long_pair = schedule.tiling.pair > 1 && items > sms;
+    (fixed
+        + limited_by([work, dram]) * if is_long_pair { LONG_PAIR } else { 1.0 }
+        + model.other_kernels(dram_cycles_a_byte))
+        / clock
 }
 
 /// Each class gives the cycles that nothing overlaps, and those of the work that runs beside DRAM's.
@@ -262,19 +269,23 @@ impl Model<'_> {
 
     fn fma(&self) -> (f64, f64) {
         const FMA_FIXED: f64 = 3920.0;
-        const LARGE_SLOWDOWN: f64 = 1.84;
-        const SMALL_SLOWDOWN: f64 = 1.68;
+        const LARGE_SLOWDOWN: f64 = 1.47;
+        const SMALL_SLOWDOWN: f64 = 1.8;
         const WINDOW_SLOWDOWN: f64 = 1.6;
         const FMA_TILE: f64 = 2060.0;
-        const STEP_LATENCY: f64 = 947.0;
+        /// Of one step, which the other blocks of an SM hide.
+        const LARGE_LATENCY: f64 = 2800.0;
+        const SMALL_LATENCY: f64 = 1700.0;
 
-        let (slowdown, resident) = if self.columns > 64.0 { (LARGE_SLOWDOWN, 2.0) } else { (SMALL_SLOWDOWN, 3.0) };
+        let (slowdown, latency, resident) = if self.columns > 64.0 {
+            (LARGE_SLOWDOWN, LARGE_LATENCY, 2.0)
+        } else {
+            (SMALL_SLOWDOWN, SMALL_LATENCY, 3.0)
+        };
         let slowdown = slowdown * if self.schedule.problem.window.is_some() { WINDOW_SLOWDOWN } else { 1.0 };
         let issue = self.per_sm * self.rows * self.columns * (self.depth * slowdown / 128.0 + FMA_TILE / 4096.0);
-        (
-            FMA_FIXED,
-            limited_by([issue, (self.per_sm / resident).ceil() * self.depth * self.columns / 1024.0 * STEP_LATENCY]),
-        )
+        let steps = (self.per_sm / resident).ceil() * (self.depth * self.columns / 1024.0).ceil();
+        (FMA_FIXED, issue.max(steps * latency))
     }
 
     /// The kernels that fill and empty the scratch: a fixed time each, and so many trips of its bytes through DRAM.
