@@ -4,6 +4,7 @@ mod accuracy;
 mod errors;
 mod helpers;
 mod large;
+mod lines;
 mod pitfalls;
 mod plans;
 mod properties;

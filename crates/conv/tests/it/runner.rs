@@ -29,7 +29,7 @@ pub(crate) use on_every_runner;
 #[derive(Debug)]
 pub struct Runner {
     pub device: AnyDevice,
-    variant: &'static str,
+    pub variant: &'static str,
 }
 
 pub fn iota(start: usize, len: usize) -> Vec<f64> {
