@@ -115,7 +115,7 @@ impl Model<'_> {
         /// The share of the last tile's end during which DRAM is idle.
         const EXPOSED: f64 = 0.176;
         /// TMA gathers windows a pixel at a time.
-        const WINDOW_BYTES_A_CYCLE: f64 = 34.7;
+        const WINDOW_BYTES_A_CYCLE: f64 = 25.0;
         const UNSCALE: f64 = 981.0;
         const OUTPUT: f64 = 0.087;
         const TRANSPOSED_OUTPUT: f64 = 0.143;
