@@ -11,20 +11,20 @@
 
 constexpr int LINE_BYTES = 128;
 
-// The fastest of the shapes that were timed on an H100, on both 1024x1024 and 8192x8192. The planner mirrors it.
-constexpr int WARPS = 4, ROWS = 4;
-constexpr int THREADS = WARPS * WARP, HEIGHT = WARPS * ROWS;
+// The fastest of the shapes that were timed on an H100: 4 warps, and 2 where a grid is one wave. The planner mirrors it.
+constexpr int ROWS = 4;
 
 // With 32 warps an SM has room, on a small grid, for all of the next launch's blocks to set themselves up. The widest
 // windows need more registers than that leaves.
 template <class T>
-constexpr int blocks_per_sm(Form form, int radius) {
-  if (form == Form::box) return (radius > 2 ? 16 : 32) / WARPS;
-  return (sizeof(T) == 4 || radius < 4 ? 32 : radius < 8 ? 24 : 20) / WARPS;
+constexpr int warps_per_sm(Form form, int radius) {
+  if (form == Form::box) return radius > 2 ? 16 : 32;
+  return sizeof(T) == 4 || radius < 4 ? 32 : radius < 8 ? 24 : 20;
 }
 
-template <class T, Form FORM, int RADIUS>
+template <class T, Form FORM, int RADIUS, int WARPS>
 struct Tile {
+  static constexpr int THREADS = WARPS * WARP, HEIGHT = WARPS * ROWS;
   using Taps = Pattern<T, FORM, 0, RADIUS, RADIUS>;
   static constexpr int VECTOR = Taps::VECTOR, HALO = Taps::HALO;
   static constexpr int WIDTH = WARP * VECTOR;
@@ -197,9 +197,9 @@ struct Tile {
   }
 };
 
-#define TILE2D_ENTRY(NAME, T, FORM, RADIUS)                                                   \
-  extern "C" __global__ __launch_bounds__(THREADS, blocks_per_sm<T>(Form::FORM, RADIUS)) void \
-      tile_##NAME##_##FORM##2d_r##RADIUS(const __grid_constant__ PatternParams<T> p) {        \
-    __shared__ Tile<T, Form::FORM, RADIUS>::Shared shared;                                    \
-    Tile<T, Form::FORM, RADIUS>(p, shared).run();                                             \
+#define TILE2D_ENTRY(NAME, T, FORM, RADIUS, WARPS)                                                          \
+  extern "C" __global__ __launch_bounds__(WARPS * WARP, warps_per_sm<T>(Form::FORM, RADIUS) / WARPS) void \
+      tile_##NAME##_##FORM##2d_r##RADIUS##_w##WARPS(const __grid_constant__ PatternParams<T> p) {           \
+    __shared__ Tile<T, Form::FORM, RADIUS, WARPS>::Shared shared;                                           \
+    Tile<T, Form::FORM, RADIUS, WARPS>(p, shared).run();                                                    \
   }

@@ -76,8 +76,13 @@ impl Pattern {
         (-depth..=depth).flat_map(plane).filter(move |&offset| self.has(offset))
     }
 
-    pub(crate) fn tile_entry(&self, dtype: DType) -> String {
-        format!("tile_{dtype}_{self}")
+    /// The warps a block for which `tile2d.cuh` is compiled, from the most on.
+    pub(crate) fn tile_warps(&self, dtype: DType) -> &'static [usize] {
+        if dtype == DType::F32 && self.form == Form::Star && self.radius <= 5 { &[4, 2] } else { &[4] }
+    }
+
+    pub(crate) fn tile_entry(&self, dtype: DType, warps: usize) -> String {
+        format!("tile_{dtype}_{self}_w{warps}")
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -131,7 +136,8 @@ pub(crate) fn tile_patterns() -> impl Iterator<Item = Pattern> + Clone {
 /// The name of each entry point of the tuned kernels for `dtype`.
 pub fn tuned_entries(dtype: DType) -> Vec<String> {
     let marching = MARCH_KERNELS.iter().filter(|kernel| kernel.has_f64 || dtype == DType::F32);
-    tile_patterns().map(|pattern| pattern.tile_entry(dtype)).chain(marching.map(|kernel| kernel.entry(dtype))).collect()
+    let tiles = |pattern: Pattern| pattern.tile_warps(dtype).iter().map(move |&warps| pattern.tile_entry(dtype, warps));
+    tile_patterns().flat_map(tiles).chain(marching.map(|kernel| kernel.entry(dtype))).collect()
 }
 
 /// The shapes are the fastest that were timed on an H100, of those whose sums fit in registers.

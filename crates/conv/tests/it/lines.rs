@@ -21,7 +21,7 @@ fn layers() -> Vec<(Conv2d, usize, [usize; 4])> {
         layer([40, 72, 3, 5], Nchw, [7, 72, 50, 92], |layer| {
             layer.stride([2, 1]).padding(Padding::Sides([0, 3, 2, 1]))
         }),
-        layer([23, 128, 2, 3], Nhwc, [3, 128, 90, 122], |layer| layer.dilation([2, 3])),
+        layer([23, 128, 2, 3], Nhwc, [8, 128, 90, 122], |layer| layer.dilation([2, 3])),
         layer([64, 64, 1, 7], Nhwc, [4, 128, 37, 128], |layer| layer.groups(2).padding(Padding::Valid)),
     ]
 }

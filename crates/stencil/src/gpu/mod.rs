@@ -43,7 +43,7 @@ impl Launcher {
             kernel.map(|kernel| Loaded::Pattern(kernel, Weights::new(problem, pattern)))
         };
         let kernel = match &stage.entry {
-            &Entry::Tile(pattern) => tuned(&TILE2D, pattern)?,
+            &Entry::Tile(pattern, _) => tuned(&TILE2D, pattern)?,
             Entry::March(kernel) => tuned(if kernel.levels == 1 { &MARCH3D } else { &FUSED }, kernel.pattern)?,
             Entry::Tiled(tile) => Loaded::Tiled(Kernel::load(gpu, &TILED, &name, shared_bytes)?, tile.into()),
             Entry::General => Loaded::General(Kernel::load(gpu, &GENERAL, &name, shared_bytes)?),

@@ -22,7 +22,8 @@ pub(crate) fn vector_len(dtype: DType) -> usize {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Entry {
-    Tile(Pattern),
+    /// With its warps a block.
+    Tile(Pattern, usize),
     March(MarchKernel),
     Tiled(Tile),
     General,
@@ -31,7 +32,7 @@ pub(crate) enum Entry {
 impl Entry {
     pub(crate) fn name(&self, dtype: DType) -> String {
         match self {
-            Self::Tile(pattern) => pattern.tile_entry(dtype),
+            Self::Tile(pattern, warps) => pattern.tile_entry(dtype, *warps),
             Self::March(kernel) => kernel.entry(dtype),
             Self::Tiled(_) => format!("tiled_{dtype}"),
             Self::General => format!("general_{dtype}"),

@@ -12,9 +12,10 @@ use crate::variants::{Form, MARCH_KERNELS, MarchKernel, Pattern, tile_patterns};
 
 /// The kernels count places in 32 bits.
 const MAX_SIDE: usize = (1 << 30) - 1;
-// These mirror `tile2d.cuh`.
-const TILE_WARPS: usize = 4;
+/// As `tile2d.cuh` has it.
 const TILE_ROWS: usize = 4;
+/// Half of what an SM holds, which leaves the rest to the next launch.
+const WAVE_WARPS: usize = 16;
 /// `march.cuh` keeps this much shared memory for its loader's table.
 const TABLE_BYTES: usize = 1024;
 /// Blocks that march for this many waves leave the last, partial one unimportant.
@@ -76,14 +77,22 @@ fn vector_instructions(problem: &Problem, card: &GpuInfo, pattern: Pattern, rows
 }
 
 fn tile(problem: &Problem, card: &GpuInfo, pattern: Pattern) -> Result<Stage, String> {
-    let (warps, rows) = (TILE_WARPS, TILE_ROWS);
+    // In a single wave, smaller blocks start to sum while others still load.
+    let wave_cells = card.sms as usize * WAVE_WARPS * TILE_ROWS * WARP * vector_len(problem.dtype);
+    let choices = pattern.tile_warps(problem.dtype);
+    let (warps, rows) = (choices[if problem.written_len() <= wave_cells { choices.len() - 1 } else { 0 }], TILE_ROWS);
     let sizes = [1, warps * rows, WARP * vector_len(problem.dtype)];
     let cuts = [0, 1, 2].map(|axis| Cut::plain(problem.written[axis].len(), sizes[axis]));
     let tiling = Tiling::new(problem, [0, 1, 2, 3], cuts, 1);
     let launch = tiling.launch(problem, warps * WARP, 0)?;
     let instructions = 150.0 + rows as f64 * (vector_instructions(problem, card, pattern, rows) + 15.0);
     let work = Work { instructions, read_ratio: 1.0, drift: 0.0, most_blocks: 32 / warps };
-    Ok(Stage { entry: Entry::Tile(pattern), tiling, launch, time_us: cost::time_us(problem, card, &launch, &work) })
+    Ok(Stage {
+        entry: Entry::Tile(pattern, warps),
+        tiling,
+        launch,
+        time_us: cost::time_us(problem, card, &launch, &work),
+    })
 }
 
 fn march_with(problem: &Problem, card: &GpuInfo, kernel: MarchKernel, steps: usize) -> Result<Stage, String> {
