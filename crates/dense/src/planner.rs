@@ -36,7 +36,6 @@ pub fn variant_names() -> impl Iterator<Item = &'static str> {
 
 /// How a problem runs on a GPU.
 #[derive(Debug, Clone)]
-#[expect(clippy::large_enum_variant, reason = "there is one for each plan")]
 pub enum Schedule {
     /// As a matrix product.
     Product(engine::Schedule),

@@ -13,7 +13,6 @@ pub const MAX_TILE_COLUMNS: usize = 256;
 /// The sizes of a product, and how it is cut into tiles and slices of K.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[repr(C)]
-
 pub struct Shape {
     pub m: u32,
     pub n: u32,

@@ -33,7 +33,6 @@ enum OwnKernel {
 }
 
 #[derive(Debug)]
-#[expect(clippy::large_enum_variant, reason = "there are a few for each plan")]
 enum Loaded {
     Own(OwnKernel, OwnSchedule),
     Product(engine::Launcher),

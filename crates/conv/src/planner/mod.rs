@@ -46,7 +46,6 @@ pub struct OwnSchedule {
 
 /// How a problem runs on a GPU.
 #[derive(Debug, Clone)]
-#[expect(clippy::large_enum_variant, reason = "there is one for each plan")]
 pub enum Schedule {
     /// On a kernel of this crate.
     Own(OwnSchedule),

@@ -144,8 +144,9 @@ impl Launcher {
         let [x_bytes, w_bytes, _] = schedule.scratch_parts().map(|bytes| bytes as u64);
         let (w_scratch, sums_scratch) = (scratch + x_bytes, scratch + x_bytes + w_bytes);
         let split = match (&self.splitter, schedule.split_layout()) {
-            // SAFETY: W is f32 of the layout's sizes, which the planner limited, and this is its part of the scratch.
             (Some(splitter), Some(layout)) => {
+                // SAFETY: W is f32 of the layout's sizes, which the planner limited, and this is its part of the scratch.
+
                 unsafe { splitter.launch(operands.w, &layout, layout.k, w_scratch).map(|()| layout.at(w_scratch)) }?
             }
             _ => operands.packed.map_or_else(SplitWeights::default, PackedWeights::split),
