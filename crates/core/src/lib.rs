@@ -20,6 +20,7 @@ mod device;
 mod element;
 mod error;
 mod gpu;
+mod host;
 mod layout;
 mod memory;
 mod operand;
@@ -47,6 +48,7 @@ pub mod internal {
     pub use crate::gpu::kernel::{Fatbin, Kernel, Launch, MAX_GRID_X, MAX_GRID_YZ, fence, pause};
     pub use crate::gpu::stopwatch::time_calls;
     pub use crate::gpu::tensor_map::{MapSource, Swizzle, TensorMap, WindowWalk};
+    pub use crate::host::free_host_bytes;
     pub use crate::layout::{Dims, element_count};
     pub use crate::memory::{Memory, copy, fill_bytes};
     pub use crate::operand::{Input, Output};
