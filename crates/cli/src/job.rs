@@ -1,32 +1,26 @@
 //! What the commands on files share: read the operands, run on one device, and write one result.
-//!
-//! ```text
-//! let mut job = Job::start(devices, &arguments.files)?;
-//! let x = Source::open(&arguments.x)?;
-//! let dtype = job.working_type(&x, &[DType::F32, DType::F64])?;
-//! let x = job.load(x, dtype)?;
-//! let mut y = job.zeros(dtype, x.shape())?;
-//! problem.plan(job.device())?.run(x.view(), y.view_mut())?;
-//! job.finish(y)
-//! ```
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use purlin_core::internal::invalid;
-use purlin_core::{AnyDevice, DType, Element};
+use purlin_core::internal::{free_host_bytes, invalid, too_large};
+use purlin_core::{AnyDevice, DType, Device, Element};
 use purlin_io::{Source, Target};
 
 use crate::console;
 use crate::devices::DeviceOptions;
 use crate::failure::Result;
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, bytes};
+
+pub const OPERAND_HELP: &str = "\
+An array is FILE.npy, FILE.npz[:NAME], FILE.safetensors[:NAME], a .png or .jpg picture, a .csv or .txt table, or raw \
+little-endian values named like FILE:f32:1x3x416x416.";
 
 #[derive(Debug, Args)]
 pub struct FileOptions {
-    /// Where the result goes: .npy, .safetensors, or .raw or .bin for bare values
+    /// Where the result goes: .npy, .npz, .safetensors, .png, .csv, .txt, or .raw or .bin for bare values
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
     /// The type to work in [default: the input's]
@@ -64,6 +58,28 @@ impl Job {
         self.target = self.target.clone().described(tensor, metadata);
     }
 
+    /// Takes the result's last axis for its channels, if it is written as a picture.
+    pub fn put_channels_last(&mut self) {
+        self.target = self.target.clone().channels_last();
+    }
+
+    /// Checks, before anything large is read, that the result suits its file, and fits the memory beside the rest.
+    pub fn check_room(&self, other_bytes: &[usize], dtype: DType, result: &[usize]) -> Result<()> {
+        self.target.check(result, dtype)?;
+        let sizes = other_bytes.iter().copied().chain([bytes(dtype, result)]);
+        let needed = match self.device.as_gpu() {
+            // The host holds one array at a time, and a GPU refuses an allocation that it cannot back.
+            Some(_) => sizes.max().unwrap_or(0),
+            None => sizes.fold(0, usize::saturating_add),
+        };
+        let free = free_host_bytes();
+        if needed > free {
+            let (needed, free) = (format_args!("{needed} bytes"), format_args!("the {free} that are free"));
+            return Err(too_large("the memory for the operands and the result", needed, free).into());
+        }
+        Ok(())
+    }
+
     /// `--dtype`, if it was given. It must be among `supported`.
     pub fn requested_type(&self, supported: &[DType]) -> Result<Option<DType>> {
         match self.dtype {
@@ -91,7 +107,7 @@ impl Job {
 
     /// Reads `source` as `dtype` onto the device.
     pub fn load(&mut self, source: Source, dtype: DType) -> Result<Tensor> {
-        let path = source.path().to_owned();
+        let path = self.take_notes(&source);
         let (tensor, overflowed) = Tensor::read(source, dtype)?;
         self.note_overflow(&path, overflowed, dtype);
         Ok(tensor.moved_to(&self.device)?)
@@ -99,7 +115,7 @@ impl Job {
 
     /// Reads `source` for use on the host.
     pub fn read<T: Element>(&mut self, source: Source) -> Result<Vec<T>> {
-        let path = source.path().to_owned();
+        let path = self.take_notes(&source);
         let loaded = source.read()?;
         self.note_overflow(&path, loaded.overflowed, T::DTYPE);
         Ok(loaded.values)
@@ -119,9 +135,18 @@ impl Job {
         if stored != dtype {
             self.notes.push(format!("{} cannot hold {dtype}; writing {stored}", self.target.path().display()));
         }
-        result.write(&self.target)?;
+        if let Some([black, white]) = result.write(&self.target)?.stretched {
+            let (file, [black, white]) = (self.target.path().display(), [black, white].map(|value| value as f32));
+            self.notes.push(format!("{file} shows {black:?} as black and {white:?} as white"));
+        }
         self.notes.iter().for_each(console::note);
         Ok(())
+    }
+
+    /// Returns the path, for notes that come once `source` is used up.
+    fn take_notes(&mut self, source: &Source) -> PathBuf {
+        self.notes.extend(source.notes().iter().map(|note| format!("{}: {note}", source.path().display())));
+        source.path().into()
     }
 
     fn note_overflow(&mut self, path: &Path, count: usize, dtype: DType) {

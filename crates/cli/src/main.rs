@@ -7,6 +7,7 @@ mod console;
 mod devices;
 mod failure;
 mod job;
+mod loss;
 mod product;
 mod progress;
 mod reports;

@@ -2,7 +2,7 @@
 
 use purlin_core::internal::{Memory, copy, element_count, invalid, with_float};
 use purlin_core::{AnyDevice, Cpu, DType, Device, Result, View, ViewMut};
-use purlin_io::{Source, Target};
+use purlin_io::{Source, Target, Written};
 
 use crate::failure;
 
@@ -17,6 +17,11 @@ macro_rules! with_element {
             other => return Err(invalid("dtype", other, "a floating-point type or u16").into()),
         })
     };
+}
+
+/// The size of such an array, or `usize::MAX` if that is less.
+pub fn bytes(dtype: DType, shape: &[usize]) -> usize {
+    shape.iter().fold(dtype.size_bytes(), |bytes, &size| bytes.saturating_mul(size))
 }
 
 #[derive(Debug)]
@@ -39,7 +44,7 @@ impl Tensor {
         Ok((tensor, overflowed))
     }
 
-    pub fn write(self, target: &Target) -> failure::Result<()> {
+    pub fn write(self, target: &Target) -> failure::Result<Written> {
         let host = self.moved_to(&Cpu::new().to_any())?;
         with_element!(host.dtype, T => Ok(target.write(&host.shape, host.memory.host::<T>())?))
     }

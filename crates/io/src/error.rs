@@ -61,3 +61,9 @@ impl Fault {
 pub(crate) fn unexpected(found: impl Display, expected: impl Display) -> Fault {
     Fault::Format { found: found.to_string(), expected: expected.to_string() }
 }
+
+/// A library's complaint about a file of this `kind`, kept to one short line.
+pub(crate) fn damaged(kind: &str, cause: impl Display) -> Fault {
+    let cause = cause.to_string().split_whitespace().collect::<Vec<_>>().join(" ");
+    unexpected(format_args!("a cut-off or damaged {kind} ({cause:.120})"), "a whole one")
+}

@@ -1,6 +1,6 @@
-//! Reads and writes array files: NumPy's `.npy`, `.safetensors`, and raw little-endian values.
+//! Reads and writes array files: NumPy's `.npy` and `.npz`, `.safetensors`, raw values, pictures and tables.
 //!
-//! Opening a [`Source`] reads only its header. Values are converted as they are read, so an array is held once, in the
+//! Opening a [`Source`] checks its header. Values are converted as they are read, so an array is held once, in the
 //! type that was asked for. A [`Target`] replaces its file whole or not at all.
 //!
 //! ```
@@ -19,14 +19,19 @@
 
 mod decode;
 mod error;
+mod format;
+mod name;
 mod npy;
+mod npz;
+mod picture;
 mod raw;
 mod safetensors;
 mod source;
 mod stored;
 mod target;
+mod text;
 
 pub use error::{Error, Result};
 pub use source::{Loaded, Source};
 pub use stored::StoredType;
-pub use target::{Target, check_writable, write_atomically};
+pub use target::{Target, Written, check_writable, write_atomically};

@@ -9,9 +9,10 @@ use npyz::{AutoSerialize, Endianness, TypeChar, TypeStr, WriteOptions, WriterBui
 use purlin_core::{DType, Element, bf16, f16};
 
 use crate::error::{Fault, unexpected};
+use crate::format;
 use crate::stored::{Encoding, StoredType};
 
-const MAGIC: &[u8] = b"\x93NUMPY";
+pub(crate) const MAGIC: &[u8] = b"\x93NUMPY";
 const MAX_HEADER_BYTES: usize = 1 << 20;
 const TYPES: &str = "floats of 16 to 64 bits, integers or booleans";
 
@@ -20,7 +21,7 @@ pub(crate) fn read_header(reader: &mut impl Read) -> Result<Encoding, Fault> {
     let mut magic = Vec::new();
     reader.take(MAGIC.len() as u64).read_to_end(&mut magic)?;
     if magic != MAGIC {
-        return Err(unexpected(what_starts_with(&magic), "a .npy file, or raw values named like FILE:f32:2x3"));
+        return Err(format::refusal(&magic));
     }
     let length_bytes = match header_part(reader, 2)?[..] {
         [1, _] => 2,
@@ -32,15 +33,6 @@ pub(crate) fn read_header(reader: &mut impl Read) -> Result<Encoding, Fault> {
         return Err(unexpected(format_args!("a header of {length} bytes"), format_args!("at most {MAX_HEADER_BYTES}")));
     }
     parse_dictionary(&String::from_utf8_lossy(&header_part(reader, length)?))
-}
-
-fn what_starts_with(start: &[u8]) -> String {
-    match start {
-        [] => "an empty file".into(),
-        [b'P', b'K', 3 | 5, ..] => "a zip archive, such as .npz".into(),
-        [0x80, 2..=5, ..] => "a Python pickle".into(),
-        _ => format!("a file that starts with \"{}\"", start.escape_ascii()),
-    }
 }
 
 fn header_part(reader: &mut impl Read, length: usize) -> Result<Vec<u8>, Fault> {

@@ -21,7 +21,7 @@ pub(crate) fn encoding(stored: &str, shape: &str) -> Result<Encoding, Fault> {
         let names = StoredType::ALL.map(|stored| stored.to_string()).join(", ");
         unexpected(format_args!("the type {stored:?}"), format_args!("one of {names}"))
     })?;
-    let sizes = shape.split('x').map(str::parse).collect::<Result<_, _>>();
+    let sizes = shape.split(['x', 'X']).map(str::parse).collect::<Result<_, _>>();
     Encoding::new(stored, sizes.map_err(|_| unexpected(format_args!("the shape {shape:?}"), "sizes like 2x3"))?)
 }
 

@@ -4,21 +4,18 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
-use std::path::Path;
 
 use purlin_core::Element;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::error::{Fault, unexpected};
-use crate::raw;
 use crate::stored::{Encoding, StoredType};
+use crate::{name, raw};
 
-const EXTENSION: &str = ".safetensors";
 const METADATA_KEY: &str = "__metadata__";
 /// The format's own limit.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
-const LISTED_NAMES: usize = 8;
 
 pub(crate) struct Header {
     tensors: Map<String, Value>,
@@ -30,18 +27,6 @@ struct Entry {
     dtype: String,
     shape: Vec<usize>,
     data_offsets: [u64; 2],
-}
-
-/// The file and the tensor in `FILE.safetensors[:NAME]`.
-pub(crate) fn split_name(name: &Path) -> Option<(&Path, Option<&str>)> {
-    let lowercase = name.to_string_lossy().to_ascii_lowercase();
-    match lowercase.find(&format!("{EXTENSION}:")).filter(|_| !name.exists()) {
-        Some(start) => {
-            let (path, rest) = name.to_str()?.split_at(start + EXTENSION.len());
-            Some((Path::new(path), Some(&rest[1..])))
-        }
-        None => lowercase.ends_with(EXTENSION).then_some((name, None)),
-    }
 }
 
 /// Leaves `reader` where the offsets of the values count from.
@@ -70,28 +55,16 @@ fn damaged(cause: serde_json::Error) -> Fault {
 impl Header {
     /// The encoding and offset of the tensor of this name, or else of the only one.
     pub(crate) fn find(&self, name: Option<&str>) -> Result<(Encoding, u64), Fault> {
-        let only = || self.tensors.values().next().filter(|_| self.tensors.len() == 1);
-        let entry = name.map_or_else(only, |name| self.tensors.get(name)).ok_or_else(|| self.no_such_tensor(name))?;
+        let names: Vec<&str> = self.tensors.keys().map(String::as_str).collect();
+        let entry = &self.tensors[names[name::choose(&names, name)?]];
         let Entry { dtype, shape, data_offsets: [start, end] } = Entry::deserialize(entry).map_err(damaged)?;
-        let stored = StoredType::named(&dtype.to_lowercase()).ok_or_else(|| {
+        let stored = StoredType::named(&dtype).ok_or_else(|| {
             unexpected(format_args!("elements of type {dtype:.20?}"), "floats of 16 to 64 bits, integers or booleans")
         })?;
         let encoding = Encoding::new(stored, shape)?;
         match end.checked_sub(start) {
             Some(bytes) if bytes == encoding.bytes() => Ok((encoding, start)),
             bytes => Err(encoding.wrong_size(bytes.unwrap_or(0))),
-        }
-    }
-
-    fn no_such_tensor(&self, name: Option<&str>) -> Fault {
-        let count = self.tensors.len();
-        let mut names: Vec<String> = self.tensors.keys().take(LISTED_NAMES).map(|name| format!("{name:?}")).collect();
-        names.extend((count > LISTED_NAMES).then(|| format!("{} more", count - LISTED_NAMES)));
-        let names = names.join(", ");
-        match name {
-            _ if count == 0 => unexpected("no tensor", "at least one"),
-            Some(name) => unexpected(format_args!("no tensor {name:?}"), format_args!("one of {names}")),
-            None => unexpected(format_args!("{count} tensors"), format_args!("FILE:NAME with one of {names}")),
         }
     }
 }

@@ -3,12 +3,14 @@
 use std::fmt;
 
 use purlin_core::DType;
-use purlin_core::internal::{Dims, element_count};
+use purlin_core::internal::{Dims, element_count, free_host_bytes};
 
 use crate::error::{Fault, unexpected};
 
 /// NumPy's limit.
 pub(crate) const MAX_RANK: usize = 64;
+/// No deflated data grows more than this.
+pub(crate) const MAX_DEFLATE_RATIO: u64 = 1032;
 
 /// An element type that a file may hold.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -51,7 +53,7 @@ impl StoredType {
     }
 
     pub(crate) fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|stored| stored.to_string() == name)
+        Self::ALL.into_iter().find(|stored| stored.to_string().eq_ignore_ascii_case(name))
     }
 }
 
@@ -86,6 +88,11 @@ impl Encoding {
         &self.shape
     }
 
+    /// The same values, in the same order, under a shape of as many.
+    pub(crate) fn reshape(&mut self, shape: &[usize]) {
+        self.shape = shape.into();
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.shape.iter().product()
     }
@@ -97,5 +104,16 @@ impl Encoding {
     pub(crate) fn wrong_size(&self, found_bytes: u64) -> Fault {
         let expected = format_args!("{} for {} of {}", self.bytes(), Dims(&self.shape), self.stored);
         unexpected(format_args!("{found_bytes} bytes of values"), expected)
+    }
+}
+
+/// Refuses to hold `bytes` of `what` if the host has no room for them.
+pub(crate) fn check_memory(what: impl fmt::Display, bytes: usize) -> Result<(), Fault> {
+    match free_host_bytes() {
+        free if bytes <= free => Ok(()),
+        free => Err(unexpected(
+            format_args!("{what}, which takes {bytes} bytes"),
+            format_args!("at most the {free} bytes of memory that are free"),
+        )),
     }
 }

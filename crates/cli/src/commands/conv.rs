@@ -12,12 +12,13 @@ use crate::devices::DeviceOptions;
 use crate::failure::Result;
 use crate::job::{FileOptions, Job};
 use crate::product::{ProductOptions, TYPES, with_bias};
+use crate::tensor::bytes;
 
 #[derive(Debug, Args)]
 pub struct Arguments {
-    /// The images, as a 4-D array in the order of --layout
+    /// The images, as a picture or an array in the order of --layout. The batch axis may be left out, and then the channels
     x: PathBuf,
-    /// The weights, as [filters, channels / groups, height, width]
+    /// The weights, as [filters, channels / groups, height, width]; or [height, width], to filter each channel by itself
     w: PathBuf,
     #[command(flatten)]
     files: FileOptions,
@@ -42,28 +43,54 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments, devices: &DeviceOptions) -> Result<()> {
     let mut job = Job::start(devices, &arguments.files)?;
-    let (x, w) = (Source::open(&arguments.x)?, Source::open(&arguments.w)?);
-    let (input_shape, weight_shape) = (four_axes("the shape of X", &x)?, four_axes("the shape of W", &w)?);
+    let (mut x, w) = (Source::open(&arguments.x)?, Source::open(&arguments.w)?.with_rows_and_columns());
+    let channel_axis = if arguments.layout == Layout::Nhwc { 3 } else { 1 };
+    if arguments.layout == Layout::Nhwc {
+        x = x.channels_last();
+        job.put_channels_last();
+    }
+    let input_shape = match *x.shape() {
+        [height, width] if arguments.layout == Layout::Nhwc => [1, height, width, 1],
+        [height, width] => [1, 1, height, width],
+        [a, b, c] => [1, a, b, c],
+        [images, a, b, c] => [images, a, b, c],
+        _ => return Err(invalid("the shape of X", Dims(x.shape()), "one of 2 to 4 axes").into()),
+    };
+    let (channels, is_one_filter) = (input_shape[channel_axis], w.shape().len() == 2);
+    let (weight_shape, groups) = match *w.shape() {
+        [height, width] if [1, channels].contains(&arguments.groups) => ([channels, 1, height, width], channels),
+        [_, _] => return Err(invalid("--groups", arguments.groups, "left out, since W has 2 axes").into()),
+        [filters, group_channels, height, width] => ([filters, group_channels, height, width], arguments.groups),
+        _ => return Err(invalid("the shape of W", Dims(w.shape()), "one of 2 or 4 axes").into()),
+    };
     let dtype = job.working_type(&x, &TYPES)?;
     let layer = Conv2d::new(weight_shape)
         .stride(arguments.stride)
         .padding(arguments.pad)
         .dilation(arguments.dilation)
-        .groups(arguments.groups)
+        .groups(groups)
         .layout(arguments.layout)
         .activation(arguments.product.activation)
         .precision(arguments.product.precision)
         .dtype(dtype);
-    let output_shape = layer.output_shape(input_shape)?;
 
-    let bias = arguments.product.load_bias(&mut job, &weight_shape[..1])?;
-    let (x, w) = (job.load(x, dtype)?, job.load(w, dtype)?);
-    let mut y = job.zeros(dtype, &output_shape)?;
-    let packed = layer.pack(job.device(), with_bias(Weights::new(w.view()), bias.as_ref()))?;
+    // The result lacks the axes that X lacks, unless it has several channels.
+    let mut output_shape = layer.output_shape(input_shape)?.to_vec();
+    if x.shape().len() == 2 && output_shape[channel_axis] == 1 {
+        output_shape.remove(channel_axis);
+    }
+    if x.shape().len() < 4 {
+        output_shape.remove(0);
+    }
+    job.check_room(&[x.shape(), w.shape(), &weight_shape].map(|shape| bytes(dtype, shape)), dtype, &output_shape)?;
+
+    let packed = {
+        let (bias, w) = (arguments.product.load_bias(&mut job, &weight_shape[..1])?, job.load(w, dtype)?);
+        let filters =
+            if is_one_filter { w.view().strided(0, &weight_shape, &[0, 0, weight_shape[3], 1])? } else { w.view() };
+        layer.pack(job.device(), with_bias(Weights::new(filters), bias.as_ref()))?
+    };
+    let (x, mut y) = (job.load(x, dtype)?, job.zeros(dtype, &output_shape)?);
     packed.plan(input_shape)?.run(x.view(), y.view_mut())?;
     job.finish(y)
-}
-
-fn four_axes(argument: &'static str, source: &Source) -> Result<[usize; 4]> {
-    source.shape().try_into().map_err(|_| invalid(argument, Dims(source.shape()), "one of 4 axes").into())
 }

@@ -11,6 +11,7 @@ use crate::devices::DeviceOptions;
 use crate::failure::Result;
 use crate::job::{FileOptions, Job};
 use crate::product::{self, ProductOptions};
+use crate::tensor::bytes;
 
 #[derive(Debug, Args)]
 pub struct Arguments {
@@ -28,7 +29,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments, devices: &DeviceOptions) -> Result<()> {
-    let (x, w) = (Source::open(&arguments.x)?, Source::open(&arguments.w)?);
+    let (x, w) = (Source::open(&arguments.x)?, Source::open(&arguments.w)?.with_rows_and_columns());
     let (layer, row_in, row_out) = match (w.shape(), arguments.weights_layout) {
         (&[k, n], WeightsLayout::Kn) | (&[n, k], _) => (Dense::new(n, k), vec![k], vec![n]),
         (&[o, c, i, m], _) => (Dense::channels([o, c, i, m]), vec![c, i], vec![m, o]),
@@ -41,6 +42,9 @@ pub fn run(arguments: Arguments, devices: &DeviceOptions) -> Result<()> {
 
     let mut job = Job::start(devices, &arguments.files)?;
     let (dtype, options) = (job.working_type(&x, &product::TYPES)?, &arguments.product);
+    let output_shape = [&batch[..], &row_out].concat();
+    // The weights count twice: as read, and packed.
+    job.check_room(&[x.shape(), w.shape(), w.shape()].map(|shape| bytes(dtype, shape)), dtype, &output_shape)?;
     let layer = layer.weights_layout(arguments.weights_layout).dtype(dtype);
     let layer = layer.precision(options.precision).activation(options.activation);
     let packed = {
@@ -48,7 +52,7 @@ pub fn run(arguments: Arguments, devices: &DeviceOptions) -> Result<()> {
         layer.pack(job.device(), product::with_bias(Weights::new(w.view()), bias.as_ref()))?
     };
     let mut plan = packed.plan(batch.iter().product())?;
-    let (x, mut y) = (job.load(x, dtype)?, job.zeros(dtype, &[batch, row_out].concat())?);
+    let (x, mut y) = (job.load(x, dtype)?, job.zeros(dtype, &output_shape)?);
     plan.run(x.view(), y.view_mut())?;
     job.finish(y)
 }

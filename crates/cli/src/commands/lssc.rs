@@ -3,9 +3,8 @@
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
-use purlin_core::internal::{Dims, copy, invalid};
-use purlin_core::{AnyDevice, DType, Device, f16};
-use purlin_harness::{Values, coordinates};
+use purlin_core::internal::{Dims, invalid};
+use purlin_core::{DType, Device};
 use purlin_io::{Source, StoredType};
 use purlin_lssc::{Lssc, Operands, Quality, Rounding};
 
@@ -13,11 +12,9 @@ use crate::console;
 use crate::devices::DeviceOptions;
 use crate::failure::{Failure, Result};
 use crate::job::{FileOptions, Job};
-use crate::tensor::Tensor;
+use crate::loss::{describe_loss, first_non_finite};
 
 const TYPES: [DType; 3] = [DType::F16, DType::BF16, DType::F32];
-/// Tensors are read back in pieces of this many values, so that the host needs no second copy of them.
-const PIECE_LEN: usize = 1 << 20;
 
 #[derive(Debug, Subcommand)]
 pub enum Arguments {
@@ -71,6 +68,7 @@ fn encode(arguments: Encode, devices: &DeviceOptions) -> Result<()> {
         let (file, remedy) = (job.target().path().display(), "write a .safetensors file, or give --dtype f16");
         return Err(Failure::bad_input(format_args!("{file} would hold bare words, which are for f16 only; {remedy}")));
     }
+    job.check_room(&[codec.value_bytes()], DType::U16, codec.packed_shape())?;
     let x = job.load(source, dtype)?;
     let (mut packed, mut counter) = (job.zeros(DType::U16, codec.packed_shape())?, job.device().zeros::<u64>(1)?);
     let operands = Operands::new(x.view(), packed.view_mut()).count_non_finite(&mut counter);
@@ -87,53 +85,11 @@ fn encode(arguments: Encode, devices: &DeviceOptions) -> Result<()> {
         }
         job.note(found);
     }
-    let mut y = job.zeros(dtype, codec.shape())?;
-    codec.plan_decode(job.device())?.run(packed.view(), y.view_mut())?;
-    let loss = describe_loss(&x, &y, job.device())?;
+    let loss = describe_loss(&x, &packed, job.device())?;
     job.describe("packed", codec.metadata());
     job.finish(packed)?;
     let (shape, bytes, ratio) = (Dims(codec.shape()), codec.packed_bytes(), codec.ratio());
     console::print(format_args!("{shape} {dtype} in {bytes} bytes, ratio {ratio:.2}, {loss}"))
-}
-
-fn pieces(tensor: &Tensor, device: &AnyDevice) -> impl Iterator<Item = Result<Vec<f64>>> {
-    let len = tensor.view().len();
-    (0..len).step_by(PIECE_LEN).map(move |start| {
-        let mut piece = Values::zeros(tensor.dtype(), PIECE_LEN.min(len - start))?;
-        copy(device, tensor.view().slice(start, piece.len())?, piece.view_mut())?;
-        Ok(piece.to_f64())
-    })
-}
-
-/// Whether the format has a finite value for this one of type `dtype`.
-fn is_kept(value: f64, dtype: DType) -> bool {
-    if dtype == DType::F32 { f16::from_f32(value as f32).is_finite() } else { value.is_finite() }
-}
-
-fn first_non_finite(x: &Tensor, device: &AnyDevice) -> Result<Vec<usize>> {
-    for (number, piece) in pieces(x, device).enumerate() {
-        if let Some(index) = piece?.into_iter().position(|value| !is_kept(value, x.dtype())) {
-            return Ok(coordinates(number * PIECE_LEN + index, x.shape()));
-        }
-    }
-    Err(Failure::check("the encoder counted a value that is not finite, but the input has none"))
-}
-
-/// The errors of `y`, where it and `x` are both finite.
-fn describe_loss(x: &Tensor, y: &Tensor, device: &AnyDevice) -> Result<String> {
-    let (mut count, mut squares, mut largest) = (0usize, 0.0, 0f64);
-    for (original, decoded) in pieces(x, device).zip(pieces(y, device)) {
-        let pairs = original?.into_iter().zip(decoded?).filter(|pair| is_kept(pair.0, x.dtype()) && pair.1.is_finite());
-        for error in pairs.map(|(original, decoded)| (original - decoded).abs()) {
-            (count, squares, largest) = (count + 1, squares + error * error, largest.max(error));
-        }
-    }
-    let errors = format!("RMSE {:.3e}, largest error {largest:.3e}", (squares / count.max(1) as f64).sqrt());
-    Ok(match count {
-        _ if count == x.view().len() => errors,
-        0 => "no value stays finite".into(),
-        _ => format!("{errors} over the {count} values that stay finite"),
-    })
 }
 
 fn decode(arguments: Decode, devices: &DeviceOptions) -> Result<()> {
@@ -161,6 +117,7 @@ fn decode(arguments: Decode, devices: &DeviceOptions) -> Result<()> {
     let dtype = job.requested_type(types).map_err(|failure| failure.about(&file))?.unwrap_or(codec.value_dtype());
     let codec = codec.dtype(dtype)?.rounding(arguments.rounding);
 
+    job.check_room(&[codec.packed_bytes()], dtype, codec.shape())?;
     let packed = job.load(source, DType::U16)?;
     let mut y = job.zeros(dtype, codec.shape())?;
     codec.plan_decode(job.device())?.run(packed.view(), y.view_mut())?;

@@ -3,6 +3,7 @@
 mod bench;
 mod check;
 mod compare;
+mod completions;
 mod conv;
 mod dense;
 mod info;
@@ -14,6 +15,7 @@ use clap::Subcommand;
 
 use crate::devices::DeviceOptions;
 use crate::failure::Result;
+use crate::job::OPERAND_HELP;
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
@@ -28,14 +30,19 @@ pub enum Command {
     /// Runs seeded random problems through every variant that can run here
     Check(check::Arguments),
     /// Runs a dense layer on array files
+    #[command(after_help = OPERAND_HELP)]
     Dense(dense::Arguments),
     /// Convolves images with filters
+    #[command(after_help = OPERAND_HELP)]
     Conv(conv::Arguments),
     /// Compresses activations to a quarter of their size, or restores them
-    #[command(subcommand)]
+    #[command(subcommand, after_help = OPERAND_HELP)]
     Lssc(lssc::Arguments),
     /// Correlates a 1-, 2- or 3-D grid with weights or a preset, for one or more steps
+    #[command(after_help = OPERAND_HELP)]
     Stencil(stencil::Arguments),
+    /// Prints a script that completes this command in a shell
+    Completions(completions::Arguments),
 }
 
 impl Command {
@@ -50,6 +57,7 @@ impl Command {
             Self::Lssc(arguments) => lssc::run(arguments, devices),
             Self::Conv(arguments) => conv::run(arguments, devices),
             Self::Stencil(arguments) => stencil::run(arguments, devices),
+            Self::Completions(arguments) => completions::run(arguments),
         }
     }
 }

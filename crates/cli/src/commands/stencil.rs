@@ -12,12 +12,13 @@ use purlin_stencil::{Boundary, Stencil, Sweep};
 use crate::devices::DeviceOptions;
 use crate::failure::Result;
 use crate::job::{FileOptions, Job};
+use crate::tensor::bytes;
 
 const SLOPE_RADIUS: usize = 5;
 
 #[derive(Debug, Args)]
 pub struct Arguments {
-    /// The 1-, 2- or 3-D grid
+    /// The 1-, 2- or 3-D grid, or a picture, whose colours are filtered one by one
     x: PathBuf,
     /// Centred weights of the grid's rank and odd sizes; or slope, laplacian[:ORDER] or heat:ALPHA_DT
     w: PathBuf,
@@ -44,9 +45,14 @@ pub fn run(arguments: Arguments, devices: &DeviceOptions) -> Result<()> {
         return Err(invalid("the grid", Dims(x.shape()), "1-, 2- or 3-D").into());
     }
     let dtype = job.working_type(&x, &[DType::F32, DType::F64])?;
-    let stencil = weights(&mut job, &arguments.w, &arguments.spacing, x.shape().len())?;
+    let (grid, sweep) = match x.shape() {
+        [colours, grid @ ..] if x.is_picture() && grid.len() == 2 => (grid, Sweep::new(grid).batch(*colours)),
+        grid => (grid, Sweep::new(grid)),
+    };
+    let stencil = weights(&mut job, &arguments.w, &arguments.spacing, grid.len())?;
     let stencil = stencil.boundaries(&arguments.boundary).fill(arguments.fill).dtype(dtype);
-    let mut plan = stencil.pack(job.device())?.plan(Sweep::new(x.shape()).steps(arguments.steps))?;
+    let mut plan = stencil.pack(job.device())?.plan(sweep.steps(arguments.steps))?;
+    job.check_room(&[bytes(dtype, x.shape()), plan.scratch_bytes()], dtype, plan.output_shape())?;
     let x = job.load(x, dtype)?;
     let mut y = job.zeros(dtype, plan.output_shape())?;
     plan.run(x.view(), y.view_mut())?;
@@ -56,7 +62,8 @@ pub fn run(arguments: Arguments, devices: &DeviceOptions) -> Result<()> {
 /// The preset that `w` names, or else the weights in that file.
 fn weights(job: &mut Job, w: &Path, spacing: &[f64], rank: usize) -> Result<Stencil> {
     let text = w.to_string_lossy();
-    let (name, parameter) = text.split_once(':').map_or((&*text, None), |(name, rest)| (name, Some(rest)));
+    let with_parameter = text.split_once(':').filter(|_| !w.is_file());
+    let (name, parameter) = with_parameter.map_or((&*text, None), |(name, rest)| (name, Some(rest)));
     let spacings = || match spacing {
         [] => Ok(vec![1.0; rank]),
         [all] => Ok(vec![*all; rank]),
@@ -75,6 +82,7 @@ fn weights(job: &mut Job, w: &Path, spacing: &[f64], rank: usize) -> Result<Sten
         ("slope", Some(_)) => Err(invalid("the preset", &text, "slope alone")),
         _ => {
             let source = Source::open(w)?;
+            let source = if rank == 2 { source.with_rows_and_columns() } else { source };
             let shape = source.shape().to_vec();
             Stencil::from_array(&shape, &job.read::<f64>(source)?)
         }

@@ -4,16 +4,8 @@ use purlin_core::f16;
 
 use crate::sandbox::Sandbox;
 
-fn with_fixtures() -> Sandbox {
-    let sandbox = Sandbox::new();
-    for file in purlin_harness::fixtures_dir().join("conv").read_dir().unwrap().map(Result::unwrap) {
-        std::fs::copy(file.path(), sandbox.path(file.file_name().to_str().unwrap())).unwrap();
-    }
-    sandbox
-}
-
 fn agrees_with_scipy(device: &str) {
-    let sandbox = with_fixtures();
+    let sandbox = Sandbox::with_fixtures("conv");
     for (arguments, result) in [
         ("x.npy w.npy --pad 0x0x2x2 --bias bias.npy --activation leaky-relu:0.125", "leaky.npy"),
         ("x.npy grouped_w.npy --pad 1x2 --stride 2x3 --dilation 3x2 --groups 2", "grouped.npy"),
@@ -51,7 +43,7 @@ fn works_in_the_type_of_the_images() {
 
 #[test]
 fn refusals() {
-    let sandbox = with_fixtures();
+    let sandbox = Sandbox::with_fixtures("conv");
     let arguments = [
         "bias.npy w.npy",
         "x.npy bias.npy",

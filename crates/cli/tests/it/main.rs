@@ -4,6 +4,7 @@ mod bench;
 mod compare;
 mod conv;
 mod dense;
+mod files;
 mod lssc;
 mod sandbox;
 mod stencil;

@@ -20,6 +20,15 @@ impl Sandbox {
         Self(tempfile::tempdir().unwrap())
     }
 
+    /// With a copy of each file in this folder of the fixtures.
+    pub fn with_fixtures(folder: &str) -> Self {
+        let sandbox = Self::new();
+        for file in purlin_harness::fixtures_dir().join(folder).read_dir().unwrap().map(Result::unwrap) {
+            std::fs::copy(file.path(), sandbox.0.path().join(file.file_name())).unwrap();
+        }
+        sandbox
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }

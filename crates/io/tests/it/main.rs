@@ -1,8 +1,12 @@
 //! Files as people save them, damaged files, and writes that fail.
 
+mod archives;
+mod damage;
+mod pictures;
 mod reading;
 mod refusals;
 mod safetensors;
+mod text;
 mod writing;
 
 use std::path::PathBuf;
@@ -35,6 +39,23 @@ impl Folder {
     fn message(&self, error: purlin_io::Error) -> String {
         error.to_string().replace(&self.path("").display().to_string(), "")
     }
+}
+
+/// A file that NumPy, safetensors or Pillow wrote.
+fn fixture(name: &str) -> Vec<u8> {
+    std::fs::read(purlin_harness::fixtures_dir().join("files").join(name)).unwrap()
+}
+
+/// The shape and values of `FIXTURE[:NAME]`.
+fn read_fixture(name: &str) -> (Vec<usize>, Vec<f32>) {
+    let file = name.split(':').next().unwrap();
+    Folder::new().with(file, &fixture(file)).read(name).unwrap()
+}
+
+/// Why `FILE[:NAME]` is refused, if it holds these bytes.
+fn refusal(name: &str, bytes: &[u8]) -> String {
+    let folder = Folder::new().with(name.split(':').next().unwrap(), bytes);
+    folder.message(folder.read::<f32>(name).unwrap_err())
 }
 
 fn npy_with_header(version: u8, header: &str, values: &[u8]) -> Vec<u8> {

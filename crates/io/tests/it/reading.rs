@@ -3,7 +3,7 @@ use proptest::test_runner::RngSeed;
 use purlin_core::f16;
 use purlin_io::Source;
 
-use crate::{Folder, header, npy, npy_with_header, read_npy};
+use crate::{Folder, header, npy, npy_with_header, read_fixture, read_npy};
 
 const ONE_AND_A_HALF: [u8; 4] = 1.5f32.to_le_bytes();
 
@@ -16,6 +16,25 @@ fn every_header_version_and_spelling() {
     ];
     for (version, text) in (1..=3).flat_map(|version| spellings.map(|text| (version, text))) {
         assert_eq!(read_npy(&npy_with_header(version, text, &ONE_AND_A_HALF)), (vec![1, 1], vec![1.5f32]), "{text}");
+    }
+}
+
+#[test]
+fn every_form_of_one_array_is_that_array() {
+    let expected = (vec![5, 7], (0..35u8).map(|index| f32::from(3 + index / 7 * 20 + index % 7 * 9)).collect());
+    let arrays = ["grey.npy", "grey-fortran-big-endian.npy", "grey-i64.npy", "grey-version3.npy", "grey.txt"];
+    let archives = ["grey.npz", "grey.npz:arr_0", "several.npz:grey", "several.npz:grey.npy", "grey.safetensors"];
+    for name in arrays.into_iter().chain(archives).chain(["grey.png", "grey-alpha.png"]) {
+        assert_eq!(read_fixture(name), expected, "{name}");
+    }
+}
+
+#[test]
+fn contents_count_for_more_than_the_extension() {
+    for file in ["grey.npz", "grey.safetensors", "grey.png", "grey.npy"] {
+        for name in ["a", "a.NPY", "a.csv", "a.jpg"] {
+            assert_eq!(Folder::new().with(name, &crate::fixture(file)).read(name).unwrap(), read_fixture(file));
+        }
     }
 }
 

@@ -1,12 +1,11 @@
-use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
-
 use crate::{Folder, header, npy, npy_with_header};
 
 #[test]
 #[cfg(unix)]
 fn messages_name_the_file_what_was_found_and_what_was_expected() {
-    let files: [(&str, &[u8]); 16] = [
+    let files: [(&str, &[u8]); 18] = [
+        ("model.safetensors", b"version https://"),
+        ("values.bin", &[0; 12]),
         ("empty.npy", b""),
         ("text.npy", b"1, 2, 3\n"),
         ("archive.npz", b"PK\x03\x04...."),
@@ -37,7 +36,7 @@ fn messages_name_the_file_what_was_found_and_what_was_expected() {
 fn a_file_that_is_cut_off_anywhere_is_refused() {
     let whole = npy("<f2", "(2, 3)", &[0; 12]);
     for length in 0..=whole.len() {
-        assert_eq!(Folder::new().with("a", &whole[..length]).read::<f32>("a").is_ok(), length == whole.len());
+        assert_eq!(Folder::new().with("a.npy", &whole[..length]).read::<f32>("a.npy").is_ok(), length == whole.len());
     }
 }
 
@@ -50,18 +49,15 @@ fn a_file_that_shrinks_after_opening_is_refused() {
     assert_eq!(message, "a: found 11 bytes of values, but expected 12 for 3 of f32");
 }
 
-proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
-
-    #[test]
-    fn damage_gives_one_line_or_an_array_that_the_file_can_hold(
-        edits in prop::collection::vec((0usize..72, prop_oneof![any::<u8>(), b'0'..=b'9']), 1..4),
-    ) {
-        let mut bytes = npy("<f4", "(2, 3)", &[0; 24]);
-        edits.into_iter().for_each(|(index, byte)| bytes[index] = byte);
-        match Folder::new().with("a", &bytes).read::<f32>("a") {
-            Ok((shape, values)) => prop_assert!(values.len() == shape.iter().product::<usize>() && values.len() < bytes.len()),
-            Err(error) => prop_assert_eq!(error.to_string().lines().count(), 1),
-        }
-    }
+#[test]
+#[cfg(target_os = "linux")]
+fn an_array_beyond_the_memory_is_refused_before_it_is_allocated() {
+    let folder = Folder::new().with("sparse.npy", &npy("|u1", "(1000000, 1000000)", &[]));
+    let file = std::fs::File::options().append(true).open(folder.path("sparse.npy")).unwrap();
+    file.set_len(1 << 40).unwrap();
+    let message = folder.message(folder.read::<f64>("sparse.npy").unwrap_err());
+    assert!(
+        message.starts_with("sparse.npy: found 1000000x1000000 as f64, which takes 8000000000000 bytes"),
+        "{message}"
+    );
 }

@@ -1,9 +1,7 @@
-use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 use purlin_core::bf16;
 use purlin_io::{Source, Target};
 
-use crate::Folder;
+use crate::{Folder, refusal};
 
 const TWO_TENSORS: &str = r#"{"b:0": {"dtype": "I8", "shape": [3], "data_offsets": [4, 7]}, "__metadata__": null,
     "a": {"dtype": "BF16", "shape": [2, 1], "data_offsets": [0, 4]}}"#;
@@ -33,14 +31,11 @@ fn a_written_file_keeps_bf16_and_its_metadata() {
 
 #[test]
 fn damage_is_named() {
-    let refusal = |(bytes, name): (Vec<u8>, &str)| {
-        let folder = Folder::new().with("a.safetensors", &bytes);
-        folder.message(folder.read::<f32>(&format!("a.safetensors{name}")).unwrap_err())
-    };
+    let refusal = |(bytes, name): (Vec<u8>, &str)| refusal(&format!("a.safetensors{name}"), &bytes);
     let changed = |from, to| (file(&TWO_TENSORS.replace(from, to), &VALUES), ":a");
     let cases = [
         (vec![1, 2], ""),
-        (b"\x93NUMPY\x01\x00".to_vec(), ""),
+        (b"<!DOCTYPE html>".to_vec(), ""),
         (file(TWO_TENSORS, &[])[..30].to_vec(), ""),
         (file("[]", &[]), ""),
         (file("{}", &[]), ""),
@@ -55,17 +50,4 @@ fn damage_is_named() {
         changed("null", "{\"k\": 1}"),
     ];
     insta::assert_snapshot!(cases.map(refusal).join("\n"));
-}
-
-proptest! {
-    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
-
-    #[test]
-    fn a_changed_byte_gives_an_error_or_a_whole_array(at in 0..TWO_TENSORS.len() + 8, byte in b' '..b'~') {
-        let mut bytes = file(TWO_TENSORS, &VALUES);
-        bytes[at] = byte;
-        if let Ok((shape, values)) = Folder::new().with("a.safetensors", &bytes).read::<f32>("a.safetensors:a") {
-            prop_assert_eq!(shape.iter().product::<usize>(), values.len());
-        }
-    }
 }

@@ -1,6 +1,6 @@
 use std::{fs, io};
 
-use purlin_core::{Element, bf16, f16};
+use purlin_core::{DType, Element, bf16, f16};
 use purlin_io::{Target, write_atomically};
 
 use crate::Folder;
@@ -9,8 +9,10 @@ use crate::Folder;
 fn arrays_come_back_as_they_were_written() {
     fn check<T: Element>(shape: &[usize], values: &[T]) {
         let folder = Folder::new();
-        Target::new(folder.path("a.NPY")).unwrap().write(shape, values).unwrap();
-        assert_eq!(folder.read("a.NPY").unwrap(), (shape.to_vec(), values.to_vec()));
+        for name in ["a.NPY", "a.Npz", "a.safetensors"] {
+            Target::new(folder.path(name)).unwrap().write(shape, values).unwrap();
+            assert_eq!(folder.read(name).unwrap(), (shape.to_vec(), values.to_vec()));
+        }
     }
     check(&[], &[0.1f64]);
     check(&[2], &[f16::MAX, f16::MIN_POSITIVE_SUBNORMAL]);
@@ -56,13 +58,31 @@ fn links_and_permissions_survive() {
 #[test]
 #[cfg(unix)]
 fn bad_targets_are_refused_before_any_work() {
-    let folder = Folder::new();
+    use std::os::unix::fs::PermissionsExt;
+    let folder = Folder::new().with("kept.npy", b"old");
+    fs::set_permissions(folder.path("kept.npy"), fs::Permissions::from_mode(0o444)).unwrap();
     fs::create_dir(folder.path("folder.npy")).unwrap();
     let refusal = |name| folder.message(Target::new(folder.path(name)).unwrap_err());
-    insta::assert_snapshot!(["a", "a.txt", "missing/a.npy", "folder.npy"].map(refusal).join("\n"), @r"
-    a: found no extension, but expected .npy, .safetensors, .raw or .bin
-    a.txt: found the extension .txt, but expected .npy, .safetensors, .raw or .bin
+    insta::assert_snapshot!(["a", "a.jpg", "missing/a.npy", "folder.npy", "kept.npy"].map(refusal).join("\n"), @r"
+    a: found no extension, but expected .npy, .npz, .safetensors, .raw, .bin, .csv, .txt or .png
+    a.jpg: found the extension .jpg, but expected .npy, .npz, .safetensors, .raw, .bin, .csv, .txt or .png
     cannot write missing/a.npy: No such file or directory (os error 2)
     cannot write folder.npy: is a directory
+    cannot write kept.npy: the file is read-only
     ");
+}
+
+#[test]
+fn tables_and_pictures_refuse_what_they_cannot_hold() {
+    let folder = Folder::new();
+    let cases: [(&str, &[usize], DType); 5] = [
+        ("a.csv", &[2, 3, 4], DType::F32),
+        ("a.png", &[2, 3, 4], DType::F32),
+        ("a.png", &[2, 1, 3, 4], DType::F32),
+        ("a.png", &[0, 4], DType::F32),
+        ("a.png", &[3, 4], DType::U16),
+    ];
+    let refusal =
+        |(name, shape, dtype)| folder.message(Target::new(folder.path(name)).unwrap().check(shape, dtype).unwrap_err());
+    insta::assert_snapshot!(cases.map(refusal).join("\n"));
 }
