@@ -1,9 +1,11 @@
 //! Purlin's build chores: `cargo xtask COMMAND`. CI runs the same commands as developers.
 
 mod bench;
+mod bindings;
 mod bundle;
 mod cargo;
 mod lint;
+mod package;
 mod ptx;
 mod test;
 mod workspace;
@@ -21,6 +23,8 @@ Usage: cargo xtask COMMAND
   test [--require-gpu] [ARGS...]   Run all tests, the GPU's if there is one; ARGS go to the test programs
   lint                             Check formatting, clippy, docs and the workspace's own rules
   ptx [CRATE...] [--check]         Rebuild stale kernels; with --check, rebuild all and compare
+  bindings                         Check the kernel crates beside cudarc's oldest and newest supported bindings
+  package [--verify]               Pack every crate and check its contents; with --verify, build each package too
   bundle                           Pack purlin and the GPU tests for a host that has no Rust
 ";
 
@@ -40,7 +44,9 @@ fn run(arguments: &[String]) -> Result<ExitCode> {
         "test" => test::run(&workspace, arguments)?,
         "lint" if arguments.is_empty() => lint::run(&workspace)?,
         "bundle" if arguments.is_empty() => bundle::run(&workspace)?,
-        "lint" | "bundle" => bail!("{command} takes no arguments"),
+        "bindings" if arguments.is_empty() => bindings::run(&workspace)?,
+        "lint" | "bundle" | "bindings" => bail!("{command} takes no arguments"),
+        "package" => package::run(&workspace, arguments)?,
         "ptx" => ptx::run(&workspace, arguments)?,
         "help" | "--help" | "-h" => print!("{USAGE}"),
         _ => bail!("there is no command {command:?}\n\n{USAGE}"),

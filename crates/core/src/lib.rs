@@ -57,3 +57,7 @@ pub mod internal {
     pub use crate::{fatbin, with_float};
     pub use {fearless_simd, half};
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

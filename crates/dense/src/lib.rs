@@ -51,3 +51,7 @@ pub mod internal {
 
     pub use purlin_matmul::internal::ResidualOrder;
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

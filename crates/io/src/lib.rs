@@ -35,3 +35,7 @@ pub use error::{Error, Result};
 pub use source::{Loaded, Source};
 pub use stored::StoredType;
 pub use target::{Target, Written, check_writable, write_atomically};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

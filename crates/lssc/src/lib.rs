@@ -58,3 +58,7 @@ pub mod internal {
         pub use crate::reference::{Encoded, decode, encode};
     }
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -1,6 +1,12 @@
 //! What Purlin's dense and convolution crates share: epilogues and matrix main loops.
 //!
 //! `purlin-dense` and `purlin-conv` re-export the public types, so there is no need to depend on this crate.
+//!
+//! ```
+//! let activation: purlin_matmul::Activation = "leaky-relu:0.25".parse()?;
+//! assert_eq!(activation.apply(-2.0), -0.5);
+//! # Ok::<(), purlin_core::Error>(())
+//! ```
 
 mod activation;
 #[doc(hidden)]

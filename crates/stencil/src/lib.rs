@@ -53,3 +53,7 @@ pub mod internal {
     pub use crate::stencil::Tap;
     pub use crate::variants::{tuned_entries, variant_names};
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -2,6 +2,12 @@
 //!
 //! Each family of kernels has a folder here that defines one [`Family`], and a row in [`FAMILIES`]. The drivers know
 //! nothing else of it. This crate serves the `purlin` command, and its interface changes without notice.
+//!
+//! ```
+//! let (family, _workload) = purlin_suite::parse("dense:m=200,n=640,k=640")?;
+//! assert!(family.kinds.contains(&"dense"));
+//! # Ok::<(), purlin_harness::Error>(())
+//! ```
 
 mod bench;
 mod check;

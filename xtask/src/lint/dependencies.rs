@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-const KERNEL_CRATES: [&str; 4] = ["purlin-conv", "purlin-dense", "purlin-lssc", "purlin-stencil"];
+pub const KERNEL_CRATES: [&str; 4] = ["purlin-conv", "purlin-dense", "purlin-lssc", "purlin-stencil"];
 
 /// Whether `user` may depend on `dependency`, for its tests alone or not.
 fn may_depend(user: &str, dependency: &str, for_tests: bool) -> bool {

@@ -1,6 +1,6 @@
 //! `cargo xtask lint`: the compiler's and the workspace's own rules.
 
-mod dependencies;
+pub mod dependencies;
 
 use anyhow::Result;
 use xshell::cmd;
