@@ -131,9 +131,27 @@ impl Read for Verified {
 
 /// An uncompressed archive of one array.
 pub(crate) fn write<T: Element>(writer: &mut dyn Write, name: &str, shape: &[usize], values: &[T]) -> io::Result<()> {
-    let mut archive = ZipWriter::new_stream(writer);
+    let cause = |error| if let ZipError::Io(cause) = error { cause } else { error.into() };
+    let mut archive = ZipWriter::new_stream(FailsOnce(Some(writer)));
     let options = SimpleFileOptions::default().compression_method(CompressionMethod::STORE).large_file(true);
-    archive.start_file(format!("{name}{ENDING}"), options)?;
+    archive.start_file(format!("{name}{ENDING}"), options).map_err(cause)?;
     npy::write(&mut archive, shape, values)?;
-    Ok(archive.finish().map(drop)?)
+    archive.finish().map(drop).map_err(cause)
+}
+
+/// Takes everything after its first failure, since a dropped `ZipWriter` writes on and prints what goes wrong.
+struct FailsOnce<'a>(Option<&'a mut dyn Write>);
+
+impl Write for FailsOnce<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if let Some(writer) = self.0.take() {
+            writer.write_all(bytes)?;
+            self.0 = Some(writer);
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.as_mut().map_or(Ok(()), |writer| writer.flush())
+    }
 }

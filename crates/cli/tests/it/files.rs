@@ -87,3 +87,14 @@ fn a_result_beyond_the_memory_is_refused_at_once() {
     let message = with_files().fail(2, "conv grey.npy right.csv --pad 1000000 -o y.npy");
     assert!(message.starts_with("error: the memory for the operands and the result is 16000"), "{message}");
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_full_disk_gets_one_line_in_every_format() {
+    let sandbox = with_files();
+    for name in ["y.npy", "y.npz", "y.safetensors", "y.bin", "y.csv", "y.png"] {
+        std::os::unix::fs::symlink("/dev/full", sandbox.path(name)).unwrap();
+        let message = sandbox.fail(2, &format!("stencil grey.npy laplacian -o {name}"));
+        assert_eq!(message, format!("error: cannot write {name}: No space left on device (os error 28)"));
+    }
+}
