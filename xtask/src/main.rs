@@ -3,6 +3,7 @@
 mod bench;
 mod bindings;
 mod bundle;
+mod candle;
 mod cargo;
 mod lint;
 mod package;
@@ -23,6 +24,7 @@ Usage: cargo xtask COMMAND
   test [--require-gpu] [ARGS...]   Run all tests, the GPU's if there is one; ARGS go to the test programs
   lint                             Check formatting, clippy, docs and the workspace's own rules
   ptx [CRATE...] [--check]         Rebuild stale kernels; with --check, rebuild all and compare
+  candle                           Lint, test and pack purlin-candle, which is outside the workspace, without CUDA
   bindings                         Check the kernel crates beside cudarc's oldest and newest supported bindings
   package [--verify]               Pack every crate and check its contents; with --verify, build each package too
   bundle                           Pack purlin and the GPU tests for a host that has no Rust
@@ -45,7 +47,8 @@ fn run(arguments: &[String]) -> Result<ExitCode> {
         "lint" if arguments.is_empty() => lint::run(&workspace)?,
         "bundle" if arguments.is_empty() => bundle::run(&workspace)?,
         "bindings" if arguments.is_empty() => bindings::run(&workspace)?,
-        "lint" | "bundle" | "bindings" => bail!("{command} takes no arguments"),
+        "candle" if arguments.is_empty() => candle::run(&workspace)?,
+        "lint" | "bundle" | "bindings" | "candle" => bail!("{command} takes no arguments"),
         "package" => package::run(&workspace, arguments)?,
         "ptx" => ptx::run(&workspace, arguments)?,
         "help" | "--help" | "-h" => print!("{USAGE}"),

@@ -1,0 +1,139 @@
+//! ResNet-18, with the tensor names of timm and torchvision, from either library's layers.
+
+use candle_core::{Module, Result, Tensor};
+use candle_nn::{BatchNorm, Conv2dConfig, VarBuilder};
+use purlin_candle::{Activation, Conv2d, Frozen, Linear, Residual};
+
+const CLASSES: usize = 1000;
+const WIDTHS: [usize; 4] = [64, 128, 256, 512];
+const EPSILON: f64 = 1e-5;
+
+/// A convolution, its batch normalisation, an optional residual, and perhaps a ReLU.
+pub trait Unit: Sized {
+    fn new(conv: candle_nn::Conv2d, norm: BatchNorm, has_relu: bool) -> Result<Self>;
+    fn run(&self, x: &Tensor, residual: Option<&Tensor>) -> Result<Tensor>;
+    fn classifier(layer: candle_nn::Linear) -> Result<Box<dyn Module>>;
+    /// The same tensor, laid out as these layers run fastest.
+    fn arrange(x: Tensor) -> Result<Tensor>;
+}
+
+/// candle-nn's layers, one after the other.
+pub struct Plain(candle_nn::Conv2d, BatchNorm, bool);
+
+impl Unit for Plain {
+    fn new(conv: candle_nn::Conv2d, norm: BatchNorm, has_relu: bool) -> Result<Self> {
+        Ok(Self(conv, norm, has_relu))
+    }
+
+    fn run(&self, x: &Tensor, residual: Option<&Tensor>) -> Result<Tensor> {
+        let Self(conv, norm, has_relu) = self;
+        let y = x.apply(conv)?.apply_t(norm, false)?;
+        let y = residual.map_or(Ok(y.clone()), |residual| y + residual)?;
+        if *has_relu { y.relu() } else { Ok(y) }
+    }
+
+    fn classifier(layer: candle_nn::Linear) -> Result<Box<dyn Module>> {
+        Ok(Box::new(layer))
+    }
+
+    fn arrange(x: Tensor) -> Result<Tensor> {
+        Ok(x)
+    }
+}
+
+/// All of it in one of Purlin's layers.
+impl Unit for Frozen {
+    fn new(conv: candle_nn::Conv2d, norm: BatchNorm, has_relu: bool) -> Result<Self> {
+        let activation = if has_relu { Activation::Relu } else { Activation::Identity };
+        Conv2d::from(conv).absorb_bn(&norm)?.activation(activation).freeze()
+    }
+
+    fn run(&self, x: &Tensor, residual: Option<&Tensor>) -> Result<Tensor> {
+        residual.map_or_else(|| self.forward(x), |residual| self.forward_with(x, Residual::BeforeActivation(residual)))
+    }
+
+    fn classifier(layer: candle_nn::Linear) -> Result<Box<dyn Module>> {
+        Ok(Box::new(Linear::from(layer).freeze()?))
+    }
+
+    /// On a GPU the channels go last, and every later layer keeps them there.
+    fn arrange(x: Tensor) -> Result<Tensor> {
+        if x.device().is_cpu() { Ok(x) } else { x.permute((0, 2, 3, 1))?.contiguous()?.permute((0, 3, 1, 2)) }
+    }
+}
+
+/// `names` are those of the convolution and of the normalisation.
+fn load<U: Unit>(
+    weights: &VarBuilder<'_>,
+    names: [&str; 2],
+    [inputs, outputs, size, stride]: [usize; 4],
+    has_relu: bool,
+) -> Result<U> {
+    let config = Conv2dConfig { padding: size / 2, stride, ..Conv2dConfig::default() };
+    let conv = candle_nn::conv2d_no_bias(inputs, outputs, size, config, weights.pp(names[0]))?;
+    U::new(conv, candle_nn::batch_norm(outputs, EPSILON, weights.pp(names[1]))?, has_relu)
+}
+
+struct Block<U> {
+    name: String,
+    first: U,
+    second: U,
+    shortcut: Option<U>,
+}
+
+impl<U: Unit> Block<U> {
+    fn load(weights: &VarBuilder<'_>, name: String, inputs: usize, outputs: usize) -> Result<Self> {
+        let (weights, stride) = (weights.pp(&name), outputs / inputs);
+        let shortcut = || load(&weights, ["downsample.0", "downsample.1"], [inputs, outputs, 1, stride], false);
+        Ok(Self {
+            name,
+            first: load(&weights, ["conv1", "bn1"], [inputs, outputs, 3, stride], true)?,
+            second: load(&weights, ["conv2", "bn2"], [outputs, outputs, 3, 1], true)?,
+            shortcut: (stride > 1).then(shortcut).transpose()?,
+        })
+    }
+}
+
+pub struct ResNet<U> {
+    stem: U,
+    blocks: Vec<Block<U>>,
+    classifier: Box<dyn Module>,
+}
+
+impl<U: Unit> ResNet<U> {
+    pub fn load(weights: &VarBuilder<'_>) -> Result<Self> {
+        let (mut blocks, mut inputs) = (Vec::new(), WIDTHS[0]);
+        for (stage, width) in (1..).zip(WIDTHS) {
+            for index in 0..2 {
+                blocks.push(Block::load(weights, format!("layer{stage}.{index}"), inputs, width)?);
+                inputs = width;
+            }
+        }
+        let classifier = U::classifier(candle_nn::linear(inputs, CLASSES, weights.pp("fc"))?)?;
+        Ok(Self { stem: load(weights, ["conv1", "bn1"], [3, WIDTHS[0], 7, 2], true)?, blocks, classifier })
+    }
+
+    pub fn logits(&self, images: &Tensor) -> Result<Tensor> {
+        self.logits_watched(images, |_, _| Ok(()))
+    }
+
+    /// Shows `watch` the name and the result of each ReLU.
+    pub fn logits_watched(
+        &self,
+        images: &Tensor,
+        mut watch: impl FnMut([&str; 2], &Tensor) -> Result<()>,
+    ) -> Result<Tensor> {
+        let x = self.stem.run(images, None)?;
+        watch(["", "conv1"], &x)?;
+        // After a ReLU, zeros pad as well as minus infinity would.
+        let mut x = U::arrange(x.pad_with_zeros(2, 1, 0)?.pad_with_zeros(3, 1, 0)?.max_pool2d_with_stride(3, 2)?)?;
+        for Block { name, first, second, shortcut } in &self.blocks {
+            let inner = first.run(&x, None)?;
+            watch([name, ".conv1"], &inner)?;
+            let skipped = shortcut.as_ref().map_or(Ok(x.clone()), |shortcut| shortcut.run(&x, None))?;
+            x = second.run(&inner, Some(&skipped))?;
+            watch([name, ".conv2"], &x)?;
+        }
+        self.classifier.forward(&x.mean((2, 3))?)
+    }
+}

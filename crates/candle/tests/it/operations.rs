@@ -1,0 +1,86 @@
+use candle_core::{DType, Result, Tensor, Var};
+use purlin_candle::{Boundary, Compressed, Quality, Stencil, StencilLayer, matmul};
+
+use crate::{assert_close, assert_refused, assert_same_gradients, assert_within, on_every_device, random};
+
+const WEIGHTS: [f32; 3] = [1.0, -2.0, 0.5];
+
+fn layer(boundary: Boundary) -> StencilLayer {
+    StencilLayer::new(Stencil::from_array(&[1, 3], &WEIGHTS).unwrap().boundary(boundary))
+}
+
+fn one_step_with_zeros_around(x: &Tensor) -> Result<Tensor> {
+    let (axis, width) = (x.rank() - 1, x.dim(x.rank() - 1)?);
+    let padded = x.pad_with_zeros(axis, 1, 1)?;
+    (0..3).try_fold(x.zeros_like()?, |sum, tap| sum + padded.narrow(axis, tap, width)? * f64::from(WEIGHTS[tap]))
+}
+
+#[test]
+fn products_of_transposed_operands_and_their_gradients() -> Result<()> {
+    on_every_device(|device| {
+        let (a, b) = (Var::from_tensor(&random(&[9, 9], 1, device)?)?, Var::from_tensor(&random(&[9, 9], 2, device)?)?);
+        for (left, right) in [(a.detach(), b.t()?), (a.t()?, b.as_tensor().clone()), (a.t()?, b.t()?)] {
+            let (left, right) = (left.narrow(0, 2, 5)?, right.narrow(1, 1, 7)?);
+            let variables = if left.track_op() { vec![&a, &b] } else { vec![&b] };
+            assert_same_gradients(
+                &matmul(&left, &right)?,
+                &left.contiguous()?.matmul(&right.contiguous()?)?,
+                &variables,
+            );
+        }
+        assert_refused(
+            matmul(&a, &b.narrow(0, 0, 2)?),
+            "the shape of B is 2x9, but must be one of 9 rows, since A is 9x9",
+        );
+        Ok(())
+    })
+}
+
+#[test]
+fn stencils_take_leading_axes_as_a_batch() -> Result<()> {
+    let twice = layer(Boundary::Constant).steps(2);
+    on_every_device(|device| {
+        let whole = random(&[3, 2, 6, 11], 1, device)?;
+        for x in
+            [whole.get(1)?.get(1)?.t()?, whole.narrow(3, 2, 7)?, whole.transpose(0, 1)?, whole.to_dtype(DType::F64)?]
+        {
+            assert_close(&x.apply(&twice)?, &one_step_with_zeros_around(&one_step_with_zeros_around(&x)?)?);
+        }
+        assert_close(&whole.apply(&layer(Boundary::Valid))?, &one_step_with_zeros_around(&whole)?.narrow(3, 1, 9)?);
+        assert_refused(whole.flatten_all()?.apply(&twice), "the input's shape is 396, but must be of 2 axes or more");
+        Ok(())
+    })
+}
+
+#[test]
+fn compression_keeps_shape_and_type_whatever_the_strides() -> Result<()> {
+    on_every_device(|device| {
+        for dtype in [DType::F32, DType::F16, DType::BF16] {
+            let x = random(&[2, 3, 2, 10, 7], 1, device)?.to_dtype(dtype)?.narrow(3, 1, 8)?.t()?;
+            for x in [x.get(1)?, x.transpose(0, 1)?] {
+                let stash = Compressed::new(&x, Quality::Ccv)?;
+                let (restored, blocks) = (stash.restore()?, x.elem_count() / 56 * 4);
+                assert_eq!((restored.dtype(), stash.size_bytes(), stash.non_finite_blocks()?), (dtype, 8 * blocks, 0));
+                // Four levels over a range of 2 are a third from any value at most.
+                assert_within(0.34, &restored, &x);
+                assert_within(0.0, &restored, &Compressed::new(&x.contiguous()?, Quality::Ccv)?.restore()?);
+            }
+        }
+        let overflowing = Tensor::new(&[[1f32, 2.0, 3.0, 4.0, 65520.0]], device)?;
+        assert_eq!(Compressed::new(&overflowing, Quality::Refit)?.non_finite_blocks()?, 1);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_missing_gradient_is_an_error() -> Result<()> {
+    on_every_device(|device| {
+        let x = Var::from_tensor(&random(&[4, 4], 1, device)?)?;
+        assert_refused(x.apply(&layer(Boundary::Wrap))?.backward(), "backward is not supported for purlin's stencil");
+        let restored = |x: &Tensor| Compressed::new(x, Quality::Ccv)?.restore();
+        assert_refused(restored(&x)?.backward(), "backward is not supported for purlin's LSSC");
+        let constant = restored(&x.detach())?;
+        assert_close(constant.mul(&x)?.backward()?.get(&x).unwrap(), &constant);
+        Ok(())
+    })
+}
