@@ -20,7 +20,7 @@ const SLOPE_RADIUS: usize = 5;
 pub struct Arguments {
     /// The 1-, 2- or 3-D grid, or a picture, whose colours are filtered one by one
     x: PathBuf,
-    /// Centred weights of the grid's rank and odd sizes; or slope, laplacian[:ORDER] or heat:ALPHA_DT
+    /// Centred weights of the grid's rank and odd sizes; or slope, laplacian, laplacian:ORDER or heat:ALPHA_DT
     w: PathBuf,
     #[command(flatten)]
     files: FileOptions,
