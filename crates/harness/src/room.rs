@@ -1,10 +1,8 @@
 //! Refusing a workload that cannot fit, before anything is allocated.
 #![forbid(unsafe_code)]
 
-use std::fs::read_to_string;
-
 use purlin_core::Device;
-use purlin_core::internal::too_large;
+use purlin_core::internal::{free_host_bytes, too_large};
 
 use crate::{Cost, Result, Timer};
 
@@ -27,15 +25,5 @@ pub fn check_room(timer: &Timer, cost: &Cost) -> Result<()> {
         refuse_above(gpu.free_bytes()? / timer.cold_sets(bytes), "the GPU")?;
     }
     let copies = if gpu.is_some() { HOST_COPIES_FOR_A_GPU } else { HOST_COPIES_FOR_THE_CPU };
-    Ok(refuse_above(host_free_bytes() / copies, "the host")?)
-}
-
-/// Linux grants allocations that it cannot back, and kills the process later. Elsewhere the allocation itself fails.
-fn host_free_bytes() -> usize {
-    let available = read_to_string("/proc/meminfo").ok().and_then(|text| {
-        let kibibytes = text.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?.split_whitespace().next()?;
-        kibibytes.parse::<usize>().ok()?.checked_mul(1024)
-    });
-    let container = read_to_string("/sys/fs/cgroup/memory.max").ok().and_then(|text| text.trim().parse().ok());
-    available.into_iter().chain(container).min().unwrap_or(usize::MAX)
+    Ok(refuse_above(free_host_bytes() / copies, "the host")?)
 }
