@@ -4,7 +4,7 @@
 use std::sync::{Arc, PoisonError, RwLock};
 
 use purlin_core::internal::{Input, Output, Scratch, forced_variant, parse_name};
-use purlin_core::{AnyDevice, Cpu, Device, PlanOptions, Result, View, ViewMut};
+use purlin_core::{AnyDevice, Device, PlanOptions, Result, View, ViewMut};
 use purlin_matmul::internal::{OperandParts, ResidualOrder};
 use purlin_matmul::{Operands, Weights};
 
@@ -49,7 +49,9 @@ impl Packed {
         let (runner, scratch) = match &self.device {
             AnyDevice::Cpu(cpu) => {
                 forced_variant(options).map(|name| parse_name("variant", name, &[cpu::VARIANT])).transpose()?;
-                (Runner::Cpu(cpu.clone()), Scratch::new(cpu, 0, options)?)
+                let tasks = cpu::Tasks::new(cpu, &problem);
+                let scratch = Scratch::new(cpu, tasks.scratch_bytes(), options)?;
+                (Runner::Cpu(tasks), scratch)
             }
             AnyDevice::Gpu(gpu) => {
                 let schedule = planner::schedule(&problem, gpu.info(), options)?;
@@ -63,7 +65,7 @@ impl Packed {
 
 #[derive(Debug)]
 enum Runner {
-    Cpu(Cpu),
+    Cpu(cpu::Tasks),
     Gpu(gpu::Kernels),
 }
 
@@ -104,17 +106,14 @@ impl Plan {
             output: Output::bind("the output", output, device, layer.output_type(), problem.output_shape())?,
             residual: residual.map(bind_residual).transpose()?,
         };
-        let scratch = self.scratch.get(scratch)?.address();
+        let scratch = self.scratch.get(scratch)?;
         if problem.output_shape().contains(&0) {
             return Ok(());
         }
         let storage = storage.read().unwrap_or_else(PoisonError::into_inner);
         match &self.runner {
-            Runner::Cpu(cpu) => {
-                cpu::run(cpu, problem, &storage, bound);
-                Ok(())
-            }
-            Runner::Gpu(kernels) => kernels.run(problem, &storage, &bound, scratch),
+            Runner::Cpu(tasks) => tasks.run(&storage, bound, scratch),
+            Runner::Gpu(kernels) => kernels.run(problem, &storage, &bound, scratch.address()),
         }
     }
 

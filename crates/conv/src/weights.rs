@@ -1,10 +1,11 @@
 //! Weights in the forms that kernels read, and packing into them.
 
-use purlin_core::internal::{Input, Memory, element_count, for_each_chunk, invalid, with_float};
+use purlin_core::internal::{Input, Memory, element_count, invalid, with_float};
 use purlin_core::{AnyDevice, Cpu, DType, Device, Float, Result, View};
 use purlin_matmul::Weights;
 use purlin_matmul::internal::WeightParts;
 
+use crate::cpu;
 use crate::gpu::GpuForms;
 use crate::problem::Conv2d;
 
@@ -23,6 +24,7 @@ pub(crate) fn group_panels(layer: &Conv2d) -> usize {
 #[derive(Debug)]
 pub(crate) struct Storage {
     /// f32 `[group][panel][tap][PANEL]`, rounded to the layer's type. A group's last panel is filled up with zeros.
+    /// The CPU has panels of its own shape.
     pub(crate) panels: Memory,
     /// An f32 for each filter; zeros if there is no bias.
     pub(crate) bias: Memory,
@@ -62,7 +64,11 @@ fn bind_float<'a, const RANK: usize>(
 impl Storage {
     pub(crate) fn new(source: &Source<'_>, device: &AnyDevice) -> Result<Self> {
         let layer = source.layer;
-        let len = element_count("the packed weights", &[layer.groups, group_panels(layer), layer.taps(), PANEL])?;
+        let shape = match device {
+            AnyDevice::Cpu(cpu) => cpu::panels(cpu, layer).shape(),
+            AnyDevice::Gpu(_) => [layer.groups, group_panels(layer), layer.taps(), PANEL],
+        };
+        let len = element_count("the packed weights", &shape)?;
         let floats = |len: usize| Memory::zeroed(device, len * size_of::<f32>());
         let (panels, bias) = (floats(len)?, floats(layer.filters() + BIAS_PADDING)?);
         let gpu_forms = device.as_gpu().map(|gpu| GpuForms::allocate(gpu, layer)).transpose()?;
@@ -80,18 +86,9 @@ impl Storage {
     }
 
     fn fill_on_cpu(&mut self, cpu: &Cpu, Source { layer, weights, bias }: &Source<'_>) {
-        let [filter_step, channel_step, row_step, column_step] = weights.strides();
-        for_each_chunk(cpu, self.panels.host_mut::<f32>(), layer.taps() * PANEL, |panel, slots| {
-            let (group, first) = (panel / group_panels(layer), panel % group_panels(layer) * PANEL);
-            for (tap, lanes) in slots.chunks_exact_mut(PANEL).enumerate() {
-                let [channel, row, column] = layer.tap_position(tap);
-                let offset = channel * channel_step + row * row_step + column * column_step;
-                for (filter, lane) in (first..layer.group_filters()).zip(lanes) {
-                    let at = (group * layer.group_filters() + filter) * filter_step + offset;
-                    *lane = load_rounded(weights, at, layer.dtype);
-                }
-            }
-        });
+        let (strides, weight) = (weights.strides(), |offset| load_rounded(weights, offset, layer.dtype));
+        let taps = || cpu::tap_offsets(layer, strides);
+        cpu::panels(cpu, layer).fill(cpu, self.panels.host_mut(), |filter| filter * strides[0], taps, weight);
         for (filter, slot) in self.bias.host_mut::<f32>().iter_mut().enumerate().take(layer.filters()) {
             *slot = bias.map_or(0.0, |bias| load_rounded(&bias, filter * bias.strides()[0], DType::F32));
         }

@@ -1,5 +1,8 @@
 //! The CPU device: its threads and its instruction set.
 
+pub mod vector;
+pub(crate) mod workers;
+
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Range;

@@ -41,7 +41,8 @@ pub use view::{View, ViewMut};
 /// What Purlin's own crates share. It changes without notice: do not use it from other crates.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::cpu::{SharedSlice, for_each_chunk, for_each_index, install, simd_level};
+    pub use crate::cpu::workers::Workers;
+    pub use crate::cpu::{SharedSlice, for_each_chunk, for_each_index, install, simd_level, vector};
     pub use crate::error::{invalid, parse_name, too_large};
     pub use crate::gpu::driver::{check as check_driver, failed_to};
     pub use crate::gpu::info::cards;

@@ -2,7 +2,7 @@
 #![forbid(unsafe_code)]
 
 use purlin_core::internal::{Scratch, forced_variant, invalid, time_calls};
-use purlin_core::{AnyDevice, Cpu, Gpu, PlanOptions, Result, ViewMut};
+use purlin_core::{AnyDevice, Gpu, PlanOptions, Result, ViewMut};
 
 use crate::call::{Call, RightFactor};
 use crate::packed::Stored;
@@ -18,7 +18,7 @@ const TUNING_US: f64 = 300.0;
 
 #[derive(Debug)]
 enum Backend {
-    Cpu(Cpu),
+    Cpu(cpu::Tasks),
     Gpu(Box<gpu::Launcher>),
 }
 
@@ -42,8 +42,9 @@ impl Runner {
                 Self::on_gpu(gpu, problem, planner::schedule(&problem, channels, gpu.info(), options)?, options)
             }
             (AnyDevice::Cpu(cpu), None | Some(cpu::VARIANT)) => {
-                let scratch = Scratch::new(cpu, 0, options)?;
-                Ok(Self { problem, options: options.clone(), backend: Backend::Cpu(cpu.clone()), scratch })
+                let tasks = cpu::Tasks::new(cpu, &problem);
+                let scratch = Scratch::new(cpu, tasks.scratch_bytes(), options)?;
+                Ok(Self { problem, options: options.clone(), backend: Backend::Cpu(tasks), scratch })
             }
             (AnyDevice::Cpu(_), Some(name)) => Err(invalid("variant", format_args!("{name:?}"), "cpu on the CPU")),
         }
@@ -90,8 +91,8 @@ impl Runner {
         let scratch = self.scratch.get(scratch)?;
         match (&self.backend, w) {
             _ if self.problem.outputs() == 0 => {}
-            (Backend::Cpu(cpu), Plain(w)) => cpu::run(cpu, &self.problem, call, Plain(w)),
-            (Backend::Cpu(cpu), Packed(Stored::Cpu(w))) => cpu::run(cpu, &self.problem, call, Packed(w)),
+            (Backend::Cpu(tasks), Plain(w)) => tasks.run(call, Plain(w), scratch)?,
+            (Backend::Cpu(tasks), Packed(Stored::Cpu(w))) => tasks.run(call, Packed(w), scratch)?,
             (Backend::Gpu(launcher), Plain(w)) => launcher.run(call, Plain(w), scratch)?,
             (Backend::Gpu(launcher), Packed(Stored::Gpu(w))) => launcher.run(call, Packed(w), scratch)?,
             (_, Packed(_)) => unreachable!("a plan is made on the device of its weights"),

@@ -10,6 +10,8 @@
 
 mod activation;
 #[doc(hidden)]
+pub mod cpu;
+#[doc(hidden)]
 pub mod engine;
 mod epilogue;
 mod matrix;

@@ -1,0 +1,248 @@
+//! Depthwise layers. A task copies a tile's input into a padded patch, and slides the filters over that.
+
+mod slide;
+
+use std::ops::Range;
+
+use purlin_core::internal::Workers;
+use purlin_core::internal::vector::MAX_LANES;
+use purlin_core::{Cpu, Result, ViewMut};
+use purlin_matmul::cpu::kernel::MAX_DEPTH;
+use purlin_matmul::cpu::{Along, Block, BlockMut, Parts, Region, carve, copy, room_len, spread, threads_for};
+
+use super::Run;
+use super::patches::{Tile, repetition};
+use super::source::Walk;
+use crate::geometry::{Axis, Layout};
+use crate::problem::Problem;
+use slide::{Filters, LINES, Patch, RUN_TAPS, TapRun, slide};
+
+/// The outputs of a tile, with pixels in lanes. Its patch then fits a first-level cache.
+const PLANE_TILE_PIXELS: usize = 4096;
+const PLANE_TILE_COLUMNS: usize = 512;
+/// The rows, columns and channels of a tile, with channels in lanes. Its patch then fits a second-level cache.
+const PIXEL_TILE: [usize; 3] = [16, 64, 64];
+/// Narrower images leave so many lanes empty that transposing them is faster.
+const LEAST_PLANE_WIDTH: usize = 10;
+/// Only very wide strides or dilations need more. Those layers run as matrix products.
+const MAX_PATCH_LEN: usize = 1 << 19;
+/// Enough outputs to hide the cost of a task.
+const TASK_OUTPUTS: usize = 1 << 14;
+
+/// What lies in the lanes of the vectors.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Lanes {
+    /// A patch is one channel's rows, and holds a plane for each phase of the stride across.
+    Columns,
+    /// A patch is rows of pixels, each with the channels of the task.
+    Channels,
+}
+
+#[derive(Debug)]
+pub(super) struct Depthwise {
+    workers: Workers,
+    lanes: Lanes,
+    /// The rows and columns of a tile, and the channels of a task.
+    parts: [Parts; 3],
+    /// The patch's f32 values from one line to the next, and from one plane or row of pixels to the next.
+    pitches: [usize; 2],
+    /// Where the patch starts, so that the first column past the padding starts a cache line.
+    origin: usize,
+    runs: Vec<TapRun>,
+    /// For the patch, the sums and transposed weights.
+    buffer_lens: [usize; 3],
+}
+
+impl Depthwise {
+    /// `None` if the filter is too large to be summed in one go, or its patch too large.
+    pub(super) fn new(cpu: &Cpu, problem: &Problem) -> Option<Self> {
+        let Problem { layer, rows, columns, .. } = problem;
+        if layer.taps() > MAX_DEPTH || problem.output_shape().contains(&0) {
+            return None;
+        }
+        let prefers_channels = layer.layout == Layout::Nhwc || columns.output < LEAST_PLANE_WIDTH;
+        let has_channels = layer.group_filters() == 1 && layer.groups >= 4;
+        let lanes = if prefers_channels && has_channels { Lanes::Channels } else { Lanes::Columns };
+        let [mut down, across, mut channels] = if lanes == Lanes::Columns {
+            let across = Parts::new(columns.output, MAX_LANES, PLANE_TILE_COLUMNS);
+            let down = Parts::new(rows.output, LINES, PLANE_TILE_PIXELS / across.longest());
+            [down, across, Parts::new(layer.groups, 1, TASK_OUTPUTS / (down.longest() * across.longest()))]
+        } else {
+            let [height, width, depth] = PIXEL_TILE;
+            [
+                Parts::new(rows.output, 1, height),
+                Parts::new(columns.output, LINES, width),
+                Parts::new(layer.groups, MAX_LANES, depth),
+            ]
+        };
+        // Copying costs about as much as eight more taps would.
+        let threads = threads_for(cpu, &[problem.pixels(), layer.filters(), layer.taps() + 8]);
+        let tasks = spread(threads, 4, problem.batch * across.count(), &mut [(&mut channels, 1), (&mut down, LINES)]);
+
+        let (height, width) = (down.longest(), across.longest());
+        let (pitch, lines, planes) = match lanes {
+            Lanes::Columns => (
+                columns.reach(width).div_ceil(columns.stride),
+                rows.reach(height.next_multiple_of(LINES)),
+                columns.stride,
+            ),
+            Lanes::Channels => (channels.longest(), columns.reach(width.next_multiple_of(LINES)), rows.reach(height)),
+        };
+        let pitch = pitch.next_multiple_of(MAX_LANES);
+        let patch_len = pitch.checked_mul(lines)?.checked_mul(planes).filter(|&len| len <= MAX_PATCH_LEN)?;
+        let pitches = [pitch, pitch * lines];
+        let (origin, runs, depth) = match lanes {
+            Lanes::Columns => {
+                let offset = |at: usize| at % columns.stride * pitches[1] + at / columns.stride;
+                let origin = columns.pad_before.div_ceil(columns.stride).wrapping_neg() % MAX_LANES;
+                (origin, tap_runs([rows, columns], [columns.filter, 1], pitch, offset), 1)
+            }
+            Lanes::Channels => (0, tap_runs([columns, rows], [1, columns.filter], pitch, |at| at * pitches[1]), pitch),
+        };
+        let buffer_lens = [patch_len + 2 * MAX_LANES, height * width * depth, layer.taps() * depth];
+        let workers = Workers::new(cpu, threads, tasks, room_len(&buffer_lens));
+        Some(Self { workers, lanes, parts: [down, across, channels], pitches, origin, runs, buffer_lens })
+    }
+
+    pub(super) fn scratch_bytes(&self) -> usize {
+        self.workers.scratch_bytes()
+    }
+
+    /// # Safety
+    /// `run` is of the problem that this was made for.
+    pub(super) unsafe fn run(&self, run: &Run<'_>, scratch: ViewMut<'_>) -> Result<()> {
+        let [down, across, channels] = &self.parts;
+        self.workers.run(scratch, &|task, room| {
+            let (image, [rows, columns, channels]) = match self.lanes {
+                Lanes::Channels => Parts::of_task(task, [down, across, channels]),
+                Lanes::Columns => {
+                    let (image, [channels, rows, columns]) = Parts::of_task(task, [channels, down, across]);
+                    (image, [rows, columns, channels])
+                }
+            };
+            let (tile, buffers) = (Tile { images: image..image + 1, rows, columns }, carve(room, self.buffer_lens));
+            // SAFETY: tasks differ in their tile or their channels, all of which are the problem's.
+            unsafe {
+                match self.lanes {
+                    Lanes::Columns => self.planes(run, &tile, channels, buffers),
+                    Lanes::Channels => self.pixels(run, &tile, channels, buffers),
+                }
+            }
+        })
+    }
+
+    /// # Safety
+    /// No other thread produces the outputs of this tile and these channels.
+    unsafe fn planes(
+        &self,
+        run: &Run<'_>,
+        tile: &Tile,
+        channels: Range<usize>,
+        [patch, sums_room, _]: [&mut [f32]; 3],
+    ) {
+        let (problem @ Problem { layer, rows, columns, .. }, patch) = (run.source.problem, &mut patch[self.origin..]);
+        let ([pitch, plane_pitch], reach) = (self.pitches, columns.reach(tile.columns.len()));
+        let (down, pixel) = (seen_by(rows, &tile.rows), tile.first_pixel(problem));
+        for channel in channels {
+            for phase in 0..columns.stride.min(reach) {
+                let (start, len) =
+                    (tile.columns.start * columns.stride + phase, (reach - phase).div_ceil(columns.stride));
+                let plane = BlockMut::new(&mut patch[phase * plane_pitch..], [down.len, len], pitch);
+                run.source.plane(
+                    tile.images.start,
+                    channel,
+                    [&down, &Walk::new(columns, start, columns.stride, len)],
+                    plane,
+                );
+            }
+            let patch = Patch { values: patch, step: rows.stride * pitch, runs: &self.runs };
+            for feature in channel * layer.group_filters()..(channel + 1) * layer.group_filters() {
+                let filters =
+                    Filters::Shared { weights: &run.weights[feature * run.weights_pitch..], bias: run.bias[feature] };
+                let region = Region {
+                    pixel,
+                    feature,
+                    axes: [Along::Rows, Along::Pixels],
+                    sizes: [tile.rows.len(), tile.columns.len()],
+                };
+                // SAFETY: the caller's promise.
+                unsafe { run.outputs.produce(region, sums_room, |sums| slide(run.source.level, patch, filters, sums)) };
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::planes`].
+    unsafe fn pixels(
+        &self,
+        run: &Run<'_>,
+        tile: &Tile,
+        channels: Range<usize>,
+        [patch, sums_room, weights]: [&mut [f32]; 3],
+    ) {
+        let (problem @ Problem { layer, rows, columns, .. }, level) = (run.source.problem, run.source.level);
+        let ([pitch, row_pitch], width, depth) = (self.pitches, tile.columns.len(), channels.len());
+        let filters = Block::new(
+            &run.weights[channels.start * run.weights_pitch..],
+            [layer.taps(), depth],
+            [1, run.weights_pitch],
+        );
+        copy(level, filters, BlockMut::new(weights, filters.sizes(), pitch));
+        let filters = Filters::PerLane { weights, pitch, bias: &run.bias[channels.start..] };
+
+        let across = seen_by(columns, &tile.columns);
+        for line in 0..rows.reach(tile.rows.len()) {
+            let row =
+                (tile.rows.start * rows.stride + line).checked_sub(rows.pad_before).filter(|&row| row < rows.input);
+            let pixels = BlockMut::new(&mut patch[line * row_pitch..], [across.len, depth], pitch);
+            run.source.pixels(tile.images.start, row, &across, channels.start, pixels);
+        }
+        // Whole rows follow each other in the output, and so are finished together.
+        let band = if width == columns.output { tile.rows.len() } else { 1 };
+        for top in (0..tile.rows.len()).step_by(band) {
+            let sum = |mut sums: BlockMut<'_>| {
+                for row in 0..band {
+                    let values = &patch[(top + row) * rows.stride * row_pitch..];
+                    let patch = Patch { values, step: columns.stride * pitch, runs: &self.runs };
+                    slide(level, patch, filters, sums.part([row * width..(row + 1) * width, 0..depth]));
+                }
+            };
+            let (pixel, axes) = (tile.first_pixel(problem) + top * columns.output, [Along::Pixels, Along::Features]);
+            let region = Region { pixel, feature: channels.start, axes, sizes: [band * width, depth] };
+            // SAFETY: the caller's promise.
+            unsafe { run.outputs.produce(region, sums_room, sum) };
+        }
+    }
+}
+
+/// Every position from the first window of these outputs to the last.
+fn seen_by(axis: &Axis, outputs: &Range<usize>) -> Walk {
+    Walk::new(axis, outputs.start * axis.stride, 1, axis.reach(outputs.len()))
+}
+
+/// The filter's taps, in runs along the first axis, whose positions are `pitch` apart in the patch.
+///
+/// `tap_steps` number the taps along both axes, and `offset` places a position along the second.
+fn tap_runs(
+    [along, other]: [&Axis; 2],
+    tap_steps: [usize; 2],
+    pitch: usize,
+    offset: impl Fn(usize) -> usize,
+) -> Vec<TapRun> {
+    let (period, shift) = repetition(along);
+    let mut runs = Vec::new();
+    for (across, first) in
+        (0..other.filter).flat_map(|across| (0..period.min(along.filter)).map(move |first| (across, first)))
+    {
+        let count = (along.filter - first).div_ceil(period);
+        for part in Parts::new(count, 1, if shift == 1 { RUN_TAPS } else { 1 }).iter() {
+            let tap = |nth: usize| first + (part.start + nth) * period;
+            runs.push(TapRun {
+                offset: tap(0) * along.dilation * pitch + offset(across * other.dilation),
+                len: part.len(),
+                taps: std::array::from_fn(|nth| tap(nth) * tap_steps[0] + across * tap_steps[1]),
+            });
+        }
+    }
+    runs
+}

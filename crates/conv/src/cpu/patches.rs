@@ -1,0 +1,122 @@
+//! A patch: for each of some taps, a line with what that tap sees at every pixel of a tile.
+//!
+//! Lines lie in planes that are as wide as the tile. Taps above each other see the same plane, a few rows apart, so a
+//! 3x3 filter copies its input three times and not nine, and no lane is spent on padding.
+#![forbid(unsafe_code)]
+
+use std::ops::Range;
+
+use purlin_core::internal::vector::MAX_LANES;
+use purlin_matmul::cpu::{BlockMut, read};
+
+use super::source::{Source, Walk, clear_padding};
+use crate::geometry::Axis;
+use crate::problem::Problem;
+
+/// A box of output pixels.
+pub(super) struct Tile {
+    pub(super) images: Range<usize>,
+    pub(super) rows: Range<usize>,
+    pub(super) columns: Range<usize>,
+}
+
+impl Tile {
+    pub(super) fn pixels(&self) -> usize {
+        self.images.len() * self.rows.len() * self.columns.len()
+    }
+
+    /// Counted through all images.
+    pub(super) fn first_pixel(&self, problem: &Problem) -> usize {
+        (self.images.start * problem.rows.output + self.rows.start) * problem.columns.output + self.columns.start
+    }
+}
+
+/// Enough for a plane for each tap, with its padding and a last vector that starts anywhere.
+pub(super) fn patch_len(taps: usize, pixels: usize) -> usize {
+    taps * (plane_pitch(pixels) + MAX_LANES) + MAX_LANES
+}
+
+/// An odd number of cache lines, so that the lines of many channels spread over all sets of a cache.
+fn plane_pitch(len: usize) -> usize {
+    (len.div_ceil(MAX_LANES) | 1) * MAX_LANES
+}
+
+/// The nearest tap along `axis` that sees what tap 0 sees at a later output, and how many outputs later.
+pub(super) fn repetition(axis: &Axis) -> (usize, usize) {
+    let (mut divisor, mut rest) = (axis.stride, axis.dilation);
+    while rest > 0 {
+        (divisor, rest) = (rest, divisor % rest);
+    }
+    (axis.stride / divisor, axis.dilation / divisor)
+}
+
+/// Fills `patch` for the taps from `first_tap` on, and `starts` with where each one's line is.
+///
+/// The taps are whole channels, or fewer than one has.
+pub(super) fn fill_patch(
+    source: &Source<'_>,
+    tile: &Tile,
+    group: usize,
+    first_tap: usize,
+    patch: &mut [f32],
+    starts: &mut [u32],
+) {
+    let Problem { layer, rows, columns, .. } = source.problem;
+    let window = starts.len().min(rows.filter * columns.filter);
+    let (period, shift) = repetition(rows);
+    let shares = tile.images.len() == 1 && shift < tile.rows.len();
+    // From one tap to the next that sees its plane.
+    let distance = period * columns.filter;
+    let mut used = 0;
+    for tap in 0..window {
+        let [channel, row, column] = layer.tap_position(first_tap + tap);
+        if shares && row >= period && tap >= distance {
+            let offset = (shift * tile.columns.len()) as u32;
+            (tap..starts.len()).step_by(window).for_each(|tap| starts[tap] = starts[tap - distance] + offset);
+            continue;
+        }
+        let sharers = if shares { ((rows.filter - 1 - row) / period).min((window - 1 - tap) / distance) } else { 0 };
+        let down = Walk::under(rows, row, tile.rows.start..tile.rows.end + sharers * shift);
+        let across = Walk::under(columns, column, tile.columns.clone());
+        let (channel, channels) = (group * layer.group_channels() + channel, starts.len() / window);
+        let pitch = plane_pitch(tile.images.len() * down.len * across.len);
+        for (nth, image) in tile.images.clone().enumerate() {
+            let planes = &mut patch[used + nth * down.len * across.len..];
+            fill_planes(source, image, channel..channel + channels, [&down, &across], planes, pitch);
+        }
+        for start in starts[tap..].iter_mut().step_by(window) {
+            (*start, used) = (used as u32, used + pitch);
+        }
+    }
+}
+
+/// Fills a plane without gaps for each of these channels of one image. The planes are `pitch` apart.
+fn fill_planes(
+    source: &Source<'_>,
+    image: usize,
+    channels: Range<usize>,
+    walks @ [down, across]: [&Walk; 2],
+    planes: &mut [f32],
+    pitch: usize,
+) {
+    let (sizes, step) = ([down.len, across.len], source.step(2, across));
+    let rows_join = down.inside.len() == 1 || source.step(1, down) == step.saturating_mul(across.len);
+    if !rows_join || down.inside.is_empty() || across.inside.is_empty() {
+        for (nth, channel) in channels.enumerate() {
+            source.plane(image, channel, walks, BlockMut::new(&mut planes[nth * pitch..], sizes, across.len));
+        }
+        return;
+    }
+    // One long copy serves a whole plane. What it puts over the padding between rows is then cleared.
+    let (start, len) = (
+        down.inside.start * across.len + across.inside.start,
+        (down.inside.len() - 1) * across.len + across.inside.len(),
+    );
+    let (first, steps) = ([image, down.first, across.first, channels.start], [source.input.strides[3], step]);
+    read(source.level, &source.input, first, steps, BlockMut::new(&mut planes[start..], [channels.len(), len], pitch));
+    if len < down.len * across.len {
+        for nth in 0..channels.len() {
+            clear_padding(&mut BlockMut::new(&mut planes[nth * pitch..], sizes, across.len), walks);
+        }
+    }
+}

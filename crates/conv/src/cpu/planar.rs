@@ -1,0 +1,108 @@
+//! NCHW layers, as a matrix product with filters for rows and output pixels in the vectors' lanes.
+//!
+//! A task takes a tile of pixels through some of one group's filters, a few hundred taps at a time.
+
+use purlin_core::internal::Workers;
+use purlin_core::internal::vector::MAX_LANES;
+use purlin_core::{Cpu, Result, ViewMut};
+use purlin_matmul::cpu::kernel::{Layout, Lines, MAX_DEPTH, STRIP, Start, multiply};
+use purlin_matmul::cpu::{Along, Block, BlockMut, Parts, Region, carve, room_len, spread, threads_for};
+
+use super::Run;
+use super::patches::{Tile, fill_patch, patch_len};
+use crate::problem::Problem;
+
+/// The f32 values that a patch aims for: with a task's weights and sums, it stays in a second-level cache.
+const PATCH_LEN: usize = 96 << 10;
+const TILE_PIXELS: usize = 2048;
+/// Smaller tiles leave too many lanes empty.
+const LEAST_TILE_PIXELS: usize = 192;
+/// Filling a patch costs about as much as multiplying it by three filters.
+const TASK_FILTERS: usize = 256;
+
+#[derive(Debug)]
+pub(super) struct Planar {
+    workers: Workers,
+    /// The images, rows and columns of tiles. A tile's pixels follow each other in the output.
+    tiles: [Parts; 3],
+    /// Within a group.
+    filters: Parts,
+    taps: Parts,
+    /// For the patch and the sums.
+    buffer_lens: [usize; 2],
+}
+
+impl Planar {
+    pub(super) fn new(cpu: &Cpu, problem: &Problem) -> Self {
+        let (layer, [height, width]) = (&problem.layer, [problem.rows.output, problem.columns.output]);
+        // A part holds whole channels, unless one is too large for that.
+        let window = problem.rows.filter * problem.columns.filter;
+        let taps = Parts::new(layer.taps(), if window <= MAX_DEPTH { window } else { 1 }, MAX_DEPTH);
+        let taps_per_plane = problem.rows.filter.div_ceil(problem.rows.stride);
+        let pixels = (PATCH_LEN / taps.longest().div_ceil(taps_per_plane).max(1)).min(TILE_PIXELS);
+        // Only small images share a tile, since their taps can then share no planes.
+        let images = if height * width < LEAST_TILE_PIXELS {
+            pixels.min(PATCH_LEN / taps.longest().max(1)) / (height * width)
+        } else {
+            1
+        };
+        let mut images = Parts::new(problem.batch, 1, images);
+        let (mut rows, columns) = (Parts::new(height, 1, pixels / width), Parts::new(width, MAX_LANES, pixels));
+        let mut filters = Parts::new(layer.group_filters(), STRIP, TASK_FILTERS);
+
+        let threads = threads_for(cpu, &[problem.pixels(), layer.filters(), layer.taps().max(STRIP)]);
+        let repeats = if problem.output_shape().contains(&0) { 0 } else { layer.groups * columns.count() };
+        let [least_images, least_rows] = [height * width, width].map(|each| LEAST_TILE_PIXELS.div_ceil(each));
+        let axes = &mut [(&mut images, least_images), (&mut rows, least_rows), (&mut filters, 8 * STRIP)];
+        spread(threads, 4, repeats, axes);
+        axes[2].1 = STRIP;
+        let tasks = spread(threads, 1, repeats, axes);
+
+        let tile_pixels = images.longest() * rows.longest() * columns.longest();
+        let buffer_lens = [patch_len(taps.longest(), tile_pixels), filters.longest() * tile_pixels];
+        let workers = Workers::new(cpu, threads, tasks, room_len(&buffer_lens));
+        Self { workers, tiles: [images, rows, columns], filters, taps, buffer_lens }
+    }
+
+    pub(super) fn scratch_bytes(&self) -> usize {
+        self.workers.scratch_bytes()
+    }
+
+    /// # Safety
+    /// `run` is of the problem that this was made for.
+    pub(super) unsafe fn run(&self, run: &Run<'_>, scratch: ViewMut<'_>) -> Result<()> {
+        let (problem, [images, rows, columns]) = (run.source.problem, &self.tiles);
+        self.workers.run(scratch, &|task, room| {
+            let (group, [images, rows, columns, filters]) =
+                Parts::of_task(task, [images, rows, columns, &self.filters]);
+            let tile = Tile { images, rows, columns };
+            let (pixel, feature) = (tile.first_pixel(problem), group * problem.layer.group_filters() + filters.start);
+            let region = Region {
+                pixel,
+                feature,
+                axes: [Along::Features, Along::Pixels],
+                sizes: [filters.len(), tile.pixels()],
+            };
+            let [patch, sums_room] = carve(room, self.buffer_lens);
+            let (mut start, mut starts) = (Start::RowBias(&run.bias[feature..]), [0; MAX_DEPTH]);
+            let sum = |mut sums: BlockMut<'_>| {
+                for taps in self.taps.iter() {
+                    let starts = &mut starts[..taps.len()];
+                    fill_patch(&run.source, &tile, group, taps.start, patch, starts);
+                    let weights = &run.weights[feature * run.weights_pitch + taps.start..];
+                    let weights = Block::new(weights, [filters.len(), taps.len()], [run.weights_pitch, 1]);
+                    let lines = Lines { values: patch, starts, layout: Layout::Straight };
+                    multiply(
+                        run.source.level,
+                        weights,
+                        lines,
+                        std::mem::replace(&mut start, Start::Sums),
+                        sums.reborrow(),
+                    );
+                }
+            };
+            // SAFETY: tasks differ in their tile or their filters, all of which are the problem's.
+            unsafe { run.outputs.produce(region, sums_room, sum) };
+        })
+    }
+}

@@ -1,0 +1,83 @@
+//! Reads the input as if its padding were there.
+#![forbid(unsafe_code)]
+
+use std::ops::Range;
+
+use purlin_core::internal::fearless_simd::Level;
+use purlin_matmul::cpu::{BlockMut, Tensor, read};
+
+use crate::geometry::Axis;
+use crate::problem::Problem;
+
+/// The input, with its axes in the order of NHWC.
+pub(super) struct Source<'a> {
+    pub(super) level: Level,
+    pub(super) problem: &'a Problem,
+    pub(super) input: Tensor<'a>,
+}
+
+/// Evenly spaced positions along a padded axis.
+#[derive(Debug, Clone)]
+pub(super) struct Walk {
+    pub(super) len: usize,
+    /// Which of them are not in the padding.
+    pub(super) inside: Range<usize>,
+    /// The input position of the first of those.
+    pub(super) first: usize,
+    pub(super) step: usize,
+}
+
+impl Walk {
+    /// `len` positions from `start` on, which counts from the start of the padding.
+    pub(super) fn new(axis: &Axis, start: usize, step: usize, len: usize) -> Self {
+        let before = |padded: usize| padded.saturating_sub(start).div_ceil(step).min(len);
+        let inside = before(axis.pad_before)..before(axis.pad_before + axis.input);
+        Self { len, first: (start + inside.start * step).saturating_sub(axis.pad_before), inside, step }
+    }
+
+    /// What `tap` sees in the windows of these outputs.
+    pub(super) fn under(axis: &Axis, tap: usize, outputs: Range<usize>) -> Self {
+        Self::new(axis, outputs.start * axis.stride + tap * axis.dilation, axis.stride, outputs.len())
+    }
+
+    pub(super) fn whole(len: usize) -> Self {
+        Self { len, inside: 0..len, first: 0, step: 1 }
+    }
+}
+
+/// Zeroes the cells of `block` that lie in the padding.
+pub(super) fn clear_padding(block: &mut BlockMut<'_>, [down, across]: [&Walk; 2]) {
+    let margins =
+        |walk: &Walk| [0..walk.inside.start, walk.inside.end..walk.len].into_iter().filter(|part| !part.is_empty());
+    margins(down).for_each(|rows| block.part([rows, 0..across.len]).clear());
+    margins(across).for_each(|columns| block.part([down.inside.clone(), columns]).clear());
+}
+
+impl Source<'_> {
+    /// The distance in memory between a walk's positions along an axis.
+    pub(super) fn step(&self, axis: usize, walk: &Walk) -> usize {
+        self.input.strides[axis].saturating_mul(walk.step)
+    }
+
+    /// Fills `to` with these rows and columns of one channel.
+    pub(super) fn plane(&self, image: usize, channel: usize, [rows, columns]: [&Walk; 2], mut to: BlockMut<'_>) {
+        clear_padding(&mut to, [rows, columns]);
+        let (first, steps) = ([image, rows.first, columns.first, channel], [self.step(1, rows), self.step(2, columns)]);
+        read(self.level, &self.input, first, steps, to.part([rows.inside.clone(), columns.inside.clone()]));
+    }
+
+    /// Gives `to` a row for each of these pixels of one row, with its channels from `channel` on. `None` is padding.
+    pub(super) fn pixels(
+        &self,
+        image: usize,
+        row: Option<usize>,
+        columns: &Walk,
+        channel: usize,
+        mut to: BlockMut<'_>,
+    ) {
+        let (Some(row), channels) = (row, to.sizes()[1]) else { return to.clear() };
+        clear_padding(&mut to, [columns, &Walk::whole(channels)]);
+        let (first, steps) = ([image, row, columns.first, channel], [self.step(2, columns), self.input.strides[3]]);
+        read(self.level, &self.input, first, steps, to.part([columns.inside.clone(), 0..channels]));
+    }
+}

@@ -1,0 +1,20 @@
+//! The CPU's matrix product, and the pieces of it that convolutions also use by themselves.
+//!
+//! Operands of any type and strides are read as [`Block`]s, and copied to f32 where the [`kernel`] cannot take them as
+//! they are. [`Outputs`] applies the epilogue while a task's sums are still in the cache.
+
+mod activation;
+mod block;
+mod copy;
+pub mod kernel;
+mod outputs;
+mod panels;
+mod parts;
+mod product;
+
+pub use block::{Block, BlockMut, Tensor};
+pub use copy::{copy, read};
+pub use outputs::{Addend, Along, Outputs, Region};
+pub use panels::Panels;
+pub use parts::{Parts, carve, room_len, spread, threads_for};
+pub use product::{Left, Matrices, Product, Right};
