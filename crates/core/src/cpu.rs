@@ -197,6 +197,18 @@ impl<'a, T> SharedSlice<'a, T> {
         Self { start: values.as_mut_ptr(), len: values.len(), borrow: PhantomData }
     }
 
+    /// The number of elements.
+    #[inline]
+    pub fn span(&self) -> usize {
+        self.len
+    }
+
+    /// Where an element is, or would be. Using it takes the same promise as [`Self::slice_mut`].
+    #[inline]
+    pub fn address(&self, index: usize) -> *mut T {
+        self.start.wrapping_add(index)
+    }
+
     /// The elements in `range`. Panics if it is out of bounds.
     ///
     /// # Safety

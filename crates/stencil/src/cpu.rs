@@ -1,206 +1,227 @@
-//! One step on the CPU. Each piece of a row gathers its sums tap by tap, in a buffer that stays in the L1 cache.
+//! One step on the CPU. A task walks a box of the grid whose neighbouring rows and planes stay in the cache, in pieces
+//! of a few rows. Every cell sums its taps in their order, so its bits do not depend on how the grid is cut.
 
-use std::ops::{Add, Mul, Range};
+mod kernel;
+mod source;
+mod update;
 
-use purlin_core::internal::fearless_simd::dispatch;
+use std::ops::Range;
+
+use purlin_core::internal::fearless_simd::{Level, SimdFloatElement};
+use purlin_core::internal::vector::{MAX_LANES, finish_streams};
 use purlin_core::internal::{SharedSlice, for_each_index, simd_level};
-use purlin_core::{Cpu, DType, Float, Isa};
+use purlin_core::{Cpu, DType, Float};
 
-use crate::operands::{Addend, Value};
-use crate::pass::{Grid, Pass, Update};
+use crate::axis::Boundary;
+use crate::pass::{Pass, Update};
 use crate::problem::Problem;
+use kernel::{ROWS, Target};
+use source::{Source, Stage};
 
-/// The most cells in a piece of a row.
+/// The most columns in a piece.
 const PIECE_LEN: usize = 1024;
+/// Narrower rows are one piece, since cutting off their ends would cost more than it saves.
+const LEAST_CUT_LEN: usize = 512;
 /// Enough cells for a thread to be worth waking.
-const TASK_LEN: usize = 1 << 15;
+const LEAST_TASK_LEN: usize = 1 << 15;
+/// So many cells that the halo, which neighbouring tasks read again, hardly counts.
+const TASK_LEN: usize = 1 << 21;
+/// What the rows or planes under the window may take of a second-level cache.
+const WINDOW_BYTES: usize = 384 << 10;
+/// An output of this size does not stay in any cache, so it is written past them.
+const STREAMED_BYTES: usize = 32 << 20;
+const LINE_BYTES: usize = 64;
 
-trait Real: Float + Add<Output = Self> + Mul<Output = Self> {
-    fn fused_mul_add(self, factor: Self, addend: Self) -> Self;
-}
-
-macro_rules! reals {
-    ($($type:ty),*) => {$(
-        impl Real for $type {
-            #[inline(always)]
-            fn fused_mul_add(self, factor: Self, addend: Self) -> Self {
-                self.mul_add(factor, addend)
-            }
-        }
-    )*};
-}
-reals!(f32, f64);
+trait Real: Float + SimdFloatElement {}
+impl Real for f32 {}
+impl Real for f64 {}
 
 #[repr(align(64))]
-struct Sums<T>([T; PIECE_LEN]);
+struct Aligned<T, const LEN: usize>([T; LEN]);
+
+/// Cells of one plane: one row or [`ROWS`] rows.
+#[derive(Debug, Clone, Copy)]
+struct Piece {
+    first: [usize; 4],
+    rows: usize,
+    len: usize,
+}
 
 /// At least one cell is written.
 pub(crate) fn run(cpu: &Cpu, problem: &Problem, pass: Pass<'_>) {
-    // Without the instruction, a fused multiply-add is a slow call for each cell.
-    match (problem.dtype, matches!(cpu.isa(), Isa::Avx2 | Isa::Avx512 | Isa::Neon)) {
-        (DType::F64, true) => run_as::<f64, true>(cpu, problem, pass),
-        (DType::F64, false) => run_as::<f64, false>(cpu, problem, pass),
-        (_, true) => run_as::<f32, true>(cpu, problem, pass),
-        (_, false) => run_as::<f32, false>(cpu, problem, pass),
+    match problem.dtype {
+        DType::F64 => run_as::<f64>(cpu, problem, pass),
+        _ => run_as::<f32>(cpu, problem, pass),
     }
 }
 
-fn run_as<T: Real, const FUSED: bool>(cpu: &Cpu, problem: &Problem, Pass { input, mut output, update }: Pass<'_>) {
-    let source = Source::<T, FUSED> { problem, cells: input.host(), strides: input.strides() };
-    let (written, strides) = (problem.written_ranges(), output.strides());
-    let [grids, planes, rows, columns] = written.each_ref().map(ExactSizeIterator::len);
-    let origin = problem.batched_axes().map(|axis| axis.origin());
-    let target = SharedSlice::new(output.host_mut::<T>());
-    let pieces_per_row = columns.div_ceil(PIECE_LEN);
-    let (pieces, pieces_per_task) = (grids * planes * rows * pieces_per_row, TASK_LEN / columns.min(PIECE_LEN));
-    let level = simd_level(cpu);
-    for_each_index(cpu, pieces.div_ceil(pieces_per_task), |task| {
-        let mut buffer = Sums([T::default(); PIECE_LEN]);
-        for piece in task * pieces_per_task..pieces.min((task + 1) * pieces_per_task) {
-            let (row, x) = (piece / pieces_per_row, piece % pieces_per_row * PIECE_LEN);
-            let in_box = [row / rows / planes, row / rows % planes, row % rows, x];
-            let place = std::array::from_fn(|axis| written[axis].start + in_box[axis]);
-            let centre = std::array::from_fn(|axis| origin[axis] + place[axis]);
-            let (start, sums) = (offset(place, strides), &mut buffer.0[..PIECE_LEN.min(columns - x)]);
-            let cells = |index: usize, len: usize| {
-                let at = start + index * strides[3];
-                // SAFETY: these are cells of this piece alone, and no cell occurs twice in an output. Each use of
-                // them ends before the next begins.
-                unsafe { target.slice_mut(at..at + len) }
-            };
-            dispatch!(level, _simd => {
-                let summed = source.apply(centre, sums);
-                if let Some(update) = &update {
-                    let input = Line::of(&input, centre);
-                    update_sums::<T, FUSED>(update, place, input, |index| cells(index, 1)[0], sums, summed);
-                }
-            });
-            let run_len = if strides[3] == 1 { sums.len() } else { 1 };
-            for (index, run) in sums.chunks(run_len).enumerate() {
-                cells(index, run_len).copy_from_slice(run);
-            }
+fn run_as<T: Real>(cpu: &Cpu, problem: &Problem, Pass { input, mut output, update }: Pass<'_>) {
+    let written = problem.written_ranges();
+    let sizes = written.each_ref().map(ExactSizeIterator::len);
+    let tile = tile_sizes(sizes, problem.tap_radii, size_of::<T>(), cpu.threads());
+    let counts: [usize; 4] = std::array::from_fn(|axis| sizes[axis].div_ceil(tile[axis]));
+    let step = Step::<T> {
+        level: simd_level(cpu),
+        source: Source { problem, cells: input.host(), strides: input.strides() },
+        strides: output.strides(),
+        output: SharedSlice::new(output.host_mut()),
+        origin: problem.batched_axes().map(|axis| axis.origin()),
+        streams: problem.written_len() * size_of::<T>() >= STREAMED_BYTES,
+        update: update.as_ref(),
+    };
+    for_each_index(cpu, counts.iter().product(), |mut task| {
+        let mut ranges = written.clone();
+        for axis in (0..4).rev() {
+            let start = written[axis].start + task % counts[axis] * tile[axis];
+            (ranges[axis], task) = (start..written[axis].end.min(start + tile[axis]), task / counts[axis]);
         }
+        // SAFETY: the tasks' boxes do not overlap.
+        unsafe { step.sweep(ranges) };
     });
+}
+
+/// The grids, planes, rows and columns of a task.
+fn tile_sizes(sizes: [usize; 4], [_, depth, height, _]: [usize; 4], cell_bytes: usize, threads: usize) -> [usize; 4] {
+    let cells = (sizes.iter().product::<usize>() / (4 * threads)).clamp(LEAST_TASK_LEN, TASK_LEN);
+    let window_cells = WINDOW_BYTES / cell_bytes / (2 * depth + 1);
+    let least_rows = sizes[2].min(if depth > 0 { 4 * ROWS } else { ROWS });
+    let columns = (window_cells / (least_rows + 2 * height)).min(cells / least_rows).max(PIECE_LEN);
+    let mut tile = [1, 1, least_rows, sizes[3].min(columns / PIECE_LEN * PIECE_LEN)];
+    // Rows come before planes, but only as many as leave the planes under the window in the cache.
+    let most_rows =
+        if depth > 0 { (window_cells / tile[3]).saturating_sub(2 * height) / ROWS * ROWS } else { usize::MAX };
+    for (axis, most) in [(2, most_rows.max(least_rows)), (1, usize::MAX), (0, usize::MAX)] {
+        let times = (cells / tile.iter().product::<usize>()).max(1);
+        tile[axis] = sizes[axis].min(tile[axis] * times).min(most);
+    }
+    tile
 }
 
 #[inline(always)]
 fn offset(place: [usize; 4], strides: [usize; 4]) -> usize {
-    place.iter().zip(strides).map(|(at, stride)| at * stride).sum()
+    (0..4).fold(0, |sum, axis| sum.wrapping_add(place[axis].wrapping_mul(strides[axis])))
 }
 
-/// An operand of the update, along a piece of a row.
-#[derive(Clone, Copy)]
-enum Line<'a, T> {
-    Number(T),
-    Cells(&'a [T], usize),
-}
-
-impl<'a, T: Real> Line<'a, T> {
-    #[inline(always)]
-    fn of(grid: &Grid<'a>, first: [usize; 4]) -> Self {
-        Self::Cells(&grid.host()[offset(first, grid.strides())..], grid.strides()[3])
-    }
-
-    #[inline(always)]
-    fn at(self, index: usize) -> T {
-        match self {
-            Self::Number(number) => number,
-            Self::Cells(cells, stride) => cells[index * stride],
-        }
-    }
-}
-
-/// Updates the `summed` ones of the results from `place` on. `old` gives what the output holds at each index.
-#[inline(always)]
-fn update_sums<'a, T: Real, const FUSED: bool>(
-    update: &Update<'a>,
-    place: [usize; 4],
-    input: Line<'a, T>,
-    old: impl Fn(usize) -> T,
-    results: &mut [T],
-    summed: Range<usize>,
-) {
-    let line = |value: &Value<Grid<'a>>| match value {
-        &Value::Number(number) => Line::Number(T::from_f64(number)),
-        Value::Field(field) => Line::of(field, place),
-    };
-    let (a, c) = (line(&update.a), update.c.as_ref().map(line));
-    let b_and_v = update.b_and_v.as_ref().map(|(b, v)| match v {
-        Addend::Grid(v) => (line(b), Some(Line::of(v, place))),
-        Addend::Output => (line(b), None),
-    });
-    for index in summed {
-        let result = &mut results[index];
-        *result = a.at(index) * *result;
-        if let Some((b, v)) = b_and_v {
-            Source::<T, FUSED>::add(result, b.at(index), v.map_or_else(|| old(index), |v| v.at(index)));
-        }
-        if let Some(c) = c {
-            Source::<T, FUSED>::add(result, c.at(index), input.at(index));
-        }
-    }
-}
-
-struct Source<'a, T, const FUSED: bool> {
-    problem: &'a Problem,
-    cells: &'a [T],
+/// What the tasks of one step share.
+struct Step<'a, T> {
+    level: Level,
+    source: Source<'a, T>,
+    output: SharedSlice<'a, T>,
     strides: [usize; 4],
+    /// The place in the input of the output's first cell.
+    origin: [usize; 4],
+    streams: bool,
+    update: Option<&'a Update<'a>>,
 }
 
-impl<T: Real, const FUSED: bool> Source<'_, T, FUSED> {
-    /// The results for the cells of a row from this place in the input on. It returns which of them are sums.
-    #[inline(always)]
-    fn apply(&self, [grid, z, y, x]: [usize; 4], results: &mut [T]) -> Range<usize> {
-        let [planes, rows, columns] = &self.problem.axes;
-        let is_summed = planes.summed().contains(&z) && rows.summed().contains(&y);
-        let summed = part_within(x as isize, results.len(), if is_summed { columns.summed() } else { 0..0 });
-        let own_row = self.row(grid, z, y);
-        for index in (0..summed.start).chain(summed.end..results.len()) {
-            results[index] = own_row[(x + index) * self.strides[3]];
-        }
-        let (x, sums) = (x + summed.start, &mut results[summed.clone()]);
-        sums.fill(T::default());
-        for tap in self.problem.taps.iter() {
-            let ([dz, dy, dx], weight) = (tap.offset, T::from_f64(tap.weight));
-            match (planes.source(z, dz), rows.source(y, dy)) {
-                (Some(z), Some(y)) => self.add_tap(sums, weight, self.row(grid, z, y), x, dx),
-                _ => sums.iter_mut().for_each(|sum| Self::add(sum, weight, T::from_f64(self.problem.fill))),
+impl<T: Real> Step<'_, T> {
+    /// # Safety
+    /// No other thread writes this box of the output.
+    unsafe fn sweep(&self, [grids, planes, rows, columns]: [Range<usize>; 4]) {
+        let (mut stage, mut room) = (Stage::new(), Aligned([T::default(); ROWS * PIECE_LEN]));
+        let summed_rows = self.source.problem.axes[1].summed();
+        for (grid, z) in grids.flat_map(|grid| planes.clone().map(move |z| (grid, z))) {
+            let mut y = rows.start;
+            while y < rows.end {
+                let is_whole = y + ROWS <= rows.end && summed_rows.start <= y + self.origin[2];
+                let count = if is_whole && y + self.origin[2] + ROWS <= summed_rows.end { ROWS } else { 1 };
+                let mut x = columns.start;
+                while x < columns.end {
+                    let first = [grid, z, y, x];
+                    let piece = Piece { first, rows: count, len: self.piece_len(first, &columns) };
+                    let next = match () {
+                        () if self.source.problem.axes[1].size == 1 => [grid, z, y, x + PIECE_LEN],
+                        () if y + count < rows.end => [grid, z, y + count, x],
+                        () => [grid, z + 1, rows.start, x],
+                    };
+                    x += piece.len;
+                    // SAFETY: the caller's promise.
+                    unsafe { self.write(piece, next, &mut stage, &mut room.0) };
+                }
+                y += count;
             }
         }
-        summed
+        finish_streams();
     }
 
-    #[inline(always)]
-    fn row(&self, grid: usize, z: usize, y: usize) -> &[T] {
-        &self.cells[grid * self.strides[0] + z * self.strides[1] + y * self.strides[2]..]
-    }
-
-    /// Adds to the sums of the columns from `x` on the cells of `row` that are `dx` further along.
-    #[inline(always)]
-    fn add_tap(&self, sums: &mut [T], weight: T, row: &[T], x: usize, dx: isize) {
-        let (columns, stride) = (&self.problem.axes[2], self.strides[3]);
-        let direct = part_within(x as isize + dx, sums.len(), if stride == 1 { 0..columns.size } else { 0..0 });
-        for index in (0..direct.start).chain(direct.end..sums.len()) {
-            let cell = columns.source(x + index, dx).map_or(T::from_f64(self.problem.fill), |x| row[x * stride]);
-            Self::add(&mut sums[index], weight, cell);
+    /// Wide rows are cut where the output's cache lines start, and so that only short pieces see the boundary.
+    fn piece_len(&self, first: [usize; 4], columns: &Range<usize>) -> usize {
+        let left = columns.end - first[3];
+        if columns.len() <= LEAST_CUT_LEN {
+            return left;
         }
-        if !direct.is_empty() {
-            let cells = &row[(x + direct.start).wrapping_add_signed(dx)..];
-            for (sum, &cell) in sums[direct].iter_mut().zip(cells) {
-                Self::add(sum, weight, cell);
+        let address = self.output.address(offset(first, self.strides)).addr();
+        let misfit = address.wrapping_neg() % LINE_BYTES / size_of::<T>();
+        let (axis, x) = (&self.source.problem.axes[2], first[3] + self.origin[3]);
+        let margin = if axis.boundary == Boundary::Keep { 0 } else { self.source.problem.tap_radii[3] };
+        let inside = (axis.size.saturating_sub(x + margin)) / MAX_LANES * MAX_LANES;
+        let len = match () {
+            () if misfit > 0 && self.strides[3] == 1 => misfit,
+            () if x < margin => (margin - x).next_multiple_of(MAX_LANES),
+            () if margin > 0 && inside > 0 => inside,
+            () => left,
+        };
+        len.min(left).min(PIECE_LEN)
+    }
+
+    /// Writes a piece of the output, and fetches what the one at `next` needs.
+    ///
+    /// # Safety
+    /// No other thread writes the piece's cells.
+    unsafe fn write(&self, piece: Piece, next: [usize; 4], stage: &mut Stage<T>, room: &mut [T]) {
+        let (Piece { first, rows, len }, [.., pitch, step]) = (piece, self.strides);
+        let (start, in_input) = (offset(first, self.strides), |place: [usize; 4]| {
+            std::array::from_fn(|axis| place[axis] + self.origin[axis])
+        });
+        let centre = in_input(first);
+        let (summed, in_place) = (self.source.summed(centre, len), step == 1 && self.update.is_none());
+        let mut finished = 0;
+        if !summed.is_empty() {
+            let (strides, keeps) = (self.source.strides, in_place && self.source.strides[3] == 1);
+            let kept =
+                keeps.then(|| (summed.clone(), self.source.cells[offset(centre, strides)..].as_ptr(), strides[2]));
+            let (cells, pitch) =
+                if in_place { (self.output.address(start), pitch) } else { (room.as_mut_ptr(), PIECE_LEN) };
+            let target = Target {
+                cells,
+                pitch,
+                streams: keeps && self.streams,
+                kept,
+                ahead: [
+                    (self.source.newest_cell(in_input(next)), strides[2]),
+                    (self.output.address(offset(next, self.strides)), self.strides[2]),
+                ],
+            };
+            // SAFETY: the target is the room or the piece's cells. Streamed ones are finished, and not touched below.
+            let covered = unsafe { self.source.sum(self.level, Piece { first: centre, ..piece }, stage, &target) };
+            finished = if keeps { covered } else { 0 };
+        }
+        let kept = [finished..summed.start.max(finished), summed.end.max(finished)..len];
+        if in_place && kept.iter().all(Range::is_empty) {
+            return;
+        }
+        for row in 0..rows {
+            // SAFETY: only cells of this piece are asked for, no cell occurs twice in an output, and each use of them
+            // ends before the next begins.
+            let cells = |columns: Range<usize>| unsafe {
+                let at = start + row * pitch + columns.start * step;
+                self.output.slice_mut(at..at + columns.len())
+            };
+            let [place, centre] = [first, centre].map(|[grid, z, y, x]| [grid, z, y + row, x]);
+            let kept = kept.clone().into_iter().filter(|kept| !kept.is_empty());
+            if in_place {
+                kept.for_each(|kept| self.source.copy(centre, kept.start, cells(kept)));
+                continue;
             }
+            let results = &mut room[row * PIECE_LEN..][..len];
+            let runs =
+                || (0..len).step_by(if step == 1 { len } else { 1 }).map(|x| x..if step == 1 { len } else { x + 1 });
+            if let Some(update) = self.update.filter(|_| !summed.is_empty()) {
+                let old = |slots: &mut [T]| runs().for_each(|run| slots[run.clone()].copy_from_slice(cells(run)));
+                update::apply(self.level, update, place, (&self.source, centre), &old, stage.buffers(), results);
+            }
+            kept.for_each(|kept| self.source.copy(centre, kept.start, &mut results[kept]));
+            runs().for_each(|run| cells(run.clone()).copy_from_slice(&results[run]));
         }
     }
-
-    #[inline(always)]
-    fn add(sum: &mut T, weight: T, cell: T) {
-        *sum = if FUSED { weight.fused_mul_add(cell, *sum) } else { weight * cell + *sum };
-    }
-}
-
-/// Which of the `len` places from `first` on lie in `bounds`, counted from `first`.
-#[inline(always)]
-fn part_within(first: isize, len: usize, bounds: Range<usize>) -> Range<usize> {
-    let [start, end] = [bounds.start, bounds.end].map(|bound| (bound as isize - first).clamp(0, len as isize) as usize);
-    start..end.max(start)
 }

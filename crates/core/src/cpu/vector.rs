@@ -191,15 +191,15 @@ pub fn prefetch<T>(address: *const T) {
     };
 }
 
-/// Stores `vector` past the caches where the level can, which saves reading the old line.
+/// Stores the bytes of `vector` past the caches where the level can, which saves reading the old line.
 ///
 /// # Safety
 /// `to` is valid for the vector and aligned to its size. This thread calls [`finish_streams`] before anything else
 /// touches that memory.
 #[inline(always)]
 #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables, reason = "only x86 has such stores"))]
-pub unsafe fn stream<S: Simd>(simd: S, vector: S::u8s, to: *mut u8) {
-    let from = vector.as_slice().as_ptr();
+pub unsafe fn stream<S: Simd>(simd: S, vector: &[u8], to: *mut u8) {
+    let from = vector[..S::u8s::LEN].as_ptr();
     // SAFETY: each level has its instruction and a vector of that size, and the caller vouches for `to`.
     unsafe {
         #[cfg(target_arch = "x86_64")]

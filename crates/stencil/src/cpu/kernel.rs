@@ -1,0 +1,321 @@
+//! Sums taps for a tile of a few rows and vectors in registers. Loads are what limits it, so taps above each other share
+//! theirs, and with AVX-512, where every shifted load would straddle two cache lines, taps side by side do too.
+#![expect(clippy::needless_range_loop, reason = "plain loops unroll, which keeps the sums in registers")]
+
+use std::ops::Range;
+use std::slice;
+
+use purlin_core::internal::fearless_simd::{Level, SimdFloatElement, dispatch, prelude::*};
+use purlin_core::internal::vector::{MAX_LANES, copy_short, prefetch, stream};
+
+use super::{LINE_BYTES, Piece, Real};
+
+/// The rows of a whole tile.
+pub(super) const ROWS: usize = 4;
+pub(super) const MAX_COLUMN_TAPS: usize = 5;
+/// The f64 lanes of a cache line.
+pub(super) const MAX_SHIFT: isize = 8;
+
+type Vector<S, T> = <T as SimdFloatElement>::Native<S>;
+
+/// How the taps of a group lie.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Shape {
+    /// Each is right below the one before, and so needs one more line.
+    Column,
+    /// In one row.
+    Row,
+    /// In one row, with a bit for each from `-MAX_SHIFT` on. The lines have a vector to spare at both ends.
+    Shifted(u32),
+}
+
+/// Taps that follow each other, and share a line for each row of the piece.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Group {
+    pub(super) shape: Shape,
+    /// Its first line and its first tap in the pass.
+    pub(super) line: usize,
+    pub(super) tap: usize,
+    pub(super) len: usize,
+}
+
+/// Some of a stencil's taps, for one piece.
+pub(super) struct Pass<'a, T> {
+    pub(super) groups: &'a [Group],
+    /// Each can be read for the piece's length in whole vectors, at the column of each of its taps.
+    pub(super) lines: &'a [*const T],
+    /// How far the piece lies past the start of every line.
+    pub(super) shift: usize,
+    /// Weights and columns.
+    pub(super) taps: &'a [(T, isize)],
+    /// Whether the target holds the sums of earlier taps.
+    pub(super) continues: bool,
+    pub(super) is_last: bool,
+}
+
+/// Rows of a piece's size that this thread may write.
+pub(super) struct Target<T> {
+    pub(super) cells: *mut T,
+    pub(super) pitch: usize,
+    /// Whether whole tiles may be written past the caches. The thread finishes its streams before anything touches them.
+    pub(super) streams: bool,
+    /// The columns that get a sum, and the piece's rows in the input, which whole tiles copy to the others.
+    pub(super) kept: Option<(Range<usize>, *const T, usize)>,
+    /// Rows of the input and of the output to fetch meanwhile, with their pitches.
+    pub(super) ahead: [(*const T, usize); 2],
+}
+
+/// Returns how many columns whole tiles cover.
+///
+/// # Safety
+/// `pass` and `target` are for this piece, and as their types say.
+pub(super) unsafe fn run<T: Real>(level: Level, pass: &Pass<'_, T>, piece: Piece, target: &Target<T>) -> usize {
+    // Eight vectors of sums hide the latency of the multiply-adds. More would ask for memory in bursts, which is slower.
+    // SAFETY: the caller's promise.
+    unsafe {
+        if piece.rows == ROWS {
+            dispatch!(level, simd => pass.sum_rows::<_, ROWS, 2>(simd, piece.len, target))
+        } else {
+            dispatch!(level, simd => pass.sum_rows::<_, 1, 8>(simd, piece.len, target))
+        }
+    }
+}
+
+impl<T: Real> Pass<'_, T> {
+    /// # Safety
+    /// As for [`run`], with a piece of `HEIGHT` rows.
+    #[inline(always)]
+    unsafe fn sum_rows<S: Simd, const HEIGHT: usize, const WIDTH: usize>(
+        &self,
+        simd: S,
+        len: usize,
+        target: &Target<T>,
+    ) -> usize {
+        let (lanes, mut ragged) = (Vector::<S, T>::LEN, [[T::default(); MAX_LANES]; HEIGHT]);
+        // SAFETY: each tile ends within the piece's last vector, and a ragged one is summed in `ragged`.
+        unsafe {
+            let covered = self.sum_tiles::<S, HEIGHT, WIDTH>(simd, len, target);
+            let mut x = covered;
+            while x < len {
+                let row = |row: usize| slice::from_raw_parts_mut(target.cells.add(row * target.pitch + x), len - x);
+                let is_ragged = len - x < lanes;
+                if is_ragged && self.continues {
+                    (0..HEIGHT).for_each(|at| copy_short(row(at), &mut ragged[at][..len - x]));
+                }
+                let cells = if is_ragged {
+                    (ragged.as_mut_ptr().cast(), MAX_LANES)
+                } else {
+                    (target.cells.add(x), target.pitch)
+                };
+                self.sum_tile::<S, HEIGHT, 1>(simd, x, cells).store(cells, false);
+                if is_ragged {
+                    (0..HEIGHT).for_each(|at| copy_short(&ragged[at][..len - x], row(at)));
+                }
+                x += lanes;
+            }
+            covered
+        }
+    }
+
+    /// Sums as many whole tiles as fit, and returns where they end.
+    ///
+    /// # Safety
+    /// As for [`Self::sum_rows`].
+    #[inline(always)]
+    unsafe fn sum_tiles<S: Simd, const HEIGHT: usize, const WIDTH: usize>(
+        &self,
+        simd: S,
+        len: usize,
+        target: &Target<T>,
+    ) -> usize {
+        let (width, mut x) = (WIDTH * Vector::<S, T>::LEN, 0);
+        let row_starts =
+            target.cells.addr() | target.pitch.wrapping_mul(size_of::<T>() * HEIGHT.min(2) - size_of::<T>());
+        let streams = target.streams && self.is_last && row_starts.is_multiple_of(LINE_BYTES);
+        let [input, output] = target.ahead;
+        while x + width <= len {
+            for row in 0..HEIGHT {
+                for at in (0..width).step_by(LINE_BYTES / size_of::<T>()) {
+                    prefetch(input.0.wrapping_add(input.1.wrapping_mul(row)).wrapping_add(x + at));
+                    if !streams {
+                        prefetch(output.0.wrapping_add(output.1.wrapping_mul(row)).wrapping_add(x + at));
+                    }
+                }
+            }
+            // SAFETY: the caller's promise, since the tile is within the piece. Streamed rows start on cache lines.
+            unsafe {
+                let cells = (target.cells.add(x), target.pitch);
+                let mut tile = self.sum_tile::<S, HEIGHT, WIDTH>(simd, x, cells);
+                if let Some((summed, input, pitch)) = &target.kept
+                    && (x < summed.start || summed.end < x + width)
+                {
+                    tile.keep(summed.start.saturating_sub(x)..summed.end.saturating_sub(x), input.add(x), *pitch);
+                }
+                tile.store(cells, streams);
+            }
+            x += width;
+        }
+        x
+    }
+
+    /// # Safety
+    /// The tile at column `x` ends within the lines' last vector, and `cells` has its size.
+    #[inline(always)]
+    unsafe fn sum_tile<S: Simd, const HEIGHT: usize, const WIDTH: usize>(
+        &self,
+        simd: S,
+        x: usize,
+        (cells, pitch): (*mut T, usize),
+    ) -> Tile<S, T, HEIGHT, WIDTH> {
+        let lanes = Vector::<S, T>::LEN;
+        let mut tile =
+            Tile { simd, x: self.shift + x, sums: [[Vector::<S, T>::splat(simd, T::default()); WIDTH]; HEIGHT] };
+        // SAFETY: the caller's promise, and each group has the lines that its shape needs.
+        unsafe {
+            if self.continues {
+                for row in 0..HEIGHT {
+                    for vector in 0..WIDTH {
+                        tile.sums[row][vector] = load(simd, cells.add(row * pitch), (vector * lanes) as isize);
+                    }
+                }
+            }
+            for group in self.groups {
+                let (lines, taps) = (&self.lines[group.line..], &self.taps[group.tap..][..group.len]);
+                match (group.shape, group.len) {
+                    (Shape::Column, 2) if HEIGHT > 1 => tile.add_column::<2>(lines, taps),
+                    (Shape::Column, 3) if HEIGHT > 1 => tile.add_column::<3>(lines, taps),
+                    (Shape::Column, 4) if HEIGHT > 1 => tile.add_column::<4>(lines, taps),
+                    (Shape::Column, 5) if HEIGHT > 1 => tile.add_column::<5>(lines, taps),
+                    (Shape::Shifted(bits), _) if lanes * size_of::<T>() == LINE_BYTES && WIDTH > 1 => {
+                        tile.add_shifted(lines, taps, bits)
+                    }
+                    (shape, _) => {
+                        for tap in 0..taps.len() {
+                            tile.add_column::<1>(&lines[if shape == Shape::Column { tap } else { 0 }..], &taps[tap..]);
+                        }
+                    }
+                }
+            }
+        }
+        tile
+    }
+}
+
+/// # Safety
+/// A vector can be read there.
+#[inline(always)]
+unsafe fn load<S: Simd, T: Real>(simd: S, line: *const T, column: isize) -> Vector<S, T> {
+    // SAFETY: the caller's promise.
+    Vector::<S, T>::from_slice(simd, unsafe {
+        slice::from_raw_parts(line.wrapping_offset(column), Vector::<S, T>::LEN)
+    })
+}
+
+struct Tile<S: Simd, T: Real, const HEIGHT: usize, const WIDTH: usize> {
+    simd: S,
+    x: usize,
+    sums: [[Vector<S, T>; WIDTH]; HEIGHT],
+}
+
+impl<S: Simd, T: Real, const HEIGHT: usize, const WIDTH: usize> Tile<S, T, HEIGHT, WIDTH> {
+    const LANES: usize = Vector::<S, T>::LEN;
+
+    /// Replaces the sums of all but the `summed` columns with the cells of `input`.
+    ///
+    /// # Safety
+    /// `input` has the tile's size.
+    #[inline(always)]
+    unsafe fn keep(&mut self, summed: Range<usize>, input: *const T, pitch: usize) {
+        for vector in 0..WIDTH {
+            let below = |column: usize| (1 << column.saturating_sub(vector * Self::LANES).min(Self::LANES)) - 1;
+            let is_summed =
+                <Vector<S, T> as SimdBase<S>>::Mask::from_bitmask(self.simd, below(summed.end) & !below(summed.start));
+            for row in 0..HEIGHT {
+                // SAFETY: the caller's promise.
+                let cells = unsafe { load::<S, T>(self.simd, input.add(row * pitch), (vector * Self::LANES) as isize) };
+                self.sums[row][vector] = is_summed.select(self.sums[row][vector], cells);
+            }
+        }
+    }
+
+    /// # Safety
+    /// `cells` has the tile's size. If it `streams`, they are aligned and as [`Target::streams`] says.
+    #[inline(always)]
+    unsafe fn store(&self, (cells, pitch): (*mut T, usize), streams: bool) {
+        for row in 0..HEIGHT {
+            for vector in 0..WIDTH {
+                // SAFETY: the caller's promise.
+                unsafe {
+                    let (sum, to) = (self.sums[row][vector], cells.add(row * pitch + vector * Self::LANES));
+                    if streams {
+                        stream(self.simd, sum.to_bytes().as_slice(), to.cast());
+                    } else {
+                        sum.store_slice(slice::from_raw_parts_mut(to, Self::LANES));
+                    }
+                }
+            }
+        }
+    }
+
+    /// # Safety
+    /// The lines can be read under the tile, at the taps' column.
+    #[inline(always)]
+    unsafe fn add_column<const TAPS: usize>(&mut self, lines: &[*const T], taps: &[(T, isize)]) {
+        let (lines, taps) = (&lines[..HEIGHT + TAPS - 1], &taps[..TAPS]);
+        for vector in 0..WIDTH {
+            let column = (self.x + vector * Self::LANES) as isize + taps[0].1;
+            for tap in 0..TAPS {
+                for row in 0..HEIGHT {
+                    // SAFETY: the caller's promise. The compiler loads each of these vectors only once.
+                    let cells = unsafe { load::<S, T>(self.simd, lines[row + tap], column) };
+                    self.sums[row][vector] = cells.mul_add(taps[tap].0, self.sums[row][vector]);
+                }
+            }
+        }
+    }
+
+    /// # Safety
+    /// The lines can be read under the tile, and for a vector to either side.
+    #[inline(always)]
+    unsafe fn add_shifted(&mut self, lines: &[*const T], taps: &[(T, isize)], bits: u32) {
+        // SAFETY: the caller's promise. Written out, since a loop this long would not be unrolled.
+        unsafe {
+            self.add_shifted_row(0, lines[0], taps, bits);
+            if HEIGHT == ROWS {
+                self.add_shifted_row(1, lines[1], taps, bits);
+                self.add_shifted_row(2, lines[2], taps, bits);
+                self.add_shifted_row(3, lines[3], taps, bits);
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::add_shifted`].
+    #[inline(always)]
+    unsafe fn add_shifted_row(&mut self, row: usize, line: *const T, taps: &[(T, isize)], bits: u32) {
+        let (sums, mut taps) = (&mut self.sums[row], taps.iter());
+        let mut vectors = [[sums[0]; WIDTH]; 3];
+        for side in 0..3 {
+            for vector in 0..WIDTH {
+                let column = (self.x + (vector + side) * Self::LANES) as isize - Self::LANES as isize;
+                // SAFETY: the caller's promise. The compiler loads each of these vectors only once.
+                vectors[side][vector] = unsafe { load::<S, T>(self.simd, line, column) };
+            }
+        }
+        let [left, middle, right] = vectors;
+        // A shift is part of the instruction, so each has its own code: for f32 and for f64 lanes.
+        macro_rules! add {
+            ($front:ident, $back:ident: $($column:literal => $narrow:literal $wide:literal),*) => {$(
+                if bits >> ($column + MAX_SHIFT) & 1 == 1 && let Some(&(weight, _)) = taps.next() {
+                    for vector in 0..WIDTH {
+                        let (front, back) = ($front[vector], $back[vector]);
+                        let cells = if Self::LANES == 16 { front.slide::<$narrow>(back) } else { front.slide::<$wide>(back) };
+                        sums[vector] = cells.mul_add(weight, sums[vector]);
+                    }
+                }
+            )*};
+        }
+        add!(left, middle: -8 => 8 0, -7 => 9 1, -6 => 10 2, -5 => 11 3, -4 => 12 4, -3 => 13 5, -2 => 14 6, -1 => 15 7);
+        add!(middle, right: 0 => 0 0, 1 => 1 1, 2 => 2 2, 3 => 3 3, 4 => 4 4, 5 => 5 5, 6 => 6 6, 7 => 7 7, 8 => 8 8);
+    }
+}
