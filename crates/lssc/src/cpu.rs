@@ -1,6 +1,8 @@
 //! The CPU path. Each thread walks a run of blocks, and moves them through a batch that is coded in vectors.
 
 mod batch;
+mod decode;
+mod encode;
 mod lanes;
 mod refit;
 mod value;
@@ -15,12 +17,16 @@ use purlin_core::{Cpu, DType, bf16, f16};
 use crate::format::Format;
 use crate::problem::Lssc;
 use crate::reference::Block;
-use batch::{Ahead, BATCH_BLOCKS, BATCH_CELLS};
+use batch::{Ahead, BATCH_CELLS};
+use encode::Encoder;
 use value::Value;
 use walk::Walk;
 
 /// 256 KB of 16-bit values: tens of microseconds, which hides the cost of a task.
 const TASK_BLOCKS: usize = 8192;
+
+#[repr(align(64))]
+struct Aligned<T>([T; BATCH_CELLS]);
 
 /// Returns how many blocks held a NaN or an infinity.
 pub(crate) fn encode(cpu: &Cpu, codec: &Lssc, x: &Input<'_, 4>, packed: &mut Output<'_, 4>) -> u64 {
@@ -44,11 +50,11 @@ fn encode_from<T: Value>(cpu: &Cpu, codec: &Lssc, x: &Input<'_, 4>, packed: &mut
     let (level, non_finite_blocks) = (simd_level(cpu), AtomicU64::new(0));
     for_each_chunk(cpu, packed.host_mut().as_chunks_mut().0, TASK_BLOCKS, |task, mut rest: &mut [Block]| {
         let (mut walk, mut non_finite) = (Walk::from(task * TASK_BLOCKS, shape, strides), 0);
-        let (mut batch, mut room, mut masks) = ([T::default(); BATCH_CELLS], [0; BATCH_CELLS], [0; BATCH_BLOCKS]);
+        let (mut batch, mut room, mut encoder) = (Aligned([T::default(); BATCH_CELLS]), [0; BATCH_CELLS], Encoder::new());
         while let Some(blocks @ [_, ..]) = rest.split_off_mut(..walk.batch_len(rest.len())) {
             let ahead = Ahead::new(values.as_ptr().wrapping_add(walk.ahead()));
-            dispatch!(level, _simd => walk.read(values, blocks.len(), &mut batch, &mut masks));
-            non_finite += encode_batch(level, codec, T::to_cells(&batch, &mut room), &masks, blocks, ahead);
+            dispatch!(level, _simd => walk.read(values, blocks.len(), &mut batch.0, &mut encoder.inside));
+            non_finite += encode_batch(level, codec, &mut encoder, T::to_cells(&batch.0, &mut room), blocks, ahead);
         }
         non_finite_blocks.fetch_add(non_finite, Ordering::Relaxed);
     });
@@ -61,11 +67,11 @@ fn decode_to<T: Value>(cpu: &Cpu, codec: &Lssc, packed: &Input<'_, 4>, y: &mut O
     for_each_index(cpu, blocks.len().div_ceil(TASK_BLOCKS), |task| {
         let first = task * TASK_BLOCKS;
         let mut walk = Walk::from(first, shape, strides);
-        let (mut cells, mut room) = ([0; BATCH_CELLS], [T::default(); BATCH_CELLS]);
+        let (mut cells, mut room) = (Aligned([0; BATCH_CELLS]), [T::default(); BATCH_CELLS]);
         let mut rest = &blocks[first..blocks.len().min(first + TASK_BLOCKS)];
         while let Some(blocks @ [_, ..]) = rest.split_off(..walk.batch_len(rest.len())) {
-            decode_batch(level, codec, blocks, &mut cells, Ahead::new(values.address(walk.ahead())));
-            let batch = &T::from_cells(&cells, &mut room)[..BATCH_CELLS];
+            decode_batch(level, codec, blocks, &mut cells.0, Ahead::new(values.address(walk.ahead())));
+            let batch = &T::from_cells(&cells.0, &mut room)[..BATCH_CELLS];
             // SAFETY: each block belongs to one task, and an output holds no element twice.
             dispatch!(level, _simd => unsafe { walk.write(&values, blocks.len(), batch) });
         }
@@ -76,17 +82,17 @@ fn decode_to<T: Value>(cpu: &Cpu, codec: &Lssc, packed: &Input<'_, 4>, y: &mut O
 fn encode_batch(
     level: Level,
     codec: &Lssc,
+    encoder: &mut Encoder,
     cells: &[u16],
-    masks: &[i32; BATCH_BLOCKS],
     blocks: &mut [Block],
     ahead: Ahead,
 ) -> u64 {
     match codec.format() {
         Format::F16 => {
-            dispatch!(level, simd => batch::encode(simd, (Format::F16, codec.quality), cells, masks, blocks, ahead))
+            dispatch!(level, simd => encoder.encode(simd, (Format::F16, codec.quality), cells, blocks, ahead))
         }
         Format::BF16 => {
-            dispatch!(level, simd => batch::encode(simd, (Format::BF16, codec.quality), cells, masks, blocks, ahead))
+            dispatch!(level, simd => encoder.encode(simd, (Format::BF16, codec.quality), cells, blocks, ahead))
         }
     }
 }
@@ -94,10 +100,10 @@ fn encode_batch(
 fn decode_batch(level: Level, codec: &Lssc, blocks: &[Block], cells: &mut [u16; BATCH_CELLS], ahead: Ahead) {
     match codec.format() {
         Format::F16 => {
-            dispatch!(level, simd => batch::decode(simd, (Format::F16, codec.rounding), blocks, cells, ahead))
+            dispatch!(level, simd => decode::decode(simd, (Format::F16, codec.rounding), blocks, cells, ahead))
         }
         Format::BF16 => {
-            dispatch!(level, simd => batch::decode(simd, (Format::BF16, codec.rounding), blocks, cells, ahead))
+            dispatch!(level, simd => decode::decode(simd, (Format::BF16, codec.rounding), blocks, cells, ahead))
         }
     }
 }

@@ -62,7 +62,10 @@ fn copy_as<S: Simd, From: Float, To: Float>(simd: S, from: Block<'_>, mut to: Bl
 fn copy_row<S: Simd, From: Float, To: Float>(simd: S, from: &[From], to: &mut [To]) {
     let lanes = S::f32s::LEN;
     let Some(last) = from.len().checked_sub(lanes) else { return store(simd, load(simd, from), to) };
-    for (from, to) in from.chunks_exact(lanes).zip(to.chunks_exact_mut(lanes)) {
+    // Stores that straddle cache lines cost more than loads that do, so the ends overlap an aligned middle.
+    let first = 1 + !(to.as_ptr().addr() / size_of::<To>()) % lanes;
+    store(simd, load(simd, &from[..lanes]), &mut to[..lanes]);
+    for (from, to) in from[first..].chunks_exact(lanes).zip(to[first..].chunks_exact_mut(lanes)) {
         store(simd, load(simd, from), to);
         // Keeps the compiler from making the loop a call of `memcpy`, which costs more than a short row.
         std::hint::black_box(());
