@@ -50,7 +50,8 @@ fn encode_from<T: Value>(cpu: &Cpu, codec: &Lssc, x: &Input<'_, 4>, packed: &mut
     let (level, non_finite_blocks) = (simd_level(cpu), AtomicU64::new(0));
     for_each_chunk(cpu, packed.host_mut().as_chunks_mut().0, TASK_BLOCKS, |task, mut rest: &mut [Block]| {
         let (mut walk, mut non_finite) = (Walk::from(task * TASK_BLOCKS, shape, strides), 0);
-        let (mut batch, mut room, mut encoder) = (Aligned([T::default(); BATCH_CELLS]), [0; BATCH_CELLS], Encoder::new());
+        let (mut batch, mut room, mut encoder) =
+            (Aligned([T::default(); BATCH_CELLS]), [0; BATCH_CELLS], Encoder::new());
         while let Some(blocks @ [_, ..]) = rest.split_off_mut(..walk.batch_len(rest.len())) {
             let ahead = Ahead::new(values.as_ptr().wrapping_add(walk.ahead()));
             dispatch!(level, _simd => walk.read(values, blocks.len(), &mut batch.0, &mut encoder.inside));

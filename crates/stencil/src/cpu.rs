@@ -30,6 +30,8 @@ const TASK_LEN: usize = 1 << 21;
 const WINDOW_BYTES: usize = 384 << 10;
 /// An output of this size does not stay in any cache, so it is written past them.
 const STREAMED_BYTES: usize = 32 << 20;
+/// How many columns ahead of the sums memory is fetched.
+const AHEAD_LEN: usize = 256;
 const LINE_BYTES: usize = 64;
 
 trait Real: Float + SimdFloatElement {}
@@ -45,6 +47,22 @@ struct Piece {
     first: [usize; 4],
     rows: usize,
     len: usize,
+}
+
+/// The places that are fetched while a piece's first column is summed: further along its rows, or in the next rows.
+#[derive(Debug, Clone, Copy)]
+struct Ahead {
+    places: [[usize; 4]; 2],
+    /// The piece's column from which the second counts.
+    turn: usize,
+}
+
+impl Ahead {
+    fn new([grid, z, y, x]: [usize; 4], columns: &Range<usize>, [next_grid, next_z, next_y]: [usize; 3]) -> Self {
+        let x = x + AHEAD_LEN.min(columns.len());
+        let places = [[grid, z, y, x], [next_grid, next_z, next_y, x.wrapping_sub(columns.len())]];
+        Self { places, turn: columns.end.saturating_sub(x) }
+    }
 }
 
 /// At least one cell is written.
@@ -86,7 +104,8 @@ fn tile_sizes(sizes: [usize; 4], [_, depth, height, _]: [usize; 4], cell_bytes: 
     let window_cells = WINDOW_BYTES / cell_bytes / (2 * depth + 1);
     let least_rows = sizes[2].min(if depth > 0 { 4 * ROWS } else { ROWS });
     let columns = (window_cells / (least_rows + 2 * height)).min(cells / least_rows).max(PIECE_LEN);
-    let mut tile = [1, 1, least_rows, sizes[3].min(columns / PIECE_LEN * PIECE_LEN)];
+    let columns = sizes[3].div_ceil(sizes[3].div_ceil(columns)).next_multiple_of(MAX_LANES);
+    let mut tile = [1, 1, least_rows, sizes[3].min(columns)];
     // Rows come before planes, but only as many as leave the planes under the window in the cache.
     let most_rows =
         if depth > 0 { (window_cells / tile[3]).saturating_sub(2 * height) / ROWS * ROWS } else { usize::MAX };
@@ -129,14 +148,11 @@ impl<T: Real> Step<'_, T> {
                 while x < columns.end {
                     let first = [grid, z, y, x];
                     let piece = Piece { first, rows: count, len: self.piece_len(first, &columns) };
-                    let next = match () {
-                        () if self.source.problem.axes[1].size == 1 => [grid, z, y, x + PIECE_LEN],
-                        () if y + count < rows.end => [grid, z, y + count, x],
-                        () => [grid, z + 1, rows.start, x],
-                    };
+                    let below = if y + count < rows.end { [grid, z, y + count] } else { [grid, z + 1, rows.start] };
+                    let ahead = Ahead::new(first, &columns, below);
                     x += piece.len;
                     // SAFETY: the caller's promise.
-                    unsafe { self.write(piece, next, &mut stage, &mut room.0) };
+                    unsafe { self.write(piece, ahead, &mut stage, &mut room.0) };
                 }
                 y += count;
             }
@@ -164,14 +180,14 @@ impl<T: Real> Step<'_, T> {
         len.min(left).min(PIECE_LEN)
     }
 
-    /// Writes a piece of the output, and fetches what the one at `next` needs.
+    /// Writes a piece of the output.
     ///
     /// # Safety
     /// No other thread writes the piece's cells.
-    unsafe fn write(&self, piece: Piece, next: [usize; 4], stage: &mut Stage<T>, room: &mut [T]) {
+    unsafe fn write(&self, piece: Piece, ahead: Ahead, stage: &mut Stage<T>, room: &mut [T]) {
         let (Piece { first, rows, len }, [.., pitch, step]) = (piece, self.strides);
         let (start, in_input) = (offset(first, self.strides), |place: [usize; 4]| {
-            std::array::from_fn(|axis| place[axis] + self.origin[axis])
+            std::array::from_fn(|axis| place[axis].wrapping_add(self.origin[axis]))
         });
         let centre = in_input(first);
         let (summed, in_place) = (self.source.summed(centre, len), step == 1 && self.update.is_none());
@@ -187,10 +203,11 @@ impl<T: Real> Step<'_, T> {
                 pitch,
                 streams: keeps && self.streams,
                 kept,
-                ahead: [
-                    (self.source.newest_cell(in_input(next)), strides[2]),
-                    (self.output.address(offset(next, self.strides)), self.strides[2]),
-                ],
+                ahead: ahead.places.map(|place| {
+                    let output = self.output.address(offset(place, self.strides)).cast_const();
+                    [(self.source.newest_cell(in_input(place)), strides[2]), (output, self.strides[2])]
+                }),
+                turn: ahead.turn,
             };
             // SAFETY: the target is the room or the piece's cells. Streamed ones are finished, and not touched below.
             let covered = unsafe { self.source.sum(self.level, Piece { first: centre, ..piece }, stage, &target) };

@@ -8,7 +8,7 @@ use purlin_core::internal::Workers;
 use purlin_core::internal::vector::MAX_LANES;
 use purlin_core::{Cpu, Result, ViewMut};
 use purlin_matmul::cpu::kernel::MAX_DEPTH;
-use purlin_matmul::cpu::{Along, Block, BlockMut, Parts, Region, carve, copy, room_len, spread, threads_for};
+use purlin_matmul::cpu::{Along, Block, BlockMut, Finish, Parts, Region, carve, copy, room_len, spread, threads_for};
 
 use super::Run;
 use super::patches::{Tile, repetition};
@@ -166,7 +166,11 @@ impl Depthwise {
                     sizes: [tile.rows.len(), tile.columns.len()],
                 };
                 // SAFETY: the caller's promise.
-                unsafe { run.outputs.produce(region, sums_room, |sums| slide(run.source.level, patch, filters, sums)) };
+                unsafe {
+                    run.outputs.produce(region, sums_room, |sums, finish| {
+                        slide(run.source.level, patch, filters, finish.ramp, sums)
+                    })
+                };
             }
         }
     }
@@ -200,11 +204,11 @@ impl Depthwise {
         // Whole rows follow each other in the output, and so are finished together.
         let band = if width == columns.output { tile.rows.len() } else { 1 };
         for top in (0..tile.rows.len()).step_by(band) {
-            let sum = |mut sums: BlockMut<'_>| {
+            let sum = |mut sums: BlockMut<'_>, finish: Finish| {
                 for row in 0..band {
                     let values = &patch[(top + row) * rows.stride * row_pitch..];
                     let patch = Patch { values, step: columns.stride * pitch, runs: &self.runs };
-                    slide(level, patch, filters, sums.part([row * width..(row + 1) * width, 0..depth]));
+                    slide(level, patch, filters, finish.ramp, sums.part([row * width..(row + 1) * width, 0..depth]));
                 }
             };
             let (pixel, axes) = (tile.first_pixel(problem) + top * columns.output, [Along::Pixels, Along::Features]);

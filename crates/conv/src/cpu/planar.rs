@@ -14,7 +14,8 @@ use crate::problem::Problem;
 
 /// The f32 values that a patch aims for: with a task's weights and sums, it stays in a second-level cache.
 const PATCH_LEN: usize = 96 << 10;
-const TILE_PIXELS: usize = 2048;
+/// The most sums of a task.
+const TASK_SUMS: usize = 128 << 10;
 /// Smaller tiles leave too many lanes empty.
 const LEAST_TILE_PIXELS: usize = 192;
 /// Filling a patch costs about as much as multiplying it by three filters.
@@ -39,7 +40,8 @@ impl Planar {
         let window = problem.rows.filter * problem.columns.filter;
         let taps = Parts::new(layer.taps(), if window <= MAX_DEPTH { window } else { 1 }, MAX_DEPTH);
         let taps_per_plane = problem.rows.filter.div_ceil(problem.rows.stride);
-        let pixels = (PATCH_LEN / taps.longest().div_ceil(taps_per_plane).max(1)).min(TILE_PIXELS);
+        let pixels = PATCH_LEN / taps.longest().div_ceil(taps_per_plane).max(1);
+        let pixels = pixels.min(TASK_SUMS / layer.group_filters().clamp(4 * STRIP, TASK_FILTERS));
         // Only small images share a tile, since their taps can then share no planes.
         let images = if height * width < LEAST_TILE_PIXELS {
             pixels.min(PATCH_LEN / taps.longest().max(1)) / (height * width)
@@ -84,8 +86,8 @@ impl Planar {
                 sizes: [filters.len(), tile.pixels()],
             };
             let [patch, sums_room] = carve(room, self.buffer_lens);
-            let (mut start, mut starts) = (Start::RowBias(&run.bias[feature..]), [0; MAX_DEPTH]);
-            let sum = |mut sums: BlockMut<'_>| {
+            let (start, mut starts) = (Start::RowBias(&run.bias[feature..]), [0; MAX_DEPTH]);
+            let sum = |mut sums: BlockMut<'_>, finish| {
                 for taps in self.taps.iter() {
                     let starts = &mut starts[..taps.len()];
                     fill_patch(&run.source, &tile, group, taps.start, patch, starts);
@@ -96,7 +98,7 @@ impl Planar {
                         run.source.level,
                         weights,
                         lines,
-                        std::mem::replace(&mut start, Start::Sums),
+                        start.of_part(finish, &taps, self.taps.total()),
                         sums.reborrow(),
                     );
                 }

@@ -54,4 +54,3 @@ pub(super) fn load<S: Simd>(simd: S, words: &[u16]) -> (S::u16s, S::u16s) {
     let (front, back) = words[..4 * S::i32s::LEN].split_at(S::u16s::LEN);
     (S::u16s::from_slice(simd, front), S::u16s::from_slice(simd, back))
 }
-

@@ -65,4 +65,3 @@ fn look_up<S: Simd>(simd: S, blocks: S::u16s, levels: S::u16s, slot: usize, batc
 fn repeated<S: Simd>(simd: S, words: [u16; 8]) -> S::u16s {
     S::u16s::block_splat(words.simd_into(simd))
 }
-

@@ -39,7 +39,14 @@ impl Encoder {
 
     /// Encodes the first blocks of `batch` into `blocks`, and returns how many of them held a NaN or an infinity.
     #[inline(always)]
-    pub(super) fn encode<S: Simd>(&mut self, simd: S, (format, quality): (Format, Quality), batch: &[u16], blocks: &mut [Block], ahead: Ahead) -> u64 {
+    pub(super) fn encode<S: Simd>(
+        &mut self,
+        simd: S,
+        (format, quality): (Format, Quality),
+        batch: &[u16],
+        blocks: &mut [Block],
+        ahead: Ahead,
+    ) -> u64 {
         let (lanes, batch, count) = (S::i32s::LEN, &batch[..BATCH_CELLS], blocks.len().min(BATCH_BLOCKS));
         let (mut non_finite, mut ragged) = (0u128, [Block::default(); MAX_LANES]);
         for vector in 0..count.div_ceil(lanes) {
@@ -86,7 +93,9 @@ impl Encoder {
             unit.scale(cell).store_slice(&mut slots[k * lanes..][..lanes]);
         }
         let (lo, hi, (tiny_span, capped_scale)) = (unit.scale(lo), unit.scale(hi), format.tiny_span());
-        let scale = (hi - lo).simd_gt(tiny_span).select(S::f32s::splat(simd, 3.0) / (hi - lo), S::f32s::splat(simd, capped_scale));
+        let scale = (hi - lo)
+            .simd_gt(tiny_span)
+            .select(S::f32s::splat(simd, 3.0) / (hi - lo), S::f32s::splat(simd, capped_scale));
         (lo * 7.0 / 6.0 - hi / 6.0).store_slice(&mut self.base[first..][..lanes]);
         scale.store_slice(&mut self.scale[first..][..lanes]);
         non_finite_lanes::<S>(format, &rows)
@@ -105,7 +114,8 @@ impl Encoder {
         // Any other span is far above the rounding error of `base`, so its cells lie between 0 and 3.6 unclamped.
         let flat_index = ((unit.scale(lo) - base) * scale).max(0.0).min(3.0).to_int::<S::i32s>();
         let mut coded = Blocks::<S> {
-            endpoints: narrow::<S>(format, lo, Rounding::TowardZero) | narrow::<S>(format, hi, Rounding::TowardZero) << 16,
+            endpoints: narrow::<S>(format, lo, Rounding::TowardZero)
+                | narrow::<S>(format, hi, Rounding::TowardZero) << 16,
             indices: lo.simd_eq(hi).select(flat_index * 0x5555_5555, indices),
         };
         let inside = S::i32s::from_slice(simd, &self.inside[first..][..lanes]);
@@ -189,4 +199,3 @@ fn store<S: Simd>(blocks: Blocks<S>, words: &mut [u16]) {
     front.bitcast::<S::u16s>().store_slice(&mut words[..S::u16s::LEN]);
     back.bitcast::<S::u16s>().store_slice(&mut words[S::u16s::LEN..][..S::u16s::LEN]);
 }
-

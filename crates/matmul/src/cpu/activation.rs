@@ -25,15 +25,37 @@ const TAIL_FIT: [f32; 10] = [
     0.017456768,
 ];
 
+/// An activation that is made of straight pieces, and so is small enough to be part of every kernel.
+#[derive(Debug, Clone, Copy)]
+pub struct Ramp {
+    /// For negative values.
+    slope: f32,
+    limits: [f32; 2],
+}
+
+impl Ramp {
+    #[inline(always)]
+    pub(super) fn of(activation: Activation) -> Option<Self> {
+        match activation {
+            Activation::Relu => Some(Self { slope: 1.0, limits: [0.0, f32::INFINITY] }),
+            Activation::Relu6 => Some(Self { slope: 1.0, limits: [0.0, 6.0] }),
+            Activation::LeakyRelu(slope) => Some(Self { slope, limits: [f32::NEG_INFINITY, f32::INFINITY] }),
+            _ => None,
+        }
+    }
+
+    #[inline(always)]
+    pub fn apply<S: Simd>(self, simd: S, x: S::f32s) -> S::f32s {
+        // Comparisons pass NaN on at every level, which `min` and `max` do not.
+        let (least, most) = (S::f32s::splat(simd, self.limits[0]), S::f32s::splat(simd, self.limits[1]));
+        x.simd_gt(most).select(most, x.simd_lt(least).select(least, x.simd_lt(0.0).select(x * self.slope, x)))
+    }
+}
+
 #[inline(always)]
 pub(super) fn activate<S: Simd>(simd: S, activation: Activation, x: S::f32s) -> S::f32s {
     let (zero, one) = (S::f32s::splat(simd, 0.0), S::f32s::splat(simd, 1.0));
     match activation {
-        Activation::Identity => x,
-        // Comparisons pass NaN on at every level, which `min` and `max` do not.
-        Activation::Relu => x.simd_lt(zero).select(zero, x),
-        Activation::Relu6 => x.simd_gt(6.0).select(one * 6.0, x.simd_lt(zero).select(zero, x)),
-        Activation::LeakyRelu(slope) => x.simd_lt(zero).select(x * slope, x),
         Activation::Silu => x / (exp(simd, -x) + one),
         Activation::GeluTanh => {
             let cubic = (x * x * 0.044715).mul_add(x, x);
@@ -44,6 +66,10 @@ pub(super) fn activate<S: Simd>(simd: S, activation: Activation, x: S::f32s) -> 
             let tail = exp(simd, x * x * -0.5) * t * polynomial(simd, &TAIL_FIT, t);
             x * x.simd_lt(zero).select(tail, one - tail)
         }
+        _ => match Ramp::of(activation) {
+            Some(ramp) => ramp.apply(simd, x),
+            None => x,
+        },
     }
 }
 

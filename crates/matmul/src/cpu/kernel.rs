@@ -1,10 +1,14 @@
 //! The inner loop of every product: a tile of sums in registers, to which each term adds a column of the left factor
 //! times a line of the right one.
+#![expect(clippy::needless_range_loop, reason = "plain loops unroll, which keeps the sums in registers")]
+
+use std::ops::Range;
 
 use purlin_core::internal::fearless_simd::{Level, dispatch, prelude::*};
-use purlin_core::internal::vector::{MAX_LANES, load, prefetch, store};
+use purlin_core::internal::vector::{MAX_LANES, load, prefetch, store, stream};
 
 use super::block::{Block, BlockMut};
+use super::outputs::Finish;
 
 /// The vectors across a tile. With 8 rows that takes 28 of 32 registers, and with 4 rows all of 16.
 const VECTORS: usize = 3;
@@ -55,12 +59,29 @@ pub enum Start<'a> {
     ColumnBias(&'a [f32]),
 }
 
-/// `sums = start + left * right`. Both blocks have f32 rows. Each sum takes its terms in order, whatever its place.
-pub fn multiply(level: Level, left: Block<'_>, right: Lines<'_>, start: Start<'_>, sums: BlockMut<'_>) {
+impl Start<'_> {
+    /// The start and the finish of one of several parts of the terms, given those of all terms.
+    pub fn of_part(self, finish: Finish, part: &Range<usize>, terms: usize) -> (Self, Finish) {
+        (if part.start == 0 { self } else { Self::Sums }, if part.end == terms { finish } else { Finish::default() })
+    }
+}
+
+/// `sums = finish(start + left * right)`. Both blocks have f32 rows. Each sum takes its terms in order, whatever its place.
+pub fn multiply(
+    level: Level,
+    left: Block<'_>,
+    right: Lines<'_>,
+    (start, mut finish): (Start<'_>, Finish),
+    sums: BlockMut<'_>,
+) {
     let sums = sums.as_block();
     assert!(left.has_f32_rows() && sums.has_f32_rows() && left.sizes() == [sums.sizes()[0], right.starts.len()]);
+    // Streaming pays only for whole cache lines that were not just written, and an AVX2 tile ends within a line.
+    let row_starts = sums.address::<u8>([0, 0]).addr() | sums.address::<u8>([1, 0]).addr();
+    finish.streams &=
+        row_starts.is_multiple_of(LINE_BYTES) && !matches!(start, Start::Sums) && lanes(level) == MAX_LANES;
     if !sums.sizes().contains(&0) {
-        dispatch!(level, simd => Factors { left, right, start, sums }.multiply(simd));
+        dispatch!(level, simd => Factors { left, right, start, finish, sums }.multiply(simd));
     }
 }
 
@@ -69,6 +90,7 @@ struct Factors<'a> {
     left: Block<'a>,
     right: Lines<'a>,
     start: Start<'a>,
+    finish: Finish,
     sums: Block<'a>,
 }
 
@@ -151,12 +173,13 @@ impl Factors<'_> {
     /// # Safety
     /// The tile's rows exist, each of its vectors has a column that exists, and its lines can be read that far.
     #[inline(always)]
-    #[expect(clippy::needless_range_loop, reason = "plain loops unroll, which keeps the sums in registers")]
     unsafe fn tile<S: Simd, const ROWS: usize, const WIDTH: usize>(&self, simd: S, tile: Tile) {
         let (lanes, zero) = (S::f32s::LEN, S::f32s::splat(simd, 0.0));
         let (target, target_pitch) = (self.sums.address::<f32>([tile.row, tile.column]), self.sums.steps()[0]);
         let mut sums = [[zero; WIDTH]; ROWS];
-        for row in 0..ROWS {
+        let columns = self.sums.sizes()[1] - tile.column;
+        let streams = lanes == MAX_LANES && self.finish.streams && columns >= WIDTH * lanes;
+        for row in 0..if streams { 0 } else { ROWS } {
             for line in 0..(WIDTH * lanes).div_ceil(MAX_LANES) {
                 prefetch(target.wrapping_add(row * target_pitch + (line + 1) * MAX_LANES - 1));
             }
@@ -191,39 +214,63 @@ impl Factors<'_> {
             }
         }
 
-        let columns = self.sums.sizes()[1] - tile.column;
-        // SAFETY: these rows and columns are among the sums, which the caller of `multiply` lent exclusively.
+        let target = (target, target_pitch);
+        // SAFETY: these rows and columns are among the sums, which the caller of `multiply` lent exclusively. It checked
+        // that streamed rows start on cache lines.
         unsafe {
-            match (columns >= WIDTH * lanes, self.start) {
-                (true, Start::Sums) => write(simd, sums, true, (target, target_pitch), WIDTH * lanes),
-                (true, _) => write(simd, sums, false, (target, target_pitch), WIDTH * lanes),
-                (false, start) => write(simd, sums, matches!(start, Start::Sums), (target, target_pitch), columns),
+            if columns >= WIDTH * lanes {
+                self.write(simd, sums, target, WIDTH * lanes, streams);
+            } else {
+                self.write(simd, sums, target, columns, false);
             }
         }
     }
-}
 
-/// Stores the first `columns` of a tile, or adds them to what is there.
-///
-/// # Safety
-/// The rows at `target` can be written that far, which is into the last vector.
-#[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "plain loops unroll, which keeps the sums in registers")]
-unsafe fn write<S: Simd, const ROWS: usize, const WIDTH: usize>(
-    simd: S,
-    sums: [[S::f32s; WIDTH]; ROWS],
-    adds: bool,
-    (target, pitch): (*mut f32, usize),
-    columns: usize,
-) {
-    let lanes = S::f32s::LEN;
-    for row in 0..ROWS {
-        for vector in 0..WIDTH {
+    /// Finishes and stores the first `columns` of a tile.
+    ///
+    /// # Safety
+    /// The rows at `target` can be written that far, which is into the last vector. If it `streams`, vectors are whole
+    /// and aligned.
+    #[inline(always)]
+    unsafe fn write<S: Simd, const ROWS: usize, const WIDTH: usize>(
+        &self,
+        simd: S,
+        mut sums: [[S::f32s; WIDTH]; ROWS],
+        (target, pitch): (*mut f32, usize),
+        columns: usize,
+        streams: bool,
+    ) {
+        let lanes = S::f32s::LEN;
+        let slots = |row: usize, vector: usize| {
             let len = if vector + 1 < WIDTH { lanes } else { columns - vector * lanes };
-            // SAFETY: the caller's promise.
-            let slots = unsafe { std::slice::from_raw_parts_mut(target.add(row * pitch + vector * lanes), len) };
-            let sum = if adds { sums[row][vector] + load(simd, slots) } else { sums[row][vector] };
-            store(simd, sum, slots);
+            // SAFETY: the caller's promise. Each use ends before the next begins.
+            unsafe { std::slice::from_raw_parts_mut(target.add(row * pitch + vector * lanes), len) }
+        };
+        if let Start::Sums = self.start {
+            for row in 0..ROWS {
+                for vector in 0..WIDTH {
+                    sums[row][vector] += load(simd, slots(row, vector));
+                }
+            }
+        }
+        if let Some(ramp) = self.finish.ramp {
+            for row in 0..ROWS {
+                for vector in 0..WIDTH {
+                    sums[row][vector] = ramp.apply(simd, sums[row][vector]);
+                }
+            }
+        }
+        for row in 0..ROWS {
+            for vector in 0..WIDTH {
+                if streams {
+                    // SAFETY: the caller's promise, and that of `Finish::streams`.
+                    unsafe {
+                        stream(simd, sums[row][vector].to_bytes().as_slice(), slots(row, vector).as_mut_ptr().cast())
+                    };
+                } else {
+                    store(simd, sums[row][vector], slots(row, vector));
+                }
+            }
         }
     }
 }

@@ -12,9 +12,10 @@ mod panels;
 mod parts;
 mod product;
 
+pub use activation::Ramp;
 pub use block::{Block, BlockMut, Tensor};
 pub use copy::{copy, read};
-pub use outputs::{Addend, Along, Outputs, Region};
+pub use outputs::{Addend, Along, Finish, Outputs, Region};
 pub use panels::Panels;
 pub use parts::{Parts, carve, room_len, spread, threads_for};
 pub use product::{Left, Matrices, Product, Right};

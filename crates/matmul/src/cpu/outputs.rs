@@ -2,9 +2,9 @@
 
 use purlin_core::internal::Output;
 use purlin_core::internal::fearless_simd::{Level, dispatch, prelude::*};
-use purlin_core::internal::vector::{load, store};
+use purlin_core::internal::vector::{finish_streams, load, store};
 
-use super::activation::activate;
+use super::activation::{Ramp, activate};
 use super::block::{Block, BlockMut, Tensor};
 use super::copy::copy;
 use super::parts::Parts;
@@ -12,6 +12,9 @@ use crate::{Activation, epilogue::ResidualOrder};
 
 /// How many addends are widened at once.
 const WIDENED_LEN: usize = 2048;
+
+/// An output of this size pushes itself out of most caches, so it may as well be written past them.
+const STREAMED_BYTES: usize = 16 << 20;
 
 /// What is added to the scaled sums.
 #[derive(Debug, Clone, Copy)]
@@ -43,6 +46,14 @@ pub struct Region {
     pub sizes: [usize; 2],
 }
 
+/// What a kernel does to finished sums while it has them in registers. By default that is nothing.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Finish {
+    pub ramp: Option<Ramp>,
+    /// The sums are the outputs, and nothing touches them again before the thread has finished its streams.
+    pub(super) streams: bool,
+}
+
 /// The output of one run, which its tasks share: `y = finish(alpha * sums)`.
 #[derive(Debug)]
 pub struct Outputs<'a> {
@@ -55,6 +66,8 @@ pub struct Outputs<'a> {
     alpha: f32,
     addend: Addend<'a>,
     activation: Activation,
+    /// The whole epilogue, if a kernel can apply it.
+    fused: Option<Finish>,
 }
 
 impl<'a> Outputs<'a> {
@@ -72,29 +85,37 @@ impl<'a> Outputs<'a> {
         };
         let addend_strides = if let Addend::Residual(residual, _) = addend { residual.strides } else { strides };
         let run_len = run_len(strides).min(run_len(addend_strides));
-        Self { level, y: Tensor::of_output(y, strides), image, run_len, alpha, addend, activation }
+        let (ramp, bytes) = (Ramp::of(activation), y.shape().iter().product::<usize>() * y.dtype().size_bytes());
+        let fuses =
+            alpha == 1.0 && matches!(addend, Addend::Nothing) && (ramp.is_some() || activation == Activation::Identity);
+        let fused = fuses.then_some(Finish { ramp, streams: bytes >= STREAMED_BYTES });
+        Self { level, y: Tensor::of_output(y, strides), image, run_len, alpha, addend, activation, fused }
     }
 
     /// Has `sum` fill f32 rows with the region's sums, and turns those into outputs.
     ///
-    /// The rows are the output's own if possible, and otherwise in `room`.
+    /// The rows are the output's own if possible, and otherwise in `room`. `sum` applies the [`Finish`] last.
     ///
     /// # Safety
     /// The region lies within the output, and overlaps none that another thread produces.
-    pub unsafe fn produce(&self, region: Region, room: &mut [f32], sum: impl FnOnce(BlockMut<'_>)) {
+    pub unsafe fn produce(&self, region: Region, room: &mut [f32], sum: impl FnOnce(BlockMut<'_>, Finish)) {
         let along = usize::from(region.axes[1] == Along::Pixels);
+        let finish = self.fused.unwrap_or_default();
         let run_from = |pixel: usize| self.run_len - pixel % self.run_len;
         if run_from(region.pixel) >= region.sizes[along] && !matches!(self.addend, Addend::OldOutput(_)) {
             let block = self.block(&self.y, region);
             if block.has_f32_rows() {
                 // SAFETY: the caller's promise, and a bound output holds no element twice.
                 let mut sums = unsafe { BlockMut::claim(block) };
-                sum(sums.reborrow());
+                sum(sums.reborrow(), finish);
+                if finish.streams {
+                    finish_streams();
+                }
                 return self.finish(region, sums);
             }
         }
         let mut sums = BlockMut::new(room, region.sizes, region.sizes[1]);
-        sum(sums.reborrow());
+        sum(sums.reborrow(), Finish { streams: false, ..finish });
         let mut done = 0;
         while done < region.sizes[along] {
             let (mut ranges, pixel) = (region.sizes.map(|size| 0..size), region.pixel + done);
@@ -114,10 +135,10 @@ impl<'a> Outputs<'a> {
         tensor.block([row / height, row % height, pixel % width, feature], sizes, steps)
     }
 
-    /// Applies the epilogue to the sums of a region whose pixels are evenly spaced.
+    /// Applies the epilogue, unless the kernel has, to the sums of a region whose pixels are evenly spaced.
     fn finish(&self, region: Region, mut sums: BlockMut<'_>) {
         let (addends, beta, order) = match &self.addend {
-            Addend::Nothing if self.alpha == 1.0 && self.activation == Activation::Identity => return,
+            _ if self.fused.is_some() => return,
             Addend::Nothing => return self.apply(sums, None),
             Addend::Residual(residual, order) => (self.block(residual, region), 1.0, *order),
             Addend::OldOutput(beta) => (self.block(&self.y, region), *beta, ResidualOrder::BeforeActivation),

@@ -29,6 +29,10 @@ impl Parts {
         Self { total, unit, count: total.div_ceil(unit).div_ceil((most / unit).max(1)).max(1) }
     }
 
+    pub fn total(&self) -> usize {
+        self.total
+    }
+
     pub fn count(&self) -> usize {
         self.count
     }

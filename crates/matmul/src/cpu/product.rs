@@ -111,19 +111,25 @@ impl Product {
                 axes: [Along::Pixels, Along::Features],
                 sizes: [rows.len(), columns.len()],
             };
-            let mut start = match w {
+            let start = match w {
                 Right::Packed { bias, .. } if !bias.is_empty() => Start::ColumnBias(&bias[region.feature..]),
                 _ => Start::Zero,
             };
             let mut starts = [0; MAX_DEPTH];
             (0..).zip(&mut starts[..self.terms.longest()]).for_each(|(term, at)| *at = term * self.panels.width as u32);
             let [x_room, w_room, sums_room] = carve(room, self.buffer_lens);
-            let sum = |mut sums: BlockMut<'_>| {
+            let sum = |mut sums: BlockMut<'_>, finish| {
                 for terms in self.terms.iter() {
                     let left = self.left(x, matrix, rows.clone(), terms.clone(), x_room);
                     let (values, step) = self.right(w, matrix, columns.clone(), terms.clone(), w_room);
                     let right = Lines { values, starts: &starts[..terms.len()], layout: Layout::Panels { step } };
-                    multiply(self.level, left, right, std::mem::replace(&mut start, Start::Sums), sums.reborrow());
+                    multiply(
+                        self.level,
+                        left,
+                        right,
+                        start.of_part(finish, &terms, self.terms.total()),
+                        sums.reborrow(),
+                    );
                 }
             };
             // SAFETY: tasks differ in their matrix, rows or columns, all of which the caller says are outputs.

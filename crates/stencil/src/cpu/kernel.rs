@@ -61,9 +61,13 @@ pub(super) struct Target<T> {
     pub(super) streams: bool,
     /// The columns that get a sum, and the piece's rows in the input, which whole tiles copy to the others.
     pub(super) kept: Option<(Range<usize>, *const T, usize)>,
-    /// Rows of the input and of the output to fetch meanwhile, with their pitches.
-    pub(super) ahead: [(*const T, usize); 2],
+    /// What to fetch meanwhile in the input and in the output, for columns before `turn` and for the others.
+    pub(super) ahead: [[Rows<T>; 2]; 2],
+    pub(super) turn: usize,
 }
+
+/// An address that need not be valid, and a pitch.
+pub(super) type Rows<T> = (*const T, usize);
 
 /// Returns how many columns whole tiles cover.
 ///
@@ -132,8 +136,8 @@ impl<T: Real> Pass<'_, T> {
         let row_starts =
             target.cells.addr() | target.pitch.wrapping_mul(size_of::<T>() * HEIGHT.min(2) - size_of::<T>());
         let streams = target.streams && self.is_last && row_starts.is_multiple_of(LINE_BYTES);
-        let [input, output] = target.ahead;
         while x + width <= len {
+            let [input, output] = target.ahead[usize::from(x >= target.turn)];
             for row in 0..HEIGHT {
                 for at in (0..width).step_by(LINE_BYTES / size_of::<T>()) {
                     prefetch(input.0.wrapping_add(input.1.wrapping_mul(row)).wrapping_add(x + at));
@@ -186,7 +190,9 @@ impl<T: Real> Pass<'_, T> {
                     (Shape::Column, 3) if HEIGHT > 1 => tile.add_column::<3>(lines, taps),
                     (Shape::Column, 4) if HEIGHT > 1 => tile.add_column::<4>(lines, taps),
                     (Shape::Column, 5) if HEIGHT > 1 => tile.add_column::<5>(lines, taps),
-                    (Shape::Shifted(bits), _) if lanes * size_of::<T>() == LINE_BYTES && WIDTH > 1 => {
+                    (Shape::Shifted(bits), _)
+                        if const { Vector::<S, T>::LEN * size_of::<T>() == LINE_BYTES && WIDTH > 1 } =>
+                    {
                         tile.add_shifted(lines, taps, bits)
                     }
                     (shape, _) => {
@@ -278,28 +284,14 @@ impl<S: Simd, T: Real, const HEIGHT: usize, const WIDTH: usize> Tile<S, T, HEIGH
     /// The lines can be read under the tile, and for a vector to either side.
     #[inline(always)]
     unsafe fn add_shifted(&mut self, lines: &[*const T], taps: &[(T, isize)], bits: u32) {
-        // SAFETY: the caller's promise. Written out, since a loop this long would not be unrolled.
-        unsafe {
-            self.add_shifted_row(0, lines[0], taps, bits);
-            if HEIGHT == ROWS {
-                self.add_shifted_row(1, lines[1], taps, bits);
-                self.add_shifted_row(2, lines[2], taps, bits);
-                self.add_shifted_row(3, lines[3], taps, bits);
-            }
-        }
-    }
-
-    /// # Safety
-    /// As for [`Self::add_shifted`].
-    #[inline(always)]
-    unsafe fn add_shifted_row(&mut self, row: usize, line: *const T, taps: &[(T, isize)], bits: u32) {
-        let (sums, mut taps) = (&mut self.sums[row], taps.iter());
-        let mut vectors = [[sums[0]; WIDTH]; 3];
+        let (lines, mut taps, mut vectors) = (&lines[..HEIGHT], taps.iter(), [self.sums; 3]);
         for side in 0..3 {
-            for vector in 0..WIDTH {
-                let column = (self.x + (vector + side) * Self::LANES) as isize - Self::LANES as isize;
-                // SAFETY: the caller's promise. The compiler loads each of these vectors only once.
-                vectors[side][vector] = unsafe { load::<S, T>(self.simd, line, column) };
+            for row in 0..HEIGHT {
+                for vector in 0..WIDTH {
+                    let column = (self.x + (vector + side) * Self::LANES) as isize - Self::LANES as isize;
+                    // SAFETY: the caller's promise. The compiler loads each of these vectors only once.
+                    vectors[side][row][vector] = unsafe { load::<S, T>(self.simd, lines[row], column) };
+                }
             }
         }
         let [left, middle, right] = vectors;
@@ -307,10 +299,12 @@ impl<S: Simd, T: Real, const HEIGHT: usize, const WIDTH: usize> Tile<S, T, HEIGH
         macro_rules! add {
             ($front:ident, $back:ident: $($column:literal => $narrow:literal $wide:literal),*) => {$(
                 if bits >> ($column + MAX_SHIFT) & 1 == 1 && let Some(&(weight, _)) = taps.next() {
-                    for vector in 0..WIDTH {
-                        let (front, back) = ($front[vector], $back[vector]);
-                        let cells = if Self::LANES == 16 { front.slide::<$narrow>(back) } else { front.slide::<$wide>(back) };
-                        sums[vector] = cells.mul_add(weight, sums[vector]);
+                    for row in 0..HEIGHT {
+                        for vector in 0..WIDTH {
+                            let (front, back) = ($front[row][vector], $back[row][vector]);
+                            let cells = if Self::LANES == 16 { front.slide::<$narrow>(back) } else { front.slide::<$wide>(back) };
+                            self.sums[row][vector] = cells.mul_add(weight, self.sums[row][vector]);
+                        }
                     }
                 }
             )*};

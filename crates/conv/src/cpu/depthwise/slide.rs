@@ -2,7 +2,7 @@
 
 use purlin_core::internal::fearless_simd::{Level, dispatch, prelude::*};
 use purlin_core::internal::vector::{load, store};
-use purlin_matmul::cpu::BlockMut;
+use purlin_matmul::cpu::{BlockMut, Ramp};
 
 /// The lines that are summed at once: enough to hide the latency of two multiply-add units.
 pub(super) const LINES: usize = 8;
@@ -44,15 +44,21 @@ pub(super) struct Patch<'a> {
 }
 
 /// Fills the f32 rows of `sums`, which is not empty.
-pub(super) fn slide(level: Level, patch: Patch<'_>, filters: Filters<'_>, sums: BlockMut<'_>) {
+pub(super) fn slide(level: Level, patch: Patch<'_>, filters: Filters<'_>, ramp: Option<Ramp>, sums: BlockMut<'_>) {
     match filters {
-        Filters::Shared { .. } => dispatch!(level, simd => slide_with::<_, true>(simd, patch, filters, sums)),
-        Filters::PerLane { .. } => dispatch!(level, simd => slide_with::<_, false>(simd, patch, filters, sums)),
+        Filters::Shared { .. } => dispatch!(level, simd => slide_with::<_, true>(simd, patch, filters, ramp, sums)),
+        Filters::PerLane { .. } => dispatch!(level, simd => slide_with::<_, false>(simd, patch, filters, ramp, sums)),
     }
 }
 
 #[inline(always)]
-fn slide_with<S: Simd, const SHARED: bool>(simd: S, patch: Patch<'_>, filters: Filters<'_>, mut sums: BlockMut<'_>) {
+fn slide_with<S: Simd, const SHARED: bool>(
+    simd: S,
+    patch: Patch<'_>,
+    filters: Filters<'_>,
+    ramp: Option<Ramp>,
+    mut sums: BlockMut<'_>,
+) {
     let (lanes, [lines, columns]) = (S::f32s::LEN, sums.sizes());
     let (weights, pitch, bias) = match &filters {
         Filters::Shared { weights, bias } => (*weights, 1, std::slice::from_ref(bias)),
@@ -80,6 +86,11 @@ fn slide_with<S: Simd, const SHARED: bool>(simd: S, patch: Patch<'_>, filters: F
                         3 => add_run::<S, SHARED, 3>(simd, input, weights, run, &mut totals),
                         _ => add_run::<S, SHARED, RUN_TAPS>(simd, input, weights, run, &mut totals),
                     }
+                }
+            }
+            if let Some(ramp) = ramp {
+                for total in &mut totals {
+                    *total = ramp.apply(simd, *total);
                 }
             }
             if strip.sizes()[0] == LINES && column + lanes <= columns {
