@@ -23,6 +23,8 @@ pub(crate) const VARIANT: &str = "cpu";
 
 /// With more filters for each channel, a matrix product reuses its loads better than the depthwise kernel does.
 const MOST_DEPTHWISE_FILTERS: usize = 3;
+/// Fewer filters in a group leave so many lanes empty that transposing an NHWC input is faster.
+const LEAST_LANE_FILTERS: usize = 8;
 
 fn is_depthwise(layer: &Conv2d) -> bool {
     layer.group_channels() == 1 && layer.group_filters() <= MOST_DEPTHWISE_FILTERS
@@ -30,7 +32,7 @@ fn is_depthwise(layer: &Conv2d) -> bool {
 
 /// Whether filters lie in the vectors' lanes. Their weights are then in the order row, column, channel.
 fn has_filter_lanes(layer: &Conv2d) -> bool {
-    layer.layout == Layout::Nhwc && !is_depthwise(layer)
+    layer.layout == Layout::Nhwc && layer.group_filters() >= LEAST_LANE_FILTERS
 }
 
 /// How the layer's weights are stored.

@@ -1,5 +1,6 @@
 //! The CPU path: binds layers and products to the shared matrix product.
 
+use purlin_core::internal::vector::MAX_LANES;
 use purlin_core::internal::{Memory, element_count, simd_level};
 use purlin_core::{Cpu, DType, Float, Result, ViewMut, bf16, f16, with_float};
 use purlin_matmul::cpu::{self, Left, Matrices, Outputs, Panels, Product, Right, Tensor};
@@ -17,7 +18,7 @@ pub(crate) struct PackedWeights {
     dtype: DType,
     layout: Panels,
     panels: Memory,
-    /// Empty if there is none.
+    /// Empty if there is none, and otherwise padded by a vector.
     bias: Memory,
 }
 
@@ -25,7 +26,7 @@ impl PackedWeights {
     pub(crate) fn allocate(cpu: &Cpu, problem: &Problem, has_bias: bool) -> Result<Self> {
         let layout = Panels::for_right(cpu, [1, problem.n, problem.k]);
         let panels = Memory::zeroed(cpu, element_count("the packed weights", &layout.shape())? * size_of::<f32>())?;
-        let bias = Memory::zeroed(cpu, usize::from(has_bias) * problem.n * size_of::<f32>())?;
+        let bias = Memory::zeroed(cpu, usize::from(has_bias) * (problem.n + MAX_LANES) * size_of::<f32>())?;
         Ok(Self { cpu: cpu.clone(), dtype: problem.dtype, layout, panels, bias })
     }
 
@@ -42,7 +43,7 @@ impl PackedWeights {
         }, _ => unreachable!("weights are bound as floats"));
         if let Some(bias) = weights.bias {
             with_float!(bias.dtype(), T => {
-                for (index, slot) in self.bias.host_mut::<f32>().iter_mut().enumerate() {
+                for (index, slot) in self.bias.host_mut::<f32>().iter_mut().take(bias.shape()[0]).enumerate() {
                     *slot = Float::to_f32(bias.host::<T>()[index * bias.strides()[0]]);
                 }
             }, _ => unreachable!("the bias is bound as floats"));

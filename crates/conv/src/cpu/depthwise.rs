@@ -12,7 +12,7 @@ use purlin_matmul::cpu::{Along, Block, BlockMut, Finish, Parts, Region, carve, c
 
 use super::Run;
 use super::patches::{Tile, repetition};
-use super::source::Walk;
+use super::source::{Walk, clear_padding};
 use crate::geometry::{Axis, Layout};
 use crate::problem::Problem;
 use slide::{Filters, LINES, Patch, RUN_TAPS, TapRun, slide};
@@ -24,7 +24,8 @@ const PLANE_TILE_COLUMNS: usize = 512;
 const PIXEL_TILE: [usize; 3] = [16, 64, 64];
 /// Narrower images leave so many lanes empty that transposing them is faster.
 const LEAST_PLANE_WIDTH: usize = 10;
-/// Only very wide strides or dilations need more. Those layers run as matrix products.
+/// Only very wide strides or dilations need more than these. Those layers run as matrix products.
+const MAX_PHASES: usize = 4;
 const MAX_PATCH_LEN: usize = 1 << 19;
 /// Enough outputs to hide the cost of a task.
 const TASK_OUTPUTS: usize = 1 << 14;
@@ -57,7 +58,7 @@ impl Depthwise {
     /// `None` if the filter is too large to be summed in one go, or its patch too large.
     pub(super) fn new(cpu: &Cpu, problem: &Problem) -> Option<Self> {
         let Problem { layer, rows, columns, .. } = problem;
-        if layer.taps() > MAX_DEPTH || problem.output_shape().contains(&0) {
+        if layer.taps() > MAX_DEPTH || columns.stride > MAX_PHASES || problem.output_shape().contains(&0) {
             return None;
         }
         let prefers_channels = layer.layout == Layout::Nhwc || columns.output < LEAST_PLANE_WIDTH;
@@ -143,17 +144,18 @@ impl Depthwise {
         let (problem @ Problem { layer, rows, columns, .. }, patch) = (run.source.problem, &mut patch[self.origin..]);
         let ([pitch, plane_pitch], reach) = (self.pitches, columns.reach(tile.columns.len()));
         let (down, pixel) = (seen_by(rows, &tile.rows), tile.first_pixel(problem));
-        for channel in channels {
-            for phase in 0..columns.stride.min(reach) {
-                let (start, len) =
-                    (tile.columns.start * columns.stride + phase, (reach - phase).div_ceil(columns.stride));
-                let plane = BlockMut::new(&mut patch[phase * plane_pitch..], [down.len, len], pitch);
-                run.source.plane(
-                    tile.images.start,
-                    channel,
-                    [&down, &Walk::new(columns, start, columns.stride, len)],
-                    plane,
-                );
+        let phases = columns.stride.min(reach);
+        let walks: [Walk; MAX_PHASES] = std::array::from_fn(|phase| {
+            let len = reach.saturating_sub(phase).div_ceil(columns.stride);
+            Walk::new(columns, tile.columns.start * columns.stride + phase, columns.stride, len)
+        });
+        for channel in channels.clone() {
+            for (phase, across) in walks[..phases].iter().enumerate() {
+                let mut plane = BlockMut::new(&mut patch[phase * plane_pitch..], [down.len, across.len], pitch);
+                if channel == channels.start {
+                    clear_padding(&mut plane, [&down, across]);
+                }
+                run.source.plane(tile.images.start, channel, [&down, across], plane);
             }
             let patch = Patch { values: patch, step: rows.stride * pitch, runs: &self.runs };
             for feature in channel * layer.group_filters()..(channel + 1) * layer.group_filters() {

@@ -103,7 +103,9 @@ fn fill_planes(
     let rows_join = down.inside.len() == 1 || source.step(1, down) == step.saturating_mul(across.len);
     if !rows_join || down.inside.is_empty() || across.inside.is_empty() {
         for (nth, channel) in channels.enumerate() {
-            source.plane(image, channel, walks, BlockMut::new(&mut planes[nth * pitch..], sizes, across.len));
+            let mut plane = BlockMut::new(&mut planes[nth * pitch..], sizes, across.len);
+            clear_padding(&mut plane, walks);
+            source.plane(image, channel, walks, plane);
         }
         return;
     }

@@ -1,11 +1,11 @@
-//! NCHW layers, as a matrix product with filters for rows and output pixels in the vectors' lanes.
+//! NCHW layers and those with few filters, as a matrix product with filters for rows and pixels in the vectors' lanes.
 //!
 //! A task takes a tile of pixels through some of one group's filters, a few hundred taps at a time.
 
-use purlin_core::internal::Workers;
 use purlin_core::internal::vector::MAX_LANES;
+use purlin_core::internal::{Workers, simd_level};
 use purlin_core::{Cpu, Result, ViewMut};
-use purlin_matmul::cpu::kernel::{Layout, Lines, MAX_DEPTH, STRIP, Start, multiply};
+use purlin_matmul::cpu::kernel::{Layout, Lines, MAX_DEPTH, STRIP, Start, lanes, multiply};
 use purlin_matmul::cpu::{Along, Block, BlockMut, Parts, Region, carve, room_len, spread, threads_for};
 
 use super::Run;
@@ -14,6 +14,8 @@ use crate::problem::Problem;
 
 /// The f32 values that a patch aims for: with a task's weights and sums, it stays in a second-level cache.
 const PATCH_LEN: usize = 96 << 10;
+/// The most taps in a patch at the narrower levels, whose kernels want the lines of a panel in the first-level cache.
+const NARROW_DEPTH: usize = 160;
 /// The most sums of a task.
 const TASK_SUMS: usize = 128 << 10;
 /// Smaller tiles leave too many lanes empty.
@@ -38,7 +40,8 @@ impl Planar {
         let (layer, [height, width]) = (&problem.layer, [problem.rows.output, problem.columns.output]);
         // A part holds whole channels, unless one is too large for that.
         let window = problem.rows.filter * problem.columns.filter;
-        let taps = Parts::new(layer.taps(), if window <= MAX_DEPTH { window } else { 1 }, MAX_DEPTH);
+        let depth = if lanes(simd_level(cpu)) == MAX_LANES { MAX_DEPTH } else { NARROW_DEPTH };
+        let taps = Parts::new(layer.taps(), if window <= depth { window } else { 1 }, depth);
         let taps_per_plane = problem.rows.filter.div_ceil(problem.rows.stride);
         let pixels = PATCH_LEN / taps.longest().div_ceil(taps_per_plane).max(1);
         let pixels = pixels.min(TASK_SUMS / layer.group_filters().clamp(4 * STRIP, TASK_FILTERS));

@@ -59,9 +59,8 @@ impl Source<'_> {
         self.input.strides[axis].saturating_mul(walk.step)
     }
 
-    /// Fills `to` with these rows and columns of one channel.
+    /// Fills `to` with these rows and columns of one channel, and leaves the padding's cells as they are.
     pub(super) fn plane(&self, image: usize, channel: usize, [rows, columns]: [&Walk; 2], mut to: BlockMut<'_>) {
-        clear_padding(&mut to, [rows, columns]);
         let (first, steps) = ([image, rows.first, columns.first, channel], [self.step(1, rows), self.step(2, columns)]);
         read(self.level, &self.input, first, steps, to.part([rows.inside.clone(), columns.inside.clone()]));
     }

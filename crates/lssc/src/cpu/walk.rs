@@ -116,11 +116,9 @@ impl Walk {
                 masks.fill(index_mask([run.rows, SIDE]));
             }
             if columns < blocks * SIDE {
-                masks
-                    .iter_mut()
-                    .skip(blocks - 1)
-                    .step_by(blocks)
-                    .for_each(|mask| *mask = index_mask([run.rows, columns % SIDE]));
+                for strip in 1..=strips {
+                    masks[strip * blocks - 1] = index_mask([run.rows, columns % SIDE]);
+                }
             }
             slot += strips * blocks;
         }

@@ -43,7 +43,11 @@ pub fn read(level: Level, input: &Tensor<'_>, first: [usize; 4], steps: [usize; 
 #[inline(always)]
 fn copy_as<S: Simd, From: Float, To: Float>(simd: S, from: Block<'_>, mut to: BlockMut<'_>) {
     let [rows, columns] = from.sizes();
-    if to.as_block().has_rows() && from.has_rows() {
+    if to.as_block().has_rows() && from.has_rows() && columns <= S::f32s::LEN {
+        for row in 0..rows {
+            store::<S, To>(simd, load::<S, From>(simd, from.row(row)), to.row(row));
+        }
+    } else if to.as_block().has_rows() && from.has_rows() {
         for row in 0..rows {
             copy_row::<S, From, To>(simd, from.row(row), to.row(row));
         }
@@ -59,7 +63,7 @@ fn copy_as<S: Simd, From: Float, To: Float>(simd: S, from: Block<'_>, mut to: Bl
 }
 
 #[inline(always)]
-fn copy_row<S: Simd, From: Float, To: Float>(simd: S, from: &[From], to: &mut [To]) {
+pub(super) fn copy_row<S: Simd, From: Float, To: Float>(simd: S, from: &[From], to: &mut [To]) {
     let lanes = S::f32s::LEN;
     let Some(last) = from.len().checked_sub(lanes) else { return store(simd, load(simd, from), to) };
     // Stores that straddle cache lines cost more than loads that do, so the ends overlap an aligned middle.
@@ -77,10 +81,13 @@ fn copy_row<S: Simd, From: Float, To: Float>(simd: S, from: &[From], to: &mut [T
 fn copy_even_columns<S: Simd, From: Float>(simd: S, from: Block<'_>, mut to: BlockMut<'_>) {
     let lanes = S::f32s::LEN;
     for row in 0..from.sizes()[0] {
-        for (from, to) in from.row::<From>(row).chunks(2 * lanes).zip(to.row::<f32>(row).chunks_mut(lanes)) {
-            let (front, back) = from.split_at(lanes.min(from.len()));
-            store(simd, load(simd, front).unzip_low(load(simd, back)), to);
+        let (mut from, mut to) = (from.row::<From>(row), to.row::<f32>(row));
+        while let (Some(pair), Some(slots)) = (from.get(..2 * lanes), to.get_mut(..lanes)) {
+            store(simd, load(simd, pair).unzip_low(load(simd, &pair[lanes..])), slots);
+            (from, to) = (&from[2 * lanes..], &mut to[lanes..]);
         }
+        let (front, back) = from.split_at(lanes.min(from.len()));
+        store(simd, load(simd, front).unzip_low(load(simd, back)), to);
     }
 }
 

@@ -5,9 +5,10 @@
 use std::ops::Range;
 
 use purlin_core::internal::fearless_simd::{Level, dispatch, prelude::*};
-use purlin_core::internal::vector::{MAX_LANES, load, prefetch, store, stream};
+use purlin_core::internal::vector::{MAX_LANES, prefetch, stream};
 
 use super::block::{Block, BlockMut};
+use super::copy::copy_row;
 use super::outputs::Finish;
 
 /// The vectors across a tile. With 8 rows that takes 28 of 32 registers, and with 4 rows all of 16.
@@ -17,6 +18,18 @@ pub const STRIP: usize = 8;
 /// The most terms that are summed in registers before they join the total. It bounds the rounding error of long sums.
 pub const MAX_DEPTH: usize = 384;
 const LINE_BYTES: usize = 64;
+const AHEAD_BYTES: usize = 4096;
+/// With fewer terms, writing the sums in long rows matters more than where the lines come from.
+const LEAST_SHARED_DEPTH: usize = 64;
+
+/// The rows of a whole tile.
+const fn strip_rows<S: Simd>() -> usize {
+    match S::f32s::LEN {
+        _ if cfg!(target_arch = "aarch64") => STRIP,
+        // Without a fused multiply-add, products need registers too.
+        lanes => lanes / 2,
+    }
+}
 
 /// The f32 lanes of a vector at `level`.
 pub fn lanes(level: Level) -> usize {
@@ -43,7 +56,7 @@ pub struct Lines<'a> {
 /// How a line goes on after the columns of one tile.
 #[derive(Debug, Clone, Copy)]
 pub enum Layout {
-    /// It just goes on. The lines are in the cache, so each strip of rows passes over all of them.
+    /// It just goes on, and is in the cache.
     Straight,
     /// It goes on this much further. A panel comes from memory, so it serves all rows while the next is fetched.
     Panels { step: usize },
@@ -56,6 +69,7 @@ pub enum Start<'a> {
     /// What the sums hold.
     Sums,
     RowBias(&'a [f32]),
+    /// It can be read in whole vectors.
     ColumnBias(&'a [f32]),
 }
 
@@ -94,11 +108,16 @@ struct Factors<'a> {
     sums: Block<'a>,
 }
 
-/// One tile's place.
+/// Tiles of one shape, each below the one before or beside it.
 #[derive(Clone, Copy)]
 struct Tile {
+    count: usize,
+    goes_down: bool,
     row: usize,
     column: usize,
+    /// Where its sums go, and the pitch of their rows.
+    target: (*mut f32, usize),
+    streams: bool,
     /// What the starts of its lines count from.
     lines: *const f32,
     /// Memory to fetch meanwhile, and by how many bytes that moves on with each term.
@@ -109,7 +128,7 @@ impl Factors<'_> {
     #[inline(always)]
     fn multiply<S: Simd>(&self, simd: S) {
         let (lanes, [rows, columns], depth) = (S::f32s::LEN, self.sums.sizes(), self.right.starts.len());
-        let (width, strip) = (VECTORS * lanes, if lanes == 16 || cfg!(target_arch = "aarch64") { STRIP } else { 4 });
+        let (width, strip) = (VECTORS * lanes, strip_rows::<S>());
         let (panels, strips) = (columns.div_ceil(width), rows.div_ceil(strip));
         let step = if let Layout::Panels { step } = self.right.layout { step } else { width };
         if let Some(&farthest) = self.right.starts.iter().max() {
@@ -117,71 +136,117 @@ impl Factors<'_> {
             let end = (panels - 1).saturating_mul(step).saturating_add(farthest as usize + last_width);
             assert!(step >= width.min(columns) && end <= self.right.values.len());
         }
-        let values = self.right.values.as_ptr();
+        let (values, line_bytes) = (self.right.values.as_ptr(), width * size_of::<f32>());
         let by_panels = matches!(self.right.layout, Layout::Panels { .. });
-        let ahead_step = if by_panels && strips > 1 { (4 * width).div_ceil(strips).min(LINE_BYTES) } else { 0 };
-        let (outer_count, inner_count) = if by_panels { (panels, strips) } else { (strips, panels) };
-        for outer in 0..outer_count {
+        let ahead_step = if by_panels && strips > 1 { line_bytes.div_ceil(strips).min(LINE_BYTES) } else { 0 };
+        // Short strips use each line too briefly to wait for the second-level cache, so they share a panel in the first.
+        let goes_down = by_panels || strip < STRIP && depth >= LEAST_SHARED_DEPTH;
+        let (mut ragged, mut row, mut panel) = ([[0.0; VECTORS * MAX_LANES]; STRIP], 0, 0);
+        while row < rows && panel < panels {
+            let (column, target) = (panel * width, (self.sums.address([row, panel * width]), self.sums.steps()[0]));
+            let sizes = [1 << strip.min(rows - row).ilog2(), width.min(columns - column)];
+            let count = match goes_down {
+                _ if !sizes[1].is_multiple_of(lanes) => 1,
+                true => (rows - row) / sizes[0],
+                false => (columns - column) / sizes[1],
+            };
             // After the last panel come the first one's next terms.
-            let next = values.wrapping_add(if outer + 1 < panels { (outer + 1) * step } else { depth * width });
-            for inner in 0..inner_count {
-                let (panel, mut row) = if by_panels { (outer, inner * strip) } else { (inner, outer * strip) };
-                let ahead = (next.cast::<u8>().wrapping_add(inner * depth * ahead_step), ahead_step);
-                let end = rows.min(row + strip);
-                while row < end {
-                    let tile = Tile { row, column: panel * width, lines: values.wrapping_add(panel * step), ahead };
-                    // SAFETY: the tile's rows exist, and the assertion above covers the lines of every panel.
-                    row += unsafe {
-                        match end - row {
-                            STRIP.. if strip == STRIP => self.strip::<S, STRIP>(simd, tile),
-                            4.. => self.strip::<S, 4>(simd, tile),
-                            2.. => self.strip::<S, 2>(simd, tile),
-                            _ => self.strip::<S, 1>(simd, tile),
-                        }
-                    };
-                }
-            }
+            let next = values.wrapping_add(if panel + 1 < panels { (panel + 1) * step } else { depth * width });
+            let ahead = (next.cast::<u8>().wrapping_add(row / strip * depth * ahead_step), ahead_step);
+            let (lines, streams) = (values.wrapping_add(panel * step), self.finish.streams);
+            let tile = Tile { count, goes_down, row, column, target, streams, lines, ahead };
+            // SAFETY: the tiles' rows and columns exist, and the assertion above covers every panel's lines.
+            unsafe { self.any_tile(simd, tile, sizes, &mut ragged) };
+            (row, panel) = match goes_down {
+                true if row + count * sizes[0] == rows => (0, panel + 1),
+                true => (row + count * sizes[0], panel),
+                false if panel + count == panels => (row + sizes[0], 0),
+                false => (row, panel + count),
+            };
         }
     }
 
-    /// Computes a tile with as few vectors as cover its columns, and returns `ROWS`.
+    /// Computes tiles whose rows are a power of two. One that ends within a vector comes alone, and is summed in `ragged`.
     ///
     /// # Safety
-    /// As for [`Self::tile`].
+    /// The tile's rows and columns exist, and its lines can be read in whole vectors.
     #[inline(always)]
-    unsafe fn strip<S: Simd, const ROWS: usize>(&self, simd: S, tile: Tile) -> usize {
+    unsafe fn any_tile<S: Simd>(
+        &self,
+        simd: S,
+        mut tile: Tile,
+        [rows, columns]: [usize; 2],
+        ragged: &mut [[f32; VECTORS * MAX_LANES]; STRIP],
+    ) {
+        let (is_ragged, (target, pitch)) = (!columns.is_multiple_of(S::f32s::LEN), tile.target);
+        // SAFETY: these are some of the sums, which the caller of `multiply` lent exclusively.
+        let slots = |row: usize| unsafe { std::slice::from_raw_parts_mut(target.add(row * pitch), columns) };
+        if is_ragged {
+            for row in 0..if let Start::Sums = self.start { rows } else { 0 } {
+                copy_row::<S, f32, f32>(simd, slots(row), &mut ragged[row][..columns]);
+            }
+            (tile.target, tile.streams) = ((ragged.as_mut_ptr().cast(), VECTORS * MAX_LANES), false);
+        }
+        let vectors = columns.div_ceil(S::f32s::LEN);
+        // SAFETY: the caller's promise, and the target now has whole vectors.
+        unsafe {
+            match rows {
+                STRIP if const { strip_rows::<S>() == STRIP } => self.tile_of_rows::<S, STRIP>(simd, tile, vectors),
+                4 if const { strip_rows::<S>() >= 4 } => self.tile_of_rows::<S, 4>(simd, tile, vectors),
+                2 => self.tile_of_rows::<S, 2>(simd, tile, vectors),
+                _ => self.tile_of_rows::<S, 1>(simd, tile, vectors),
+            }
+        }
+        for row in 0..if is_ragged { rows } else { 0 } {
+            copy_row::<S, f32, f32>(simd, &ragged[row][..columns], slots(row));
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::tile`], for each of the tiles, which have this many vectors.
+    #[inline(always)]
+    unsafe fn tile_of_rows<S: Simd, const ROWS: usize>(&self, simd: S, tile: Tile, vectors: usize) {
         // Each shape is a function of its own, so that its loop has all registers to itself.
         #[inline(never)]
-        unsafe fn apart<S: Simd, const ROWS: usize, const WIDTH: usize>(simd: S, factors: &Factors<'_>, tile: Tile) {
+        unsafe fn apart<S: Simd, const ROWS: usize, const WIDTH: usize>(simd: S, factors: &Factors<'_>, tile: &Tile) {
             simd.vectorize(
                 #[inline(always)]
-                // SAFETY: the caller's promise.
-                || unsafe { factors.tile::<S, ROWS, WIDTH>(simd, tile) },
+                || {
+                    let (mut tile, width) = (*tile, WIDTH * S::f32s::LEN);
+                    let [rows, columns] = if tile.goes_down { [ROWS, 0] } else { [0, width] };
+                    for _ in 0..tile.count {
+                        // SAFETY: the caller's promise.
+                        unsafe { factors.tile::<S, ROWS, WIDTH>(simd, tile) };
+                        (tile.row, tile.column) = (tile.row + rows, tile.column + columns);
+                        tile.target.0 = tile.target.0.wrapping_add(rows * tile.target.1 + columns);
+                        tile.lines = tile.lines.wrapping_add(columns);
+                        tile.ahead.0 = tile.ahead.0.wrapping_add(factors.right.starts.len() * tile.ahead.1);
+                    }
+                },
             )
         }
         // SAFETY: the caller's promise.
         unsafe {
-            match (self.sums.sizes()[1] - tile.column).div_ceil(S::f32s::LEN) {
-                1 => apart::<S, ROWS, 1>(simd, self, tile),
-                2 => apart::<S, ROWS, 2>(simd, self, tile),
-                _ => apart::<S, ROWS, VECTORS>(simd, self, tile),
+            match vectors {
+                1 => apart::<S, ROWS, 1>(simd, self, &tile),
+                2 => apart::<S, ROWS, 2>(simd, self, &tile),
+                _ => apart::<S, ROWS, VECTORS>(simd, self, &tile),
             }
         }
-        ROWS
     }
 
     /// # Safety
-    /// The tile's rows exist, each of its vectors has a column that exists, and its lines can be read that far.
+    /// The tile's rows exist. Its lines can be read, and its target written, for `WIDTH` vectors. If it streams, they
+    /// are aligned and as [`Finish::streams`] says.
     #[inline(always)]
     unsafe fn tile<S: Simd, const ROWS: usize, const WIDTH: usize>(&self, simd: S, tile: Tile) {
-        let (lanes, zero) = (S::f32s::LEN, S::f32s::splat(simd, 0.0));
-        let (target, target_pitch) = (self.sums.address::<f32>([tile.row, tile.column]), self.sums.steps()[0]);
-        let mut sums = [[zero; WIDTH]; ROWS];
-        let columns = self.sums.sizes()[1] - tile.column;
-        let streams = lanes == MAX_LANES && self.finish.streams && columns >= WIDTH * lanes;
-        for row in 0..if streams { 0 } else { ROWS } {
-            for line in 0..(WIDTH * lanes).div_ceil(MAX_LANES) {
-                prefetch(target.wrapping_add(row * target_pitch + (line + 1) * MAX_LANES - 1));
+        let (lanes, zero, (target, pitch)) = (S::f32s::LEN, S::f32s::splat(simd, 0.0), tile.target);
+        let (cache_lines, mut sums) = ((WIDTH * lanes).div_ceil(MAX_LANES), [[zero; WIDTH]; ROWS]);
+        if !tile.streams {
+            for row in 0..ROWS {
+                for line in 1..=cache_lines {
+                    prefetch(target.wrapping_add(row * pitch + line * MAX_LANES - 1));
+                }
             }
         }
         if let Start::RowBias(bias) = self.start {
@@ -190,17 +255,25 @@ impl Factors<'_> {
                 sums[row] = [S::f32s::splat(simd, bias[row]); WIDTH];
             }
         } else if let Start::ColumnBias(bias) = self.start {
+            let bias = &bias[tile.column..][..WIDTH * lanes];
             for vector in 0..WIDTH {
-                sums[0][vector] = load(simd, &bias[tile.column + vector * lanes..]);
+                sums[0][vector] = S::f32s::from_slice(simd, &bias[vector * lanes..][..lanes]);
             }
             sums = [sums[0]; ROWS];
         }
 
         let (left, left_pitch) = (self.left.address::<f32>([tile.row, 0]), self.left.steps()[0]);
         for (term, &start) in self.right.starts.iter().enumerate() {
-            prefetch(tile.ahead.0.wrapping_add(term * tile.ahead.1));
             // SAFETY: the caller's promise.
             let line = unsafe { std::slice::from_raw_parts(tile.lines.add(start as usize), WIDTH * lanes) };
+            if ROWS < strip_rows::<S>() {
+                // So few rows wait for memory, and have the time to ask for all of what they read next.
+                for at in 0..cache_lines {
+                    prefetch(line.as_ptr().wrapping_byte_add(AHEAD_BYTES + at * LINE_BYTES));
+                }
+            } else {
+                prefetch(tile.ahead.0.wrapping_add(term * tile.ahead.1));
+            }
             let mut vectors = [zero; WIDTH];
             for vector in 0..WIDTH {
                 vectors[vector] = S::f32s::from_slice(simd, &line[vector * lanes..][..lanes]);
@@ -213,43 +286,28 @@ impl Factors<'_> {
                 }
             }
         }
-
-        let target = (target, target_pitch);
-        // SAFETY: these rows and columns are among the sums, which the caller of `multiply` lent exclusively. It checked
-        // that streamed rows start on cache lines.
-        unsafe {
-            if columns >= WIDTH * lanes {
-                self.write(simd, sums, target, WIDTH * lanes, streams);
-            } else {
-                self.write(simd, sums, target, columns, false);
-            }
-        }
+        // SAFETY: the caller's promise.
+        unsafe { self.write(simd, sums, tile) };
     }
 
-    /// Finishes and stores the first `columns` of a tile.
-    ///
     /// # Safety
-    /// The rows at `target` can be written that far, which is into the last vector. If it `streams`, vectors are whole
-    /// and aligned.
+    /// As for [`Self::tile`].
     #[inline(always)]
     unsafe fn write<S: Simd, const ROWS: usize, const WIDTH: usize>(
         &self,
         simd: S,
         mut sums: [[S::f32s; WIDTH]; ROWS],
-        (target, pitch): (*mut f32, usize),
-        columns: usize,
-        streams: bool,
+        tile: Tile,
     ) {
-        let lanes = S::f32s::LEN;
-        let slots = |row: usize, vector: usize| {
-            let len = if vector + 1 < WIDTH { lanes } else { columns - vector * lanes };
-            // SAFETY: the caller's promise. Each use ends before the next begins.
-            unsafe { std::slice::from_raw_parts_mut(target.add(row * pitch + vector * lanes), len) }
+        let (lanes, (target, pitch)) = (S::f32s::LEN, tile.target);
+        // SAFETY: the caller's promise. Each use ends before the next begins.
+        let slots = |row: usize, vector: usize| unsafe {
+            std::slice::from_raw_parts_mut(target.add(row * pitch + vector * lanes), lanes)
         };
         if let Start::Sums = self.start {
             for row in 0..ROWS {
                 for vector in 0..WIDTH {
-                    sums[row][vector] += load(simd, slots(row, vector));
+                    sums[row][vector] += S::f32s::from_slice(simd, slots(row, vector));
                 }
             }
         }
@@ -262,13 +320,13 @@ impl Factors<'_> {
         }
         for row in 0..ROWS {
             for vector in 0..WIDTH {
-                if streams {
-                    // SAFETY: the caller's promise, and that of `Finish::streams`.
+                if lanes == MAX_LANES && tile.streams {
+                    // SAFETY: the caller's promise.
                     unsafe {
                         stream(simd, sums[row][vector].to_bytes().as_slice(), slots(row, vector).as_mut_ptr().cast())
                     };
                 } else {
-                    store(simd, sums[row][vector], slots(row, vector));
+                    sums[row][vector].store_slice(slots(row, vector));
                 }
             }
         }

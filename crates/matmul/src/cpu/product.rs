@@ -36,7 +36,7 @@ pub enum Left<'a> {
 /// W, for one run.
 #[derive(Debug, Clone, Copy)]
 pub enum Right<'a> {
-    /// As [`Panels::for_right`] has it, with a bias for each feature or none at all.
+    /// As [`Panels::for_right`] has it, with no bias or one for each feature, and then a vector to spare.
     Packed { panels: &'a [f32], bias: &'a [f32] },
     /// With the axes `[matrix, unused, column, term]`.
     Plain(Tensor<'a>),

@@ -136,7 +136,12 @@ impl<T: Real> Pass<'_, T> {
         let row_starts =
             target.cells.addr() | target.pitch.wrapping_mul(size_of::<T>() * HEIGHT.min(2) - size_of::<T>());
         let streams = target.streams && self.is_last && row_starts.is_multiple_of(LINE_BYTES);
-        while x + width <= len {
+        // In a single pass, a last tile may overlap the one before it, unless that has been streamed.
+        let overlaps = !self.continues && self.is_last && len >= width && !len.is_multiple_of(width);
+        let end = if overlaps { len } else { len / width * width };
+        while x < end {
+            x = x.min(end - width);
+            let streams = streams && !(overlaps && x + 2 * width > len);
             let [input, output] = target.ahead[usize::from(x >= target.turn)];
             for row in 0..HEIGHT {
                 for at in (0..width).step_by(LINE_BYTES / size_of::<T>()) {
