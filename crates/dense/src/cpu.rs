@@ -31,14 +31,14 @@ impl PackedWeights {
     }
 
     pub(crate) fn fill(&mut self, weights: &BoundWeights<'_>) {
-        let round = |value: f32| match self.dtype {
-            DType::F16 => f16::from_f32(value).to_f32(),
-            DType::BF16 => bf16::from_f32(value).to_f32(),
-            _ => value,
+        let round = |value: f64| match self.dtype {
+            DType::F16 => <f16 as Float>::from_f64(value).to_f32(),
+            DType::BF16 => <bf16 as Float>::from_f64(value).to_f32(),
+            _ => value as f32,
         };
         with_float!(weights.values.dtype(), T => {
             let values = weights.values.host::<T>();
-            let weight = |offset: usize| round(Float::to_f32(values[offset]));
+            let weight = |offset: usize| round(Float::to_f64(values[offset]));
             self.layout.fill(&self.cpu, self.panels.host_mut(), |n| weights.row_offset(n), || weights.k_offsets(), weight);
         }, _ => unreachable!("weights are bound as floats"));
         if let Some(bias) = weights.bias {

@@ -1,6 +1,7 @@
 //! Convolutions through the public API, on the CPU and on every GPU variant.
 
 mod accuracy;
+mod cpu;
 mod errors;
 mod helpers;
 mod large;

@@ -5,4 +5,5 @@ mod elements;
 mod gpu;
 mod memory;
 mod messages;
+mod vectors;
 mod views;

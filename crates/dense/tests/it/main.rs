@@ -1,6 +1,7 @@
 //! Dense layers and products on every instruction set and, where there is a GPU, on every variant.
 
 mod accuracy;
+mod cpu;
 mod errors;
 mod pitfalls;
 mod plans;

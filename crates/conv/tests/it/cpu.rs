@@ -1,0 +1,107 @@
+//! What only the CPU path has: its three methods, their tiles and tasks, and threads, at every level.
+
+use purlin_conv::internal::{Problem, Reference, ResidualOrder, reorder_from_nchw};
+use purlin_conv::{Activation, Conv2d, Cpu, DType, Isa, Layout, Operands, Padding, Weights};
+use purlin_harness::{Expected, Guarded, Placement, Values, compare_at, compare_bits, sample_indices};
+
+/// The input in NCHW order, the filters of a group, the groups, and the filter's size, stride and dilation.
+type Case = ([usize; 4], usize, usize, [[usize; 2]; 3]);
+
+const ONE: [usize; 2] = [1, 1];
+
+/// Checks one thread against the reference, and three against the bits of one. `seed` picks types, gaps and epilogue.
+fn check(case @ (shape, filters, groups, [size, stride, dilation]): Case, layout: Layout, seed: usize) {
+    let (dtype, has_residual) = ([DType::F32, DType::F16, DType::F32, DType::BF16][seed % 4], seed % 5 == 3);
+    let weight_shape = [groups * filters, shape[1] / groups, size[0], size[1]];
+    let layer = Conv2d::new(weight_shape).groups(groups).stride(stride).dilation(dilation).layout(layout).dtype(dtype);
+    let layer = layer.padding([Padding::Same, Padding::Sides([2, 3, 0, 1])][seed / 3 % 2]);
+    let layer = layer.activation([Activation::Relu, Activation::Identity, Activation::Silu][seed % 3]);
+    let problem = Problem::new(&layer, reorder_from_nchw(layout, shape)).unwrap();
+    let (input_shape, shape) = (problem.input_shape(), problem.output_shape());
+    let place =
+        |shape: &[usize]| Placement::new(shape).padded(&[[0; 4], [0; 4], [0, 2, 1, 0], [1, 0, 0, 1]][seed / 2 % 4]);
+    let random = |shape: &[usize], seed| Values::random(dtype, shape.iter().product(), -1.0..1.0, seed).unwrap();
+    let (x, w, b, r) =
+        (random(&input_shape, 1), random(&weight_shape, 2), random(&weight_shape[..1], 3), random(&shape, 4));
+    let guarded = Guarded::input(&Cpu::new(), &x, &place(&input_shape)).unwrap();
+    let run = |cpu: Cpu| {
+        let mut plan = layer.pack(&cpu, Weights::new(w.view()).bias(b.view())).unwrap().plan(input_shape).unwrap();
+        let mut y = Guarded::output(&cpu, dtype, &place(&shape)).unwrap();
+        let operands = Operands::new(guarded.view(), y.view_mut());
+        plan.run_with(if has_residual { operands.residual(r.view()) } else { operands }).unwrap();
+        y.read().unwrap()
+    };
+    let expected = |index| {
+        let (input, weights, bias, residual) = (&|at| x.get(at), &|at| w.get(at), &|at| b.get(at), &|at| r.get(at));
+        let residual = has_residual.then_some((residual as _, ResidualOrder::BeforeActivation));
+        let exact = Reference { problem: &problem, input, weights, bias, residual }.at(index);
+        Expected::within(exact.value, exact.tolerance).rounded_to(dtype)
+    };
+    for isa in Isa::available() {
+        let [alone, shared] =
+            [1, 3].map(|threads| run(Cpu::new().with_isa(isa).unwrap().with_threads(threads).unwrap()));
+        let outcome = compare_at(&alone, &shape, &sample_indices(&shape, 1000, 0), expected);
+        let outcome = outcome.and(compare_bits(&shared, &shape, &alone));
+        outcome.unwrap_or_else(|error| panic!("{case:?}, {layout}, seed {seed}, with {isa}: {error}"));
+    }
+}
+
+fn check_each(cases: &[Case]) {
+    for (nth, &case) in cases.iter().enumerate() {
+        for (turn, layout) in [Layout::Nchw, Layout::Nhwc].into_iter().flat_map(|layout| [layout; 2]).enumerate() {
+            check(case, layout, if turn % 2 == 0 { 0 } else { 3 * nth + turn });
+        }
+    }
+}
+
+#[test]
+fn products_are_right_on_any_number_of_threads() {
+    check_each(&[
+        ([1, 50, 37, 30], 21, 1, [[3, 3], ONE, ONE]),
+        ([2, 3, 61, 90], 17, 1, [[7, 7], [2, 2], ONE]),
+        ([1, 6, 50, 41], 9, 2, [[5, 2], [2, 3], [3, 2]]),
+        ([1, 4, 40, 33], 8, 1, [[4, 3], [2, 1], [2, 4]]),
+        // Tiles of several images, parts of a row and parts of the filters, and a window of several patches.
+        ([23, 45, 5, 4], 13, 1, [[3, 3], ONE, ONE]),
+        ([1, 2, 3, 4200], 10, 1, [[2, 3], ONE, ONE]),
+        ([2, 410, 6, 7], 270, 1, [ONE, ONE, ONE]),
+        ([1, 2, 30, 26], 8, 1, [[21, 20], ONE, ONE]),
+        ([1, 40, 20, 21], 4, 10, [[3, 3], ONE, ONE]),
+    ]);
+}
+
+#[test]
+fn depthwise_layers_are_right_on_any_number_of_threads() {
+    check_each(&[
+        ([2, 70, 35, 45], 1, 70, [[3, 3], ONE, ONE]),
+        ([1, 21, 41, 139], 1, 21, [[5, 5], [2, 2], ONE]),
+        ([1, 5, 20, 600], 1, 5, [[7, 9], ONE, ONE]),
+        ([1, 6, 200, 50], 2, 6, [[3, 4], [1, 3], [2, 2]]),
+        ([3, 83, 7, 7], 1, 83, [[3, 3], ONE, ONE]),
+        ([1, 9, 33, 40], 1, 9, [[4, 2], [3, 4], [1, 3]]),
+        // These are too wide for a patch.
+        ([1, 4, 30, 70], 1, 4, [[3, 3], [1, 5], ONE]),
+        ([1, 4, 25, 25], 1, 4, [[21, 21], ONE, ONE]),
+    ]);
+}
+
+#[test]
+fn an_output_that_is_written_past_the_caches_is_right() {
+    for layout in [Layout::Nchw, Layout::Nhwc] {
+        check(([1, 2, 257, 512], 32, 1, [[1, 2], ONE, ONE]), layout, 0);
+    }
+}
+
+#[test]
+fn scratch_is_small_for_any_size() {
+    let cpu = Cpu::new().with_threads(3).unwrap();
+    for (weight_shape, groups) in [([512, 64, 3, 3], 1), ([64, 1, 3, 3], 64), ([300, 1, 380, 1], 1)] {
+        let weights = vec![0.0f32; weight_shape.iter().product()];
+        for (layout, dilation) in [(Layout::Nchw, 1), (Layout::Nhwc, 1), (Layout::Nchw, 100)] {
+            let layer = Conv2d::new(weight_shape).groups(groups).layout(layout).dilation([dilation; 2]);
+            let shape = reorder_from_nchw(layout, [1000, groups * weight_shape[1], 100_000, 100_000]);
+            let bytes = layer.pack(&cpu, Weights::new(&weights)).unwrap().plan(shape).unwrap().scratch_bytes();
+            assert!(bytes <= 3 * (8 << 20), "{bytes} for {layer:?}");
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! What only the CPU path has: its pieces, tasks and threads, at every level.
+
+use fastrand::Rng;
+use purlin_harness::{Expected, Placement, Values, compare_at, compare_bits, coordinates, sample_indices};
+use purlin_stencil::internal::{Problem, reference};
+use purlin_stencil::{Boundary, Cpu, DType, Device, Isa, PlanOptions, Stencil, Sweep};
+
+use crate::backend::{Backend, seeded};
+
+/// Checks one thread against the reference, and three threads on other alignments against the bits of one.
+fn check(stencil: &Stencil, shape: &[usize], isas: impl Iterator<Item = Isa>) {
+    let sweep = Sweep::new(shape);
+    let problem = Problem::new(stencil, &sweep).unwrap();
+    let (x, shape) =
+        (Values::random(problem.dtype, problem.input_len(), -1.0..1.0, 1).unwrap(), problem.output_shape());
+    let expected = |index| {
+        let place = coordinates(index, &problem.output_sizes()[1..]);
+        let exact = reference(&problem, &|index| x.get(index), None, 0, &[0, 1, 2].map(|axis| vec![place[axis]]));
+        Expected::within(exact[0].value, exact[0].tolerance)
+    };
+    for isa in isas {
+        let [alone, shared] = [(1, 0), (3, 5)].map(|(threads, misalignment)| {
+            let device = Cpu::new().with_isa(isa).unwrap().with_threads(threads).unwrap().to_any();
+            let place = |shape: &[usize]| Placement::new(shape).misaligned(misalignment);
+            Backend { device, options: PlanOptions::new() }.run_placed(stencil, &sweep, &x, place).unwrap()
+        });
+        let outcome = compare_at(&alone, &shape, &sample_indices(&shape, 200, 0), expected);
+        let outcome = outcome.and(compare_bits(&shared, &shape, &alone));
+        outcome.unwrap_or_else(|error| panic!("{:?} with {isa}: {error}", problem.axes));
+    }
+}
+
+#[test]
+fn bits_depend_on_neither_threads_nor_alignment() {
+    let mut rng = Rng::with_seed(3);
+    let cases: [(&[usize], usize, bool); 6] = [
+        (&[47, 2300], 5, false),
+        (&[130, 640], 8, false),
+        (&[30, 1100], 5, true),
+        (&[9, 70, 150], 1, false),
+        (&[7, 14, 720], 2, true),
+        (&[100_003], 6, false),
+    ];
+    for (nth, (shape, radius, is_box)) in cases.into_iter().enumerate() {
+        for (turn, boundary) in [Boundary::Keep, Boundary::ALL[nth + 1]].into_iter().enumerate() {
+            let stencil =
+                seeded(shape.len(), radius, is_box, &mut rng).dtype([DType::F32, DType::F64][(nth + turn) % 2]);
+            check(&stencil.boundary(boundary), shape, Isa::available());
+        }
+    }
+}
+
+#[test]
+fn scattered_taps_are_right() {
+    let mut rng = Rng::with_seed(4);
+    for (reach, count) in [(3, 20), (8, 150), (90, 300)] {
+        let taps: Vec<_> =
+            (0..count).map(|_| ([rng.isize(-4..=4), rng.isize(-reach..=reach)], rng.f64() - 0.5)).collect();
+        for boundary in [Boundary::Keep, Boundary::Mirror] {
+            check(&Stencil::from_offsets(&taps).unwrap().boundary(boundary), &[21, 700], Isa::available());
+        }
+    }
+}
+
+#[test]
+fn an_output_that_is_written_past_the_caches_is_right() {
+    let stencil = seeded(2, 2, false, &mut Rng::with_seed(5)).dtype(DType::F64);
+    check(&stencil, &[1030, 4104], Isa::available().filter(|isa| matches!(isa, Isa::Avx2 | Isa::Avx512)));
+}
