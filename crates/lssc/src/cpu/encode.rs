@@ -7,23 +7,20 @@ use purlin_core::internal::fearless_simd::prelude::*;
 use purlin_core::internal::vector::{MAX_LANES, widen_f16};
 
 use super::batch::{Ahead, BATCH_BLOCKS, BATCH_CELLS, load, row_start};
-use super::lanes::{Unit, narrow};
+use super::lanes::{Unit, widen};
 use super::refit::{Blocks, refit};
 use crate::format::Format;
-use crate::problem::{Quality, Rounding, SIDE};
+use crate::problem::{Quality, SIDE};
 use crate::reference::{self, Block};
 
-const CELLS: usize = SIDE * SIDE;
+const SIGN: i32 = 0x8000;
 
 /// A task's working memory, with what the first pass over a batch leaves for the second.
 ///
 /// In a single pass, the long chain from the cells through the endpoints to the indices would leave most units idle.
 #[repr(C, align(64))]
 pub(super) struct Encoder {
-    /// In units: for each vector of blocks, a vector for each cell.
-    cells: [f32; BATCH_CELLS],
-    lo: [f32; BATCH_BLOCKS],
-    hi: [f32; BATCH_BLOCKS],
+    endpoints: [i32; BATCH_BLOCKS],
     /// An index is `(cell - base) * scale`, rounded down.
     base: [f32; BATCH_BLOCKS],
     scale: [f32; BATCH_BLOCKS],
@@ -33,8 +30,8 @@ pub(super) struct Encoder {
 
 impl Encoder {
     pub(super) fn new() -> Self {
-        let [lo, hi, base, scale] = [[0.0; BATCH_BLOCKS]; 4];
-        Self { cells: [0.0; BATCH_CELLS], lo, hi, base, scale, inside: [0; BATCH_BLOCKS] }
+        let (words, floats) = ([0; BATCH_BLOCKS], [0.0; BATCH_BLOCKS]);
+        Self { endpoints: words, base: floats, scale: floats, inside: words }
     }
 
     /// Encodes the first blocks of `batch` into `blocks`, and returns how many of them held a NaN or an infinity.
@@ -55,7 +52,8 @@ impl Encoder {
         }
         for vector in 0..count.div_ceil(lanes) {
             ahead.fetch(blocks, (count.next_multiple_of(lanes) + vector * lanes) / 2, lanes / 2);
-            let (coded, rest) = (self.code(simd, format, quality, vector * lanes), &mut blocks[vector * lanes..]);
+            let (coded, rest) =
+                (self.code(simd, (format, quality), batch, vector * lanes), &mut blocks[vector * lanes..]);
             if rest.len() >= lanes {
                 store(coded, rest.as_flattened_mut());
             } else {
@@ -79,61 +77,56 @@ impl Encoder {
     #[inline(always)]
     fn measure<S: Simd>(&mut self, simd: S, format: Format, batch: &[u16], first: usize) -> u64 {
         let lanes = S::f32s::LEN;
-        let rows = [
-            load_row(simd, format, &batch[row_start(first, 0)..]),
-            load_row(simd, format, &batch[row_start(first, 1)..]),
-            load_row(simd, format, &batch[row_start(first, 2)..]),
-            load_row(simd, format, &batch[row_start(first, 3)..]),
-        ];
-        let (lo, hi) = extremes::<S>(&rows);
-        lo.store_slice(&mut self.lo[first..][..lanes]);
-        hi.store_slice(&mut self.hi[first..][..lanes]);
-        let (unit, slots) = (Unit::<S>::of(format, lo, hi), &mut self.cells[first * CELLS..][..CELLS * lanes]);
-        for (k, &cell) in rows.as_flattened().iter().enumerate() {
-            unit.scale(cell).store_slice(&mut slots[k * lanes..][..lanes]);
+        let (lo, hi) = endpoints(simd, format, batch, first);
+        (lo | hi << 16).store_slice(&mut self.endpoints[first..][..lanes]);
+        let (lo, hi) = (widen::<S>(format, lo), widen::<S>(format, hi));
+        let non_finite = lo.abs().max(hi.abs()).simd_gt(format.largest()).to_bitmask();
+        let (unit, (tiny_span, capped_scale)) = (Unit::<S>::of(format, lo, hi), format.tiny_span());
+        let (lo, hi) = (unit.scale(lo), unit.scale(hi));
+        let (mut base, span) = (lo * 7.0 / 6.0 - hi / 6.0, hi - lo);
+        let mut scale =
+            span.simd_gt(tiny_span).select(S::f32s::splat(simd, 3.0) / span, S::f32s::splat(simd, capped_scale));
+        // Only in a flat block is the rounding error of `base` as large as the span. Elsewhere, cells lie between 0 and
+        // 3.6. A flat block gets a base and a scale that give its one index, so that no cell needs clamping.
+        let is_flat = span.simd_eq(0.0) & !lo.simd_eq(0.0);
+        if is_flat.any_true() {
+            let index = ((lo - base) * scale).max(0.0).min(3.0).to_int::<S::i32s>().to_float::<S::f32s>();
+            let reach = lo.abs().max(1.0);
+            (base, scale) = (is_flat.select(lo - reach, base), is_flat.select((index + 0.5) / reach, scale));
         }
-        let (lo, hi, (tiny_span, capped_scale)) = (unit.scale(lo), unit.scale(hi), format.tiny_span());
-        let scale = (hi - lo)
-            .simd_gt(tiny_span)
-            .select(S::f32s::splat(simd, 3.0) / (hi - lo), S::f32s::splat(simd, capped_scale));
-        (lo * 7.0 / 6.0 - hi / 6.0).store_slice(&mut self.base[first..][..lanes]);
+        base.store_slice(&mut self.base[first..][..lanes]);
         scale.store_slice(&mut self.scale[first..][..lanes]);
-        non_finite_lanes::<S>(format, &rows)
+        non_finite
     }
 
     /// The second pass, for a vector of blocks.
     #[inline(always)]
-    fn code<S: Simd>(&self, simd: S, format: Format, quality: Quality, first: usize) -> Blocks<S> {
-        let (lanes, slots) = (S::f32s::LEN, &self.cells[first * CELLS..][..CELLS * S::f32s::LEN]);
-        let (lo, hi) = (vector_at(simd, &self.lo, first), vector_at(simd, &self.hi, first));
-        let (base, scale) = (vector_at(simd, &self.base, first), vector_at(simd, &self.scale, first));
-        let (unit, mut indices) = (Unit::<S>::of(format, lo, hi), S::i32s::splat(simd, 0));
-        for k in 0..CELLS {
-            indices |= ((vector_at(simd, slots, k * lanes) - base) * scale).to_int::<S::i32s>() << (2 * k as u32);
+    fn code<S: Simd>(&self, simd: S, (format, quality): (Format, Quality), batch: &[u16], first: usize) -> Blocks<S> {
+        let lanes = S::f32s::LEN;
+        let endpoints = S::i32s::from_slice(simd, &self.endpoints[first..][..lanes]);
+        let base = S::f32s::from_slice(simd, &self.base[first..][..lanes]);
+        let scale = S::f32s::from_slice(simd, &self.scale[first..][..lanes]);
+        let unit = Unit::<S>::of(format, widen::<S>(format, endpoints), widen::<S>(format, endpoints >> 16));
+        let mut coded = Blocks::<S> { endpoints, indices: S::i32s::splat(simd, 0) };
+        for row in (0..SIDE).rev() {
+            let mut indices = S::i32s::splat(simd, 0);
+            for (shift, cell) in [0, 2, 4, 6].into_iter().zip(load_row(simd, format, &batch[row_start(first, row)..])) {
+                indices |= ((unit.scale(cell) - base) * scale).to_int::<S::i32s>() << shift;
+            }
+            coded.indices = coded.indices << 8 | indices;
         }
-        // Any other span is far above the rounding error of `base`, so its cells lie between 0 and 3.6 unclamped.
-        let flat_index = ((unit.scale(lo) - base) * scale).max(0.0).min(3.0).to_int::<S::i32s>();
-        let mut coded = Blocks::<S> {
-            endpoints: narrow::<S>(format, lo, Rounding::TowardZero)
-                | narrow::<S>(format, hi, Rounding::TowardZero) << 16,
-            indices: lo.simd_eq(hi).select(flat_index * 0x5555_5555, indices),
-        };
         let inside = S::i32s::from_slice(simd, &self.inside[first..][..lanes]);
         if quality == Quality::Refit {
-            let mut cells = [lo; CELLS];
-            for (k, cell) in cells.iter_mut().enumerate() {
-                *cell = vector_at(simd, slots, k * lanes);
+            let mut cells = [base; SIDE * SIDE];
+            for (row, cells) in cells.as_chunks_mut().0.iter_mut().enumerate() {
+                let [a, b, c, d] = load_row(simd, format, &batch[row_start(first, row)..]);
+                *cells = [unit.scale(a), unit.scale(b), unit.scale(c), unit.scale(d)];
             }
             coded = refit(&cells, inside, unit, coded);
         }
         // Cells outside the plane take the index of cell 0.
         Blocks { indices: coded.indices & inside | ((coded.indices & 3) * 0x5555_5555) & !inside, ..coded }
     }
-}
-
-#[inline(always)]
-fn vector_at<S: Simd>(simd: S, values: &[f32], first: usize) -> S::f32s {
-    S::f32s::from_slice(simd, &values[first..][..S::f32s::LEN])
 }
 
 /// The four cells of one row of each lane's block.
@@ -155,41 +148,44 @@ fn load_row<S: Simd>(simd: S, format: Format, words: &[u16]) -> [S::f32s; SIDE] 
     [widen_f16(simd, a), widen_f16(simd, b), widen_f16(simd, c), widen_f16(simd, d)]
 }
 
-/// The least and the greatest cell. Of equal ones, which may be zeros of either sign, the earliest counts.
+/// The bits of each lane's least and greatest cell. If a block has a NaN, one of them is a NaN.
 #[inline(always)]
-fn extremes<S: Simd>(rows: &[[S::f32s; SIDE]; SIDE]) -> (S::f32s, S::f32s) {
-    #[inline(always)]
-    fn join<S: Simd>(early: (S::f32s, S::f32s), late: (S::f32s, S::f32s)) -> (S::f32s, S::f32s) {
-        // x86's `min` and `max` return their second operand if neither wins, as these comparisons would.
-        if cfg!(target_arch = "x86_64") && S::f32s::LEN > 4 {
-            return (late.0.min(early.0), late.1.max(early.1));
+fn endpoints<S: Simd>(simd: S, format: Format, batch: &[u16], first: usize) -> (S::i32s, S::i32s) {
+    /// Reduces each block's words with `$pick`, as `$Words`.
+    macro_rules! reduce {
+        ($pick:ident as $Words:ident) => {{
+            let (front, back) = load(simd, &batch[row_start(first, 0)..]);
+            let (mut front, mut back) = (front.bitcast::<S::$Words>(), back.bitcast::<S::$Words>());
+            for row in 1..SIDE {
+                let next = load(simd, &batch[row_start(first, row)..]);
+                (front, back) = (front.$pick(next.0.bitcast::<S::$Words>()), back.$pick(next.1.bitcast::<S::$Words>()));
+            }
+            let (left, right) = front.bitcast::<S::u32s>().deinterleave(back.bitcast::<S::u32s>());
+            let pairs = left.bitcast::<S::$Words>().$pick(right.bitcast::<S::$Words>());
+            let lifted = (pairs.bitcast::<S::u32s>() << 16).bitcast::<S::$Words>();
+            (pairs.$pick(lifted).bitcast::<S::u32s>() >> 16).bitcast::<S::i32s>()
+        }};
+    }
+    // As integers, the bits of positive values are in order, and those of negative values in reverse order.
+    let (most_positive, most_negative, nearest_zero) =
+        (reduce!(max as i16s), reduce!(max as u16s), reduce!(min as u16s));
+    let has_negative = most_negative.simd_ge(SIGN);
+    let (lo, hi) = (
+        has_negative.select(most_negative, nearest_zero),
+        most_positive.simd_lt(SIGN).select(most_positive, nearest_zero),
+    );
+    if !(lo.simd_eq(SIGN) | hi.simd_eq(0) & has_negative).any_true() {
+        return (lo, hi);
+    }
+    // An endpoint may be a zero of either sign, of which the earliest counts.
+    let mut zero = S::f32s::splat(simd, 0.0);
+    for row in (0..SIDE).rev() {
+        for cell in load_row(simd, format, &batch[row_start(first, row)..]).into_iter().rev() {
+            zero = cell.simd_eq(0.0).select(cell, zero);
         }
-        (late.0.simd_lt(early.0).select(late.0, early.0), late.1.simd_gt(early.1).select(late.1, early.1))
     }
-    #[inline(always)]
-    fn of_row<S: Simd>([a, b, c, d]: [S::f32s; SIDE]) -> (S::f32s, S::f32s) {
-        join::<S>(join::<S>((a, a), (b, b)), join::<S>((c, c), (d, d)))
-    }
-    join::<S>(
-        join::<S>(of_row::<S>(rows[0]), of_row::<S>(rows[1])),
-        join::<S>(of_row::<S>(rows[2]), of_row::<S>(rows[3])),
-    )
-}
-
-/// A bit for each lane with a cell that is not finite.
-#[inline(always)]
-fn non_finite_lanes<S: Simd>(format: Format, rows: &[[S::f32s; SIDE]; SIDE]) -> u64 {
-    // Sums of f16 values cannot overflow. Those of bf16 values can, so they are multiplied by zero first.
-    let mut sums = rows[0];
-    for (sum, row) in sums.iter_mut().zip(rows) {
-        let [a, b, c, d] = *row;
-        *sum = if format == Format::F16 {
-            (a + b) + (c + d)
-        } else {
-            a.mul_add(0.0, b.mul_add(0.0, c.mul_add(0.0, d * 0.0)))
-        };
-    }
-    (!((sums[0] + sums[1]) + (sums[2] + sums[3])).is_finite()).to_bitmask()
+    let zero = zero.bitcast::<S::i32s>() >> 16 & SIGN;
+    ((lo & !SIGN).simd_eq(0).select(zero, lo), (hi & !SIGN).simd_eq(0).select(zero, hi))
 }
 
 /// Stores each lane's packed block.

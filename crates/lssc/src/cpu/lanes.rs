@@ -58,6 +58,10 @@ pub(super) struct Unit<S: Simd> {
 impl<S: Simd> Unit<S> {
     #[inline(always)]
     pub(super) fn of(format: Format, lo: S::f32s, hi: S::f32s) -> Self {
+        if format == Format::F16 {
+            let one = S::f32s::splat(lo.token(), 1.0);
+            return Self { format, size: one, inverse: one };
+        }
         let bits = (lo.abs().max(hi.abs()).bitcast::<S::i32s>() & 0x7f80_0000).max(1 << 23).min(253 << 23);
         Self { format, size: bits.bitcast(), inverse: (S::i32s::splat(lo.token(), 254 << 23) - bits).bitcast() }
     }

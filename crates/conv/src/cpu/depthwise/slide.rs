@@ -73,6 +73,8 @@ fn slide_with<S: Simd, const SHARED: bool>(
     for top in (0..lines).step_by(LINES) {
         let mut strip = sums.part([top..lines.min(top + LINES), 0..columns]);
         for column in (0..columns).step_by(lanes) {
+            // A last vector that overlaps the one before it is cheaper than a partial one.
+            let column = column.min(columns.saturating_sub(lanes));
             let mut totals = [if SHARED { S::f32s::splat(simd, bias[0]) } else { load(simd, &bias[column..]) }; LINES];
             for run in patch.runs {
                 let cells = patch.values.as_ptr().wrapping_add(run.offset + top * patch.step + column);
