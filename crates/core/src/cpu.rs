@@ -8,6 +8,8 @@ use std::marker::PhantomData;
 use std::ops::Range;
 use std::str::FromStr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
 
 use fearless_simd::Level;
 use rayon::prelude::*;
@@ -160,13 +162,40 @@ pub fn install<R: Send>(cpu: &Cpu, work: impl FnOnce() -> R + Send) -> R {
 /// Calls `task` once for each index below `count`, on this device's threads.
 pub fn for_each_index(cpu: &Cpu, count: usize, task: impl Fn(usize) + Sync) {
     fn run(cpu: &Cpu, count: usize, task: &(dyn Fn(usize) + Sync)) {
-        if count <= 1 || matches!(cpu.threads, Threads::One) {
-            (0..count).for_each(task);
-        } else {
-            install(cpu, || (0..count).into_par_iter().for_each(task));
-        }
+        let in_pool = match &cpu.threads {
+            _ if count <= 1 || cpu.threads() == 1 => return (0..count).for_each(task),
+            Threads::OwnPool(pool) => pool.current_thread_index().is_some(),
+            Threads::CallersPool | Threads::One => rayon::current_thread_index().is_some(),
+        };
+        if in_pool { (0..count).into_par_iter().for_each(task) } else { share_with_pool(cpu, count, task) }
     }
     run(cpu, count, &task);
+}
+
+/// The caller works too. If it slept, the threads that it woke would start late, and often on one core.
+fn share_with_pool(cpu: &Cpu, count: usize, task: &(dyn Fn(usize) + Sync)) {
+    /// About what a sleeping thread takes to wake, a few times over.
+    const PATIENCE: Duration = Duration::from_micros(200);
+    let threads = cpu.threads().min(count);
+    let (next, busy, batch) = (AtomicUsize::new(0), AtomicUsize::new(threads), count.div_ceil(64 * threads));
+    let work = || {
+        let starts = std::iter::repeat_with(|| next.fetch_add(batch, Ordering::Relaxed));
+        starts.take_while(|&start| start < count).for_each(|start| (start..count.min(start + batch)).for_each(task));
+        busy.fetch_sub(1, Ordering::Relaxed);
+    };
+    fn lead<'a>(scope: &rayon::Scope<'a>, threads: usize, busy: &AtomicUsize, work: &'a (dyn Fn() + Sync)) {
+        (1..threads).for_each(|_| scope.spawn(move |_| work()));
+        work();
+        // The scope sleeps until the others are done, which is mostly too soon to be worth it.
+        let start = Instant::now();
+        while busy.load(Ordering::Relaxed) > 0 && start.elapsed() < PATIENCE {
+            std::thread::yield_now();
+        }
+    }
+    match &cpu.threads {
+        Threads::OwnPool(pool) => pool.in_place_scope(|scope| lead(scope, threads, &busy, &work)),
+        Threads::CallersPool | Threads::One => rayon::in_place_scope(|scope| lead(scope, threads, &busy, &work)),
+    }
 }
 
 /// Calls `task` with the index and the elements of each chunk of `values`, on this device's threads.

@@ -27,7 +27,7 @@ const LEAST_TASK_LEN: usize = 1 << 15;
 /// So many cells that the halo, which neighbouring tasks read again, hardly counts.
 const TASK_LEN: usize = 1 << 21;
 /// What the rows or planes under the window may take of a second-level cache.
-const WINDOW_BYTES: usize = 384 << 10;
+const WINDOW_BYTES: usize = 256 << 10;
 /// An output of this size does not stay in any cache, so it is written past them.
 const STREAMED_BYTES: usize = 32 << 20;
 /// How many columns ahead of the sums memory is fetched.

@@ -1,8 +1,9 @@
 //! The CPU's threads and instruction sets.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-use purlin_core::internal::{for_each_chunk, for_each_index};
+use purlin_core::internal::{for_each_chunk, for_each_index, install};
 use purlin_core::{Cpu, Isa, Result};
 
 #[test]
@@ -29,4 +30,18 @@ fn just_the_available_instruction_sets_can_be_chosen() {
         assert_eq!(isa.to_string().parse(), Ok(isa));
         assert_eq!(Cpu::new().with_isa(isa).map(|cpu| cpu.isa()).ok(), Isa::available().find(|&other| other == isa));
     }
+}
+
+#[test]
+fn every_index_comes_once_from_inside_a_pool_and_from_outside() -> Result<()> {
+    let (own, callers) = (Cpu::new().with_threads(3)?, Cpu::new());
+    for (cpu, count) in [&own, &callers].into_iter().flat_map(|cpu| [0, 2, 1001].map(|count| (cpu, count))) {
+        let visits: Vec<AtomicUsize> = (0..count).map(|_| AtomicUsize::new(0)).collect();
+        let visit_all = || for_each_index(cpu, count, |index| _ = visits[index].fetch_add(1, Ordering::Relaxed));
+        visit_all();
+        install(&own, visit_all);
+        assert!(visits.iter().all(|visits| visits.load(Ordering::Relaxed) == 2));
+    }
+    assert_eq!(install(&own, || callers.threads()), 3);
+    Ok(())
 }
