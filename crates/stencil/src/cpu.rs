@@ -2,6 +2,7 @@
 //! of a few rows. Every cell sums its taps in their order, so its bits do not depend on how the grid is cut.
 
 mod kernel;
+mod light;
 mod source;
 mod update;
 

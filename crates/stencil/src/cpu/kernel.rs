@@ -8,7 +8,7 @@ use std::slice;
 use purlin_core::internal::fearless_simd::{Level, SimdFloatElement, dispatch, prelude::*};
 use purlin_core::internal::vector::{MAX_LANES, copy_short, prefetch, stream};
 
-use super::{LINE_BYTES, Piece, Real};
+use super::{LINE_BYTES, Piece, Real, light};
 
 /// The rows of a whole tile.
 pub(super) const ROWS: usize = 4;
@@ -16,7 +16,7 @@ pub(super) const MAX_COLUMN_TAPS: usize = 5;
 /// The f64 lanes of a cache line.
 pub(super) const MAX_SHIFT: isize = 8;
 
-type Vector<S, T> = <T as SimdFloatElement>::Native<S>;
+pub(super) type Vector<S, T> = <T as SimdFloatElement>::Native<S>;
 
 /// How the taps of a group lie.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -66,6 +66,15 @@ pub(super) struct Target<T> {
     pub(super) turn: usize,
 }
 
+impl<T> Target<T> {
+    /// Whether this many rows may be streamed, and all start on cache lines.
+    #[inline(always)]
+    pub(super) fn streams_rows(&self, rows: usize) -> bool {
+        let pitch_bytes = if rows > 1 { self.pitch * size_of::<T>() } else { 0 };
+        self.streams && (self.cells.addr() | pitch_bytes).is_multiple_of(LINE_BYTES)
+    }
+}
+
 /// An address that need not be valid, and a pitch.
 pub(super) type Rows<T> = (*const T, usize);
 
@@ -74,6 +83,11 @@ pub(super) type Rows<T> = (*const T, usize);
 /// # Safety
 /// `pass` and `target` are for this piece, and as their types say.
 pub(super) unsafe fn run<T: Real>(level: Level, pass: &Pass<'_, T>, piece: Piece, target: &Target<T>) -> usize {
+    if light::takes(pass, piece) {
+        // SAFETY: the caller's promise.
+        dispatch!(level, simd => unsafe { light::sum_rows(simd, pass, piece, target) });
+        return piece.len;
+    }
     // Eight vectors of sums hide the latency of the multiply-adds. More would ask for memory in bursts, which is slower.
     // SAFETY: the caller's promise.
     unsafe {
@@ -133,9 +147,7 @@ impl<T: Real> Pass<'_, T> {
         target: &Target<T>,
     ) -> usize {
         let (width, mut x) = (WIDTH * Vector::<S, T>::LEN, 0);
-        let row_starts =
-            target.cells.addr() | target.pitch.wrapping_mul(size_of::<T>() * HEIGHT.min(2) - size_of::<T>());
-        let streams = target.streams && self.is_last && row_starts.is_multiple_of(LINE_BYTES);
+        let streams = self.is_last && target.streams_rows(HEIGHT);
         // In a single pass, a last tile may overlap the one before it, unless that has been streamed.
         let overlaps = !self.continues && self.is_last && len >= width && !len.is_multiple_of(width);
         let end = if overlaps { len } else { len / width * width };
@@ -177,8 +189,7 @@ impl<T: Real> Pass<'_, T> {
         (cells, pitch): (*mut T, usize),
     ) -> Tile<S, T, HEIGHT, WIDTH> {
         let lanes = Vector::<S, T>::LEN;
-        let mut tile =
-            Tile { simd, x: self.shift + x, sums: [[Vector::<S, T>::splat(simd, T::default()); WIDTH]; HEIGHT] };
+        let mut tile = Tile::<S, T, HEIGHT, WIDTH>::new(simd, self.shift + x);
         // SAFETY: the caller's promise, and each group has the lines that its shape needs.
         unsafe {
             if self.continues {
@@ -222,7 +233,8 @@ unsafe fn load<S: Simd, T: Real>(simd: S, line: *const T, column: isize) -> Vect
     })
 }
 
-struct Tile<S: Simd, T: Real, const HEIGHT: usize, const WIDTH: usize> {
+/// Sums in registers, for the columns from `x` on.
+pub(super) struct Tile<S: Simd, T: Real, const HEIGHT: usize, const WIDTH: usize> {
     simd: S,
     x: usize,
     sums: [[Vector<S, T>; WIDTH]; HEIGHT],
@@ -231,12 +243,17 @@ struct Tile<S: Simd, T: Real, const HEIGHT: usize, const WIDTH: usize> {
 impl<S: Simd, T: Real, const HEIGHT: usize, const WIDTH: usize> Tile<S, T, HEIGHT, WIDTH> {
     const LANES: usize = Vector::<S, T>::LEN;
 
+    #[inline(always)]
+    pub(super) fn new(simd: S, x: usize) -> Self {
+        Self { simd, x, sums: [[Vector::<S, T>::splat(simd, T::default()); WIDTH]; HEIGHT] }
+    }
+
     /// Replaces the sums of all but the `summed` columns with the cells of `input`.
     ///
     /// # Safety
     /// `input` has the tile's size.
     #[inline(always)]
-    unsafe fn keep(&mut self, summed: Range<usize>, input: *const T, pitch: usize) {
+    pub(super) unsafe fn keep(&mut self, summed: Range<usize>, input: *const T, pitch: usize) {
         for vector in 0..WIDTH {
             let below = |column: usize| (1 << column.saturating_sub(vector * Self::LANES).min(Self::LANES)) - 1;
             let is_summed =
@@ -252,7 +269,7 @@ impl<S: Simd, T: Real, const HEIGHT: usize, const WIDTH: usize> Tile<S, T, HEIGH
     /// # Safety
     /// `cells` has the tile's size. If it `streams`, they are aligned and as [`Target::streams`] says.
     #[inline(always)]
-    unsafe fn store(&self, (cells, pitch): (*mut T, usize), streams: bool) {
+    pub(super) unsafe fn store(&self, (cells, pitch): (*mut T, usize), streams: bool) {
         for row in 0..HEIGHT {
             for vector in 0..WIDTH {
                 // SAFETY: the caller's promise.
@@ -271,7 +288,7 @@ impl<S: Simd, T: Real, const HEIGHT: usize, const WIDTH: usize> Tile<S, T, HEIGH
     /// # Safety
     /// The lines can be read under the tile, at the taps' column.
     #[inline(always)]
-    unsafe fn add_column<const TAPS: usize>(&mut self, lines: &[*const T], taps: &[(T, isize)]) {
+    pub(super) unsafe fn add_column<const TAPS: usize>(&mut self, lines: &[*const T], taps: &[(T, isize)]) {
         let (lines, taps) = (&lines[..HEIGHT + TAPS - 1], &taps[..TAPS]);
         for vector in 0..WIDTH {
             let column = (self.x + vector * Self::LANES) as isize + taps[0].1;

@@ -37,7 +37,7 @@ fn bits_depend_on_neither_threads_nor_alignment() {
         (&[47, 2300], 5, false),
         (&[130, 640], 8, false),
         (&[30, 1100], 5, true),
-        (&[9, 70, 150], 1, false),
+        (&[9, 70, 128], 1, false),
         (&[7, 14, 720], 2, true),
         (&[100_003], 6, false),
     ];
@@ -64,6 +64,8 @@ fn scattered_taps_are_right() {
 
 #[test]
 fn an_output_that_is_written_past_the_caches_is_right() {
-    let stencil = seeded(2, 2, false, &mut Rng::with_seed(5)).dtype(DType::F64);
-    check(&stencil, &[1030, 4104], Isa::available().filter(|isa| matches!(isa, Isa::Avx2 | Isa::Avx512)));
+    for (radius, shape) in [(2, [1030, 4104]), (1, [22_001, 192])] {
+        let stencil = seeded(2, radius, false, &mut Rng::with_seed(5)).dtype(DType::F64);
+        check(&stencil, &shape, Isa::available().filter(|isa| matches!(isa, Isa::Avx2 | Isa::Avx512)));
+    }
 }
