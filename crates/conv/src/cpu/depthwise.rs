@@ -30,6 +30,8 @@ const MAX_PATCH_LEN: usize = 1 << 19;
 /// Enough outputs to hide the cost of a task.
 const TASK_OUTPUTS: usize = 1 << 14;
 
+const NOTHING_AHEAD: (*const u8, usize) = (std::ptr::null(), 0);
+
 /// What lies in the lanes of the vectors.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Lanes {
@@ -157,7 +159,12 @@ impl Depthwise {
                 }
                 run.source.plane(tile.images.start, channel, [&down, across], plane);
             }
-            let patch = Patch { values: patch, step: rows.stride * pitch, runs: &self.runs };
+            let ahead = run
+                .source
+                .next_plane(tile.images.start, channel, &down)
+                .filter(|_| tile.columns.len() == columns.output);
+            let ahead = ahead.unwrap_or(NOTHING_AHEAD);
+            let patch = Patch { values: patch, step: rows.stride * pitch, runs: &self.runs, ahead };
             for feature in channel * layer.group_filters()..(channel + 1) * layer.group_filters() {
                 let filters =
                     Filters::Shared { weights: &run.weights[feature * run.weights_pitch..], bias: run.bias[feature] };
@@ -209,7 +216,7 @@ impl Depthwise {
             let sum = |mut sums: BlockMut<'_>, finish: Finish| {
                 for row in 0..band {
                     let values = &patch[(top + row) * rows.stride * row_pitch..];
-                    let patch = Patch { values, step: columns.stride * pitch, runs: &self.runs };
+                    let patch = Patch { values, step: columns.stride * pitch, runs: &self.runs, ahead: NOTHING_AHEAD };
                     slide(level, patch, filters, finish.ramp, sums.part([row * width..(row + 1) * width, 0..depth]));
                 }
             };

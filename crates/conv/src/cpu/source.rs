@@ -65,6 +65,14 @@ impl Source<'_> {
         read(self.level, &self.input, first, steps, to.part([rows.inside.clone(), columns.inside.clone()]));
     }
 
+    /// Where these rows of the channel after `channel` start, or would, and their bytes. `None` if they have gaps.
+    pub(super) fn next_plane(&self, image: usize, channel: usize, rows: &Walk) -> Option<(*const u8, usize)> {
+        let ([_, row_step, column_step, channel_step], width) = (self.input.strides, self.problem.columns.input);
+        let len = Some(rows.inside.len() * width).filter(|&len| len > 0 && (row_step, column_step) == (width, 1))?;
+        let plane = self.input.block([image, rows.first, 0, channel], [1, len], [channel_step, 1]);
+        Some((plane.address::<u8>([1, 0]).cast_const(), len * plane.dtype().size_bytes()))
+    }
+
     /// Gives `to` a row for each of these pixels of one row, with its channels from `channel` on. `None` is padding.
     pub(super) fn pixels(
         &self,

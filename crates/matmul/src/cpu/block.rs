@@ -68,7 +68,7 @@ impl<'a> Block<'a> {
 
     /// Where an element is, or would be.
     #[inline(always)]
-    pub(super) fn address<T>(&self, [row, column]: [usize; 2]) -> *mut T {
+    pub fn address<T>(&self, [row, column]: [usize; 2]) -> *mut T {
         let offset = row.wrapping_mul(self.steps[0]).wrapping_add(column.wrapping_mul(self.steps[1]));
         self.start.wrapping_add(offset.wrapping_mul(self.dtype.size_bytes())).cast()
     }

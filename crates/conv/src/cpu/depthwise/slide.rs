@@ -1,13 +1,14 @@
 //! The depthwise kernel. It keeps several lines of sums in registers, so that one load serves neighbouring taps.
 
 use purlin_core::internal::fearless_simd::{Level, dispatch, prelude::*};
-use purlin_core::internal::vector::{load, store};
+use purlin_core::internal::vector::{MAX_LANES, load, prefetch, store};
 use purlin_matmul::cpu::{BlockMut, Ramp};
 
 /// The lines that are summed at once: enough to hide the latency of two multiply-add units.
 pub(super) const LINES: usize = 8;
 /// The most taps in a run.
 pub(super) const RUN_TAPS: usize = 4;
+const LINE_BYTES: usize = 64;
 
 /// Taps of which each sees, for one line of sums, what the one before it sees for the next line.
 #[derive(Debug, Clone, Copy)]
@@ -41,6 +42,8 @@ pub(super) struct Patch<'a> {
     /// From what one line of sums sees to what the next sees.
     pub(super) step: usize,
     pub(super) runs: &'a [TapRun],
+    /// Where the next patch's input starts, and its bytes, which are fetched meanwhile.
+    pub(super) ahead: (*const u8, usize),
 }
 
 /// Fills the f32 rows of `sums`, which is not empty.
@@ -70,9 +73,19 @@ fn slide_with<S: Simd, const SHARED: bool>(
             run.len > 0 && run.offset + last_line * patch.step + columns.next_multiple_of(lanes) <= patch.values.len()
         );
     }
+    let (mut ahead, tiles) = (patch.ahead.0, lines.div_ceil(LINES) * columns.div_ceil(lanes));
+    let lines_ahead = patch.ahead.1.div_ceil(LINE_BYTES * tiles);
     for top in (0..lines).step_by(LINES) {
         let mut strip = sums.part([top..lines.min(top + LINES), 0..columns]);
         for column in (0..columns).step_by(lanes) {
+            for _ in 0..lines_ahead {
+                prefetch(ahead);
+                ahead = ahead.wrapping_add(LINE_BYTES);
+            }
+            if column.is_multiple_of(MAX_LANES) {
+                let (below, pitch) = (strip.as_block().address::<f32>([LINES, column]), strip.as_block().steps()[0]);
+                (0..LINES).for_each(|line| prefetch(below.wrapping_add(pitch.wrapping_mul(line))));
+            }
             // A last vector that overlaps the one before it is cheaper than a partial one.
             let column = column.min(columns.saturating_sub(lanes));
             let mut totals = [if SHARED { S::f32s::splat(simd, bias[0]) } else { load(simd, &bias[column..]) }; LINES];
