@@ -3,11 +3,13 @@
 
 use std::time::Instant;
 
-use super::{Budget, Calls, Samples, calls_a_sample};
+use super::{Budget, Calls, MAX_CALLS_A_SAMPLE, Samples, calls_a_sample};
 use crate::error::Result;
 
-/// A shorter call gets an untimed one before each sample, to take back the caches and threads after another's turn.
-const LEAD_IN_BELOW_US: f64 = 5e3;
+/// After another's turn, untimed calls for this long take back the caches, the threads and the vector units.
+const LEAD_IN_US: f64 = 5e3;
+/// Beside a longer call, all that is lost in the noise.
+const LEAD_IN_BELOW_US: f64 = 40e3;
 
 pub(super) fn elapsed_us(work: &mut dyn FnMut() -> Result<()>) -> Result<f64> {
     let start = Instant::now();
@@ -21,13 +23,18 @@ pub(super) fn sample(contenders: usize, sets: usize, budget: Budget, calls: &mut
         if first_us < budget.us { elapsed_us(&mut || calls(contender, 0)) } else { Ok(first_us) }
     };
     let rough_us: Vec<Result<f64>> = (0..contenders).map(warm_up).collect();
-    let round_us = rough_us.iter().flatten().map(|&us| us * calls_a_sample(us, sets) as f64).sum();
+    let lead_in_calls = |us: f64| match contenders > 1 && us < LEAD_IN_BELOW_US {
+        true => ((LEAD_IN_US / us).ceil() as usize).min(MAX_CALLS_A_SAMPLE),
+        false => 0,
+    };
+    let round_us =
+        rough_us.iter().flatten().map(|&us| us * (lead_in_calls(us) + calls_a_sample(us, sets)) as f64).sum();
     let mut samples: Samples = rough_us.iter().map(|us| us.clone().map(|_| Vec::new())).collect();
     let mut round = |samples: &mut Samples| {
         for (contender, (slot, rough_us)) in samples.iter_mut().zip(&rough_us).enumerate() {
             let (Ok(so_far), &Ok(rough_us)) = (&mut *slot, rough_us) else { continue };
             let count = calls_a_sample(rough_us, sets);
-            let lead_in = if rough_us < LEAD_IN_BELOW_US { calls(contender, 0) } else { Ok(()) };
+            let lead_in = (0..lead_in_calls(rough_us)).try_for_each(|_| calls(contender, 0));
             let mut batch = || (0..count).try_for_each(|number| calls(contender, number % sets.max(1)));
             match lead_in.and_then(|()| elapsed_us(&mut batch)) {
                 Ok(batch_us) => so_far.push(batch_us / count as f64),
