@@ -1,5 +1,6 @@
 //! `cargo xtask ptx`: compiles `crates/*/kernels/*.cu` to the committed fatbins and their manifests.
 
+mod attempts;
 mod compiler;
 mod manifest;
 mod ptxas;
@@ -14,6 +15,7 @@ use anyhow::{Result, ensure};
 
 use crate::workspace::{Workspace, stems_in};
 use crate::{refuse, take_flag};
+use attempts::Goal;
 use compiler::{Build, Compiler};
 use manifest::Manifest;
 use source::{Source, digest};
@@ -31,9 +33,9 @@ pub fn ensure_fresh(workspace: &Workspace) -> Result<()> {
 
 fn update(workspace: &Workspace, crates: &mut [KernelCrate]) -> Result<()> {
     let stale: Vec<Source> = crates.iter().flat_map(KernelCrate::stale_sources).cloned().collect();
-    let mut failures = Vec::new();
+    let (goals, mut failures) = (vec![Goal::Repeat; stale.len()], Vec::new());
     // What did compile is kept, so that one broken source does not hold up the others.
-    for (source, build) in stale.iter().zip(build_all(workspace, &stale)?) {
+    for (source, build) in stale.iter().zip(build_all(workspace, &stale, &goals)?) {
         let owner = crates.iter_mut().find(|owner| owner.name == source.crate_name).expect("it came from a crate");
         match build {
             Ok(build) => owner.install(source, build)?,
@@ -50,15 +52,11 @@ fn update(workspace: &Workspace, crates: &mut [KernelCrate]) -> Result<()> {
 fn check(workspace: &Workspace, crates: &[KernelCrate]) -> Result<()> {
     refuse_stale(crates)?;
     let sources: Vec<Source> = crates.iter().flat_map(|owner| owner.sources.clone()).collect();
-    let owners = crates.iter().flat_map(|owner| owner.sources.iter().map(move |_| owner));
+    let entries =
+        crates.iter().flat_map(|owner| owner.sources.iter().map(|source| &owner.manifest.entries[&source.stem]));
+    let builds = build_all(workspace, &sources, &entries.map(Goal::Committed).collect::<Vec<_>>())?;
     let mut problems: Vec<String> = crates.iter().flat_map(KernelCrate::spills).collect();
-    for ((source, owner), build) in sources.iter().zip(owners).zip(build_all(workspace, &sources)?) {
-        match build {
-            Ok(build) if owner.manifest.entries.get(&source.stem) == Some(&build.entry) => {}
-            Ok(_) => problems.push(format!("{source} does not compile to what is committed")),
-            Err(error) => problems.push(format!("{error:#}")),
-        }
-    }
+    problems.extend(builds.into_iter().filter_map(Result::err).map(|error| format!("{error:#}")));
     refuse(&problems, "the kernels fail their check")?;
     eprintln!("All {} fatbins match their sources.", sources.len());
     Ok(())
@@ -73,18 +71,20 @@ fn refuse_stale(crates: &[KernelCrate]) -> Result<()> {
     refuse(&problems, "the built kernels are stale; run `cargo xtask ptx`")
 }
 
-/// One result for each source. The compiler is looked for only if something is missing from the cache.
-fn build_all(workspace: &Workspace, sources: &[Source]) -> Result<Vec<Result<Build>>> {
-    let mut builds: Vec<_> = sources.iter().map(|source| Build::cached(workspace, source).map(Ok)).collect();
+/// One result for each source and its goal. The compiler is looked for only if the cache does not meet them all.
+fn build_all(workspace: &Workspace, sources: &[Source], goals: &[Goal<'_>]) -> Result<Vec<Result<Build>>> {
+    let cached =
+        |(source, goal): (&Source, &Goal<'_>)| Build::cached(workspace, source).filter(|build| goal.is_met(build, &[]));
+    let mut builds: Vec<_> = sources.iter().zip(goals).map(|job| cached(job).map(Ok)).collect();
     if builds.iter().any(Option::is_none) {
         let compiler = Compiler::find_or_install(workspace)?;
-        let queue = Mutex::new(sources.iter().zip(&mut builds).filter(|(_, build)| build.is_none()));
+        let queue = Mutex::new(sources.iter().zip(goals).zip(&mut builds).filter(|(_, build)| build.is_none()));
         let next = || queue.lock().expect("taking from the queue cannot panic").next();
         std::thread::scope(|scope| {
             for _ in 0..std::thread::available_parallelism().map_or(1, usize::from).max(2) {
                 scope.spawn(|| {
-                    while let Some((source, build)) = next() {
-                        *build = Some(compiler.build(workspace, source));
+                    while let Some(((source, goal), build)) = next() {
+                        *build = Some(goal.reach(source, || compiler.build(workspace, source)));
                     }
                 });
             }
