@@ -27,6 +27,12 @@ impl Format {
         self.pick(const { f16::MAX.to_f32_const() }, const { bf16::MAX.to_f32_const() })
     }
 
+    /// The bits of positive infinity. Those of a NaN without its sign are greater.
+    #[inline(always)]
+    pub(crate) fn infinity(self) -> u16 {
+        self.pick(f16::INFINITY.to_bits(), bf16::INFINITY.to_bits())
+    }
+
     #[inline(always)]
     pub(crate) fn least_normal(self) -> f32 {
         self.pick(const { f16::MIN_POSITIVE.to_f32_const() }, f32::MIN_POSITIVE)

@@ -50,6 +50,15 @@ pub fn store<S: Simd, T: Float>(simd: S, vector: S::f32s, slots: &mut [T]) {
     copy_short(&lanes[..slots.len()], slots);
 }
 
+/// Rounds a vector toward zero into `slots`, which are f16 or bf16. Its values are within their range.
+#[inline(always)]
+pub fn store_toward_zero<S: Simd, T: Float>(simd: S, vector: S::f32s, slots: &mut [T]) {
+    match T::DTYPE {
+        DType::F16 => narrow_to_f16::<S, true>(simd, vector, cast_slice_mut(slots)),
+        _ => truncate::<S>(vector.bitcast::<S::i32s>() >> 16, cast_slice_mut(slots)),
+    }
+}
+
 /// `values`, which are fewer than a vector's lanes, and then zeros.
 #[inline(always)]
 #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables, reason = "only AVX-512 has masked loads"))]
@@ -83,7 +92,7 @@ fn load_whole<S: Simd, T: Float>(simd: S, values: &[T]) -> S::f32s {
 #[inline(always)]
 fn store_whole<S: Simd, T: Float>(simd: S, vector: S::f32s, slots: &mut [T]) {
     match T::DTYPE {
-        DType::F16 => narrow_to_f16(simd, vector, cast_slice_mut(slots)),
+        DType::F16 => narrow_to_f16::<S, false>(simd, vector, cast_slice_mut(slots)),
         DType::BF16 => {
             let bits: S::i32s = vector.bitcast();
             let rounded = vector.is_nan().select(bits | 1 << 22, bits + (bits >> 16 & 1) + 0x7fff);
@@ -108,7 +117,7 @@ fn truncate<S: Simd>(lanes: S::i32s, words: &mut [u16]) {
 
 /// The f16 values with these bits, of which there is one for each lane.
 #[inline(always)]
-pub fn widen_f16<S: Simd>(simd: S, words: &[u16]) -> S::f32s {
+fn widen_f16<S: Simd>(simd: S, words: &[u16]) -> S::f32s {
     assert_eq!(words.len(), S::f32s::LEN);
     #[cfg(target_arch = "x86_64")]
     {
@@ -134,26 +143,39 @@ pub fn widen_f16<S: Simd>(simd: S, words: &[u16]) -> S::f32s {
 }
 
 #[inline(always)]
-fn narrow_to_f16<S: Simd>(simd: S, vector: S::f32s, words: &mut [u16]) {
+fn narrow_to_f16<S: Simd, const TOWARD_ZERO: bool>(simd: S, vector: S::f32s, words: &mut [u16]) {
     assert_eq!(words.len(), S::f32s::LEN);
     #[cfg(target_arch = "x86_64")]
     {
         const NEAREST: i32 = _MM_FROUND_TO_NEAREST_INT;
+        const ZERO: i32 = _MM_FROUND_TO_ZERO;
         let (from, to) = (vector.as_slice().as_ptr(), words.as_mut_ptr());
         if let Level::Avx512(_) = simd.level() {
             // SAFETY: the level has the instructions, and both sides have its 16 lanes.
-            return unsafe { _mm256_storeu_si256(to.cast(), _mm512_cvtps_ph::<NEAREST>(_mm512_loadu_ps(from))) };
+            return unsafe {
+                let wide = _mm512_loadu_ps(from);
+                let narrow = if TOWARD_ZERO { _mm512_cvtps_ph::<ZERO>(wide) } else { _mm512_cvtps_ph::<NEAREST>(wide) };
+                _mm256_storeu_si256(to.cast(), narrow)
+            };
         }
         if let Level::Avx2(_) = simd.level() {
             // SAFETY: the level includes F16C, and both sides have its 8 lanes.
-            return unsafe { _mm_storeu_si128(to.cast(), _mm256_cvtps_ph::<NEAREST>(_mm256_loadu_ps(from))) };
+            return unsafe {
+                let wide = _mm256_loadu_ps(from);
+                let narrow = if TOWARD_ZERO { _mm256_cvtps_ph::<ZERO>(wide) } else { _mm256_cvtps_ph::<NEAREST>(wide) };
+                _mm_storeu_si128(to.cast(), narrow)
+            };
         }
     }
     let magnitude = vector.abs();
     let bits: S::i32s = magnitude.bitcast();
-    let normal = ((bits - EXTRA_BIAS + (bits >> 13 & 1) + 0xfff) >> 13).min(0x7c00);
-    // The last place of a half is that of f16's subnormals, so the addition does the rounding.
-    let subnormal = (magnitude + 0.5).bitcast::<S::i32s>() - 0.5f32.to_bits() as i32;
+    let (normal, subnormal) = if TOWARD_ZERO {
+        ((bits - EXTRA_BIAS) >> 13, (magnitude.min(F16_LEAST_NORMAL) * (1024.0 / F16_LEAST_NORMAL)).to_int::<S::i32s>())
+    } else {
+        // The last place of a half is that of f16's subnormals, so the addition does the rounding.
+        let subnormal = (magnitude + 0.5).bitcast::<S::i32s>() - 0.5f32.to_bits() as i32;
+        (((bits - EXTRA_BIAS + (bits >> 13 & 1) + 0xfff) >> 13).min(0x7c00), subnormal)
+    };
     let number = magnitude.simd_lt(F16_LEAST_NORMAL).select(subnormal, normal);
     let sign = vector.bitcast::<S::i32s>() >> 16 & 0x8000;
     truncate::<S>(vector.is_nan().select(S::i32s::splat(simd, 0x7e00), number) | sign, words);

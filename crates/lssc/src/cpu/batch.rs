@@ -7,7 +7,7 @@ use purlin_core::internal::vector::prefetch;
 use crate::problem::SIDE;
 use crate::reference::Block;
 
-/// Enough that a vector is not loaded right after the narrower stores that filled it, which stalls. A `u128` has a bit for each.
+/// Enough that a vector is not loaded right after the narrower stores that filled it, which stalls.
 pub(super) const BATCH_BLOCKS: usize = 128;
 pub(super) const BATCH_CELLS: usize = BATCH_BLOCKS * SIDE * SIDE;
 const LINE_BYTES: usize = 64;
@@ -27,24 +27,35 @@ pub(super) fn index_mask([rows, columns]: [usize; 2]) -> i32 {
 /// The values that a later batch needs. Fetching a few with each vector keeps the memory busy all the time.
 #[derive(Clone, Copy)]
 pub(super) struct Ahead {
-    values: *const u8,
-    block_bytes: usize,
+    next: *const u8,
+    is_wide: bool,
 }
 
 impl Ahead {
     pub(super) fn new<T>(values: *const T) -> Self {
-        Self { values: values.cast(), block_bytes: SIDE * SIDE * size_of::<T>() }
+        Self { next: values.cast(), is_wide: size_of::<T>() > size_of::<u16>() }
     }
 
-    /// Fetches the values and the packed words that correspond to these blocks of the batch.
+    /// Fetches the values of the next `blocks` blocks.
     #[inline(always)]
-    pub(super) fn fetch(self, blocks: &[Block], first: usize, count: usize) {
-        for line in 0..count * self.block_bytes / LINE_BYTES {
-            prefetch(self.values.wrapping_add(first * self.block_bytes + line * LINE_BYTES));
+    pub(super) fn fetch(&mut self, blocks: usize) {
+        let bytes = blocks * SIDE * SIDE * size_of::<u16>();
+        let mut fetch_lines = || {
+            (0..bytes / LINE_BYTES).for_each(|line| prefetch(self.next.wrapping_add(line * LINE_BYTES)));
+            self.next = self.next.wrapping_add(bytes);
+        };
+        fetch_lines();
+        if self.is_wide {
+            fetch_lines();
         }
-        for block in (first..first + count).step_by(LINE_BYTES / size_of::<Block>()) {
-            prefetch(blocks.as_ptr().wrapping_add(2 * BATCH_BLOCKS + block));
-        }
+    }
+}
+
+/// Fetches the packed words that a later batch has in place of these blocks.
+#[inline(always)]
+pub(super) fn fetch_packed(blocks: &[Block], first: usize, count: usize) {
+    for line in 0..(count * size_of::<Block>()).div_ceil(LINE_BYTES) {
+        prefetch(blocks.as_ptr().wrapping_add(2 * BATCH_BLOCKS + first).wrapping_byte_add(line * LINE_BYTES));
     }
 }
 

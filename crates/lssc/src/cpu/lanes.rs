@@ -1,7 +1,10 @@
-//! The format's conversions and levels, with one block in each vector lane. They hold for finite values only.
+//! The format's conversions and levels, in vectors. Those on 32-bit lanes hold for finite values only.
 #![forbid(unsafe_code)]
 
+use bytemuck::{cast_slice, cast_slice_mut};
 use purlin_core::internal::fearless_simd::prelude::*;
+use purlin_core::internal::vector::{load, store, store_toward_zero};
+use purlin_core::{bf16, f16};
 
 use crate::format::Format;
 use crate::problem::Rounding;
@@ -24,6 +27,28 @@ pub(super) fn widen<S: Simd>(format: Format, bits: S::i32s) -> S::f32s {
         }
     };
     (magnitude | (bits & 0x8000) << 16).bitcast()
+}
+
+/// The values of the first `words`, one for each lane.
+#[inline(always)]
+pub(super) fn widen_words<S: Simd>(simd: S, format: Format, words: &[u16]) -> S::f32s {
+    let words = &words[..S::f32s::LEN];
+    match format {
+        Format::F16 => load::<S, f16>(simd, cast_slice(words)),
+        Format::BF16 => load::<S, bf16>(simd, cast_slice(words)),
+    }
+}
+
+/// Puts the bits of each lane's value into the first `words`. Toward zero, it must be within the format's range.
+#[inline(always)]
+pub(super) fn narrow_words<S: Simd>(format: Format, value: S::f32s, rounding: Rounding, words: &mut [u16]) {
+    let (simd, words) = (value.token(), &mut words[..S::f32s::LEN]);
+    match (format, rounding) {
+        (Format::F16, Rounding::Nearest) => store::<S, f16>(simd, value, cast_slice_mut(words)),
+        (Format::BF16, Rounding::Nearest) => store::<S, bf16>(simd, value, cast_slice_mut(words)),
+        (Format::F16, Rounding::TowardZero) => store_toward_zero::<S, f16>(simd, value, cast_slice_mut(words)),
+        (Format::BF16, Rounding::TowardZero) => store_toward_zero::<S, bf16>(simd, value, cast_slice_mut(words)),
+    }
 }
 
 /// The bits of values within the format's range.

@@ -1,19 +1,21 @@
 //! The three types of values, and their conversion to and from a batch's 16-bit cells.
 #![forbid(unsafe_code)]
 
-use purlin_core::internal::half::slice::HalfFloatSliceExt;
+use purlin_core::internal::fearless_simd::{Level, dispatch, prelude::*};
 use purlin_core::{Element, bf16, f16};
 
-use crate::format::{NARROW_NAN, WIDE_NAN};
+use super::lanes::{narrow_words, widen_words};
+use crate::format::{Format, NARROW_NAN, WIDE_NAN};
+use crate::problem::Rounding;
 
 pub(super) trait Value: Element {
     /// The cells of `values`, which are put in `room` if they need converting.
-    fn to_cells<'a>(values: &'a [Self], _room: &'a mut [u16]) -> &'a [u16] {
+    fn to_cells<'a>(_level: Level, values: &'a [Self], _room: &'a mut [u16]) -> &'a [u16] {
         bytemuck::cast_slice(values)
     }
 
     /// The values of `cells`, which are put in `room` if they need converting.
-    fn from_cells<'a>(cells: &'a [u16], _room: &'a mut [Self]) -> &'a [Self] {
+    fn from_cells<'a>(_level: Level, cells: &'a [u16], _room: &'a mut [Self]) -> &'a [Self] {
         bytemuck::cast_slice(cells)
     }
 }
@@ -22,15 +24,34 @@ impl Value for f16 {}
 impl Value for bf16 {}
 
 impl Value for f32 {
-    fn to_cells<'a>(values: &'a [f32], room: &'a mut [u16]) -> &'a [u16] {
-        bytemuck::cast_slice_mut::<_, f16>(room).convert_from_f32_slice(values);
-        room.iter_mut().for_each(|cell| *cell = if f16::from_bits(*cell).is_nan() { NARROW_NAN } else { *cell });
+    fn to_cells<'a>(level: Level, values: &'a [f32], room: &'a mut [u16]) -> &'a [u16] {
+        dispatch!(level, simd => narrow_all(simd, values, room));
         room
     }
 
-    fn from_cells<'a>(cells: &'a [u16], room: &'a mut [f32]) -> &'a [f32] {
-        bytemuck::cast_slice::<_, f16>(cells).convert_to_f32_slice(room);
-        room.iter_mut().for_each(|value| *value = if value.is_nan() { WIDE_NAN } else { *value });
+    fn from_cells<'a>(level: Level, cells: &'a [u16], room: &'a mut [f32]) -> &'a [f32] {
+        dispatch!(level, simd => widen_all(simd, cells, room));
         room
+    }
+}
+
+#[inline(always)]
+fn narrow_all<S: Simd>(simd: S, values: &[f32], cells: &mut [u16]) {
+    for (values, cells) in values.chunks_exact(S::u16s::LEN).zip(cells.chunks_exact_mut(S::u16s::LEN)) {
+        let mut words = S::u16s::splat(simd, 0);
+        for half in [0, S::f32s::LEN] {
+            let values = S::f32s::from_slice(simd, &values[half..][..S::f32s::LEN]);
+            narrow_words::<S>(Format::F16, values, Rounding::Nearest, &mut words.as_mut_slice()[half..]);
+        }
+        let is_nan = (words & 0x7fff).simd_gt(Format::F16.infinity());
+        is_nan.select(S::u16s::splat(simd, NARROW_NAN), words).store_slice(cells);
+    }
+}
+
+#[inline(always)]
+fn widen_all<S: Simd>(simd: S, cells: &[u16], values: &mut [f32]) {
+    for (cells, values) in cells.chunks_exact(S::f32s::LEN).zip(values.chunks_exact_mut(S::f32s::LEN)) {
+        let wide = widen_words(simd, Format::F16, cells);
+        wide.is_nan().select(S::f32s::splat(simd, WIDE_NAN), wide).store_slice(values);
     }
 }

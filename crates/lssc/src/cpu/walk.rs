@@ -16,27 +16,42 @@ pub(super) struct Walk {
     at: [usize; 4],
 }
 
-/// Rows of blocks that lie above each other in a plane.
+/// Rows of blocks that lie above each other in a plane, or whole planes that follow each other.
 #[derive(Clone, Copy)]
 struct Run {
     /// The offset of the first cell.
     offset: usize,
-    strips: usize,
-    /// How many rows and columns of each strip are inside the plane.
+    planes: usize,
+    /// The cells of each plane.
     rows: usize,
     columns: usize,
 }
 
 impl Run {
+    /// The rows and columns of each plane's blocks.
     #[inline(always)]
-    fn strip_blocks(&self) -> usize {
-        self.columns.div_ceil(SIDE)
+    fn blocks(&self) -> [usize; 2] {
+        [self.rows.div_ceil(SIDE), self.columns.div_ceil(SIDE)]
+    }
+
+    #[inline(always)]
+    fn len(&self) -> usize {
+        self.planes * self.blocks()[0] * self.blocks()[1]
     }
 }
 
 impl Walk {
     /// Starts at block number `block`, which exists.
-    pub(super) fn from(mut block: usize, shape: [usize; 4], strides: [usize; 4]) -> Self {
+    pub(super) fn from(mut block: usize, mut shape: [usize; 4], strides: [usize; 4]) -> Self {
+        // Planes of whole blocks with no gap between them are walked as one.
+        for outer in [1, 0] {
+            if shape[2].is_multiple_of(SIDE)
+                && strides[outer] == shape[2] * strides[2]
+                && shape[outer + 1..2].iter().all(|&size| size == 1)
+            {
+                (shape[outer], shape[2]) = (1, shape[outer] * shape[2]);
+            }
+        }
         let mut at = [0; 4];
         for (axis, step) in [1, 1, SIDE, SIDE].into_iter().enumerate().rev() {
             let count = shape[axis].div_ceil(step);
@@ -69,17 +84,23 @@ impl Walk {
     fn take(&mut self, most: usize) -> Run {
         let ([_, channels, height, width], strides, [image, channel, y, x]) = (self.shape, self.strides, &mut self.at);
         let offset = *image * strides[0] + *channel * strides[1] + *y * strides[2] + *x * strides[3];
-        let mut run = Run { offset, strips: 1, rows: SIDE.min(height - *y), columns: (most * SIDE).min(width - *x) };
+        let mut run = Run { offset, planes: 1, rows: SIDE.min(height - *y), columns: (most * SIDE).min(width - *x) };
         if run.columns == width {
-            let (whole, blocks) = ((height - *y) / SIDE, run.strip_blocks());
-            run.strips = if whole * blocks <= most { whole.max(1) } else { most / blocks };
+            run.rows = height - *y;
+            if run.len() > most {
+                run.rows = most / run.blocks()[1] * SIDE;
+            } else if *y == 0 && 2 * run.len() <= most {
+                run.planes = (most / run.len()).min(channels - *channel);
+            }
         }
         *x += run.columns;
         if *x == width {
-            (*x, *y) = (0, *y + run.strips * run.rows);
+            (*x, *y) = (0, *y + run.rows);
             if *y == height {
-                (*image, *channel, *y) =
-                    if *channel + 1 == channels { (*image + 1, 0, 0) } else { (*image, *channel + 1, 0) };
+                (*channel, *y) = (*channel + run.planes, 0);
+                if *channel == channels {
+                    (*image, *channel) = (*image + 1, 0);
+                }
             }
         }
         run
@@ -88,7 +109,7 @@ impl Walk {
     /// The distance from a run's first cell to its last.
     #[inline(always)]
     fn reach(&self, run: &Run) -> usize {
-        ((run.strips - 1) * SIDE + run.rows - 1) * self.strides[2] + (run.columns - 1) * self.strides[3]
+        (run.planes - 1) * self.strides[1] + (run.rows - 1) * self.strides[2] + (run.columns - 1) * self.strides[3]
     }
 
     /// Puts the next `count` blocks into `batch`, and the index bits of their cells inside the plane into `masks`.
@@ -102,25 +123,25 @@ impl Walk {
         batch: &mut [T; BATCH_CELLS],
         masks: &mut [i32; BATCH_BLOCKS],
     ) {
-        let ([.., pitch, step], mut slot) = (self.strides, 0);
-        masks[..count].fill(index_mask([SIDE; 2]));
+        masks.fill(index_mask([SIDE; 2]));
+        let mut slot = 0;
         while slot < count {
-            let run @ Run { offset, strips, columns, .. } = self.take(count - slot);
-            let (tensor, blocks) = (values[offset..=offset + self.reach(&run)].as_ptr(), run.strip_blocks());
-            let rows =
-                Rows { tensor: tensor.cast_mut(), pitch, step, batch: batch[row_start(slot, 0)..].as_mut_ptr(), run };
-            // SAFETY: the run lies within `values`, which are only read, and its blocks are among the first `count`.
-            unsafe { rows.copy::<true>() };
-            let masks = &mut masks[slot..slot + strips * blocks];
-            if run.rows < SIDE {
-                masks.fill(index_mask([run.rows, SIDE]));
+            let run @ Run { offset, rows, columns, .. } = self.take(count - slot);
+            let (tensor, masks) =
+                (values[offset..=offset + self.reach(&run)].as_ptr().cast_mut(), &mut masks[slot..][..run.len()]);
+            let batch = batch[row_start(slot, 0)..].as_mut_ptr();
+            // SAFETY: the run lies within `values`, which are only read, and its blocks have masks and so slots.
+            unsafe { Rows { tensor, strides: self.strides, batch, run }.copy::<true>() };
+            let [strips, strip] = run.blocks();
+            if !columns.is_multiple_of(SIDE) {
+                masks.chunks_exact_mut(strip).for_each(|masks| masks[strip - 1] = index_mask([SIDE, columns % SIDE]));
             }
-            if columns < blocks * SIDE {
-                for strip in 1..=strips {
-                    masks[strip * blocks - 1] = index_mask([run.rows, columns % SIDE]);
+            if !rows.is_multiple_of(SIDE) {
+                for masks in masks.chunks_exact_mut(strips * strip) {
+                    masks[(strips - 1) * strip..].iter_mut().for_each(|mask| *mask &= index_mask([rows % SIDE, SIDE]));
                 }
             }
-            slot += strips * blocks;
+            slot += run.len();
         }
     }
 
@@ -130,15 +151,15 @@ impl Walk {
     /// No other thread uses those blocks' cells.
     #[inline(always)]
     pub(super) unsafe fn write<T: Element>(&mut self, values: &SharedSlice<'_, T>, count: usize, batch: &[T]) {
-        let ([.., pitch, step], mut slot) = (self.strides, 0);
         assert!(count <= BATCH_BLOCKS && batch.len() >= BATCH_CELLS);
+        let mut slot = 0;
         while slot < count {
             let run = self.take(count - slot);
             assert!(run.offset + self.reach(&run) < values.span());
             let batch = batch[row_start(slot, 0)..].as_ptr().cast_mut();
             // SAFETY: the run lies within `values` and is the caller's. Its blocks are in the batch, which is only read.
-            unsafe { Rows { tensor: values.address(run.offset), pitch, step, batch, run }.copy::<false>() };
-            slot += run.strips * run.strip_blocks();
+            unsafe { Rows { tensor: values.address(run.offset), strides: self.strides, batch, run }.copy::<false>() };
+            slot += run.len();
         }
     }
 }
@@ -146,8 +167,7 @@ impl Walk {
 /// A run's place in the tensor and in the batch.
 struct Rows<T> {
     tensor: *mut T,
-    pitch: usize,
-    step: usize,
+    strides: [usize; 4],
     batch: *mut T,
     run: Run,
 }
@@ -161,7 +181,7 @@ impl<T: Element> Rows<T> {
     unsafe fn copy<const READS: bool>(&self) {
         // SAFETY: the caller's promise, and no move is longer than a row.
         unsafe {
-            match if self.step == 1 { self.run.columns * size_of::<T>() } else { 0 } {
+            match if self.strides[3] == 1 { self.run.columns * size_of::<T>() } else { 0 } {
                 65.. => self.copy_in_moves::<READS, 64, true>(),
                 32.. => self.copy_in_moves::<READS, 32, false>(),
                 16.. => self.copy_in_moves::<READS, 16, false>(),
@@ -177,38 +197,61 @@ impl<T: Element> Rows<T> {
     /// As for [`Self::copy`]. Unless `BYTES` is 0, the cells of a row are adjacent and have at least that size.
     #[inline(always)]
     unsafe fn copy_in_moves<const READS: bool, const BYTES: usize, const LONG: bool>(&self) {
-        let (Run { strips, rows, columns, .. }, len) = (self.run, (BYTES / size_of::<T>()).max(1));
-        let padded = self.run.strip_blocks() * SIDE;
-        for strip in 0..strips {
-            for r in 0..SIDE {
-                if !READS && r >= rows {
-                    break;
+        let (Run { planes, rows, .. }, [_, plane_step, pitch, _]) = (self.run, self.strides);
+        let (mut in_batch, padded) = (self.batch, self.run.blocks()[1] * SIDE);
+        for plane in 0..planes {
+            let mut in_tensor = self.tensor.wrapping_add(plane * plane_step);
+            // SAFETY: the caller's promise; all offsets are those of the run's rows, or of its blocks' in the batch.
+            unsafe {
+                for _ in 0..rows / SIDE {
+                    for row in 0..SIDE {
+                        self.copy_row::<READS, BYTES, LONG>(
+                            in_tensor.add(row * pitch),
+                            in_batch.add(row_start(0, row)),
+                        );
+                    }
+                    (in_tensor, in_batch) = (in_tensor.wrapping_add(SIDE * pitch), in_batch.add(padded));
                 }
-                // SAFETY: the caller's promise; all offsets are those of the run's cells, or of its blocks' in the batch.
-                unsafe {
-                    let in_tensor = self.tensor.add((strip * SIDE + r.min(rows - 1)) * self.pitch);
-                    let in_batch = self.batch.add(strip * padded + row_start(0, r));
-                    let copy = |column: usize| {
-                        let (a, b) =
-                            (in_tensor.add(if BYTES == 0 { column * self.step } else { column }), in_batch.add(column));
-                        if READS { ptr::copy_nonoverlapping(a, b, len) } else { ptr::copy_nonoverlapping(b, a, len) }
-                    };
-                    if READS && columns < padded {
-                        let last = *in_tensor.add((columns - 1) * self.step);
-                        in_batch.add(padded - SIDE).cast::<[T; SIDE]>().write([last; SIDE]);
+                if let Some(last) = (rows % SIDE).checked_sub(1) {
+                    for row in (0..SIDE).filter(|&row| READS || row <= last) {
+                        let in_tensor = in_tensor.add(row.min(last) * pitch);
+                        self.copy_row::<READS, BYTES, LONG>(in_tensor, in_batch.add(row_start(0, row)));
                     }
-                    if BYTES == 0 {
-                        (0..columns).for_each(copy);
-                        continue;
-                    }
-                    let mut column = 0;
-                    while column == 0 || LONG && column < columns - len {
-                        copy(column);
-                        column += len;
-                    }
-                    copy(columns - len);
+                    in_batch = in_batch.add(padded);
                 }
             }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::copy_in_moves`], and one of the run's rows starts at both places.
+    #[inline(always)]
+    unsafe fn copy_row<const READS: bool, const BYTES: usize, const LONG: bool>(
+        &self,
+        in_tensor: *mut T,
+        in_batch: *mut T,
+    ) {
+        let (columns, len, step) =
+            (self.run.columns, (BYTES / size_of::<T>()).max(1), if BYTES == 0 { self.strides[3] } else { 1 });
+        // SAFETY: the caller's promise. In the batch, the row has whole blocks.
+        unsafe {
+            let copy = |column: usize| {
+                let (a, b) = (in_tensor.add(column * step), in_batch.add(column));
+                if READS { ptr::copy_nonoverlapping(a, b, len) } else { ptr::copy_nonoverlapping(b, a, len) }
+            };
+            if READS && !columns.is_multiple_of(SIDE) {
+                let last = *in_tensor.add((columns - 1) * step);
+                in_batch.add(columns / SIDE * SIDE).cast::<[T; SIDE]>().write([last; SIDE]);
+            }
+            if BYTES == 0 {
+                return (0..columns).for_each(copy);
+            }
+            let mut column = 0;
+            while column == 0 || LONG && column < columns - len {
+                copy(column);
+                column += len;
+            }
+            copy(columns - len);
         }
     }
 }
