@@ -1,5 +1,6 @@
 //! The CPU path: which method takes a layer, the weights that it reads, and what all methods share in a run.
 
+mod bands;
 mod depthwise;
 mod patches;
 mod planar;
@@ -7,13 +8,14 @@ mod source;
 mod windows;
 
 use purlin_core::internal::simd_level;
-use purlin_core::{Cpu, Result, ViewMut};
+use purlin_core::{Cpu, DType, Result, ViewMut};
 use purlin_matmul::cpu::{Addend, Outputs, Panels, Tensor};
 
 use crate::geometry::{Layout, reorder_from_nchw, reorder_to_nchw};
 use crate::plan::Bound;
 use crate::problem::{Conv2d, Problem};
 use crate::weights::Storage;
+use bands::Bands;
 use depthwise::Depthwise;
 use planar::Planar;
 use source::Source;
@@ -66,6 +68,7 @@ struct Run<'a> {
 #[derive(Debug)]
 enum Method {
     Depthwise(Depthwise),
+    Bands(Bands),
     Planar(Planar),
     Windows(Windows),
 }
@@ -82,6 +85,8 @@ impl Tasks {
     pub(crate) fn new(cpu: &Cpu, problem: &Problem) -> Self {
         let method = if has_filter_lanes(&problem.layer) {
             Method::Windows(Windows::new(cpu, problem))
+        } else if let Some(bands) = is_depthwise(&problem.layer).then(|| Bands::new(cpu, problem)).flatten() {
+            Method::Bands(bands)
         } else if let Some(depthwise) = is_depthwise(&problem.layer).then(|| Depthwise::new(cpu, problem)).flatten() {
             Method::Depthwise(depthwise)
         } else {
@@ -93,6 +98,7 @@ impl Tasks {
     pub(crate) fn scratch_bytes(&self) -> usize {
         match &self.method {
             Method::Depthwise(method) => method.scratch_bytes(),
+            Method::Bands(method) => method.scratch_bytes(),
             Method::Planar(method) => method.scratch_bytes(),
             Method::Windows(method) => method.scratch_bytes(),
         }
@@ -106,8 +112,9 @@ impl Tasks {
             Addend::Residual(Tensor::of_input(&values, in_nhwc(values.strides())), order)
         });
         let (strides, image) = (in_nhwc(output.strides()), [problem.rows.output, problem.columns.output]);
+        let f32_cells = if input.dtype() == DType::F32 { input.host() } else { &[] };
         let run = Run {
-            source: Source { level, problem, input: Tensor::of_input(&input, in_nhwc(input.strides())) },
+            source: Source { level, problem, input: Tensor::of_input(&input, in_nhwc(input.strides())), f32_cells },
             weights: storage.panels.host(),
             weights_pitch: panels(&self.cpu, &problem.layer).step(),
             bias: storage.bias.host(),
@@ -117,6 +124,7 @@ impl Tasks {
         unsafe {
             match &self.method {
                 Method::Depthwise(method) => method.run(&run, scratch),
+                Method::Bands(method) => method.run(&run, scratch),
                 Method::Planar(method) => method.run(&run, scratch),
                 Method::Windows(method) => method.run(&run, scratch),
             }

@@ -1,4 +1,4 @@
-//! Depthwise layers. A task copies a tile's input into a padded patch, and slides the filters over that.
+//! Depthwise layers of any kind. A task copies a tile's input into a padded patch, and slides the filters over that.
 
 mod slide;
 
@@ -145,7 +145,7 @@ impl Depthwise {
     ) {
         let (problem @ Problem { layer, rows, columns, .. }, patch) = (run.source.problem, &mut patch[self.origin..]);
         let ([pitch, plane_pitch], reach) = (self.pitches, columns.reach(tile.columns.len()));
-        let (down, pixel) = (seen_by(rows, &tile.rows), tile.first_pixel(problem));
+        let (down, pixel) = (Walk::seen_by(rows, &tile.rows), tile.first_pixel(problem));
         let phases = columns.stride.min(reach);
         let walks: [Walk; MAX_PHASES] = std::array::from_fn(|phase| {
             let len = reach.saturating_sub(phase).div_ceil(columns.stride);
@@ -203,7 +203,7 @@ impl Depthwise {
         copy(level, filters, BlockMut::new(weights, filters.sizes(), pitch));
         let filters = Filters::PerLane { weights, pitch, bias: &run.bias[channels.start..] };
 
-        let across = seen_by(columns, &tile.columns);
+        let across = Walk::seen_by(columns, &tile.columns);
         for line in 0..rows.reach(tile.rows.len()) {
             let row =
                 (tile.rows.start * rows.stride + line).checked_sub(rows.pad_before).filter(|&row| row < rows.input);
@@ -226,11 +226,6 @@ impl Depthwise {
             unsafe { run.outputs.produce(region, sums_room, sum) };
         }
     }
-}
-
-/// Every position from the first window of these outputs to the last.
-fn seen_by(axis: &Axis, outputs: &Range<usize>) -> Walk {
-    Walk::new(axis, outputs.start * axis.stride, 1, axis.reach(outputs.len()))
 }
 
 /// The filter's taps, in runs along the first axis, whose positions are `pitch` apart in the patch.

@@ -14,6 +14,8 @@ pub(super) struct Source<'a> {
     pub(super) level: Level,
     pub(super) problem: &'a Problem,
     pub(super) input: Tensor<'a>,
+    /// All of its memory if it is f32, and otherwise nothing.
+    pub(super) f32_cells: &'a [f32],
 }
 
 /// Evenly spaced positions along a padded axis.
@@ -38,6 +40,11 @@ impl Walk {
     /// What `tap` sees in the windows of these outputs.
     pub(super) fn under(axis: &Axis, tap: usize, outputs: Range<usize>) -> Self {
         Self::new(axis, outputs.start * axis.stride + tap * axis.dilation, axis.stride, outputs.len())
+    }
+
+    /// Every position from the first window of these outputs to the last.
+    pub(super) fn seen_by(axis: &Axis, outputs: &Range<usize>) -> Self {
+        Self::new(axis, outputs.start * axis.stride, 1, axis.reach(outputs.len()))
     }
 
     pub(super) fn whole(len: usize) -> Self {
@@ -65,12 +72,28 @@ impl Source<'_> {
         read(self.level, &self.input, first, steps, to.part([rows.inside.clone(), columns.inside.clone()]));
     }
 
+    /// The rows of one channel that are not padding, each `len` cells from the first of `columns` on, and their pitch.
+    ///
+    /// The padding's cells hold whatever lies beside a row. `None` unless that is f32 and within the input's memory.
+    pub(super) fn rows_in_place(
+        &self,
+        image: usize,
+        channel: usize,
+        [rows, columns]: [&Walk; 2],
+        len: usize,
+    ) -> Option<(&[f32], usize)> {
+        let [image_step, pitch, step, channel_step] = self.input.strides;
+        let last = rows.inside.len().checked_sub(1).filter(|_| step == 1 && !columns.inside.is_empty())?;
+        let start = image * image_step + channel * channel_step + rows.first * pitch + columns.first;
+        let cells = self.f32_cells.get(start.checked_sub(columns.inside.start)?..)?;
+        Some((cells.get(..last * pitch + len)?, pitch))
+    }
+
     /// Where these rows of the channel after `channel` start, or would, and their bytes. `None` if they have gaps.
     pub(super) fn next_plane(&self, image: usize, channel: usize, rows: &Walk) -> Option<(*const u8, usize)> {
-        let ([_, row_step, column_step, channel_step], width) = (self.input.strides, self.problem.columns.input);
+        let ([_, row_step, column_step, _], width) = (self.input.strides, self.problem.columns.input);
         let len = Some(rows.inside.len() * width).filter(|&len| len > 0 && (row_step, column_step) == (width, 1))?;
-        let plane = self.input.block([image, rows.first, 0, channel], [1, len], [channel_step, 1]);
-        Some((plane.address::<u8>([1, 0]).cast_const(), len * plane.dtype().size_bytes()))
+        Some((self.input.address([image, rows.first, 0, channel + 1]), len * self.problem.layer.dtype.size_bytes()))
     }
 
     /// Gives `to` a row for each of these pixels of one row, with its channels from `channel` on. `None` is padding.

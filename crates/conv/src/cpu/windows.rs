@@ -85,7 +85,7 @@ struct Row<'a> {
 impl Row<'_> {
     /// `taps` count from the start of the filter's row.
     fn gather(&self, outputs: Range<usize>, taps: Range<usize>, mut to: BlockMut<'_>) {
-        let (Source { level, problem: Problem { layer, columns, .. }, input }, Some(row)) = (self.source, self.row)
+        let (Source { level, problem: Problem { layer, columns, .. }, input, .. }, Some(row)) = (self.source, self.row)
         else {
             return to.clear();
         };

@@ -1,4 +1,4 @@
-//! What only the CPU path has: its three methods, their tiles and tasks, and threads, at every level.
+//! What only the CPU path has: its four methods, their tiles and tasks, and threads, at every level.
 
 use purlin_conv::internal::{Problem, Reference, ResidualOrder, reorder_from_nchw};
 use purlin_conv::{Activation, Conv2d, Cpu, DType, Isa, Layout, Operands, Padding, Weights};
@@ -79,6 +79,10 @@ fn depthwise_layers_are_right_on_any_number_of_threads() {
         ([1, 6, 200, 50], 2, 6, [[3, 4], [1, 3], [2, 2]]),
         ([3, 83, 7, 7], 1, 83, [[3, 3], ONE, ONE]),
         ([1, 9, 33, 40], 1, 9, [[4, 2], [3, 4], [1, 3]]),
+        // Several bands and tasks in a plane, several filters on one, and rows that are too long for bands.
+        ([1, 3, 301, 270], 1, 3, [[3, 3], [2, 2], ONE]),
+        ([2, 2, 150, 333], 3, 2, [[5, 5], ONE, ONE]),
+        ([1, 4, 9, 2100], 1, 4, [[3, 3], ONE, ONE]),
         // These are too wide for a patch.
         ([1, 4, 30, 70], 1, 4, [[3, 3], [1, 5], ONE]),
         ([1, 4, 25, 25], 1, 4, [[21, 21], ONE, ONE]),

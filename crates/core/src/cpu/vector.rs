@@ -181,6 +181,18 @@ fn narrow_to_f16<S: Simd, const TOWARD_ZERO: bool>(simd: S, vector: S::f32s, wor
     truncate::<S>(vector.is_nan().select(S::i32s::splat(simd, 0x7e00), number) | sign, words);
 }
 
+/// `x` within these limits. Unlike with the portable `min` and `max`, a NaN stays one.
+#[inline(always)]
+pub fn clamp<S: Simd>(simd: S, x: S::f32s, least: f32, most: f32) -> S::f32s {
+    let (least, most) = (S::f32s::splat(simd, least), S::f32s::splat(simd, most));
+    #[cfg(target_arch = "x86_64")]
+    if let Level::Avx2(_) | Level::Avx512(_) = simd.level() {
+        // These instructions give their second operand if either is a NaN.
+        return most.min(least.max(x));
+    }
+    x.simd_gt(most).select(most, x.simd_lt(least).select(least, x))
+}
+
 /// Copies between slices of one length, in a few overlapping moves where a call to `memcpy` would take longer.
 #[inline(always)]
 pub fn copy_short<T: Element>(from: &[T], to: &mut [T]) {

@@ -4,6 +4,7 @@
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E};
 
 use purlin_core::internal::fearless_simd::prelude::*;
+use purlin_core::internal::vector::clamp;
 
 use crate::Activation;
 
@@ -27,28 +28,30 @@ const TAIL_FIT: [f32; 10] = [
 
 /// An activation that is made of straight pieces, and so is small enough to be part of every kernel.
 #[derive(Debug, Clone, Copy)]
-pub struct Ramp {
-    /// For negative values.
-    slope: f32,
-    limits: [f32; 2],
+pub enum Ramp {
+    /// Between 0 and this.
+    Clamped(f32),
+    /// With this slope for negative values.
+    Leaky(f32),
 }
 
 impl Ramp {
     #[inline(always)]
     pub(super) fn of(activation: Activation) -> Option<Self> {
         match activation {
-            Activation::Relu => Some(Self { slope: 1.0, limits: [0.0, f32::INFINITY] }),
-            Activation::Relu6 => Some(Self { slope: 1.0, limits: [0.0, 6.0] }),
-            Activation::LeakyRelu(slope) => Some(Self { slope, limits: [f32::NEG_INFINITY, f32::INFINITY] }),
+            Activation::Relu => Some(Self::Clamped(f32::INFINITY)),
+            Activation::Relu6 => Some(Self::Clamped(6.0)),
+            Activation::LeakyRelu(slope) => Some(Self::Leaky(slope)),
             _ => None,
         }
     }
 
     #[inline(always)]
     pub fn apply<S: Simd>(self, simd: S, x: S::f32s) -> S::f32s {
-        // Comparisons pass NaN on at every level, which `min` and `max` do not.
-        let (least, most) = (S::f32s::splat(simd, self.limits[0]), S::f32s::splat(simd, self.limits[1]));
-        x.simd_gt(most).select(most, x.simd_lt(least).select(least, x.simd_lt(0.0).select(x * self.slope, x)))
+        match self {
+            Self::Clamped(most) => clamp(simd, x, 0.0, most),
+            Self::Leaky(slope) => x.simd_lt(0.0).select(x * slope, x),
+        }
     }
 }
 

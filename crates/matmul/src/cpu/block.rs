@@ -202,6 +202,13 @@ impl<'a> Tensor<'a> {
         Self { start: start.cast(), len, dtype: T::DTYPE, strides, borrow: PhantomData }
     }
 
+    /// Where an element is, or would be.
+    #[inline]
+    pub fn address(&self, place: [usize; 4]) -> *const u8 {
+        let offset = (0..4).fold(0usize, |sum, axis| sum.wrapping_add(place[axis].wrapping_mul(self.strides[axis])));
+        self.start.wrapping_add(offset.wrapping_mul(self.dtype.size_bytes()))
+    }
+
     /// The matrix whose first element is at `first`. Panics unless it lies within the memory.
     #[inline]
     pub fn block(&self, first: [usize; 4], sizes: [usize; 2], steps: [usize; 2]) -> Block<'a> {

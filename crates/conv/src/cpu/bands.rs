@@ -1,0 +1,123 @@
+//! NCHW depthwise layers with the usual filters. A task takes bands of whole rows, and needs no padded copy of them.
+
+mod roll;
+
+use std::ops::Range;
+
+use purlin_core::internal::{Workers, simd_level};
+use purlin_core::{Cpu, Result, ViewMut};
+use purlin_matmul::cpu::kernel::lanes;
+use purlin_matmul::cpu::{Along, BlockMut, Finish, Parts, Region, carve, room_len, spread, threads_for};
+
+use super::Run;
+use super::source::Walk;
+use crate::geometry::Layout;
+use crate::problem::Problem;
+use roll::{Plane, Window, roll};
+
+/// The input cells under a band. With its sums, they about fit a first-level cache.
+const BAND_CELLS: usize = 4096;
+/// In lower bands, too many rows are loaded twice.
+const LEAST_BAND_ROWS: usize = 16;
+/// The lowest band of a wider image would not fit a second-level cache.
+const MOST_COLUMNS: usize = 2048;
+/// Enough input to hide the cost of a task, and of its first band's not being fetched ahead.
+const TASK_CELLS: usize = 1 << 15;
+const TASK_BANDS: usize = 4;
+
+#[derive(Debug)]
+pub(super) struct Bands {
+    workers: Workers,
+    window: Window,
+    /// The channels and the rows of a task.
+    parts: [Parts; 2],
+    band_rows: usize,
+    /// For a band that cannot be read in place, and the sums.
+    buffer_lens: [usize; 2],
+}
+
+impl Bands {
+    /// `None` for other filters and layouts, and for rows that are very long or fill under a third of a vector.
+    pub(super) fn new(cpu: &Cpu, problem: &Problem) -> Option<Self> {
+        let Problem { layer, rows, columns, .. } = problem;
+        let (window, width) = (Window::of(rows, columns)?, columns.output);
+        let fits = (lanes(simd_level(cpu)).div_ceil(3)..=MOST_COLUMNS / columns.stride).contains(&width);
+        if layer.layout == Layout::Nhwc || !fits || problem.output_shape().contains(&0) {
+            return None;
+        }
+        let row_cells = width * rows.stride * columns.stride;
+        let band_rows = (BAND_CELLS / row_cells).max(LEAST_BAND_ROWS).min(rows.output);
+        let mut down = Parts::new(rows.output, 1, (TASK_CELLS / row_cells).max(TASK_BANDS * band_rows));
+        let mut channels = Parts::new(layer.groups, 1, TASK_CELLS / (down.longest() * row_cells));
+        let threads = threads_for(cpu, &[problem.pixels(), layer.filters(), layer.taps()]);
+        let tasks = spread(threads, 4, problem.batch, &mut [(&mut channels, 1), (&mut down, LEAST_BAND_ROWS)]);
+        let sums_len = channels.longest() * layer.group_filters() * down.longest() * width;
+        let buffer_lens = [rows.reach(band_rows) * window.loaded(width), sums_len];
+        let workers = Workers::new(cpu, threads, tasks, room_len(&buffer_lens));
+        Some(Self { workers, window, parts: [channels, down], band_rows, buffer_lens })
+    }
+
+    pub(super) fn scratch_bytes(&self) -> usize {
+        self.workers.scratch_bytes()
+    }
+
+    /// # Safety
+    /// `run` is of the problem that this was made for.
+    pub(super) unsafe fn run(&self, run: &Run<'_>, scratch: ViewMut<'_>) -> Result<()> {
+        let Problem { layer, rows: down, columns: across, .. } = run.source.problem;
+        self.workers.run(scratch, &|task, room| {
+            let (image, [channels, rows]) = Parts::of_task(task, self.parts.each_ref());
+            let region = Region {
+                pixel: (image * down.output + rows.start) * across.output,
+                feature: channels.start * layer.group_filters(),
+                axes: [Along::Features, Along::Pixels],
+                sizes: [channels.len() * layer.group_filters(), rows.len() * across.output],
+            };
+            let [copy, sums_room] = carve(room, self.buffer_lens);
+            let sum = |sums: BlockMut<'_>, finish| self.sum(run, (image, channels, rows), copy, sums, finish);
+            // SAFETY: tasks differ in their image, channels or rows, all of which are the problem's.
+            unsafe { run.outputs.produce(region, sums_room, sum) };
+        })
+    }
+
+    /// Fills a row of `sums` for each filter of these channels, with these rows of its plane.
+    fn sum(
+        &self,
+        run: &Run<'_>,
+        (image, channels, rows): (usize, Range<usize>, Range<usize>),
+        copy: &mut [f32],
+        mut sums: BlockMut<'_>,
+        finish: Finish,
+    ) {
+        let (source, problem) = (&run.source, run.source.problem);
+        let (width, filters) = (problem.columns.output, problem.layer.group_filters());
+        let (across, loaded) = (Walk::seen_by(&problem.columns, &(0..width)), self.window.loaded(width));
+        for band in Parts::new(rows.len(), 1, self.band_rows).iter() {
+            let down = Walk::seen_by(&problem.rows, &(rows.start + band.start..rows.start + band.end));
+            for (nth, channel) in channels.clone().enumerate() {
+                let (cells, pitch) =
+                    source.rows_in_place(image, channel, [&down, &across], loaded).unwrap_or_else(|| {
+                        source.plane(
+                            image,
+                            channel,
+                            [&down, &across],
+                            BlockMut::new(copy, [down.len, across.len], loaded),
+                        );
+                        (&copy[down.inside.start * loaded..], loaded)
+                    });
+                for filter in 0..filters {
+                    let (feature, row) = (channel * filters + filter, nth * filters + filter);
+                    let (next_input, next_sums) = match channels.len() {
+                        1 => ([image, down.first + down.inside.len(), 0, channel], [row, band.end * width]),
+                        _ => ([image, down.first, 0, channel + 1], [row + 1, band.start * width]),
+                    };
+                    let ahead = [source.input.address(next_input), sums.as_block().address::<u8>(next_sums)];
+                    let plane = Plane { cells, pitch, inside: [down.inside.clone(), across.inside.clone()], ahead };
+                    let filter = (&run.weights[feature * run.weights_pitch..], run.bias[feature], finish.ramp);
+                    let slots = &mut sums.row(row)[band.start * width..band.end * width];
+                    roll(source.level, self.window, &plane, filter, (slots, [band.len(), width]));
+                }
+            }
+        }
+    }
+}
