@@ -3,6 +3,7 @@
 mod bands;
 mod depthwise;
 mod patches;
+mod pixels;
 mod planar;
 mod source;
 mod windows;
@@ -17,6 +18,7 @@ use crate::problem::{Conv2d, Problem};
 use crate::weights::Storage;
 use bands::Bands;
 use depthwise::Depthwise;
+use pixels::Pixels;
 use planar::Planar;
 use source::Source;
 use windows::Windows;
@@ -27,6 +29,10 @@ pub(crate) const VARIANT: &str = "cpu";
 const MOST_DEPTHWISE_FILTERS: usize = 3;
 /// Fewer filters in a group leave so many lanes empty that transposing an NHWC input is faster.
 const LEAST_LANE_FILTERS: usize = 8;
+/// An NCHW layer with this many filters mostly has images that are too small to fill the lanes.
+const LEAST_DEEP_FILTERS: usize = 128;
+/// With this many multiply-adds for each input and each output, transposing both hardly counts.
+const LEAST_DEEP_USES: usize = 512;
 
 fn is_depthwise(layer: &Conv2d) -> bool {
     layer.group_channels() == 1 && layer.group_filters() <= MOST_DEPTHWISE_FILTERS
@@ -34,7 +40,11 @@ fn is_depthwise(layer: &Conv2d) -> bool {
 
 /// Whether filters lie in the vectors' lanes. Their weights are then in the order row, column, channel.
 fn has_filter_lanes(layer: &Conv2d) -> bool {
-    layer.layout == Layout::Nhwc && layer.group_filters() >= LEAST_LANE_FILTERS
+    let (filters, [.., height, width]) = (layer.group_filters(), layer.weight_shape);
+    match layer.layout {
+        Layout::Nhwc => filters >= LEAST_LANE_FILTERS,
+        _ => filters >= LEAST_DEEP_FILTERS && layer.taps().min(filters * height * width) >= LEAST_DEEP_USES,
+    }
 }
 
 /// How the layer's weights are stored.
@@ -69,6 +79,7 @@ struct Run<'a> {
 enum Method {
     Depthwise(Depthwise),
     Bands(Bands),
+    Pixels(Pixels),
     Planar(Planar),
     Windows(Windows),
 }
@@ -84,13 +95,12 @@ pub(crate) struct Tasks {
 impl Tasks {
     pub(crate) fn new(cpu: &Cpu, problem: &Problem) -> Self {
         let method = if has_filter_lanes(&problem.layer) {
-            Method::Windows(Windows::new(cpu, problem))
-        } else if let Some(bands) = is_depthwise(&problem.layer).then(|| Bands::new(cpu, problem)).flatten() {
-            Method::Bands(bands)
-        } else if let Some(depthwise) = is_depthwise(&problem.layer).then(|| Depthwise::new(cpu, problem)).flatten() {
-            Method::Depthwise(depthwise)
+            Pixels::new(cpu, problem).map_or_else(|| Method::Windows(Windows::new(cpu, problem)), Method::Pixels)
         } else {
-            Method::Planar(Planar::new(cpu, problem))
+            let sliding = || Depthwise::new(cpu, problem).map(Method::Depthwise);
+            let depthwise = || Bands::new(cpu, problem).map(Method::Bands).or_else(sliding);
+            let method = is_depthwise(&problem.layer).then(depthwise).flatten();
+            method.unwrap_or_else(|| Method::Planar(Planar::new(cpu, problem)))
         };
         Self { cpu: cpu.clone(), problem: *problem, method }
     }
@@ -99,6 +109,7 @@ impl Tasks {
         match &self.method {
             Method::Depthwise(method) => method.scratch_bytes(),
             Method::Bands(method) => method.scratch_bytes(),
+            Method::Pixels(method) => method.scratch_bytes(),
             Method::Planar(method) => method.scratch_bytes(),
             Method::Windows(method) => method.scratch_bytes(),
         }
@@ -125,6 +136,7 @@ impl Tasks {
             match &self.method {
                 Method::Depthwise(method) => method.run(&run, scratch),
                 Method::Bands(method) => method.run(&run, scratch),
+                Method::Pixels(method) => method.run(&run, scratch),
                 Method::Planar(method) => method.run(&run, scratch),
                 Method::Windows(method) => method.run(&run, scratch),
             }

@@ -203,12 +203,10 @@ impl Depthwise {
         copy(level, filters, BlockMut::new(weights, filters.sizes(), pitch));
         let filters = Filters::PerLane { weights, pitch, bias: &run.bias[channels.start..] };
 
-        let across = Walk::seen_by(columns, &tile.columns);
-        for line in 0..rows.reach(tile.rows.len()) {
-            let row =
-                (tile.rows.start * rows.stride + line).checked_sub(rows.pad_before).filter(|&row| row < rows.input);
+        let (down, across) = (Walk::seen_by(rows, &tile.rows), Walk::seen_by(columns, &tile.columns));
+        for line in 0..down.len {
             let pixels = BlockMut::new(&mut patch[line * row_pitch..], [across.len, depth], pitch);
-            run.source.pixels(tile.images.start, row, &across, channels.start, pixels);
+            run.source.pixels(tile.images.start, down.position(line), &across, channels.start, pixels);
         }
         // Whole rows follow each other in the output, and so are finished together.
         let band = if width == columns.output { tile.rows.len() } else { 1 };

@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use purlin_core::internal::vector::MAX_LANES;
-use purlin_matmul::cpu::{BlockMut, read};
+use purlin_matmul::cpu::{BlockMut, Upcoming, read};
 
 use super::source::{Source, Walk, clear_padding};
 use crate::geometry::Axis;
@@ -88,6 +88,24 @@ pub(super) fn fill_patch(
             (*start, used) = (used as u32, used + pitch);
         }
     }
+}
+
+/// What [`fill_patch`] reads of a tile's first image, if that is whole rows without gaps in each channel.
+pub(super) fn patch_input(source: &Source<'_>, tile: &Tile, group: usize, taps: Range<usize>) -> Option<Upcoming> {
+    let Problem { layer, rows, columns, .. } = source.problem;
+    let ([_, pitch, step, channel_step], bytes) = (source.input.strides, layer.dtype.size_bytes());
+    let (down, window) = (Walk::seen_by(rows, &tile.rows), rows.filter * columns.filter);
+    let channels = taps.start / window..taps.end.div_ceil(window);
+    let has_whole_rows = (tile.columns.len(), pitch, step) == (columns.output, columns.input, 1);
+    (has_whole_rows && rows.stride <= rows.filter && rows.dilation < tile.rows.len()).then(|| Upcoming {
+        start: source
+            .input
+            .address([tile.images.start, down.first, 0, group * layer.group_channels() + channels.start])
+            .addr(),
+        runs: channels.len(),
+        run_bytes: down.inside.len() * pitch * bytes,
+        pitch: channel_step.wrapping_mul(bytes),
+    })
 }
 
 /// Fills a plane without gaps for each of these channels of one image. The planes are `pitch` apart.

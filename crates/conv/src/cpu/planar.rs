@@ -1,15 +1,17 @@
-//! NCHW layers and those with few filters, as a matrix product with filters for rows and pixels in the vectors' lanes.
+//! NCHW layers that are not deep, and those with few filters, as a matrix product with filters for rows and pixels in the vectors' lanes.
 //!
 //! A task takes a tile of pixels through some of one group's filters, a few hundred taps at a time.
+
+use std::ops::Range;
 
 use purlin_core::internal::vector::MAX_LANES;
 use purlin_core::internal::{Workers, simd_level};
 use purlin_core::{Cpu, Result, ViewMut};
-use purlin_matmul::cpu::kernel::{Layout, Lines, MAX_DEPTH, STRIP, Start, lanes, multiply};
-use purlin_matmul::cpu::{Along, Block, BlockMut, Parts, Region, carve, room_len, spread, threads_for};
+use purlin_matmul::cpu::kernel::{Factor, Layout, Lines, MAX_DEPTH, STRIP, Start, lanes, multiply};
+use purlin_matmul::cpu::{Along, Block, BlockMut, Parts, Region, Upcoming, carve, room_len, spread, threads_for};
 
 use super::Run;
-use super::patches::{Tile, fill_patch, patch_len};
+use super::patches::{Tile, fill_patch, patch_input, patch_len};
 use crate::problem::Problem;
 
 /// The f32 values that a patch aims for: with a task's weights and sums, it stays in a second-level cache.
@@ -22,6 +24,8 @@ const TASK_SUMS: usize = 128 << 10;
 const LEAST_TILE_PIXELS: usize = 192;
 /// Filling a patch costs about as much as multiplying it by three filters.
 const TASK_FILTERS: usize = 256;
+/// With fewer values in the input and the output, both are likely in a cache, and fetching ahead only costs time.
+const LEAST_FETCHED_LEN: usize = 2 << 20;
 
 #[derive(Debug)]
 pub(super) struct Planar {
@@ -31,6 +35,7 @@ pub(super) struct Planar {
     /// Within a group.
     filters: Parts,
     taps: Parts,
+    fetches_ahead: bool,
     /// For the patch and the sums.
     buffer_lens: [usize; 2],
 }
@@ -66,21 +71,36 @@ impl Planar {
         let tile_pixels = images.longest() * rows.longest() * columns.longest();
         let buffer_lens = [patch_len(taps.longest(), tile_pixels), filters.longest() * tile_pixels];
         let workers = Workers::new(cpu, threads, tasks, room_len(&buffer_lens));
-        Self { workers, tiles: [images, rows, columns], filters, taps, buffer_lens }
+        let len = |shape: [usize; 4]| shape.iter().product::<usize>();
+        let fetches_ahead = len(problem.input_shape()).saturating_add(len(problem.output_shape())) >= LEAST_FETCHED_LEN;
+        Self { workers, tiles: [images, rows, columns], filters, taps, fetches_ahead, buffer_lens }
     }
 
     pub(super) fn scratch_bytes(&self) -> usize {
         self.workers.scratch_bytes()
     }
 
+    /// A task's group, tile and filters.
+    fn task(&self, task: usize) -> (usize, Tile, Range<usize>) {
+        let [images, rows, columns] = &self.tiles;
+        let (group, [images, rows, columns, filters]) = Parts::of_task(task, [images, rows, columns, &self.filters]);
+        (group, Tile { images, rows, columns }, filters)
+    }
+
+    /// The input of the patch that this thread most likely fills after the one for this part of the taps.
+    fn upcoming(&self, run: &Run<'_>, task: usize, part: usize) -> Option<Upcoming> {
+        let (task, part) =
+            if part + 1 < self.taps.count() { (task, part + 1) } else { (self.workers.likely_after(task)?, 0) };
+        let (group, tile, _) = self.task(task);
+        patch_input(&run.source, &tile, group, self.taps.get(part))
+    }
+
     /// # Safety
     /// `run` is of the problem that this was made for.
     pub(super) unsafe fn run(&self, run: &Run<'_>, scratch: ViewMut<'_>) -> Result<()> {
-        let (problem, [images, rows, columns]) = (run.source.problem, &self.tiles);
+        let problem = run.source.problem;
         self.workers.run(scratch, &|task, room| {
-            let (group, [images, rows, columns, filters]) =
-                Parts::of_task(task, [images, rows, columns, &self.filters]);
-            let tile = Tile { images, rows, columns };
+            let (group, tile, filters) = self.task(task);
             let (pixel, feature) = (tile.first_pixel(problem), group * problem.layer.group_filters() + filters.start);
             let region = Region {
                 pixel,
@@ -91,15 +111,16 @@ impl Planar {
             let [patch, sums_room] = carve(room, self.buffer_lens);
             let (start, mut starts) = (Start::RowBias(&run.bias[feature..]), [0; MAX_DEPTH]);
             let sum = |mut sums: BlockMut<'_>, finish| {
-                for taps in self.taps.iter() {
+                for (part, taps) in self.taps.iter().enumerate() {
                     let starts = &mut starts[..taps.len()];
                     fill_patch(&run.source, &tile, group, taps.start, patch, starts);
                     let weights = &run.weights[feature * run.weights_pitch + taps.start..];
                     let weights = Block::new(weights, [filters.len(), taps.len()], [run.weights_pitch, 1]);
-                    let lines = Lines { values: patch, starts, layout: Layout::Straight };
+                    let next = self.fetches_ahead.then(|| self.upcoming(run, task, part)).flatten().unwrap_or_default();
+                    let lines = Lines { values: patch, starts, layout: Layout::Straight { next } };
                     multiply(
                         run.source.level,
-                        weights,
+                        Factor::Block(weights),
                         lines,
                         start.of_part(finish, &taps, self.taps.total()),
                         sums.reborrow(),

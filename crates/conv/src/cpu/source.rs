@@ -47,6 +47,11 @@ impl Walk {
         Self::new(axis, outputs.start * axis.stride, 1, axis.reach(outputs.len()))
     }
 
+    /// The input position of the `nth`, or `None` in the padding.
+    pub(super) fn position(&self, nth: usize) -> Option<usize> {
+        self.inside.contains(&nth).then(|| self.first + (nth - self.inside.start) * self.step)
+    }
+
     pub(super) fn whole(len: usize) -> Self {
         Self { len, inside: 0..len, first: 0, step: 1 }
     }

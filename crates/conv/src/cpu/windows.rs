@@ -1,4 +1,5 @@
-//! NHWC layers, as a matrix product whose rows are the input's windows. Only a task's part of them is ever copied out.
+//! Layers with filters in the lanes whose windows share little, as a matrix product with the windows for rows. Only a
+//! task's part of them is ever copied out.
 
 use std::ops::Range;
 
@@ -7,7 +8,7 @@ use purlin_matmul::cpu::{BlockMut, Left, Matrices, Product, Right, Tensor, read}
 
 use super::Run;
 use super::source::{Source, Walk};
-use crate::geometry::Axis;
+use crate::geometry::{Axis, Layout};
 use crate::problem::Problem;
 
 #[derive(Debug)]
@@ -23,7 +24,7 @@ impl Windows {
     pub(super) fn new(cpu: &Cpu, problem: &Problem) -> Self {
         let layer = &problem.layer;
         let sizes = [problem.pixels(), layer.group_filters(), layer.taps()];
-        let plain = is_pointwise(problem) && layer.dtype == DType::F32;
+        let plain = is_pointwise(problem) && layer.dtype == DType::F32 && layer.layout == Layout::Nhwc;
         Self(Product::new(cpu, Matrices::Groups(layer.groups), sizes, plain, true))
     }
 
@@ -64,7 +65,7 @@ fn gather(source: &Source<'_>, group: usize, pixels: Range<usize>, taps: Range<u
 }
 
 /// Cuts `range` at the multiples of `len`. Each piece has its multiple, its place after that, and its place in `range`.
-fn pieces(range: Range<usize>, len: usize) -> impl Iterator<Item = (usize, Range<usize>, Range<usize>)> {
+pub(super) fn pieces(range: Range<usize>, len: usize) -> impl Iterator<Item = (usize, Range<usize>, Range<usize>)> {
     let multiples = if range.is_empty() { 0..0 } else { range.start / len..range.end.div_ceil(len) };
     multiples.map(move |multiple| {
         let base = multiple * len;

@@ -1,4 +1,4 @@
-//! What only the CPU path has: its four methods, their tiles and tasks, and threads, at every level.
+//! What only the CPU path has: its methods, their tiles and tasks, and threads, at every level.
 
 use purlin_conv::internal::{Problem, Reference, ResidualOrder, reorder_from_nchw};
 use purlin_conv::{Activation, Conv2d, Cpu, DType, Isa, Layout, Operands, Padding, Weights};
@@ -67,6 +67,11 @@ fn products_are_right_on_any_number_of_threads() {
         ([2, 410, 6, 7], 270, 1, [ONE, ONE, ONE]),
         ([1, 2, 30, 26], 8, 1, [[21, 20], ONE, ONE]),
         ([1, 40, 20, 21], 4, 10, [[3, 3], ONE, ONE]),
+        // Deep layers, which have filters in the lanes in NCHW too: with a padded pitch, in groups, and window by window.
+        ([3, 130, 9, 7], 131, 1, [[2, 3], [2, 1], ONE]),
+        ([1, 120, 19, 22], 128, 2, [[3, 3], ONE, [1, 2]]),
+        ([2, 515, 5, 6], 520, 1, [ONE, ONE, ONE]),
+        ([1, 130, 11, 13], 140, 1, [[2, 2], [3, 3], ONE]),
     ]);
 }
 

@@ -26,6 +26,11 @@ impl Workers {
         Self { cpu: cpu.clone(), tasks, count: threads.min(tasks), room_len }
     }
 
+    /// The task that a thread most likely takes after this one.
+    pub fn likely_after(&self, task: usize) -> Option<usize> {
+        Some(task + self.count).filter(|&next| next < self.tasks)
+    }
+
     /// The size of all rooms together.
     pub fn scratch_bytes(&self) -> usize {
         self.count * self.room_len * size_of::<f32>()

@@ -95,24 +95,44 @@ fn copy_even_columns<S: Simd, From: Float>(simd: S, from: Block<'_>, mut to: Blo
 #[inline(always)]
 fn transpose<S: Simd, From: Float, To: Float>(simd: S, from: Block<'_>, mut to: BlockMut<'_>) {
     let (lanes, [rows, columns]) = (S::f32s::LEN, from.sizes());
-    let mut square = [S::f32s::splat(simd, 0.0); MAX_LANES];
-    for top in (0..rows).step_by(lanes) {
-        for left in (0..columns).step_by(lanes) {
+    let zeros = [S::f32s::splat(simd, 0.0); MAX_LANES];
+    // A last square that overlaps the one before it is cheaper than a partial one.
+    let corners = |len: usize| (0..len.div_ceil(lanes)).map(move |nth| (nth * lanes).min(len.saturating_sub(lanes)));
+    for left in corners(columns) {
+        for top in corners(rows) {
+            let mut square = zeros;
+            if rows >= lanes && columns >= lanes {
+                let (from, mut to) = (
+                    from.part([top..top + lanes, left..left + lanes]),
+                    to.part([left..left + lanes, top..top + lanes]),
+                );
+                for row in 0..lanes {
+                    square[row] = load(simd, from.row::<From>(row));
+                }
+                let square = transposed::<S>(square);
+                for column in 0..lanes {
+                    store(simd, square[column], to.row::<To>(column));
+                }
+                continue;
+            }
             for (row, vector) in (top..rows).zip(&mut square[..lanes]) {
                 *vector = load(simd, &from.row::<From>(row)[left..]);
             }
-            // Each perfect shuffle moves one bit of an element's row number into its column number.
-            square = shuffle::<S>(shuffle::<S>(square));
-            if lanes >= 8 {
-                square = shuffle::<S>(square);
-            }
-            if lanes >= 16 {
-                square = shuffle::<S>(square);
-            }
-            for (column, &vector) in (left..columns).zip(&square[..lanes]) {
+            for (column, &vector) in (left..columns).zip(&transposed::<S>(square)[..lanes]) {
                 store(simd, vector, &mut to.row::<To>(column)[top..]);
             }
         }
+    }
+}
+
+/// Each perfect shuffle moves one bit of an element's row number into its column number.
+#[inline(always)]
+fn transposed<S: Simd>(square: [S::f32s; MAX_LANES]) -> [S::f32s; MAX_LANES] {
+    let twice = shuffle::<S>(shuffle::<S>(square));
+    match S::f32s::LEN {
+        16 => shuffle::<S>(shuffle::<S>(twice)),
+        8 => shuffle::<S>(twice),
+        _ => twice,
     }
 }
 

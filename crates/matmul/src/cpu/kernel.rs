@@ -10,6 +10,7 @@ use purlin_core::internal::vector::{MAX_LANES, prefetch, stream};
 use super::block::{Block, BlockMut};
 use super::copy::copy_row;
 use super::outputs::Finish;
+use super::upcoming::{Fetcher, Upcoming};
 
 /// The vectors across a tile. With 8 rows that takes 28 of 32 registers, and with 4 rows all of 16.
 const VECTORS: usize = 3;
@@ -31,6 +32,11 @@ const fn strip_rows<S: Simd>() -> usize {
     }
 }
 
+#[inline(always)]
+fn whole_tiles<S: Simd>(_: S, [rows, columns]: [usize; 2]) -> usize {
+    rows.div_ceil(strip_rows::<S>()) * columns.div_ceil(VECTORS * S::f32s::LEN)
+}
+
 /// The f32 lanes of a vector at `level`.
 pub fn lanes(level: Level) -> usize {
     fn of<S: Simd>(_: S) -> usize {
@@ -42,6 +48,27 @@ pub fn lanes(level: Level) -> usize {
 /// The columns of a whole tile at `level`.
 pub fn panel_width(level: Level) -> usize {
     VECTORS * lanes(level)
+}
+
+/// The left factor.
+#[derive(Debug, Clone, Copy)]
+pub enum Factor<'a> {
+    /// It has f32 rows.
+    Block(Block<'a>),
+    /// A row's term is at the sum of their offsets.
+    Listed { values: &'a [f32], rows: &'a [u32], terms: &'a [u32] },
+}
+
+impl Factor<'_> {
+    fn is_whole(&self, sizes: [usize; 2]) -> bool {
+        let farthest = |offsets: &[u32]| offsets.iter().fold(0, |most, &offset| offset.max(most)) as usize;
+        match *self {
+            Self::Block(block) => block.has_f32_rows() && block.sizes() == sizes,
+            Self::Listed { values, rows, terms } => {
+                [rows.len(), terms.len()] == sizes && farthest(rows) + farthest(terms) < values.len()
+            }
+        }
+    }
 }
 
 /// The right factor. Its lines can be read in whole vectors.
@@ -56,8 +83,8 @@ pub struct Lines<'a> {
 /// How a line goes on after the columns of one tile.
 #[derive(Debug, Clone, Copy)]
 pub enum Layout {
-    /// It just goes on, and is in the cache.
-    Straight,
+    /// It just goes on, and is in the cache. What the next lines are made from is fetched meanwhile.
+    Straight { next: Upcoming },
     /// It goes on this much further. A panel comes from memory, so it serves all rows while the next is fetched.
     Panels { step: usize },
 }
@@ -80,32 +107,34 @@ impl Start<'_> {
     }
 }
 
-/// `sums = finish(start + left * right)`. Both blocks have f32 rows. Each sum takes its terms in order, whatever its place.
+/// `sums = finish(start + left * right)`. The sums are f32 rows. Each sum takes its terms in order, whatever its place.
 pub fn multiply(
     level: Level,
-    left: Block<'_>,
+    left: Factor<'_>,
     right: Lines<'_>,
     (start, mut finish): (Start<'_>, Finish),
     sums: BlockMut<'_>,
 ) {
     let sums = sums.as_block();
-    assert!(left.has_f32_rows() && sums.has_f32_rows() && left.sizes() == [sums.sizes()[0], right.starts.len()]);
+    assert!(sums.has_f32_rows() && left.is_whole([sums.sizes()[0], right.starts.len()]));
     // Streaming pays only for whole cache lines that were not just written, and an AVX2 tile ends within a line.
     let row_starts = sums.address::<u8>([0, 0]).addr() | sums.address::<u8>([1, 0]).addr();
     finish.streams &=
         row_starts.is_multiple_of(LINE_BYTES) && !matches!(start, Start::Sums) && lanes(level) == MAX_LANES;
     if !sums.sizes().contains(&0) {
-        dispatch!(level, simd => Factors { left, right, start, finish, sums }.multiply(simd));
+        let next = if let Layout::Straight { next } = right.layout { next } else { Upcoming::default() };
+        dispatch!(level, simd => Factors { left, right, start, finish, sums, fetcher: Fetcher::new(next, whole_tiles(simd, sums.sizes())) }.multiply(simd));
     }
 }
 
 /// The arguments of [`multiply`], after its checks. `sums` may be written.
 struct Factors<'a> {
-    left: Block<'a>,
+    left: Factor<'a>,
     right: Lines<'a>,
     start: Start<'a>,
     finish: Finish,
     sums: Block<'a>,
+    fetcher: Fetcher,
 }
 
 /// Tiles of one shape, each below the one before or beside it.
@@ -208,15 +237,20 @@ impl Factors<'_> {
     unsafe fn tile_of_rows<S: Simd, const ROWS: usize>(&self, simd: S, tile: Tile, vectors: usize) {
         // Each shape is a function of its own, so that its loop has all registers to itself.
         #[inline(never)]
-        unsafe fn apart<S: Simd, const ROWS: usize, const WIDTH: usize>(simd: S, factors: &Factors<'_>, tile: &Tile) {
+        unsafe fn apart<S: Simd, const ROWS: usize, const WIDTH: usize, const LISTED: bool>(
+            simd: S,
+            factors: &Factors<'_>,
+            tile: &Tile,
+        ) {
             simd.vectorize(
                 #[inline(always)]
                 || {
                     let (mut tile, width) = (*tile, WIDTH * S::f32s::LEN);
                     let [rows, columns] = if tile.goes_down { [ROWS, 0] } else { [0, width] };
                     for _ in 0..tile.count {
+                        factors.fetcher.step();
                         // SAFETY: the caller's promise.
-                        unsafe { factors.tile::<S, ROWS, WIDTH>(simd, tile) };
+                        unsafe { factors.tile::<S, ROWS, WIDTH, LISTED>(simd, tile) };
                         (tile.row, tile.column) = (tile.row + rows, tile.column + columns);
                         tile.target.0 = tile.target.0.wrapping_add(rows * tile.target.1 + columns);
                         tile.lines = tile.lines.wrapping_add(columns);
@@ -227,19 +261,22 @@ impl Factors<'_> {
         }
         // SAFETY: the caller's promise.
         unsafe {
-            match vectors {
-                1 => apart::<S, ROWS, 1>(simd, self, &tile),
-                2 => apart::<S, ROWS, 2>(simd, self, &tile),
-                _ => apart::<S, ROWS, VECTORS>(simd, self, &tile),
+            match (vectors, self.left) {
+                (1, Factor::Block(_)) => apart::<S, ROWS, 1, false>(simd, self, &tile),
+                (2, Factor::Block(_)) => apart::<S, ROWS, 2, false>(simd, self, &tile),
+                (_, Factor::Block(_)) => apart::<S, ROWS, VECTORS, false>(simd, self, &tile),
+                (1, Factor::Listed { .. }) => apart::<S, ROWS, 1, true>(simd, self, &tile),
+                (2, Factor::Listed { .. }) => apart::<S, ROWS, 2, true>(simd, self, &tile),
+                (_, Factor::Listed { .. }) => apart::<S, ROWS, VECTORS, true>(simd, self, &tile),
             }
         }
     }
 
     /// # Safety
     /// The tile's rows exist. Its lines can be read, and its target written, for `WIDTH` vectors. If it streams, they
-    /// are aligned and as [`Finish::streams`] says.
+    /// are aligned and as [`Finish::streams`] says. `LISTED` says which kind the left factor is.
     #[inline(always)]
-    unsafe fn tile<S: Simd, const ROWS: usize, const WIDTH: usize>(&self, simd: S, tile: Tile) {
+    unsafe fn tile<S: Simd, const ROWS: usize, const WIDTH: usize, const LISTED: bool>(&self, simd: S, tile: Tile) {
         let (lanes, zero, (target, pitch)) = (S::f32s::LEN, S::f32s::splat(simd, 0.0), tile.target);
         let (cache_lines, mut sums) = ((WIDTH * lanes).div_ceil(MAX_LANES), [[zero; WIDTH]; ROWS]);
         if !tile.streams {
@@ -262,7 +299,20 @@ impl Factors<'_> {
             sums = [sums[0]; ROWS];
         }
 
-        let (left, left_pitch) = (self.left.address::<f32>([tile.row, 0]), self.left.steps()[0]);
+        let (lefts, terms): ([*const f32; ROWS], &[u32]) = match self.left {
+            Factor::Listed { values, rows, terms } if LISTED => {
+                let rows = &rows[tile.row..][..ROWS];
+                (
+                    std::array::from_fn(|row| values.as_ptr().wrapping_add(rows[row] as usize)),
+                    &terms[..self.right.starts.len()],
+                )
+            }
+            Factor::Block(block) if !LISTED => {
+                let (first, pitch) = (block.address::<f32>([tile.row, 0]).cast_const(), block.steps()[0]);
+                (std::array::from_fn(|row| first.wrapping_add(row * pitch)), &[])
+            }
+            _ => unreachable!("the caller says which kind it is"),
+        };
         for (term, &start) in self.right.starts.iter().enumerate() {
             // SAFETY: the caller's promise.
             let line = unsafe { std::slice::from_raw_parts(tile.lines.add(start as usize), WIDTH * lanes) };
@@ -278,9 +328,10 @@ impl Factors<'_> {
             for vector in 0..WIDTH {
                 vectors[vector] = S::f32s::from_slice(simd, &line[vector * lanes..][..lanes]);
             }
+            let offset = if LISTED { terms[term] as usize } else { term };
             for row in 0..ROWS {
-                // SAFETY: `left` has the sums' rows, with one adjacent f32 for each term.
-                let factor = S::f32s::splat(simd, unsafe { *left.add(row * left_pitch + term) });
+                // SAFETY: `multiply` checked that the left factor has each term for each row of the sums.
+                let factor = S::f32s::splat(simd, unsafe { *lefts[row].add(offset) });
                 for vector in 0..WIDTH {
                     sums[row][vector] = vectors[vector].mul_add(factor, sums[row][vector]);
                 }

@@ -11,6 +11,7 @@ mod outputs;
 mod panels;
 mod parts;
 mod product;
+mod upcoming;
 
 pub use activation::Ramp;
 pub use block::{Block, BlockMut, Tensor};
@@ -19,3 +20,4 @@ pub use outputs::{Addend, Along, Finish, Outputs, Region};
 pub use panels::Panels;
 pub use parts::{Parts, carve, room_len, spread, threads_for};
 pub use product::{Left, Matrices, Product, Right};
+pub use upcoming::Upcoming;

@@ -40,13 +40,18 @@ impl Panels {
         [self.matrices, self.outputs.div_ceil(self.width), self.depth, self.width]
     }
 
+    /// The outputs of a whole panel.
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
     /// The distance between neighbouring panels.
     pub fn step(&self) -> usize {
         self.depth * self.width
     }
 
     /// Where a term's line starts in the panel that begins with `output`.
-    pub(super) fn offset(&self, matrix: usize, output: usize, term: usize) -> usize {
+    pub fn offset(&self, matrix: usize, output: usize, term: usize) -> usize {
         (matrix * self.shape()[1] + output / self.width) * self.step() + term * self.width
     }
 

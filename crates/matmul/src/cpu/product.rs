@@ -11,7 +11,7 @@ use purlin_core::{Cpu, Result, ViewMut};
 
 use super::block::{Block, BlockMut, Tensor};
 use super::copy::read;
-use super::kernel::{Layout, Lines, MAX_DEPTH, STRIP, Start, multiply};
+use super::kernel::{Factor, Layout, Lines, MAX_DEPTH, STRIP, Start, multiply};
 use super::outputs::{Along, Outputs, Region};
 use super::panels::{ALIASING_PITCH, Panels};
 use super::parts::{Parts, carve, room_len, spread, threads_for};
@@ -120,7 +120,7 @@ impl Product {
             let [x_room, w_room, sums_room] = carve(room, self.buffer_lens);
             let sum = |mut sums: BlockMut<'_>, finish| {
                 for terms in self.terms.iter() {
-                    let left = self.left(x, matrix, rows.clone(), terms.clone(), x_room);
+                    let left = Factor::Block(self.left(x, matrix, rows.clone(), terms.clone(), x_room));
                     let (values, step) = self.right(w, matrix, columns.clone(), terms.clone(), w_room);
                     let right = Lines { values, starts: &starts[..terms.len()], layout: Layout::Panels { step } };
                     multiply(
