@@ -4,6 +4,7 @@
 mod kernel;
 mod light;
 mod source;
+mod star;
 mod update;
 
 use std::ops::Range;

@@ -8,11 +8,13 @@ use std::slice;
 use purlin_core::internal::fearless_simd::{Level, SimdFloatElement, dispatch, prelude::*};
 use purlin_core::internal::vector::{MAX_LANES, copy_short, prefetch, stream};
 
-use super::{LINE_BYTES, Piece, Real, light};
+use super::{LINE_BYTES, Piece, Real, light, star};
 
 /// The rows of a whole tile.
 pub(super) const ROWS: usize = 4;
-pub(super) const MAX_COLUMN_TAPS: usize = 5;
+/// Eight vectors of sums hide the latency of the multiply-adds. More would ask for memory in bursts, which is slower.
+pub(super) const WIDTH: usize = 2;
+pub(super) const MAX_COLUMN_TAPS: usize = 8;
 /// The f64 lanes of a cache line.
 pub(super) const MAX_SHIFT: isize = 8;
 
@@ -88,31 +90,76 @@ pub(super) unsafe fn run<T: Real>(level: Level, pass: &Pass<'_, T>, piece: Piece
         dispatch!(level, simd => unsafe { light::sum_rows(simd, pass, piece, target) });
         return piece.len;
     }
-    // Eight vectors of sums hide the latency of the multiply-adds. More would ask for memory in bursts, which is slower.
     // SAFETY: the caller's promise.
     unsafe {
+        let covered = star::run(level, pass, piece, target);
         if piece.rows == ROWS {
-            dispatch!(level, simd => pass.sum_rows::<_, ROWS, 2>(simd, piece.len, target))
+            dispatch!(level, simd => pass.sum_rows::<_, ROWS, WIDTH>(simd, covered, piece.len, target))
         } else {
-            dispatch!(level, simd => pass.sum_rows::<_, 1, 8>(simd, piece.len, target))
+            dispatch!(level, simd => pass.sum_rows::<_, 1, { ROWS * WIDTH }>(simd, None, piece.len, target))
+        }
+    }
+}
+
+/// The taps of a pass, in a form that a kernel has code for.
+pub(super) trait Taps<T: Real> {
+    /// # Safety
+    /// The tile ends within the last vector of the pass's lines, and has the rows of its piece.
+    unsafe fn add_to<S: Simd, const HEIGHT: usize, const WIDTH: usize>(&self, tile: &mut Tile<S, T, HEIGHT, WIDTH>);
+}
+
+impl<T: Real> Taps<T> for Pass<'_, T> {
+    #[inline(always)]
+    unsafe fn add_to<S: Simd, const HEIGHT: usize, const WIDTH: usize>(&self, tile: &mut Tile<S, T, HEIGHT, WIDTH>) {
+        // SAFETY: the caller's promise, and each group has the lines that its shape needs.
+        unsafe {
+            for group in self.groups {
+                let (lines, taps) = (&self.lines[group.line..], &self.taps[group.tap..][..group.len]);
+                match (group.shape, group.len) {
+                    (Shape::Column, 2) if HEIGHT > 1 => tile.add_column::<2>(lines, taps),
+                    (Shape::Column, 3) if HEIGHT > 1 => tile.add_column::<3>(lines, taps),
+                    (Shape::Column, 4) if HEIGHT > 1 => tile.add_column::<4>(lines, taps),
+                    (Shape::Column, 5) if HEIGHT > 1 => tile.add_column::<5>(lines, taps),
+                    (Shape::Column, 6) if HEIGHT > 1 => tile.add_column::<6>(lines, taps),
+                    (Shape::Column, 7) if HEIGHT > 1 => tile.add_column::<7>(lines, taps),
+                    (Shape::Column, 8) if HEIGHT > 1 => tile.add_column::<8>(lines, taps),
+                    (Shape::Shifted(bits), _)
+                        if const { Vector::<S, T>::LEN * size_of::<T>() == LINE_BYTES && WIDTH > 1 } =>
+                    {
+                        let mut weights = taps.iter().map(|tap| tap.0);
+                        tile.add_shifted(lines, |column| {
+                            if bits >> (column + MAX_SHIFT) & 1 == 1 { weights.next() } else { None }
+                        })
+                    }
+                    (shape, _) => {
+                        for tap in 0..taps.len() {
+                            tile.add_column::<1>(&lines[if shape == Shape::Column { tap } else { 0 }..], &taps[tap..]);
+                        }
+                    }
+                }
+            }
         }
     }
 }
 
 impl<T: Real> Pass<'_, T> {
     /// # Safety
-    /// As for [`run`], with a piece of `HEIGHT` rows.
+    /// As for [`run`], with a piece of `HEIGHT` rows. Its whole tiles may be `covered` already.
     #[inline(always)]
     unsafe fn sum_rows<S: Simd, const HEIGHT: usize, const WIDTH: usize>(
         &self,
         simd: S,
+        covered: Option<usize>,
         len: usize,
         target: &Target<T>,
     ) -> usize {
         let (lanes, mut ragged) = (Vector::<S, T>::LEN, [[T::default(); MAX_LANES]; HEIGHT]);
         // SAFETY: each tile ends within the piece's last vector, and a ragged one is summed in `ragged`.
         unsafe {
-            let covered = self.sum_tiles::<S, HEIGHT, WIDTH>(simd, len, target);
+            let covered = match covered {
+                Some(covered) => covered,
+                None => self.sum_tiles::<S, HEIGHT, WIDTH>(simd, self, len, target),
+            };
             let mut x = covered;
             while x < len {
                 let row = |row: usize| slice::from_raw_parts_mut(target.cells.add(row * target.pitch + x), len - x);
@@ -125,7 +172,7 @@ impl<T: Real> Pass<'_, T> {
                 } else {
                     (target.cells.add(x), target.pitch)
                 };
-                self.sum_tile::<S, HEIGHT, 1>(simd, x, cells).store(cells, false);
+                self.sum_tile::<S, HEIGHT, 1>(simd, self, x, cells).store(cells, false);
                 if is_ragged {
                     (0..HEIGHT).for_each(|at| copy_short(&ragged[at][..len - x], row(at)));
                 }
@@ -140,9 +187,10 @@ impl<T: Real> Pass<'_, T> {
     /// # Safety
     /// As for [`Self::sum_rows`].
     #[inline(always)]
-    unsafe fn sum_tiles<S: Simd, const HEIGHT: usize, const WIDTH: usize>(
+    pub(super) unsafe fn sum_tiles<S: Simd, const HEIGHT: usize, const WIDTH: usize>(
         &self,
         simd: S,
+        taps: &impl Taps<T>,
         len: usize,
         target: &Target<T>,
     ) -> usize {
@@ -166,7 +214,7 @@ impl<T: Real> Pass<'_, T> {
             // SAFETY: the caller's promise, since the tile is within the piece. Streamed rows start on cache lines.
             unsafe {
                 let cells = (target.cells.add(x), target.pitch);
-                let mut tile = self.sum_tile::<S, HEIGHT, WIDTH>(simd, x, cells);
+                let mut tile = self.sum_tile::<S, HEIGHT, WIDTH>(simd, taps, x, cells);
                 if let Some((summed, input, pitch)) = &target.kept
                     && (x < summed.start || summed.end < x + width)
                 {
@@ -185,12 +233,13 @@ impl<T: Real> Pass<'_, T> {
     unsafe fn sum_tile<S: Simd, const HEIGHT: usize, const WIDTH: usize>(
         &self,
         simd: S,
+        taps: &impl Taps<T>,
         x: usize,
         (cells, pitch): (*mut T, usize),
     ) -> Tile<S, T, HEIGHT, WIDTH> {
         let lanes = Vector::<S, T>::LEN;
         let mut tile = Tile::<S, T, HEIGHT, WIDTH>::new(simd, self.shift + x);
-        // SAFETY: the caller's promise, and each group has the lines that its shape needs.
+        // SAFETY: the caller's promise.
         unsafe {
             if self.continues {
                 for row in 0..HEIGHT {
@@ -199,25 +248,7 @@ impl<T: Real> Pass<'_, T> {
                     }
                 }
             }
-            for group in self.groups {
-                let (lines, taps) = (&self.lines[group.line..], &self.taps[group.tap..][..group.len]);
-                match (group.shape, group.len) {
-                    (Shape::Column, 2) if HEIGHT > 1 => tile.add_column::<2>(lines, taps),
-                    (Shape::Column, 3) if HEIGHT > 1 => tile.add_column::<3>(lines, taps),
-                    (Shape::Column, 4) if HEIGHT > 1 => tile.add_column::<4>(lines, taps),
-                    (Shape::Column, 5) if HEIGHT > 1 => tile.add_column::<5>(lines, taps),
-                    (Shape::Shifted(bits), _)
-                        if const { Vector::<S, T>::LEN * size_of::<T>() == LINE_BYTES && WIDTH > 1 } =>
-                    {
-                        tile.add_shifted(lines, taps, bits)
-                    }
-                    (shape, _) => {
-                        for tap in 0..taps.len() {
-                            tile.add_column::<1>(&lines[if shape == Shape::Column { tap } else { 0 }..], &taps[tap..]);
-                        }
-                    }
-                }
-            }
+            taps.add_to(&mut tile);
         }
         tile
     }
@@ -305,8 +336,8 @@ impl<S: Simd, T: Real, const HEIGHT: usize, const WIDTH: usize> Tile<S, T, HEIGH
     /// # Safety
     /// The lines can be read under the tile, and for a vector to either side.
     #[inline(always)]
-    unsafe fn add_shifted(&mut self, lines: &[*const T], taps: &[(T, isize)], bits: u32) {
-        let (lines, mut taps, mut vectors) = (&lines[..HEIGHT], taps.iter(), [self.sums; 3]);
+    pub(super) unsafe fn add_shifted(&mut self, lines: &[*const T], mut weight_at: impl FnMut(isize) -> Option<T>) {
+        let (lines, mut vectors) = (&lines[..HEIGHT], [self.sums; 3]);
         for side in 0..3 {
             for row in 0..HEIGHT {
                 for vector in 0..WIDTH {
@@ -320,7 +351,7 @@ impl<S: Simd, T: Real, const HEIGHT: usize, const WIDTH: usize> Tile<S, T, HEIGH
         // A shift is part of the instruction, so each has its own code: for f32 and for f64 lanes.
         macro_rules! add {
             ($front:ident, $back:ident: $($column:literal => $narrow:literal $wide:literal),*) => {$(
-                if bits >> ($column + MAX_SHIFT) & 1 == 1 && let Some(&(weight, _)) = taps.next() {
+                if let Some(weight) = weight_at($column) {
                     for row in 0..HEIGHT {
                         for vector in 0..WIDTH {
                             let (front, back) = ($front[row][vector], $back[row][vector]);

@@ -51,6 +51,21 @@ fn bits_depend_on_neither_threads_nor_alignment() {
 }
 
 #[test]
+fn wide_stars_are_right_with_any_one_tap_missing() {
+    let mut rng = Rng::with_seed(6);
+    for radius in 3..=9isize {
+        // Without its centre a star is still one; without a tap of its row, or with that moved out, it is not.
+        for (missing, added) in [(None, None), (Some(0), None), (Some(-2), None), (Some(1), Some(radius + 1))] {
+            let row = (-radius..=radius).filter(|&column| Some(column) != missing).chain(added);
+            let column = (-radius..=radius).filter(|&row| row != 0).map(|row| [row, 0]);
+            let taps: Vec<_> = row.map(|column| [0, column]).chain(column).map(|at| (at, rng.f64() + 0.5)).collect();
+            let stencil = Stencil::from_offsets(&taps).unwrap().dtype([DType::F32, DType::F64][rng.usize(..2)]);
+            check(&stencil.boundary([Boundary::Keep, Boundary::Wrap][rng.usize(..2)]), &[29, 139], Isa::available());
+        }
+    }
+}
+
+#[test]
 fn scattered_taps_are_right() {
     let mut rng = Rng::with_seed(4);
     for (reach, count) in [(3, 20), (8, 150), (90, 300)] {
