@@ -57,7 +57,11 @@ impl Planar {
             1
         };
         let mut images = Parts::new(problem.batch, 1, images);
-        let (mut rows, columns) = (Parts::new(height, 1, pixels / width), Parts::new(width, MAX_LANES, pixels));
+        // This many rows fill whole vectors.
+        let unit = Some(MAX_LANES >> width.trailing_zeros().min(MAX_LANES.ilog2()))
+            .filter(|unit| unit * width <= pixels.min(LEAST_TILE_PIXELS));
+        let (mut rows, columns) =
+            (Parts::new(height, unit.unwrap_or(1), pixels / width), Parts::new(width, MAX_LANES, pixels));
         let mut filters = Parts::new(layer.group_filters(), STRIP, TASK_FILTERS);
 
         let threads = threads_for(cpu, &[problem.pixels(), layer.filters(), layer.taps().max(STRIP)]);

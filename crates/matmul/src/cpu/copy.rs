@@ -106,12 +106,11 @@ fn transpose<S: Simd, From: Float, To: Float>(simd: S, from: Block<'_>, mut to: 
                     from.part([top..top + lanes, left..left + lanes]),
                     to.part([left..left + lanes, top..top + lanes]),
                 );
-                for row in 0..lanes {
-                    square[row] = load(simd, from.row::<From>(row));
+                for (row, vector) in square[..lanes].iter_mut().enumerate() {
+                    *vector = load(simd, from.row::<From>(row));
                 }
-                let square = transposed::<S>(square);
-                for column in 0..lanes {
-                    store(simd, square[column], to.row::<To>(column));
+                for (column, &vector) in transposed::<S>(square)[..lanes].iter().enumerate() {
+                    store(simd, vector, to.row::<To>(column));
                 }
                 continue;
             }

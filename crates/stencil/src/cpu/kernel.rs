@@ -20,6 +20,8 @@ pub(super) const MAX_SHIFT: isize = 8;
 
 pub(super) type Vector<S, T> = <T as SimdFloatElement>::Native<S>;
 
+pub(super) type Vectors<S, T, const HEIGHT: usize, const WIDTH: usize> = [[Vector<S, T>; WIDTH]; HEIGHT];
+
 /// How the taps of a group lie.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Shape {
@@ -102,15 +104,15 @@ pub(super) unsafe fn run<T: Real>(level: Level, pass: &Pass<'_, T>, piece: Piece
 }
 
 /// The taps of a pass, in a form that a kernel has code for.
-pub(super) trait Taps<T: Real> {
+pub(super) trait Taps<S: Simd, T: Real, const HEIGHT: usize> {
     /// # Safety
     /// The tile ends within the last vector of the pass's lines, and has the rows of its piece.
-    unsafe fn add_to<S: Simd, const HEIGHT: usize, const WIDTH: usize>(&self, tile: &mut Tile<S, T, HEIGHT, WIDTH>);
+    unsafe fn add_to<const WIDTH: usize>(&mut self, tile: &mut Tile<S, T, HEIGHT, WIDTH>);
 }
 
-impl<T: Real> Taps<T> for Pass<'_, T> {
+impl<S: Simd, T: Real, const HEIGHT: usize> Taps<S, T, HEIGHT> for &Pass<'_, T> {
     #[inline(always)]
-    unsafe fn add_to<S: Simd, const HEIGHT: usize, const WIDTH: usize>(&self, tile: &mut Tile<S, T, HEIGHT, WIDTH>) {
+    unsafe fn add_to<const WIDTH: usize>(&mut self, tile: &mut Tile<S, T, HEIGHT, WIDTH>) {
         // SAFETY: the caller's promise, and each group has the lines that its shape needs.
         unsafe {
             for group in self.groups {
@@ -126,10 +128,9 @@ impl<T: Real> Taps<T> for Pass<'_, T> {
                     (Shape::Shifted(bits), _)
                         if const { Vector::<S, T>::LEN * size_of::<T>() == LINE_BYTES && WIDTH > 1 } =>
                     {
-                        let mut weights = taps.iter().map(|tap| tap.0);
-                        tile.add_shifted(lines, |column| {
-                            if bits >> (column + MAX_SHIFT) & 1 == 1 { weights.next() } else { None }
-                        })
+                        let (mut weights, around) = (taps.iter().map(|tap| tap.0), tile.around(lines));
+                        let has = |column: isize| bits >> (column + MAX_SHIFT) & 1 == 1;
+                        tile.add_shifted(&around, |column| has(column).then(|| weights.next()).flatten())
                     }
                     (shape, _) => {
                         for tap in 0..taps.len() {
@@ -158,7 +159,7 @@ impl<T: Real> Pass<'_, T> {
         unsafe {
             let covered = match covered {
                 Some(covered) => covered,
-                None => self.sum_tiles::<S, HEIGHT, WIDTH>(simd, self, len, target),
+                None => self.sum_tiles::<S, HEIGHT, WIDTH>(simd, &mut { self }, len, target),
             };
             let mut x = covered;
             while x < len {
@@ -172,7 +173,7 @@ impl<T: Real> Pass<'_, T> {
                 } else {
                     (target.cells.add(x), target.pitch)
                 };
-                self.sum_tile::<S, HEIGHT, 1>(simd, self, x, cells).store(cells, false);
+                self.sum_tile::<S, HEIGHT, 1>(simd, &mut { self }, x, cells).store(cells, false);
                 if is_ragged {
                     (0..HEIGHT).for_each(|at| copy_short(&ragged[at][..len - x], row(at)));
                 }
@@ -190,7 +191,7 @@ impl<T: Real> Pass<'_, T> {
     pub(super) unsafe fn sum_tiles<S: Simd, const HEIGHT: usize, const WIDTH: usize>(
         &self,
         simd: S,
-        taps: &impl Taps<T>,
+        taps: &mut impl Taps<S, T, HEIGHT>,
         len: usize,
         target: &Target<T>,
     ) -> usize {
@@ -233,7 +234,7 @@ impl<T: Real> Pass<'_, T> {
     unsafe fn sum_tile<S: Simd, const HEIGHT: usize, const WIDTH: usize>(
         &self,
         simd: S,
-        taps: &impl Taps<T>,
+        taps: &mut impl Taps<S, T, HEIGHT>,
         x: usize,
         (cells, pitch): (*mut T, usize),
     ) -> Tile<S, T, HEIGHT, WIDTH> {
@@ -267,8 +268,8 @@ unsafe fn load<S: Simd, T: Real>(simd: S, line: *const T, column: isize) -> Vect
 /// Sums in registers, for the columns from `x` on.
 pub(super) struct Tile<S: Simd, T: Real, const HEIGHT: usize, const WIDTH: usize> {
     simd: S,
-    x: usize,
-    sums: [[Vector<S, T>; WIDTH]; HEIGHT],
+    pub(super) x: usize,
+    sums: Vectors<S, T, HEIGHT, WIDTH>,
 }
 
 impl<S: Simd, T: Real, const HEIGHT: usize, const WIDTH: usize> Tile<S, T, HEIGHT, WIDTH> {
@@ -333,10 +334,12 @@ impl<S: Simd, T: Real, const HEIGHT: usize, const WIDTH: usize> Tile<S, T, HEIGH
         }
     }
 
+    /// The vectors before, at and after each of the tile's.
+    ///
     /// # Safety
     /// The lines can be read under the tile, and for a vector to either side.
     #[inline(always)]
-    pub(super) unsafe fn add_shifted(&mut self, lines: &[*const T], mut weight_at: impl FnMut(isize) -> Option<T>) {
+    pub(super) unsafe fn around(&self, lines: &[*const T]) -> [Vectors<S, T, HEIGHT, WIDTH>; 3] {
         let (lines, mut vectors) = (&lines[..HEIGHT], [self.sums; 3]);
         for side in 0..3 {
             for row in 0..HEIGHT {
@@ -347,7 +350,16 @@ impl<S: Simd, T: Real, const HEIGHT: usize, const WIDTH: usize> Tile<S, T, HEIGH
                 }
             }
         }
-        let [left, middle, right] = vectors;
+        vectors
+    }
+
+    /// Adds the taps of one row of the stencil. It asks for each column's weight in turn.
+    #[inline(always)]
+    pub(super) fn add_shifted(
+        &mut self,
+        [left, middle, right]: &[Vectors<S, T, HEIGHT, WIDTH>; 3],
+        mut weight_at: impl FnMut(isize) -> Option<T>,
+    ) {
         // A shift is part of the instruction, so each has its own code: for f32 and for f64 lanes.
         macro_rules! add {
             ($front:ident, $back:ident: $($column:literal => $narrow:literal $wide:literal),*) => {$(

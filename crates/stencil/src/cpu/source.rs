@@ -27,7 +27,7 @@ pub(super) struct Stage<T> {
     lines: [*const T; PASS_LEN],
     taps: [(T, isize); PASS_LEN],
     groups: [Group; PASS_LEN],
-    /// What the stage holds, if that is all taps and no copy. The same lines then serve later pieces of that size.
+    /// What the stage holds, if that is all taps and no copy. The same lines then serve later pieces of that height.
     held: Option<Held>,
 }
 
@@ -99,8 +99,7 @@ impl<T: Real> Source<'_, T> {
             T::Native::<S>::LEN
         }
         let (all, is_interior, mut done) = (&self.problem.taps[..], self.is_interior(piece), 0);
-        let held =
-            stage.held.filter(|held| is_interior && (held.piece.rows, held.piece.len) == (piece.rows, piece.len));
+        let held = stage.held.filter(|held| is_interior && held.piece.rows == piece.rows);
         let shift = |held: Held| offset(piece.first, self.strides).checked_sub(offset(held.piece.first, self.strides));
         let reused = held.and_then(|held| Some((held.groups, all.len(), shift(held)?)));
         loop {
@@ -119,7 +118,7 @@ impl<T: Real> Source<'_, T> {
                 continues,
                 is_last,
             };
-            // SAFETY: the lines were found for this piece and these vectors, or for an interior piece of its size, whose
+            // SAFETY: the lines were found for this piece and these vectors, or for an interior piece of its height, whose
             // lines all lie in the input as this one's do. The caller vouches for the target.
             let covered = unsafe { kernel::run(level, &pass, piece, target) };
             if is_last {

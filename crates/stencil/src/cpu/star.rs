@@ -8,9 +8,12 @@ use super::kernel::{Group, Pass, ROWS, Shape, Taps, Target, Tile, Vector, WIDTH}
 use super::{LINE_BYTES, Piece, Real};
 
 /// Three groups: a column, a row that may lack its centre, and a column.
-struct Star<'a, T, const RADIUS: usize> {
+struct Star<'a, S: Simd, T: Real, const RADIUS: usize> {
     lines: [&'a [*const T]; 3],
     taps: [&'a [(T, isize)]; 3],
+    /// Where the last tile ended, and its last vectors. Loading those again would wait for that tile's stores, if the
+    /// output's addresses end like the input's.
+    last: (usize, [Vector<S, T>; ROWS]),
 }
 
 /// Returns how many columns whole tiles cover, or `None` if the pass is no such star.
@@ -59,14 +62,15 @@ unsafe fn sum<S: Simd, T: Real, const RADIUS: usize>(
     let column = |group: &Group| (&pass.lines[group.line..][..ROWS + RADIUS - 1], &pass.taps[group.tap..][..RADIUS]);
     let (above, below) = (column(above), column(below));
     let row = (&pass.lines[row.line..][..ROWS], &pass.taps[row.tap..][..2 * RADIUS + row.len % 2]);
-    let star = Star::<T, RADIUS> { lines: [above.0, row.0, below.0], taps: [above.1, row.1, below.1] };
+    let last = (usize::MAX, [Vector::<S, T>::splat(simd, T::default()); ROWS]);
+    let mut star = Star::<S, T, RADIUS> { last, lines: [above.0, row.0, below.0], taps: [above.1, row.1, below.1] };
     // SAFETY: the caller's promise.
-    Some(unsafe { pass.sum_tiles::<S, ROWS, WIDTH>(simd, &star, piece.len, target) })
+    Some(unsafe { pass.sum_tiles::<S, ROWS, WIDTH>(simd, &mut star, piece.len, target) })
 }
 
-impl<T: Real, const RADIUS: usize> Taps<T> for Star<'_, T, RADIUS> {
+impl<S: Simd, T: Real, const RADIUS: usize> Taps<S, T, ROWS> for Star<'_, S, T, RADIUS> {
     #[inline(always)]
-    unsafe fn add_to<S: Simd, const HEIGHT: usize, const WIDTH: usize>(&self, tile: &mut Tile<S, T, HEIGHT, WIDTH>) {
+    unsafe fn add_to<const WIDTH: usize>(&mut self, tile: &mut Tile<S, T, ROWS, WIDTH>) {
         let ([above, row, below], taps) = (self.lines, self.taps[1]);
         let (centre, right) = (taps.len() > 2 * RADIUS, &taps[taps.len() - RADIUS..]);
         let weight = |column: isize| match column.unsigned_abs() {
@@ -78,7 +82,15 @@ impl<T: Real, const RADIUS: usize> Taps<T> for Star<'_, T, RADIUS> {
         unsafe {
             tile.add_column::<RADIUS>(above, self.taps[0]);
             if const { Vector::<S, T>::LEN * size_of::<T>() == LINE_BYTES } {
-                tile.add_shifted(row, weight);
+                if tile.x != self.last.0 {
+                    self.last.1 = tile.around(row)[0].map(|vectors| vectors[0]);
+                }
+                let mut around = tile.around(row);
+                for row in 0..ROWS {
+                    (around[0][row][0], self.last.1[row]) = (self.last.1[row], around[1][row][WIDTH - 1]);
+                }
+                self.last.0 = tile.x + WIDTH * Vector::<S, T>::LEN;
+                tile.add_shifted(&around, weight);
             } else {
                 for tap in 0..RADIUS {
                     tile.add_column::<1>(row, &[(taps[tap].0, tap as isize - RADIUS as isize)]);
