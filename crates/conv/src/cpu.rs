@@ -43,7 +43,10 @@ fn has_filter_lanes(layer: &Conv2d) -> bool {
     let (filters, [.., height, width]) = (layer.group_filters(), layer.weight_shape);
     match layer.layout {
         Layout::Nhwc => filters >= LEAST_LANE_FILTERS,
-        _ => filters >= LEAST_DEEP_FILTERS && layer.taps().min(filters * height * width) >= LEAST_DEEP_USES,
+        _ => {
+            filters >= LEAST_DEEP_FILTERS
+                && layer.taps().min(filters.saturating_mul(height).saturating_mul(width)) >= LEAST_DEEP_USES
+        }
     }
 }
 

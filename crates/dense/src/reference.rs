@@ -73,8 +73,12 @@ impl Reference {
         let (problem, weights) = (layer.problem(rows)?, layer.bind_weights(&Cpu::new(), weights)?);
         let offsets =
             (0..problem.n).map(|n| weights.row_offset(n)).flat_map(|row| weights.k_offsets().map(move |k| row + k));
-        let mut w = gather(&weights.values, offsets);
-        with_float!(problem.dtype, T => w.iter_mut().for_each(|w| *w = Float::to_f32(<T as Float>::from_f32(*w))), _ => {});
+        let round =
+            |weight: f64| with_float!(problem.dtype, T => Float::to_f32(<T as Float>::from_f64(weight)), _ => f32::NAN);
+        let w = with_float!(weights.values.dtype(), T => {
+            let values = weights.values.host::<T>();
+            offsets.map(|offset| round(Float::to_f64(values[offset]))).collect()
+        }, _ => unreachable!("weights are bound as floats"));
         let addend = |(view, order)| like_output("the residual", view, &problem).map(|values| (values, 1.0, order));
         Ok(Self {
             x: factor("the input", input, &problem, problem.x, rows)?,

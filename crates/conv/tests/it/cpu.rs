@@ -95,6 +95,27 @@ fn depthwise_layers_are_right_on_any_number_of_threads() {
 }
 
 #[test]
+fn padding_that_is_masked_still_counts_as_zeros() {
+    let (side, x) = (37, vec![1.0f32; 3 * 37 * 37]);
+    for (size, stride) in [(3, 1), (3, 2), (5, 1), (5, 2)] {
+        let (pad, mut w) = (size / 2, vec![1.0f32; 3 * size * size]);
+        // The first tap of the middle plane, which is read in place.
+        w[size * size] = f32::INFINITY;
+        let layer = Conv2d::new([3, 1, size, size]).groups(3).stride([stride; 2]).padding(Padding::Sides([pad; 4]));
+        for cpu in Isa::available().map(|isa| Cpu::new().with_isa(isa).unwrap()) {
+            let mut plan = layer.pack(&cpu, Weights::new(&w)).unwrap().plan([1, 3, side, side]).unwrap();
+            let width = plan.output_shape()[3];
+            let mut y = vec![0.0f32; 3 * width * width];
+            plan.run(&x, &mut y).unwrap();
+            for (at, found) in y[width * width..][..width * width].iter().enumerate() {
+                let is_over_padding = (at / width).min(at % width) * stride < pad;
+                assert!(if is_over_padding { found.is_nan() } else { *found == f32::INFINITY }, "{layer:?} at {at}");
+            }
+        }
+    }
+}
+
+#[test]
 fn an_output_that_is_written_past_the_caches_is_right() {
     for layout in [Layout::Nchw, Layout::Nhwc] {
         check(([1, 2, 257, 512], 32, 1, [[1, 2], ONE, ONE]), layout, 0);

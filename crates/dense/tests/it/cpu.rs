@@ -4,6 +4,8 @@ use purlin_dense::internal::{Reference, ResidualOrder};
 use purlin_dense::{Activation, Cpu, DType, Dense, Isa, Operands, Product, ProductOperands, Weights};
 use purlin_harness::{Expected, Guarded, Placement, Values, compare_at, compare_bits, sample_indices};
 
+use crate::runner::{Runner, Sums};
+
 const TYPES: [[DType; 2]; 4] = [[DType::F32; 2], [DType::F16; 2], [DType::BF16; 2], [DType::F16, DType::F32]];
 /// Around the rows, the vectors and the terms of a tile, and past those of a task.
 const SIZES: [[usize; 3]; 8] =
@@ -114,5 +116,15 @@ fn scratch_is_small_for_any_size() {
     let cpu = Cpu::new().with_threads(3).unwrap();
     for [m, n, k] in [[1 << 20; 3], [1, 1 << 30, 1 << 20], [1 << 30, 1, 1 << 20]] {
         assert!(Product::new(m, n, k).plan(&cpu).unwrap().scratch_bytes() <= 3 * (2 << 20));
+    }
+}
+
+#[test]
+fn f64_weights_are_rounded_once_by_the_kernel_and_the_reference() {
+    let just_past_a_tie = Values::from_slice(&[1.0 + 2f64.powi(-11) + 2f64.powi(-30), -1.0]);
+    let sums = Sums { w: just_past_a_tie, ..Sums::new(DType::F16, [1, 1, 2], |_, _| 1.0, |_, _| 0.0) };
+    assert_eq!(sums.reference().at(0).value, 2f64.powi(-10));
+    for runner in Runner::cpus() {
+        assert_eq!(runner.run(&sums).unwrap().to_f64(), [2f64.powi(-10)]);
     }
 }
