@@ -59,6 +59,14 @@ pub(super) struct Depthwise {
 impl Depthwise {
     /// `None` if the filter is too large to be summed in one go, or its patch too large.
     pub(super) fn new(cpu: &Cpu, problem: &Problem) -> Option<Self> {
+        // Copying costs about as much as eight more taps would.
+        let threads =
+            threads_for(cpu, &[problem.pixels(), problem.layer.filters(), problem.layer.taps().saturating_add(8)]);
+        // One thread's tiles are the largest. They decide, so that the method and its bits are the same for any number.
+        Self::for_threads(cpu, 1, problem).and(Self::for_threads(cpu, threads, problem))
+    }
+
+    fn for_threads(cpu: &Cpu, threads: usize, problem: &Problem) -> Option<Self> {
         let Problem { layer, rows, columns, .. } = problem;
         if layer.taps() > MAX_DEPTH || columns.stride > MAX_PHASES || problem.output_shape().contains(&0) {
             return None;
@@ -78,8 +86,6 @@ impl Depthwise {
                 Parts::new(layer.groups, MAX_LANES, depth),
             ]
         };
-        // Copying costs about as much as eight more taps would.
-        let threads = threads_for(cpu, &[problem.pixels(), layer.filters(), layer.taps() + 8]);
         let tasks = spread(threads, 4, problem.batch * across.count(), &mut [(&mut channels, 1), (&mut down, LINES)]);
 
         let (height, width) = (down.longest(), across.longest());

@@ -6,7 +6,7 @@ use std::ops::Range;
 use purlin_core::internal::Workers;
 use purlin_core::internal::vector::MAX_LANES;
 use purlin_core::{Cpu, Result, ViewMut};
-use purlin_matmul::cpu::kernel::{Factor, Layout, Lines, MAX_DEPTH, STRIP, Start, multiply};
+use purlin_matmul::cpu::kernel::{Factor, Layout, Lines, MAX_DEPTH, STRIP, Start, multiply, parts_of_terms};
 use purlin_matmul::cpu::{Along, BlockMut, Panels, Parts, Region, carve, room_len, spread, threads_for};
 
 use super::Run;
@@ -76,7 +76,7 @@ impl Pixels {
             workers: Workers::new(cpu, threads, tasks, room_len(&buffer_lens)),
             panels,
             parts: [images, down, across, filters],
-            taps: Parts::new(layer.taps(), 1, MAX_DEPTH),
+            taps: parts_of_terms(layer.taps()),
             pitches: [image_len, row_len, pitch],
             buffer_lens,
         })

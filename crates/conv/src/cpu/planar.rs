@@ -1,4 +1,4 @@
-//! NCHW layers that are not deep, and those with few filters, as a matrix product with filters for rows and pixels in the vectors' lanes.
+//! Shallow NCHW layers and those with few filters, as a matrix product with filters for rows and pixels in the lanes.
 //!
 //! A task takes a tile of pixels through some of one group's filters, a few hundred taps at a time.
 
@@ -75,7 +75,7 @@ impl Planar {
         let tile_pixels = images.longest() * rows.longest() * columns.longest();
         let buffer_lens = [patch_len(taps.longest(), tile_pixels), filters.longest() * tile_pixels];
         let workers = Workers::new(cpu, threads, tasks, room_len(&buffer_lens));
-        let len = |shape: [usize; 4]| shape.iter().product::<usize>();
+        let len = |shape: [usize; 4]| shape.into_iter().fold(1, usize::saturating_mul);
         let fetches_ahead = len(problem.input_shape()).saturating_add(len(problem.output_shape())) >= LEAST_FETCHED_LEN;
         Self { workers, tiles: [images, rows, columns], filters, taps, fetches_ahead, buffer_lens }
     }

@@ -95,6 +95,16 @@ fn depthwise_layers_are_right_on_any_number_of_threads() {
 }
 
 #[test]
+fn bits_stay_where_smaller_tiles_would_favour_a_copy_of_each_window() {
+    check(([1, 70, 30, 30], 16, 1, [[3, 3], ONE, [15, 15]]), Layout::Nhwc, 0);
+}
+
+#[test]
+fn bits_stay_where_only_smaller_tiles_fit_a_depthwise_patch() {
+    check(([1, 1, 448, 64], 1, 1, [[7, 7], ONE, [333, 30]]), Layout::Nchw, 0);
+}
+
+#[test]
 fn padding_that_is_masked_still_counts_as_zeros() {
     let (side, x) = (37, vec![1.0f32; 3 * 37 * 37]);
     for (size, stride) in [(3, 1), (3, 2), (5, 1), (5, 2)] {

@@ -10,6 +10,7 @@ use purlin_core::internal::vector::{MAX_LANES, prefetch, stream};
 use super::block::{Block, BlockMut};
 use super::copy::copy_row;
 use super::outputs::Finish;
+use super::parts::Parts;
 use super::upcoming::{Fetcher, Upcoming};
 
 /// The vectors across a tile. With 8 rows that takes 28 of 32 registers, and with 4 rows all of 16.
@@ -33,7 +34,7 @@ const fn strip_rows<S: Simd>() -> usize {
 }
 
 #[inline(always)]
-fn whole_tiles<S: Simd>(_: S, [rows, columns]: [usize; 2]) -> usize {
+fn tile_count<S: Simd>(_: S, [rows, columns]: [usize; 2]) -> usize {
     rows.div_ceil(strip_rows::<S>()) * columns.div_ceil(VECTORS * S::f32s::LEN)
 }
 
@@ -69,6 +70,11 @@ impl Factor<'_> {
             }
         }
     }
+}
+
+/// The parts in which sums with panels on the right take their terms. Other parts would give other bits.
+pub fn parts_of_terms(terms: usize) -> Parts {
+    Parts::new(terms, MAX_LANES, MAX_DEPTH)
 }
 
 /// The right factor. Its lines can be read in whole vectors.
@@ -123,7 +129,10 @@ pub fn multiply(
         row_starts.is_multiple_of(LINE_BYTES) && !matches!(start, Start::Sums) && lanes(level) == MAX_LANES;
     if !sums.sizes().contains(&0) {
         let next = if let Layout::Straight { next } = right.layout { next } else { Upcoming::default() };
-        dispatch!(level, simd => Factors { left, right, start, finish, sums, fetcher: Fetcher::new(next, whole_tiles(simd, sums.sizes())) }.multiply(simd));
+        dispatch!(level, simd => {
+            let fetcher = Fetcher::new(next, tile_count(simd, sums.sizes()));
+            Factors { left, right, start, finish, sums, fetcher }.multiply(simd)
+        });
     }
 }
 

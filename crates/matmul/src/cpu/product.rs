@@ -11,7 +11,7 @@ use purlin_core::{Cpu, Result, ViewMut};
 
 use super::block::{Block, BlockMut, Tensor};
 use super::copy::read;
-use super::kernel::{Factor, Layout, Lines, MAX_DEPTH, STRIP, Start, multiply};
+use super::kernel::{Factor, Layout, Lines, MAX_DEPTH, STRIP, Start, multiply, parts_of_terms};
 use super::outputs::{Along, Outputs, Region};
 use super::panels::{ALIASING_PITCH, Panels};
 use super::parts::{Parts, carve, room_len, spread, threads_for};
@@ -80,7 +80,7 @@ impl Product {
         };
         let panels = Panels::for_right(cpu, [count, n, k]);
         let (mut rows, mut columns) = (Parts::new(m, STRIP, TASK_ROWS), Parts::new(n, panels.width, TASK_COLUMNS));
-        let terms = Parts::new(k, MAX_LANES, MAX_DEPTH);
+        let terms = parts_of_terms(k);
         // A few rows or columns take about as long as a whole tile, since they wait for memory.
         let threads = threads_for(cpu, &[count, m.max(STRIP), n.max(MAX_LANES), k.max(STRIP)]);
         let least_columns = if plain_x && !k.is_multiple_of(ALIASING_PITCH) { 1 } else { COPYING_TASK_COLUMNS };
