@@ -19,6 +19,7 @@
 //! ```
 //!
 //! The `cuda` feature adds candle's CUDA tensors, on candle's own stream. Metal is not supported.
+//! This crate stays on candle 0.11, whose types are in its API.
 
 mod conv;
 #[cfg(feature = "cuda")]

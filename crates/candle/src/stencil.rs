@@ -3,7 +3,7 @@
 use candle_core::{Module, Tensor};
 use purlin_core::DType;
 use purlin_core::internal::{Dims, invalid};
-use purlin_stencil::{PackedStencil, Plan, Stencil, Sweep};
+use purlin_stencil::{Packed, Plan, Stencil, Sweep};
 
 use crate::engine::Pool;
 use crate::error::Result;
@@ -27,7 +27,7 @@ use crate::site::{Site, merge_leading, purlin_dtype};
 pub struct StencilLayer {
     stencil: Stencil,
     steps: usize,
-    engines: Pool<(DType, DeviceKey), PackedStencil, Plan>,
+    engines: Pool<(DType, DeviceKey), Packed, Plan>,
 }
 
 impl StencilLayer {

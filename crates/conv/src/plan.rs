@@ -3,9 +3,9 @@
 
 use std::sync::{Arc, PoisonError, RwLock};
 
-use purlin_core::internal::{Input, Output, Scratch, forced_variant, parse_name};
+use purlin_core::internal::{Input, Kind, Output, Scratch, forced_variant, parse_name};
 use purlin_core::{AnyDevice, Device, PlanOptions, Result, View, ViewMut};
-use purlin_matmul::internal::{OperandParts, ResidualOrder};
+use purlin_matmul::internal::{OperandParts, ResidualOrder, check_same_bias};
 use purlin_matmul::{Operands, Weights};
 
 use crate::problem::{Conv2d, Problem};
@@ -17,8 +17,9 @@ impl Conv2d {
     pub fn pack(&self, device: &impl Device, weights: Weights<'_>) -> Result<Packed> {
         self.validate()?;
         let device = device.to_any();
-        let storage = Storage::new(&Source::bind(self, &device, weights)?, &device)?;
-        Ok(Packed { layer: *self, device, storage: Arc::new(RwLock::new(storage)) })
+        let source = Source::bind(self, &device, weights)?;
+        let (has_bias, storage) = (source.bias.is_some(), Storage::new(&source, &device)?);
+        Ok(Packed { layer: *self, device, has_bias, storage: Arc::new(RwLock::new(storage)) })
     }
 }
 
@@ -27,14 +28,18 @@ impl Conv2d {
 pub struct Packed {
     layer: Conv2d,
     device: AnyDevice,
+    has_bias: bool,
     /// Locked while a run or a refill works on the CPU, or is being queued on a GPU.
     storage: Arc<RwLock<Storage>>,
 }
 
 impl Packed {
-    /// Replaces the weights and the bias, without allocating. All later runs of every plan use the new ones.
+    /// Replaces the weights and the bias for all plans, without allocating. A bias must be given if the first had one.
+    ///
+    /// On a CPU with several threads, do not call it while one of the plans runs: each could wait for the other's threads.
     pub fn refill(&self, weights: Weights<'_>) -> Result<()> {
         let source = Source::bind(&self.layer, &self.device, weights)?;
+        check_same_bias(self.has_bias, source.bias.is_some())?;
         self.storage.write().unwrap_or_else(PoisonError::into_inner).fill(&source)
     }
 
@@ -46,14 +51,14 @@ impl Packed {
     /// Like [`plan`](Self::plan), with choices.
     pub fn plan_with(&self, input_shape: [usize; 4], options: &PlanOptions) -> Result<Plan> {
         let problem = Problem::new(&self.layer, input_shape)?;
-        let (runner, scratch) = match &self.device {
-            AnyDevice::Cpu(cpu) => {
+        let (runner, scratch) = match self.device.kind() {
+            Kind::Cpu(cpu) => {
                 forced_variant(options).map(|name| parse_name("variant", name, &[cpu::VARIANT])).transpose()?;
                 let tasks = cpu::Tasks::new(cpu, &problem);
                 let scratch = Scratch::new(cpu, tasks.scratch_bytes(), options)?;
                 (Runner::Cpu(tasks), scratch)
             }
-            AnyDevice::Gpu(gpu) => {
+            Kind::Gpu(gpu) => {
                 let schedule = planner::schedule(&problem, gpu.info(), options)?;
                 let scratch = Scratch::new(gpu, schedule.scratch_bytes(), options)?;
                 (Runner::Gpu(gpu::Kernels::load(gpu, &problem, schedule)?), scratch)
@@ -96,7 +101,7 @@ impl Plan {
     /// Like [`run`](Self::run), with a residual or the caller's scratch.
     pub fn run_with(&mut self, operands: Operands<'_>) -> Result<()> {
         let OperandParts { input, output, residual, scratch } = OperandParts::of(operands);
-        let (Packed { layer, device, storage }, problem) = (&self.packed, &self.problem);
+        let (Packed { layer, device, storage, .. }, problem) = (&self.packed, &self.problem);
         let bind_residual = |(view, order)| {
             Input::bind("the residual", view, device, layer.output_type(), problem.output_shape())
                 .map(|residual| (residual, order))

@@ -1,6 +1,6 @@
 //! Weights in the forms that kernels read, and packing into them.
 
-use purlin_core::internal::{Input, Memory, element_count, invalid, with_float};
+use purlin_core::internal::{Input, Kind, Memory, element_count, invalid, with_float};
 use purlin_core::{AnyDevice, Cpu, DType, Device, Float, Result, View};
 use purlin_matmul::Weights;
 use purlin_matmul::internal::WeightParts;
@@ -64,9 +64,9 @@ fn bind_float<'a, const RANK: usize>(
 impl Storage {
     pub(crate) fn new(source: &Source<'_>, device: &AnyDevice) -> Result<Self> {
         let layer = source.layer;
-        let shape = match device {
-            AnyDevice::Cpu(cpu) => cpu::panels(cpu, layer).shape(),
-            AnyDevice::Gpu(_) => [layer.groups, group_panels(layer), layer.taps(), PANEL],
+        let shape = match device.kind() {
+            Kind::Cpu(cpu) => cpu::panels(cpu, layer).shape(),
+            Kind::Gpu(_) => [layer.groups, group_panels(layer), layer.taps(), PANEL],
         };
         let len = element_count("the packed weights", &shape)?;
         let floats = |len: usize| Memory::zeroed(device, len * size_of::<f32>());

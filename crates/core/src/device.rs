@@ -52,6 +52,7 @@ pub trait Device: sealed::Sealed + Clone + Send + Sync {
 
 /// A device whose kind is chosen at run time.
 #[derive(Debug, Clone)]
+#[non_exhaustive]
 pub enum AnyDevice {
     /// The processor.
     Cpu(Cpu),
@@ -59,7 +60,24 @@ pub enum AnyDevice {
     Gpu(Gpu),
 }
 
+/// A device as our own crates match it, so that a new kind cannot be overlooked.
+#[derive(Debug, Clone, Copy)]
+pub enum Kind<'a> {
+    /// The processor.
+    Cpu(&'a Cpu),
+    /// One stream of an NVIDIA GPU.
+    Gpu(&'a Gpu),
+}
+
 impl AnyDevice {
+    #[doc(hidden)]
+    pub fn kind(&self) -> Kind<'_> {
+        match self {
+            Self::Cpu(cpu) => Kind::Cpu(cpu),
+            Self::Gpu(gpu) => Kind::Gpu(gpu),
+        }
+    }
+
     /// The first GPU if it is usable, and otherwise the CPU. [`Gpu::new`] tells why a GPU is not usable.
     pub fn auto() -> Self {
         Gpu::new(0).map_or_else(|_| Self::Cpu(Cpu::new()), Self::Gpu)

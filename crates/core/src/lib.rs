@@ -43,7 +43,9 @@ pub use view::{View, ViewMut};
 pub mod internal {
     pub use crate::cpu::workers::Workers;
     pub use crate::cpu::{SharedSlice, for_each_chunk, for_each_index, install, simd_level, vector};
+    pub use crate::device::Kind;
     pub use crate::error::{invalid, parse_name, too_large};
+    pub use crate::gpu::divisor::Divisor;
     pub use crate::gpu::driver::{check as check_driver, failed_to};
     pub use crate::gpu::info::cards;
     pub use crate::gpu::kernel::{Fatbin, Kernel, Launch, MAX_GRID_X, MAX_GRID_YZ, fence, pause};

@@ -3,9 +3,10 @@
 
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
-use purlin_core::internal::invalid;
+use purlin_core::internal::Kind;
 use purlin_core::{AnyDevice, PlanOptions, Result};
 use purlin_matmul::Weights;
+use purlin_matmul::internal::check_same_bias;
 
 use crate::layer::Dense;
 use crate::plan::Plan;
@@ -31,9 +32,9 @@ impl Packed {
     pub(crate) fn new(layer: Dense, device: AnyDevice, weights: Weights<'_>) -> Result<Self> {
         let has_bias = layer.bind_weights(&device, weights)?.bias.is_some();
         let problem = layer.problem(0)?;
-        let stored = match &device {
-            AnyDevice::Cpu(cpu) => Stored::Cpu(cpu::PackedWeights::allocate(cpu, &problem, has_bias)?),
-            AnyDevice::Gpu(gpu) => {
+        let stored = match device.kind() {
+            Kind::Cpu(cpu) => Stored::Cpu(cpu::PackedWeights::allocate(cpu, &problem, has_bias)?),
+            Kind::Gpu(gpu) => {
                 Stored::Gpu(Box::new(gpu::PackedWeights::allocate(gpu, &problem, layer.channel_shape(), has_bias)?))
             }
         };
@@ -42,12 +43,11 @@ impl Packed {
     }
 
     /// Replaces the weights and the bias for all plans, without allocating. A bias must be given if the first had one.
+    ///
+    /// On a CPU with several threads, do not call it while one of the plans runs: each could wait for the other's threads.
     pub fn refill(&self, weights: Weights<'_>) -> Result<()> {
         let weights = self.layer.bind_weights(&self.device, weights)?;
-        if weights.bias.is_some() != self.has_bias {
-            let (found, expected) = if self.has_bias { ("missing", "given") } else { ("given", "left out") };
-            return Err(invalid("the bias", found, format_args!("{expected}, as when the layer was packed")));
-        }
+        check_same_bias(self.has_bias, weights.bias.is_some())?;
         match &mut *self.stored.write().unwrap_or_else(PoisonError::into_inner) {
             Stored::Cpu(stored) => stored.fill(&weights),
             Stored::Gpu(stored) => stored.fill(&weights)?,

@@ -155,7 +155,7 @@ pub struct ProductPlan {
 }
 
 impl ProductPlan {
-    /// Computes `C = A B`. It allocates nothing, and on a GPU it only queues the work.
+    /// Computes `C = A B`. It allocates no working memory, and on a GPU it only queues the work.
     pub fn run<'a>(&mut self, a: impl Into<View<'a>>, b: impl Into<View<'a>>, c: impl Into<ViewMut<'a>>) -> Result<()> {
         self.run_with(ProductOperands::new(a, b, c))
     }

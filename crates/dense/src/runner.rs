@@ -1,7 +1,7 @@
 //! What the plans of layers and of products have in common: a problem bound to a device, a kernel and scratch.
 #![forbid(unsafe_code)]
 
-use purlin_core::internal::{Scratch, forced_variant, invalid, time_calls};
+use purlin_core::internal::{Kind, Scratch, forced_variant, invalid, time_calls};
 use purlin_core::{AnyDevice, Gpu, PlanOptions, Result, ViewMut};
 
 use crate::call::{Call, RightFactor};
@@ -37,16 +37,16 @@ impl Runner {
         channels: Option<[usize; 4]>,
         options: &PlanOptions,
     ) -> Result<Self> {
-        match (device, forced_variant(options)) {
-            (AnyDevice::Gpu(gpu), _) => {
+        match (device.kind(), forced_variant(options)) {
+            (Kind::Gpu(gpu), _) => {
                 Self::on_gpu(gpu, problem, planner::schedule(&problem, channels, gpu.info(), options)?, options)
             }
-            (AnyDevice::Cpu(cpu), None | Some(cpu::VARIANT)) => {
+            (Kind::Cpu(cpu), None | Some(cpu::VARIANT)) => {
                 let tasks = cpu::Tasks::new(cpu, &problem);
                 let scratch = Scratch::new(cpu, tasks.scratch_bytes(), options)?;
                 Ok(Self { problem, options: options.clone(), backend: Backend::Cpu(tasks), scratch })
             }
-            (AnyDevice::Cpu(_), Some(name)) => Err(invalid("variant", format_args!("{name:?}"), "cpu on the CPU")),
+            (Kind::Cpu(_), Some(name)) => Err(invalid("variant", format_args!("{name:?}"), "cpu on the CPU")),
         }
     }
 

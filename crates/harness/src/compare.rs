@@ -175,6 +175,9 @@ pub(crate) fn compare_each(
     let tally_chunk = |chunk: usize| {
         let mut tally = Tally::default();
         for (index, wanted) in (chunk * chunk_len..count.min((chunk + 1) * chunk_len)).map(nth) {
+            if index >= found.len() {
+                return Err(invalid("an index", index, format_args!("one of {}", Dims(shape))));
+            }
             let value = found.get(index);
             if !wanted.admits(value) || (value.is_nan() && unwritten(index)) {
                 tally.wrong += 1;
@@ -183,9 +186,9 @@ pub(crate) fn compare_each(
                 tally.norms.add(value, wanted.value);
             }
         }
-        tally
+        Ok(tally)
     };
-    let tallies: Vec<Tally> = (0..count.div_ceil(chunk_len)).into_par_iter().map(tally_chunk).collect();
+    let tallies = (0..count.div_ceil(chunk_len)).into_par_iter().map(tally_chunk).collect::<Result<Vec<_>, _>>()?;
     let wrong = tallies.iter().map(|tally| tally.wrong).sum();
     if wrong > 0 {
         let first = tallies.iter().flat_map(|tally| &tally.first).map(|&(index, wanted)| {

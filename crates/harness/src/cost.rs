@@ -39,11 +39,13 @@ impl Cost {
     }
 
     /// For the model of instruction issue: one step makes so many loads and stores, rather than one for 4 bytes.
+    #[doc(hidden)]
     pub fn accesses(self, accesses: f64) -> Self {
         Self { accesses, ..self }
     }
 
     /// One call makes this many steps.
+    #[doc(hidden)]
     pub fn steps(self, steps: usize) -> Self {
         Self { steps, ..self }
     }

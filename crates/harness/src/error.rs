@@ -13,27 +13,35 @@ pub enum Error {
     #[error(transparent)]
     Core(#[from] purlin_core::Error),
     /// A result is wrong, or memory was written that must not be.
-    #[error("{0}")]
-    Wrong(String),
+    #[error("{message}")]
+    #[non_exhaustive]
+    Wrong {
+        /// What is wrong, and where.
+        message: String,
+    },
     /// Code of someone else's failed or is missing.
-    #[error("{0}")]
-    Foreign(String),
+    #[error("{message}")]
+    #[non_exhaustive]
+    Foreign {
+        /// What that code said.
+        message: String,
+    },
 }
 
 impl Error {
     /// An [`Error::Wrong`].
     pub fn wrong(what: impl Display) -> Self {
-        Self::Wrong(what.to_string())
+        Self::Wrong { message: what.to_string() }
     }
 
     /// An [`Error::Foreign`], for `map_err`.
     pub fn foreign(what: impl Display) -> Self {
-        Self::Foreign(what.to_string())
+        Self::Foreign { message: what.to_string() }
     }
 
     /// Says what a wrong result belongs to. Other errors name their cause already.
     pub fn context(self, subject: impl Display) -> Self {
-        if let Self::Wrong(what) = self { Self::Wrong(format!("{subject}: {what}")) } else { self }
+        if let Self::Wrong { message } = self { Self::wrong(format_args!("{subject}: {message}")) } else { self }
     }
 }
 

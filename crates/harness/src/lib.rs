@@ -10,14 +10,14 @@
 //! guard zones, and [`compare`], [`compare_at`] and [`compare_bits`] judge what comes back.
 //!
 //! ```
-//! use purlin_core::{AnyDevice, DType, internal::copy};
-//! use purlin_harness::{Expected, Guarded, Placement, Values, compare};
+//! use purlin_harness::{AnyDevice, DType, Expected, Guarded, Placement, Values, compare};
+//! # use purlin_core::internal::copy as your_copy;
 //!
 //! let device = AnyDevice::auto();
 //! let values = Values::random(DType::F32, 6, -1.0..1.0, 7)?;
 //! let x = Guarded::input(&device, &values, &Placement::new(&[2, 3]).misaligned(1))?;
 //! let mut y = Guarded::output(&device, DType::F32, &Placement::new(&[2, 3]))?;
-//! copy(&device, x.view(), y.view_mut())?; // the kernel under test
+//! your_copy(&device, x.view(), y.view_mut())?;
 //! x.check_untouched()?;
 //! let rel_error = compare(&y.read()?, &[2, 3], |index| Expected::within(values.get(index), 1e-7))?;
 //! assert_eq!(rel_error, 0.0);
@@ -60,5 +60,7 @@ pub use reference::Reference;
 #[doc(hidden)]
 pub use room::check_room;
 pub use session::{Problem, Session};
-pub use timing::{Calls, Effort, Timer, Timing};
+#[doc(hidden)]
+pub use timing::Calls;
+pub use timing::{Effort, Timer, Timing};
 pub use values::{DeviceValues, Values};

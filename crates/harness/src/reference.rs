@@ -33,7 +33,7 @@ impl Reference {
         Self { shape: shape.to_vec(), truth, rel_error_limit: f64::INFINITY }
     }
 
-    /// An output of `shape` that is as `expected` at every row-major index.
+    /// An output of `shape` that is as `expected` at every row-major index, all of which must fit in memory.
     pub fn all(shape: &[usize], expected: impl Fn(usize) -> Expected + Sync) -> Self {
         Self::sampled(shape, usize::MAX, expected)
     }

@@ -113,13 +113,13 @@ impl Values {
         self.len == 0
     }
 
-    /// One element, of any type.
+    /// One element, of any type. Like a slice, it panics past the end.
     #[inline]
     pub fn get(&self, index: usize) -> f64 {
         with_float!(self.dtype, T => Float::to_f64(self.as_slice::<T>()[index]), _ => self.bits(index) as f64)
     }
 
-    /// Sets one element to the nearest value to `value`.
+    /// Sets one element to the nearest value to `value`. Like a slice, it panics past the end.
     pub fn set(&mut self, index: usize, value: f64) {
         with_float!(self.dtype, T => self.as_mut_slice()[index] = <T as Float>::from_f64(value), _ => {
             self.set_bits(index, value as u64);

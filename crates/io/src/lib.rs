@@ -34,7 +34,9 @@ mod text;
 pub use error::{Error, Result};
 pub use source::{Loaded, Source};
 pub use stored::StoredType;
-pub use target::{Target, Written, check_writable, write_atomically};
+pub use target::{Target, Written};
+#[doc(hidden)]
+pub use target::{check_writable, write_atomically};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

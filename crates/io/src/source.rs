@@ -115,11 +115,6 @@ impl Source {
         self.metadata.get(key).map(String::as_str)
     }
 
-    /// Whether the file has any [`metadata`](Self::metadata).
-    pub fn has_metadata(&self) -> bool {
-        !self.metadata.is_empty()
-    }
-
     /// Reads all values. A floating-point `T` takes any stored type, rounded to nearest; an integer takes only its own.
     ///
     /// An array that is larger than the free memory is refused.

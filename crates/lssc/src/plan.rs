@@ -1,6 +1,6 @@
 //! Encoders and decoders that are ready to run on one device.
 
-use purlin_core::internal::{Input, Output, forced_variant, invalid};
+use purlin_core::internal::{Input, Kind, Output, forced_variant, invalid};
 use purlin_core::{AnyDevice, Cpu, DType, Device, PlanOptions, Result, View, ViewMut};
 
 use crate::gpu::Kernels;
@@ -46,12 +46,12 @@ struct Plan {
 
 impl Plan {
     fn new(codec: &Lssc, direction: Direction, device: AnyDevice, options: &PlanOptions) -> Result<Self> {
-        let backend = match (&device, forced_variant(options)) {
-            (AnyDevice::Cpu(cpu), None | Some(CPU_VARIANT)) => Backend::Cpu(cpu.clone()),
-            (AnyDevice::Cpu(_), Some(name)) => {
+        let backend = match (device.kind(), forced_variant(options)) {
+            (Kind::Cpu(cpu), None | Some(CPU_VARIANT)) => Backend::Cpu(cpu.clone()),
+            (Kind::Cpu(_), Some(name)) => {
                 return Err(invalid("variant", format_args!("{name:?}"), format_args!("{CPU_VARIANT} on the CPU")));
             }
-            (AnyDevice::Gpu(gpu), _) => {
+            (Kind::Gpu(gpu), _) => {
                 let schedule = planner::schedule(codec, direction, gpu.info(), options)?;
                 Backend::Gpu(Box::new(Kernels::load(gpu, codec, schedule)?))
             }

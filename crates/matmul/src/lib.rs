@@ -28,7 +28,7 @@ pub use precision::Precision;
 pub mod internal {
     pub use crate::epilogue::{Epilogue, ResidualOrder};
     pub use crate::matrix::{Destination, Matrix};
-    pub use crate::operands::{OperandParts, WeightParts};
+    pub use crate::operands::{OperandParts, WeightParts, check_same_bias};
     pub use crate::precision::check_types;
     pub use crate::rearrange::{Rearrange, Side};
 }

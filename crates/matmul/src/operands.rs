@@ -85,3 +85,12 @@ impl<'a> OperandParts<'a> {
         operands.0
     }
 }
+
+/// Refuses a refill that adds or drops the bias, which is more likely a slip than a wish.
+pub fn check_same_bias(was_packed: bool, is_given: bool) -> purlin_core::Result<()> {
+    let (found, expected) = if was_packed { ("missing", "given") } else { ("given", "left out") };
+    if was_packed == is_given {
+        return Ok(());
+    }
+    Err(purlin_core::internal::invalid("the bias", found, format_args!("{expected}, as when the layer was packed")))
+}

@@ -35,7 +35,7 @@ mod variants;
 
 pub use axis::Boundary;
 pub use operands::{Coefficient, Operands};
-pub use plan::{PackedStencil, Plan};
+pub use plan::{Packed, Plan};
 pub use problem::Sweep;
 pub use purlin_core::{
     AnyDevice, Buffer, Cpu, DType, Device, Element, Error, Float, Gpu, GpuInfo, Isa, PlanOptions, Result, View,

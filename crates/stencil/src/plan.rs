@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use purlin_core::internal::{Scratch, Variant, choose_variant};
+use purlin_core::internal::{Kind, Scratch, Variant, choose_variant};
 use purlin_core::{AnyDevice, Cpu, Device, Gpu, PlanOptions, Result, View, ViewMut};
 
 use crate::gpu::{Kernels, Tables};
@@ -15,13 +15,13 @@ use crate::{cpu, planner};
 
 impl Stencil {
     /// Checks the description and prepares it for `device`. The result serves grids of any size.
-    pub fn pack(&self, device: &impl Device) -> Result<PackedStencil> {
+    pub fn pack(&self, device: &impl Device) -> Result<Packed> {
         let stencil = self.rounded()?;
-        let home = match device.to_any() {
-            AnyDevice::Cpu(cpu) => Home::Cpu(cpu),
-            AnyDevice::Gpu(gpu) => Home::Gpu(Arc::new(Tables::pack(&gpu, &stencil)?), gpu),
+        let home = match device.to_any().kind() {
+            Kind::Cpu(cpu) => Home::Cpu(cpu.clone()),
+            Kind::Gpu(gpu) => Home::Gpu(Arc::new(Tables::pack(gpu, &stencil)?), gpu.clone()),
         };
-        Ok(PackedStencil { stencil, home })
+        Ok(Packed { stencil, home })
     }
 }
 
@@ -33,12 +33,12 @@ enum Home {
 
 /// A stencil on a device, from [`Stencil::pack`]. Plans keep alive what they need of it.
 #[derive(Debug, Clone)]
-pub struct PackedStencil {
+pub struct Packed {
     stencil: Stencil,
     home: Home,
 }
 
-impl PackedStencil {
+impl Packed {
     /// Plans a [`Sweep`], or one step on a grid of this shape.
     pub fn plan(&self, sweep: impl Into<Sweep>) -> Result<Plan> {
         self.plan_with(sweep, &PlanOptions::new())

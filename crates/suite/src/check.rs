@@ -1,6 +1,7 @@
 //! Seeded random problems through every variant of a family.
 #![forbid(unsafe_code)]
 
+use purlin_core::internal::Kind;
 use purlin_core::{AnyDevice, Device, PlanOptions};
 use purlin_harness::Error;
 
@@ -84,9 +85,9 @@ impl Check {
     }
 
     fn command(&self, family: &Family, seed: u64, variant: &str) -> String {
-        let device = match &self.device {
-            AnyDevice::Cpu(cpu) => format!("cpu --isa {} --threads {}", cpu.isa(), cpu.threads()),
-            AnyDevice::Gpu(gpu) => format!("cuda:{}", purlin_core::cudarc_0_19::stream(gpu).context().ordinal()),
+        let device = match self.device.kind() {
+            Kind::Cpu(cpu) => format!("cpu --isa {} --threads {}", cpu.isa(), cpu.threads()),
+            Kind::Gpu(gpu) => format!("cuda:{}", purlin_core::cudarc_0_19::stream(gpu).context().ordinal()),
         };
         format!("purlin check {} --seed {seed} --cases 1 --variant {variant} --device {device}", family.name)
     }

@@ -102,7 +102,7 @@ fn decode(arguments: Decode, devices: &DeviceOptions) -> Result<()> {
     }
     let shape = arguments.shape.as_deref().map(parse_shape).transpose()?;
     let (codec, origin) = match shape {
-        _ if source.has_metadata() => {
+        _ if ["codec", "format_version"].iter().any(|key| source.metadata(key).is_some()) => {
             (stored_codec(&source, shape).map_err(|error| Failure::from(error).about(&file))?, "its shape")
         }
         Some(shape) => (Lssc::new(&shape)?, "--shape"),

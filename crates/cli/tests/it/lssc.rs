@@ -122,3 +122,12 @@ fn bad_input_gets_one_line() {
     .map(|arguments| format!("{arguments}\n{}\n", sandbox.fail(2, &format!("lssc {arguments} -o out.npy"))));
     insta::assert_snapshot!(lines.concat());
 }
+
+#[test]
+fn bare_words_with_another_tools_metadata_are_decoded() {
+    let sandbox = Sandbox::new();
+    let target = Target::new(sandbox.path("words.safetensors")).unwrap();
+    target.described("words", vec![("format".into(), "pt".into())]).write(&[1, 4], &[0x3C00u16, 0x3C00, 0, 0]).unwrap();
+    sandbox.succeed("lssc decode words.safetensors --shape 1x2 --device cpu -o y.csv");
+    assert_eq!(std::fs::read_to_string(sandbox.path("y.csv")).unwrap().trim(), "1.0,1.0");
+}

@@ -8,7 +8,8 @@ use crate::runner::{Runner, f32s, iota, on_every_runner};
 on_every_runner!(a_refill_reaches_every_plan, weights_are_rounded_once_to_the_layers_type);
 
 fn a_refill_reaches_every_plan(runner: &Runner) {
-    let packed = runner.pack(Conv2d::new([1, 1, 3, 3]), &f32s(&[1.0; 9]));
+    let (ones, zero) = (runner.device.upload(&[1f32; 9]).unwrap(), runner.device.zeros::<f32>(1).unwrap());
+    let packed = Conv2d::new([1, 1, 3, 3]).pack(&runner.device, Weights::new(&ones).bias(&zero)).unwrap();
     let Some(mut narrow) = runner.plan(&packed, [1, 1, 3, 3]) else { return };
     let mut wide = runner.plan(&packed.clone(), [1, 1, 3, 4]).unwrap();
     let [nine, twelve] =
@@ -18,9 +19,9 @@ fn a_refill_reaches_every_plan(runner: &Runner) {
     let (twos, bias) = (runner.device.upload(&[2f32; 9]).unwrap(), runner.device.upload(&[0.5f64]).unwrap());
     packed.refill(Weights::new(&twos).bias(&bias)).unwrap();
     assert_eq!(runner.output(&mut narrow, &nine, DType::F32).to_f64(), [72.5]);
-    packed.refill(Weights::new(&twos)).unwrap();
+    assert!(packed.refill(Weights::new(&ones)).unwrap_err().to_string().starts_with("the bias is missing"));
     drop((packed, twos));
-    assert_eq!(runner.output(&mut wide, &twelve, DType::F32).to_f64(), [90.0, 108.0]);
+    assert_eq!(runner.output(&mut wide, &twelve, DType::F32).to_f64(), [90.5, 108.5]);
 }
 
 fn weights_are_rounded_once_to_the_layers_type(runner: &Runner) {

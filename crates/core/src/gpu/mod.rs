@@ -1,5 +1,6 @@
 //! The GPU device: one CUDA stream, and the memory operations on it.
 
+pub(crate) mod divisor;
 pub(crate) mod driver;
 pub(crate) mod info;
 pub(crate) mod kernel;

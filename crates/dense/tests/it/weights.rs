@@ -1,10 +1,15 @@
 //! Packing, refilling and tuning.
 
-use purlin_dense::{Dense, Device, Weights, WeightsLayout};
+use purlin_dense::{Dense, Device, Product, Weights, WeightsLayout};
 
 use crate::runner::{Runner, on_every_runner};
 
-on_every_runner!(the_layouts_agree, a_refill_reaches_existing_plans, a_tuned_plan_is_still_right);
+on_every_runner!(
+    the_layouts_agree,
+    a_refill_reaches_existing_plans,
+    a_tuned_plan_is_still_right,
+    a_tuned_product_is_still_right
+);
 
 const X: [f32; 4] = [1.0, 10.0, 100.0, 1000.0];
 
@@ -49,4 +54,14 @@ fn a_tuned_plan_is_still_right(runner: &Runner) {
     assert_eq!(plan.variant(), runner.variant);
     plan.run(runner.filled(2.0, &[40, 256]).view(), y.view_mut()).unwrap();
     assert_eq!(y.read().unwrap().to_f64(), [256.0; 40 * 48]);
+}
+
+fn a_tuned_product_is_still_right(runner: &Runner) {
+    let (a, b, mut c) = (runner.filled(1.0, &[40, 256]), runner.filled(0.5, &[256, 48]), runner.filled(0.0, &[40, 48]));
+    let Some(mut plan) = runner.planned(|options| Product::new(40, 48, 256).plan_with(&runner.device, options)) else {
+        return;
+    };
+    plan.tune(a.view(), b.view(), c.view_mut()).unwrap();
+    plan.run(runner.filled(2.0, &[40, 256]).view(), b.view(), c.view_mut()).unwrap();
+    assert_eq!(c.read().unwrap().to_f64(), [256.0; 40 * 48]);
 }

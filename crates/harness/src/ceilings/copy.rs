@@ -1,6 +1,6 @@
 //! The fastest plain copy of a given size.
 
-use purlin_core::internal::{Kernel, Launch, MAX_GRID_X, Memory, copy, for_each_chunk};
+use purlin_core::internal::{Kernel, Kind, Launch, MAX_GRID_X, Memory, copy, for_each_chunk};
 use purlin_core::{AnyDevice, Cpu, DType, Gpu};
 
 use super::KERNELS;
@@ -66,17 +66,17 @@ impl Copies {
                 source.view_mut().slice(start, bytes)?,
             )?;
         }
-        let kernels = match device {
-            AnyDevice::Cpu(_) => Vec::new(),
-            AnyDevice::Gpu(gpu) => load_kernels(gpu, len / VECTOR_BYTES)?,
+        let kernels = match device.kind() {
+            Kind::Cpu(_) => Vec::new(),
+            Kind::Gpu(gpu) => load_kernels(gpu, len / VECTOR_BYTES)?,
         };
         Ok(Self { device: device.clone(), len, source, target, kernels })
     }
 
     fn count(&self) -> usize {
-        match self.device {
-            AnyDevice::Cpu(_) => 3,
-            AnyDevice::Gpu(_) => self.kernels.len() + 1,
+        match self.device.kind() {
+            Kind::Cpu(_) => 3,
+            Kind::Gpu(_) => self.kernels.len() + 1,
         }
     }
 

@@ -3,8 +3,8 @@
 use std::hint::black_box;
 
 use purlin_core::internal::fearless_simd::{Simd, dispatch, prelude::*};
-use purlin_core::internal::{Kernel, Launch, Memory, for_each_index, simd_level};
-use purlin_core::{AnyDevice, Cpu, Gpu};
+use purlin_core::internal::{Kernel, Kind, Launch, Memory, for_each_index, simd_level};
+use purlin_core::{Cpu, Gpu};
 
 use super::KERNELS;
 use crate::error::Result;
@@ -27,9 +27,9 @@ struct FmaParams {
 const _: () = assert!(size_of::<FmaParams>() == 16);
 
 pub(super) fn flops(timer: &Timer) -> Result<f64> {
-    match timer.device() {
-        AnyDevice::Cpu(cpu) => on_cpu(timer, cpu),
-        AnyDevice::Gpu(gpu) => on_gpu(timer, gpu),
+    match timer.device().kind() {
+        Kind::Cpu(cpu) => on_cpu(timer, cpu),
+        Kind::Gpu(gpu) => on_gpu(timer, gpu),
     }
 }
 

@@ -76,6 +76,7 @@ impl Ceilings {
     }
 
     /// The dense f16 rate of a card's tensor cores at its highest clock. GeForce cards reach half when they sum in f32.
+    #[doc(hidden)]
     pub fn tensor_f16_peak(info: &GpuInfo) -> f64 {
         let flops_a_clock = match info.compute_capability {
             (8, 0 | 7) => 2048.0,

@@ -9,8 +9,8 @@ mod render;
 
 use std::collections::BTreeMap;
 
-use purlin_core::internal::invalid;
-use purlin_core::{AnyDevice, Device};
+use purlin_core::Device;
+use purlin_core::internal::{Kind, invalid};
 use serde::{Deserialize, Serialize};
 
 use crate::ceilings::Ceilings;
@@ -104,9 +104,9 @@ impl Report {
 impl Hardware {
     /// Describes `device`.
     pub fn of(device: &impl Device) -> Self {
-        let (kind, name, threads, isa) = match device.to_any() {
-            AnyDevice::Cpu(cpu) => ("cpu", processor_name(), cpu.threads(), Some(cpu.isa().to_string())),
-            AnyDevice::Gpu(gpu) => ("cuda", gpu.info().name.clone(), rayon::current_num_threads(), None),
+        let (kind, name, threads, isa) = match device.to_any().kind() {
+            Kind::Cpu(cpu) => ("cpu", processor_name(), cpu.threads(), Some(cpu.isa().to_string())),
+            Kind::Gpu(gpu) => ("cuda", gpu.info().name.clone(), rayon::current_num_threads(), None),
         };
         let info = device.as_gpu().map(|gpu| gpu.info());
         let (sms, sm_clock_mhz) = info.map(|info| (info.sms, info.sm_clock_mhz.into())).unzip();

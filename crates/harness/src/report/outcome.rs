@@ -119,6 +119,7 @@ fn yes() -> bool {
 
 impl Outcome {
     /// A variant that was verified, with `rel_error`, and then timed.
+    #[doc(hidden)]
     pub fn timed(workload: &str, variant: &str, cost: &Cost, rel_error: f64, timing: Timing) -> Self {
         Self {
             workload: workload.into(),
@@ -137,6 +138,7 @@ impl Outcome {
     }
 
     /// Records the sizes of the operands.
+    #[doc(hidden)]
     pub fn with_operands(self, set: &OperandSet) -> Self {
         let views = || set.inputs.iter().chain([&set.output]).map(|operand| operand.view());
         let operand_bytes = views().map(|view| view.len() * view.dtype().size_bytes()).collect();
@@ -144,6 +146,7 @@ impl Outcome {
     }
 
     /// A workload that could not be run, or came out wrong.
+    #[doc(hidden)]
     pub fn failed(workload: &str, variant: Option<&str>, error: impl ToString) -> Self {
         Self {
             workload: workload.into(),
@@ -154,6 +157,7 @@ impl Outcome {
     }
 
     /// Passes on the value for `field`, or notes why there is none.
+    #[doc(hidden)]
     pub fn note<T>(&mut self, field: &str, value: Result<T, impl ToString>) -> Option<T> {
         value.map_err(|reason| self.missing.insert(field.into(), reason.to_string())).ok()
     }
@@ -219,6 +223,7 @@ impl Outcome {
 
 impl PeerOutcome {
     /// A peer's timing and relative error, or why it has none.
+    #[doc(hidden)]
     pub fn new(name: &str, like_for_like: bool, result: Result<(Timing, f64)>) -> Self {
         let (time_us, rel_error) = result.as_ref().ok().map(|(timing, error)| (timing.median_us, *error)).unzip();
         Self {

@@ -5,6 +5,7 @@ mod wall;
 
 use std::time::Instant;
 
+use purlin_core::internal::Kind;
 use purlin_core::{AnyDevice, Device};
 
 use crate::error::Result;
@@ -129,6 +130,7 @@ impl Timer {
     }
 
     /// The same timer with the least effort, for choosing among candidates and for lesser figures.
+    #[doc(hidden)]
     pub fn brief(&self) -> Self {
         Self { rests: false, ..Self::new(&self.device, Effort::Quick) }
     }
@@ -139,11 +141,11 @@ impl Timer {
     }
 
     fn budget(&self) -> Budget {
-        match (&self.device, self.effort) {
-            (AnyDevice::Gpu(_), Effort::Quick) => Budget { us: 3e3, least_rounds: 3, limit_us: 15e3 },
-            (AnyDevice::Gpu(_), Effort::Full) => Budget { us: 20e3, least_rounds: 9, limit_us: 400e3 },
-            (AnyDevice::Cpu(_), Effort::Quick) => Budget { us: 10e3, least_rounds: 2, limit_us: 10e3 },
-            (AnyDevice::Cpu(_), Effort::Full) => Budget { us: 200e3, least_rounds: 5, limit_us: 1e6 },
+        match (self.device.kind(), self.effort) {
+            (Kind::Gpu(_), Effort::Quick) => Budget { us: 3e3, least_rounds: 3, limit_us: 15e3 },
+            (Kind::Gpu(_), Effort::Full) => Budget { us: 20e3, least_rounds: 9, limit_us: 400e3 },
+            (Kind::Cpu(_), Effort::Quick) => Budget { us: 10e3, least_rounds: 2, limit_us: 10e3 },
+            (Kind::Cpu(_), Effort::Full) => Budget { us: 200e3, least_rounds: 5, limit_us: 1e6 },
         }
     }
 
@@ -153,16 +155,17 @@ impl Timer {
     ///
     /// # Safety
     /// See [`Timer`].
+    #[doc(hidden)]
     pub unsafe fn in_turns(
         &self,
         contenders: usize,
         sets: usize,
         calls: &mut Calls<'_>,
     ) -> Result<Vec<Result<Timing>>> {
-        let samples = match &self.device {
-            AnyDevice::Cpu(_) => wall::sample(contenders, sets, self.budget(), calls)?,
+        let samples = match self.device.kind() {
+            Kind::Cpu(_) => wall::sample(contenders, sets, self.budget(), calls)?,
             // SAFETY: the caller's promise.
-            AnyDevice::Gpu(gpu) => unsafe { graph::sample(gpu, contenders, sets, self.budget(), self.rests, calls) }?,
+            Kind::Gpu(gpu) => unsafe { graph::sample(gpu, contenders, sets, self.budget(), self.rests, calls) }?,
         };
         Ok(samples.into_iter().map(|samples| samples.map(Timing::of)).collect())
     }
@@ -180,6 +183,7 @@ impl Timer {
     ///
     /// # Safety
     /// See [`Timer`].
+    #[doc(hidden)]
     pub unsafe fn rank(&self, candidates: usize, sets: usize, calls: &mut Calls<'_>) -> Result<Vec<usize>> {
         if candidates == 1 {
             return calls(0, 0).map(|()| vec![0]);
@@ -203,13 +207,14 @@ impl Timer {
 
     /// The time of one call, after another that loads its code.
     fn rough_us(&self, call: &mut dyn FnMut() -> Result<()>) -> Result<f64> {
-        match &self.device {
-            AnyDevice::Cpu(_) => call().and_then(|()| wall::elapsed_us(call)),
-            AnyDevice::Gpu(gpu) => Stopwatch::rough_us(gpu, call),
+        match self.device.kind() {
+            Kind::Cpu(_) => call().and_then(|()| wall::elapsed_us(call)),
+            Kind::Gpu(gpu) => Stopwatch::rough_us(gpu, call),
         }
     }
 
     /// The host's wall time for each of many ordinary calls, which take about `call_us` on the device.
+    #[doc(hidden)]
     pub fn eager_us(&self, sets: usize, call_us: f64, mut call: impl FnMut(usize) -> Result<()>) -> Result<f64> {
         let count = ((self.budget().us / 2.0 / call_us) as usize).clamp(1, 2000);
         self.device.synchronize()?;

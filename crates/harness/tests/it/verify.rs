@@ -74,6 +74,8 @@ fn a_failure_counts_and_lists_the_first_four() {
     ");
     assert!(compare_at(&found, &[6], &[0], |_| Expected::within(1.0, f64::NAN)).is_err());
     assert!(compare_at(&found, &[6], &[2], |_| Expected::within(1.0, f64::INFINITY)).is_err());
+    let past_the_end = compare_at(&found, &[6], &[6], |_| Expected::exactly(1.0));
+    assert!(past_the_end.unwrap_err().to_string().starts_with("an index is 6"));
     assert!(compare_bits(&Values::from_slice(&[0.0f32]), &[1], &Values::from_slice(&[-0.0f32])).is_err());
 }
 

@@ -2,6 +2,7 @@
 //!
 //! Operands of any type and strides are read as [`Block`]s, and copied to f32 where the [`kernel`] cannot take them as
 //! they are. [`Outputs`] applies the epilogue while a task's sums are still in the cache.
+//! This changes without notice: use `purlin-dense` or `purlin-conv`.
 
 mod activation;
 mod block;

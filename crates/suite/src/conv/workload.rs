@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 use purlin_conv::Precision;
+use purlin_core::internal::Kind;
 use purlin_core::{AnyDevice, DType};
 use purlin_harness::{Arithmetic, Cost, OperandSet, Reference, Result, Values};
 
@@ -60,9 +61,9 @@ impl Workload for Spec {
     }
 
     fn peers(&self, device: &AnyDevice, inputs: &[Values], sets: &[OperandSet]) -> Vec<Entrant> {
-        match device {
-            AnyDevice::Cpu(cpu) => vec![candle::peer(self, cpu, inputs)],
-            AnyDevice::Gpu(gpu) => cudnn::peers(self, gpu, inputs, sets.len()),
+        match device.kind() {
+            Kind::Cpu(cpu) => vec![candle::peer(self, cpu, inputs)],
+            Kind::Gpu(gpu) => cudnn::peers(self, gpu, inputs, sets.len()),
         }
     }
 }

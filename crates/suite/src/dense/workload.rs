@@ -1,7 +1,7 @@
 //! The workloads `dense:` and `dense-layer:`.
 #![forbid(unsafe_code)]
 
-use purlin_core::internal::{element_count, invalid};
+use purlin_core::internal::{Kind, element_count, invalid};
 use purlin_core::{AnyDevice, Cpu, DType};
 use purlin_dense::Precision;
 use purlin_dense::internal::loads_a_term;
@@ -138,9 +138,9 @@ impl Workload for Problem {
     }
 
     fn peers(&self, device: &AnyDevice, inputs: &[Values], sets: &[OperandSet]) -> Vec<Entrant> {
-        match device {
-            AnyDevice::Cpu(cpu) => vec![candle::peer(cpu, self, self.named(inputs))],
-            AnyDevice::Gpu(gpu) => cublaslt::peers(gpu, self, self.named(inputs).w, sets),
+        match device.kind() {
+            Kind::Cpu(cpu) => vec![candle::peer(cpu, self, self.named(inputs))],
+            Kind::Gpu(gpu) => cublaslt::peers(gpu, self, self.named(inputs).w, sets),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! One stencil on one grid, to verify and time.
 
-use purlin_core::internal::{invalid, too_large};
+use purlin_core::internal::{Kind, invalid, too_large};
 use purlin_core::{AnyDevice, DType};
 use purlin_harness::{Arithmetic, Cost, OperandSet, Reference, Result, Values};
 use purlin_stencil::internal::{Problem, UpdateValues};
@@ -105,9 +105,9 @@ impl Workload for StencilWorkload {
     }
 
     fn peers(&self, device: &AnyDevice, inputs: &[Values], _: &[OperandSet]) -> Vec<Entrant> {
-        match device {
-            AnyDevice::Cpu(cpu) => vec![candle::peer(cpu, &self.problem, inputs)],
-            AnyDevice::Gpu(_) => Vec::new(),
+        match device.kind() {
+            Kind::Cpu(cpu) => vec![candle::peer(cpu, &self.problem, inputs)],
+            Kind::Gpu(_) => Vec::new(),
         }
     }
 }

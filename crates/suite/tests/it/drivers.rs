@@ -99,7 +99,7 @@ fn only_right_results_are_timed(device: AnyDevice) -> Report {
         bench(device, Effort::Quick, &[(1 << 20, Fault::Short), (1 << 55, Fault::None), (1 << 20, Fault::None)]);
     use Setback::Failed;
     assert!(
-        matches!(setbacks[..], [Failed(Error::Wrong(_)), Failed(Error::Core(purlin_core::Error::TooLarge { .. }))]),
+        matches!(setbacks[..], [Failed(Error::Wrong { .. }), Failed(Error::Core(purlin_core::Error::TooLarge { .. }))]),
         "{setbacks:?}"
     );
     let [wrong, huge, right] = &report.results[..] else { panic!("{report}") };
