@@ -150,7 +150,7 @@ struct DirectProduct {
 
   __device__ static void run(const Factors& f) {
     extern __shared__ __align__(16) float warp_sums[];  // [warps][ROWS][PITCH]
-    const Item item(f.shape, blockIdx.x, 16);
+    const Item item(f.shape, f.order, blockIdx.x);
     const int warp = warp_index(), warps = blockDim.x / 32, lane = lane_index();
     const int first_row = item.tile_m * ROWS, first_column = item.tile_n * COLUMNS;
     const int first_k = item.k_begin + warp * CHUNK, k_step = warps * CHUNK, k_end = item.k_end;

@@ -80,7 +80,7 @@ struct FmaProduct {
   __device__ static void run(const Factors& f) {
     __shared__ __align__(16) Panel xs[2], ws[2];
     const DType type = IS_F32 ? DType::F32 : f.type == DType::F16 ? DType::F16 : DType::BF16;
-    const Item item(f.shape, blockIdx.x, 8);
+    const Item item(f.shape, f.order, blockIdx.x);
     const int first_row = item.tile_m * TILE, first_column = item.tile_n * TILE;
     auto x = [&] {
       if constexpr (WINDOWS) return WindowLoader(f, item.batch, first_row, item.k_begin);

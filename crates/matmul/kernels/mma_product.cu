@@ -59,7 +59,7 @@ struct MmaProduct {
   __device__ static void run(const Factors& f) {
     extern __shared__ __align__(128) char stages[];
     const int stage_count = dynamic_shared_bytes() / STAGE_BYTES;  // 2 or 3
-    const Item item(f.shape, blockIdx.x, 8);
+    const Item item(f.shape, f.order, blockIdx.x);
     const int warp = warp_index(), first_row = item.tile_m * ROWS, first_column = item.tile_n * COLUMNS;
     const int blocks = div_ceil(item.k_end - item.k_begin, DEPTH);
     const auto stage_at = [&](int index) { return shared_address(stages) + index * STAGE_BYTES; };

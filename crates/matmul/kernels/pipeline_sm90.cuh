@@ -54,6 +54,7 @@ template <int SUMS, class Multiply>
 __device__ __forceinline__ void multiply_stages(float (&sums)[SUMS], Ring& ring, int blocks, uint32_t x_offset,
                                                 uint32_t w_offset, Multiply multiply) {
   uint32_t in_use = 0;
+#pragma unroll 1
   for (int block = 0; block < blocks; block++) {
     ring.wait_until_filled();
     const uint64_t x = describe_tile(ring.address() + x_offset), w = describe_tile(ring.address() + w_offset);

@@ -2,6 +2,7 @@
 // `matrix.rs` mirrors the structs.
 #pragma once
 
+#include "core/kernels/divisor.cuh"
 #include "core/kernels/element.cuh"
 #include "core/kernels/grid.cuh"
 #include "epilogue.cuh"
@@ -64,23 +65,28 @@ struct Destination {
 };
 static_assert(sizeof(Destination) == 136);
 
+// How items are numbered. Tiles go down bands of rows of tiles, so that those in flight together share their operands in L2.
+struct Order {
+  Divisor tiles, slices;
+  Divisor band_tiles, band_height, last_band_height;
+  uint32_t last_band;
+};
+static_assert(sizeof(Order) == 64);
+
 // One tile of one slice of one product.
 struct Item {
   int batch, output_batch, tile_m, tile_n, k_begin, k_end;
 
-  // Tiles go down bands of `band` rows of tiles, so that those in flight together share their operands in L2.
-  __device__ Item(const Shape& shape, uint32_t index, uint32_t band) {
-    const uint32_t tiles = shape.tiles_m * shape.tiles_n;
-    output_batch = index < tiles ? 0 : index / tiles;
-    batch = shape.slices == 1 ? output_batch : output_batch / uint32_t(shape.slices);
-    k_begin = (output_batch - batch * shape.slices) * shape.slice_k;
+  __device__ Item(const Shape& shape, const Order& order, uint32_t index) {
+    uint32_t band = order.tiles.peel(index);
+    output_batch = index;
+    k_begin = order.slices.peel(index) * shape.slice_k;
     k_end = min(shape.k, k_begin + shape.slice_k);
-    index -= output_batch * tiles;
-    const uint32_t band_top = shape.tiles_m <= band ? 0 : index / (band * shape.tiles_n) * band;
-    const uint32_t height = min(band, shape.tiles_m - band_top);
-    index -= band_top * shape.tiles_n;
-    tile_n = index / height;
-    tile_m = band_top + index - tile_n * height;
+    batch = index;
+    uint32_t within = order.band_tiles.peel(band);
+    const Divisor& height = band == order.last_band ? order.last_band_height : order.band_height;
+    tile_m = band * order.band_height.value + height.peel(within);
+    tile_n = within;
   }
 };
 

@@ -1,6 +1,6 @@
 // Copies a tensor between any two layouts, and between floating-point types. Equal types keep their bits.
 //
-// It packs weights, converts layouts, and gives operands the aligned rows that TMA and cp.async need. A block moves one
+// It packs weights, converts the layouts that `transpose.cu` cannot, and gives operands the aligned rows that TMA and cp.async need. A block moves one
 // tile of two axes through shared memory, and each side goes along its own nearer axis. The host works out the steps
 // from pass to pass, which leaves few instructions an element, so that memory is the limit.
 #include "core/kernels/element.cuh"

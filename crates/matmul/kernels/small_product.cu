@@ -40,7 +40,7 @@ __device__ __forceinline__ void small_product(const Factors& f) {
   constexpr int SUMS = COLUMNS / 2, X_BYTES = 2 * ROWS * PANEL_ROW_BYTES, STAGE_BYTES = X_BYTES + 2 * COLUMNS * PANEL_ROW_BYTES;
   constexpr int PITCH = COLUMNS + 8;  // the pairs that half a warp writes then fall into different banks
   extern __shared__ __align__(128) char stages[];
-  const Item item(f.shape, blockIdx.x, 16);
+  const Item item(f.shape, f.order, blockIdx.x);
   const int warp = warp_index(), lane = lane_index(), first_row = item.tile_m * ROWS, first_column = item.tile_n * COLUMNS;
   const WarpTile tile{item.output_batch, first_row, first_column, f.shape.m, min(f.shape.n, first_column + COLUMNS)};
   const ColumnScale* const scales = f.scales + item.batch * f.scales_batch_stride + first_column;
@@ -80,7 +80,9 @@ __device__ __forceinline__ void small_product(const Factors& f) {
 #pragma unroll
   for (int i = 0; i < SUMS; i += 2)
     reinterpret_cast<float2*>(stage)[((lane / 4 + i % 4 * 4) * PITCH + 2 * (i & ~3)) / 2 + lane % 4] = {sums[i], sums[i + 1]};
-  add_warp_sums<ROWS, COLUMNS, PITCH>(f, item, reinterpret_cast<float*>(stages), STAGE_BYTES / sizeof(float));
+  uint32_t block = blockIdx.x;
+  asm volatile("" : "+r"(block));  // working the item out again is cheaper than keeping it in registers
+  add_warp_sums<ROWS, COLUMNS, PITCH>(f, Item(f.shape, f.order, block), reinterpret_cast<float*>(stages), STAGE_BYTES / sizeof(float));
 }
 
 #define SMALL_PRODUCT(columns)                                                                                                     \

@@ -75,7 +75,7 @@ __device__ __forceinline__ void add_elements(float (&sums)[ROWS][COLUMNS], const
 template <int ROWS>
 __device__ __forceinline__ void stream_product(const Factors& f) {
   extern __shared__ __align__(16) float warp_sums[];  // [warps][ROWS][PITCH]
-  const Item item(f.shape, blockIdx.x, 16);
+  const Item item(f.shape, f.order, blockIdx.x);
   float sums[ROWS][COLUMNS] = {};
   if (f.x.has_vectors(4, 4) && f.w.has_vectors(4, 4) && f.shape.k % 4 == 0) add_vectors(sums, f, item);
   else add_elements(sums, f, item);

@@ -1,6 +1,7 @@
 // What all warps of a block of the Hopper product know: its parameter, its tiles, and its shared memory.
 //
 // Shared memory holds the stages, perhaps slots for other blocks' sums, each multiplying warp's staging area, and the barriers.
+// Where K is split, the slots or the staging areas may reuse the stages.
 #pragma once
 
 #include "factors.cuh"
@@ -10,13 +11,12 @@ struct WgmmaParams {
   TensorMap x_map, w_map, y_map;
   Factors factors;
   int tile_rows;  // a multiple of 8, or of a box where K is outermost
-  int stages, pair, splits;
-  uint32_t splits_reciprocal;  // 2^16 / splits, rounded up
+  int stages, pair;
+  Divisor splits;
   uint32_t staging_offset;
   uint32_t slots_offset;  // of the sums that other blocks send; 0 if they reuse the stages
   uint32_t x_k_outermost, w_k_outermost;
   uint32_t stores_by_tma;
-  uint32_t band;
   uint32_t prefetchers;  // about as many blocks as find a free SM while the previous kernel runs
   // With several taps a stage, X's windows are one pixel wide, and its lines are longer than Y's by the filter's reach
   // and a multiple of 16. Each tap of a filter's row then reads the same pixels, from a later one on.
@@ -24,7 +24,7 @@ struct WgmmaParams {
   int x_rows;  // those of the tile, and those that its later taps reach
   uint32_t streams_w;  // it is large, and each of its tiles is read once
 };
-static_assert(sizeof(WgmmaParams) == 832);
+static_assert(sizeof(WgmmaParams) == 960);
 
 // This block's part of an item.
 struct Work : Item {
@@ -47,13 +47,14 @@ struct WgmmaBlock {
   __device__ uint32_t w_bytes() const { return HALF ? p.taps * W_BYTES : W_BYTES; }
 
   __device__ Work work_of(uint32_t index) const {
-    Work work{Item(p.factors.shape, index, p.band)};
+    Work work{Item(p.factors.shape, p.factors.order, index)};
     work.first_row = (work.tile_m * p.pair + pair_rank()) * p.tile_rows;
     work.first_column = work.tile_n * COLUMNS;
     work.k = work.k_begin;
     work.blocks = div_ceil<uint32_t>(work.k_end - work.k_begin, DEPTH);
-    if (p.splits > 1) {
-      const uint32_t share = uint32_t(work.blocks) / p.splits, extra = work.blocks - share * p.splits, rank = split_rank();
+    if (p.splits.value > 1) {
+      uint32_t share = work.blocks;
+      const uint32_t extra = p.splits.peel(share), rank = split_rank();
       const uint32_t begin = share * rank + min(rank, extra), end = begin + share + (rank < extra);
       work.k += begin * DEPTH, work.blocks = end - begin;
     }
@@ -65,7 +66,7 @@ struct WgmmaBlock {
     const Shape& shape = p.factors.shape;
     int first_row = work.first_row + row, row_end = min(shape.m, work.first_row + p.tile_rows);
     if (has_lines()) {
-      const uint32_t pitch = p.factors.window.output.x, line = first_row / pitch;
+      const uint32_t pitch = p.factors.window.output_width.value, line = p.factors.window.output_width.divide(first_row);
       row_end = first_row < row_end ? (line + 1) * p.line_outputs : 0;
       first_row -= line * (pitch - p.line_outputs);
     }

@@ -36,7 +36,7 @@ struct WgmmaLoaders : WgmmaBlock<T, COLUMNS> {
         const uint32_t target = ring.address() + panel * (this->x_bytes() / PANELS);
         // A panel past the last tap asks for channels that do not exist, and gets zeros.
         const bool is_real = panel == 0 || k + PANEL_DEPTH < p.factors.shape.k;
-        const int4 at = {is_real ? tap.channel : window.channel_pitch, corner.x, corner.y, corner.image};
+        const int4 at = {is_real ? tap.channel : window.pitch(), corner.x, corner.y, corner.image};
         const ushort2 distance = {uint16_t(tap.x), uint16_t(is_real ? tap.y : 0)};
         if (window.is_grouped) tma_load_windows(target, p.x_map, at, work.batch, distance, ring.filled());
         else tma_load_windows(target, p.x_map, at, distance, ring.filled());
@@ -44,12 +44,20 @@ struct WgmmaLoaders : WgmmaBlock<T, COLUMNS> {
     });
   }
 
-  __device__ void load_x(Ring ring) const {
+  // Moves on to this block's next item, if it has one.
+  __device__ bool advance(uint32_t& item, Work& work) const {
+    item += gridDim.y;
+    if (item >= p.factors.shape.items) return false;
+    work = this->work_of(item);
+    return true;
+  }
+
+  __device__ void load_x(Ring ring, Work work) const {
     const uint32_t bytes = this->x_bytes();
-    for (uint32_t item = blockIdx.y; item < p.factors.shape.items; item += gridDim.y) {
-      const Work work = this->work_of(item);
+    uint32_t item = blockIdx.y;
+    wait_for_previous_kernel();
+    do {
       const int batch = p.factors.x.batch_stride ? work.batch : 0;
-      if (item == blockIdx.y) wait_for_previous_kernel();
       if (p.factors.window.exists()) {
         load_windows(ring, work);
       } else if (p.x_k_outermost) {
@@ -66,7 +74,7 @@ struct WgmmaLoaders : WgmmaBlock<T, COLUMNS> {
         });
       }
       if (Block::SPLIT && work.blocks > 0) skip_stage(ring);
-    }
+    } while (advance(item, work));
   }
 
   // Calls `piece(offset, coordinates)` for this block's share of a tile of W.
@@ -94,14 +102,14 @@ struct WgmmaLoaders : WgmmaBlock<T, COLUMNS> {
       bulk_prefetch((Block::SPLIT ? p.factors.w_split.base : p.factors.w.base) + offset, min(CHUNK, bytes - offset));
   }
 
-  __device__ void load_w(Ring ring) const {
-    for (uint32_t item = blockIdx.y; item < p.factors.shape.items; item += gridDim.y) {
-      const Work work = this->work_of(item);
-      if (item == blockIdx.y && !p.factors.w_is_settled) wait_for_previous_kernel();
+  __device__ void load_w(Ring ring, Work work) const {
+    uint32_t item = blockIdx.y;
+    if (!p.factors.w_is_settled) wait_for_previous_kernel();
+    do {
       if (Block::SPLIT && work.blocks > 0) skip_stage(ring);
       fill(ring, work.k, work.blocks, this->w_bytes(), [&](int k) {
-        const int pitch = p.factors.window.channel_pitch, taps = HALF ? p.taps : 1;
-        if (this->has_lines()) k += uint32_t(k) / pitch * (taps - 1) * pitch;
+        const int pitch = p.factors.window.pitch(), taps = HALF ? p.taps : 1;
+        if (this->has_lines()) k += p.factors.window.channel_pitch.divide(k) * (taps - 1) * pitch;
 #pragma unroll 1
         for (int tap = 0; tap < taps; tap++) {
           for_each_w_piece(work, k + tap * pitch, [&](uint32_t offset, int3 at) {
@@ -112,7 +120,7 @@ struct WgmmaLoaders : WgmmaBlock<T, COLUMNS> {
           });
         }
       });
-    }
+    } while (advance(item, work));
     // The block must still be there when the last of the other's signals lands.
 #pragma unroll 1
     for (int stage = 0; stage < p.stages && p.pair > 1; stage++, ring.advance()) ring.wait_until_emptied();

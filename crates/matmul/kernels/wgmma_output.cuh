@@ -22,8 +22,8 @@ struct NarrowStorer {
 
   __device__ bool store(const float (&sums)[COLUMNS / 2], const WarpTile& tile) const {
     if constexpr (sizeof(T) == 2) {
-      // TMA stops at the end of Y, but not at that of a line.
-      if (!p.stores_by_tma || (p.taps > 1 && tile.row_end - tile.first_row < 16)) return false;
+      // TMA stops at the end of Y, but not at that of a line or a tile.
+      if (!p.stores_by_tma || (tile.row_end - tile.first_row < 16 && (p.taps > 1 || tile.row_end < p.factors.shape.m))) return false;
       // A strip is rows of 64 bytes, under the 64-byte swizzle.
       const int row = lane_index() % 16;
       const uint32_t start = shared_address(staging), lane_start = start + row * 64 + ((lane_index() / 16 ^ row / 2) & 3) * 16;
@@ -51,7 +51,36 @@ struct NarrowStorer {
   }
 };
 
-// Adds the sums of the blocks that split K. The tile's strips are dealt out among them, and each block's part of a
+// Adds the sums of two blocks that split K. Each owns every other warp's rows, and keeps those sums in registers.
+template <int SUMS>
+struct HalfExchange {
+  static constexpr uint32_t BYTES = 32 * SUMS * sizeof(float);
+  float4* const slot;
+  const uint32_t received, other_rank;
+  const bool is_owner;
+
+  __device__ HalfExchange(const WgmmaParams& p, char* shared, uint32_t received, int warp, int pair_rank, int split_rank)
+      : slot(reinterpret_cast<float4*>(shared + p.slots_offset + warp / 2 * BYTES) + lane_index()),
+        received(received),
+        other_rank((split_rank ^ 1) * p.pair + pair_rank),
+        is_owner(warp % 2 == split_rank) {}
+
+  __device__ void send(const float (&sums)[SUMS]) const {
+    const uint32_t target = in_block(shared_address(slot), other_rank), barrier = in_block(received, other_rank);
+#pragma unroll
+    for (int i = 0; i < SUMS / 4; i++) send_quad(target + 512 * i, sums + 4 * i, barrier);
+  }
+
+  __device__ void add_to(float (&sums)[SUMS]) const {
+#pragma unroll
+    for (int i = 0; i < SUMS; i += 4) {
+      const float4 part = slot[8 * i];
+      sums[i] += part.x, sums[i + 1] += part.y, sums[i + 2] += part.z, sums[i + 3] += part.w;
+    }
+  }
+};
+
+// Adds the sums of more blocks that split K. The tile's strips are dealt out among them, and each block's part of a
 // strip lands in a slot of its owner's shared memory. The owner adds the parts in a fixed order.
 struct StripExchange {
   const WgmmaParams& p;
@@ -59,7 +88,7 @@ struct StripExchange {
   const uint32_t received;
   const int pair_rank, split_rank;
 
-  __device__ uint32_t div_splits(uint32_t small) const { return small * p.splits_reciprocal >> 16; }
+  __device__ uint32_t splits() const { return p.splits.value; }
 
   // Sends a warp's strips, whose numbers start at `first`, and returns how many bytes the other blocks send of those
   // that stay here. The links between blocks are slow, so these do not take them.
@@ -69,7 +98,7 @@ struct StripExchange {
 #pragma unroll
     for (int strip = 0; strip < div_ceil(SUMS, 16); strip++) {
       const int quads = SUMS - 16 * strip < 16 ? 2 : 4;
-      const uint32_t round_start = div_splits(first + strip) * p.splits, owner = first + strip - round_start;
+      const uint32_t round_start = p.splits.divide(first + strip) * splits(), owner = first + strip - round_start;
       char* const slot = slots + (round_start + split_rank) * STAGING_BYTES + 16 * lane_index();
       const float* const values = sums + 16 * strip;
       if (owner == split_rank) {
@@ -82,17 +111,17 @@ struct StripExchange {
         for (int i = 0; i < quads; i++) send_quad(target + 512 * i, values + 4 * i, barrier);
       }
     }
-    return kept_bytes * (p.splits - 1);
+    return kept_bytes * (splits() - 1);
   }
 
   // How many of `strips` strips this block owns.
-  __device__ int rounds(uint32_t strips) const { return div_splits(strips + p.splits - 1 - split_rank); }
+  __device__ int rounds(uint32_t strips) const { return p.splits.divide(strips + splits() - 1 - split_rank); }
 
   __device__ void add(int round, float (&values)[16]) const {
-    const float4* part = reinterpret_cast<const float4*>(slots + round * p.splits * STAGING_BYTES) + lane_index();
+    const float4* part = reinterpret_cast<const float4*>(slots + round * splits() * STAGING_BYTES) + lane_index();
     float4 totals[4] = {part[0], part[32], part[64], part[96]};
 #pragma unroll 1
-    for (int split = 1; split < p.splits; split++)
+    for (int split = 1; split < splits(); split++)
 #pragma unroll
       for (int i = 0; i < 4; i++) totals[i] += part[128 * split + 32 * i];
 #pragma unroll

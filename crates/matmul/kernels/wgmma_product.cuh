@@ -18,6 +18,8 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
   using Block = WgmmaBlock<T, COLUMNS>;
   using Block::HALF, Block::p, Block::SPLIT;
   static constexpr int SUMS = COLUMNS / 2;
+  // Handing the loaders' registers to the other warps takes 0.1 us, which the narrower 16-bit tiles can do without.
+  static constexpr bool TRADES_REGISTERS = !HALF || COLUMNS > 160;
 
   // Where in a stage this lane starts to read its warp's 16 rows of f32. A warp past the tile reads the first rows.
   __device__ uint32_t raw_offset(int warp_row) const {
@@ -98,11 +100,24 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
     barrier_wait(received, 0);
 #pragma unroll 1
     for (int round = warp; round < rounds; round += blockDim.x / 32 - 4) {
-      const uint32_t number = round * p.splits + exchange.split_rank;
+      const uint32_t number = round * p.splits.value + exchange.split_rank;
       float values[16];
       exchange.add(round, values);
       TileWriter<T>{p.factors.to, this->tile_of(work, number / ACROSS * 16).strip(number % ACROSS), staging}.write(values);
     }
+  }
+
+  // Whether this warp now holds the total of two splits. If not, it has sent its sums to the other block.
+  __device__ bool add_other_half(float (&sums)[SUMS], const Work& work, int warp, char* shared, uint32_t received) const {
+    const HalfExchange<SUMS> exchange(p, shared, received, warp, this->pair_rank(), this->split_rank());
+    const bool has_rows = 16 * warp < min(p.tile_rows, p.factors.shape.m - work.first_row), keeps = has_rows && exchange.is_owner;
+    if (p.slots_offset == 0) cluster_sync();  // both blocks have read their stages, which now take the sums
+    if (has_rows && !keeps) exchange.send(sums);
+    barrier_expect(received, keeps && lane_index() == 0 ? exchange.BYTES : 0);
+    if (!keeps) return false;
+    barrier_wait(received, 0);
+    exchange.add_to(sums);
+    return true;
   }
 
   __device__ void multiply(Ring ring, int warp, char* shared) const {
@@ -120,30 +135,34 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
       if constexpr (HALF) multiply_plain(sums, ring, work.blocks, group * BOX_BYTES);
       else multiply_f32(sums, ring, turns, work, warp_row, staging);
 
-      if (p.splits > 1) return add_splits(sums, work, warp, warp_row, shared, ring.barriers + offsetof(Barriers, received), staging);
+      const uint32_t received = ring.barriers + offsetof(Barriers, received);
+      if (p.splits.value > 2) return add_splits(sums, work, warp, warp_row, shared, received, staging);
+      if (p.splits.value == 2 && !add_other_half(sums, work, warp, shared, received)) return;
       const WarpTile tile = this->tile_of(work, warp_row);
       TileWriter<T>{f.to, tile, staging}.write(sums, [&] { return Storer{p, staging}.store(sums, tile); });
     }
     if (HALF) Storer::wait_until_read();
   }
 
-  __device__ void set_up(uint32_t barriers, int warp) const {
-    const int warps = blockDim.x / 32;
+  // The multiplying warps make the barriers, while the loading ones work out their first tile.
+  __device__ void make_barriers(uint32_t barriers, int warp) const {
+    const int warps = blockDim.x / 32 - 4;
     if (is_elected_lane()) {
-      if (warp < 2 || (warp == 2 && p.stores_by_tma)) prefetch_map((&p.x_map)[warp]);
 #pragma unroll 1
       for (int stage = warp; stage < p.stages; stage += warps) {
         barrier_init(barriers + offsetof(Barriers, filled) + 8 * stage, 2);
-        barrier_init(barriers + offsetof(Barriers, emptied) + 8 * stage, (warps - 4) * p.pair);
+        barrier_init(barriers + offsetof(Barriers, emptied) + 8 * stage, warps * p.pair);
       }
-      if (warp >= warps - 2) barrier_init(barriers + offsetof(Barriers, turns) + 8 * (warp % 2), 4);
-      if (warp == warps - 3) barrier_init(barriers + offsetof(Barriers, received), 32 * (warps - 4));
-      if (warp == warps - 4) barrier_init(barriers + offsetof(Barriers, started), 1);
+      if (warp < 2) barrier_init(barriers + offsetof(Barriers, turns) + 8 * warp, 4);
+      else if (warp == 2) barrier_init(barriers + offsetof(Barriers, received), 32 * warps);
+      else if (warp == 3) barrier_init(barriers + offsetof(Barriers, started), 1);
       publish_barriers();
     }
-    __syncthreads();  // the barriers exist
-    if (p.pair > 1 || p.slots_offset != 0) cluster_sync();  // and so do the other blocks'
+    __syncwarp();
   }
+
+  // Whether blocks signal each other before any other barrier of the cluster.
+  __device__ bool meets_cluster() const { return p.pair > 1 || p.slots_offset != 0; }
 
   __device__ static uint32_t barriers_in(char* shared) { return shared_address(shared) + dynamic_shared_bytes() - sizeof(Barriers); }
 
@@ -154,12 +173,20 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
   __device__ void load(const Ring& ring, int warp) const {
     const WgmmaLoaders<T, COLUMNS> loaders{p};
     const uint32_t started = ring.barriers + offsetof(Barriers, started);
+    if ((warp < 2 || (warp == 2 && p.stores_by_tma)) && is_elected_lane()) prefetch_map((&p.x_map)[warp]);
+    __syncwarp();
+    if (meets_cluster()) cluster_arrive();
+    const Work first = this->work_of(blockIdx.y);
+    block_sync();  // the barriers exist
+    const bool multicasts = warp == 1 && p.pair > 1;
+    if (multicasts) cluster_wait();  // and so do the other blocks'
     if (is_elected_lane()) {
-      if (warp == 0) loaders.load_x(ring);
-      else if (warp == 1) loaders.load_w(ring);
+      if (warp == 0) loaders.load_x(ring, first);
+      else if (warp == 1) loaders.load_w(ring, first);
       else if (warp == 2) loaders.prefetch_w(started);
     }
     __syncwarp();
+    if (meets_cluster() && !multicasts) cluster_wait();
     wait_for_previous_kernel();
     if (warp == 3 && lane_index() == 0) barrier_arrive(started);
   }
@@ -167,12 +194,15 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
   // Each role works out its state anew, since what lives across a change in the number of registers gets spilt.
   __device__ void run() const {
     extern __shared__ __align__(1024) char shared[];
-    set_up(barriers_in(shared), warp_index());
     if (warp_index() < 4) {
-      asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+      if constexpr (TRADES_REGISTERS) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
       load(ring_in(shared), warp_index());
     } else {
-      asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+      make_barriers(barriers_in(shared), warp_index() - 4);
+      if (meets_cluster()) cluster_arrive();
+      block_sync();
+      if constexpr (TRADES_REGISTERS) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+      if (meets_cluster()) cluster_wait();
       multiply(ring_in(shared), warp_index() - 4, shared);
     }
   }

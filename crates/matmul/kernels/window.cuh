@@ -18,27 +18,29 @@ struct Tap {
 
 struct Window {
   int64_t image_stride, line_stride;
-  int channels, channel_pitch;  // both 0 if X is a plain matrix
-  int2 input, output, stride, dilation, padding;
-  int filter_width;
+  int2 input, stride, dilation, padding;
+  Divisor output_width, output_height, filter_width;
+  Divisor channel_pitch;  // 0 if X is a plain matrix
+  int channels;
   uint32_t is_grouped;
 
-  __device__ bool exists() const { return channel_pitch != 0; }
+  __device__ int pitch() const { return channel_pitch.value; }
+  __device__ bool exists() const { return pitch() != 0; }
 
   __device__ Corner corner(uint32_t row) const {
-    const uint32_t line = row / output.x, image = line / output.y;
-    return {int(image), int(row - line * output.x) * stride.x - padding.x, int(line - image * output.y) * stride.y - padding.y};
+    const int x = output_width.peel(row), y = output_height.peel(row);
+    return {int(row), x * stride.x - padding.x, y * stride.y - padding.y};
   }
 
   __device__ Tap tap(uint32_t k) const {
-    const uint32_t index = k / channel_pitch, line = index / filter_width;
-    return {int(k - index * channel_pitch), int(index - line * filter_width) * dilation.x, int(line) * dilation.y};
+    const int channel = channel_pitch.peel(k), x = filter_width.peel(k);
+    return {channel, x * dilation.x, int(k) * dilation.y};
   }
 
   __device__ void advance(Tap& tap, int count) const {
-    for (tap.channel += count; tap.channel >= channel_pitch; tap.channel -= channel_pitch) {
+    for (tap.channel += count; tap.channel >= pitch(); tap.channel -= pitch()) {
       tap.x += dilation.x;
-      if (tap.x == filter_width * dilation.x) tap.x = 0, tap.y += dilation.y;
+      if (tap.x == filter_width.value * dilation.x) tap.x = 0, tap.y += dilation.y;
     }
   }
 
@@ -52,4 +54,4 @@ struct Window {
     return x.offset(group, corner.x + tap.x, tap.channel) + corner.image * image_stride + (corner.y + tap.y) * line_stride;
   }
 };
-static_assert(sizeof(Window) == 72);
+static_assert(sizeof(Window) == 104);

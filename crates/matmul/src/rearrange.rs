@@ -1,9 +1,14 @@
-//! Launches `rearrange.cu`, which copies tensors between layouts and types.
+//! Launches `rearrange.cu`, which copies tensors between layouts and types, or the faster `transpose.cu`.
+
+mod transpose;
 
 use purlin_core::internal::{Fatbin, Kernel, Launch, MAX_GRID_X, fatbin, too_large};
 use purlin_core::{DType, Gpu, Result};
 
-static FATBIN: Fatbin = fatbin!("rearrange");
+use transpose::Transposition;
+
+static GENERAL: Fatbin = fatbin!("rearrange");
+static TRANSPOSE: Fatbin = fatbin!("transpose");
 const THREADS: usize = 256;
 const PASSES: usize = 8;
 const AXES: usize = 5;
@@ -102,8 +107,7 @@ fn regroup_as_words(axes: &mut [Axis; AXES], addresses: [u64; 2], transposes: bo
 }
 
 impl Params {
-    fn new<const RANK: usize>(mut sides: [Side<RANK>; 2], sizes: [usize; RANK]) -> Self {
-        let mut axes = arrange(sizes, sides.map(|side| side.strides));
+    fn new<const RANK: usize>(mut sides: [Side<RANK>; 2], mut axes: [Axis; AXES]) -> Self {
         let transposes = axes[1].size > 1 && axes[1].strides[1] < axes[0].strides[1];
         let is_narrow = sides[0].dtype == sides[1].dtype && sides[0].dtype.size_bytes() == 2;
         let square_steps =
@@ -154,14 +158,18 @@ impl Params {
     }
 }
 
-/// The loaded kernel.
+/// The loaded kernels.
 #[derive(Debug)]
-pub struct Rearrange(Kernel<Params>);
+pub struct Rearrange {
+    general: Kernel<Params>,
+    transpose: Kernel<transpose::Params>,
+}
 
 impl Rearrange {
-    /// Loads the kernel.
+    /// Loads the kernels.
     pub fn load(gpu: &Gpu) -> Result<Self> {
-        Kernel::load(gpu, &FATBIN, "rearrange", 0).map(Self)
+        let general = Kernel::load(gpu, &GENERAL, "rearrange", 0)?;
+        Ok(Self { general, transpose: Kernel::load(gpu, &TRANSPOSE, "transpose", 0)? })
     }
 
     /// Queues a copy of a tensor of up to five axes.
@@ -178,7 +186,13 @@ impl Rearrange {
         if sizes.contains(&0) {
             return Ok(());
         }
-        let params = Params::new([source, target], sizes);
+        let (axes, addresses) = (arrange(sizes, [source.strides, target.strides]), [source.address, target.address]);
+        let transposition = Transposition { axes, addresses, element_bytes: source.dtype.size_bytes() };
+        if let Some((launch, params)) = transposition.launch().filter(|_| source.dtype == target.dtype) {
+            // SAFETY: the caller's promise; the kernel waits first, and the launch suits the strides and addresses.
+            return unsafe { self.transpose.launch(&launch, &params) };
+        }
+        let params = Params::new([source, target], axes);
         let blocks: u64 = params.blocks.into_iter().map(u64::from).product();
         if blocks > MAX_GRID_X.into() {
             return Err(too_large("the number of tiles to copy", blocks, MAX_GRID_X));
@@ -186,6 +200,8 @@ impl Rearrange {
         let shared_bytes =
             (params.pitch << params.tile_shifts[1]) * if params.sides[1].square_step == 0 { 4 } else { 8 };
         // SAFETY: the caller's promise; the kernel waits first, and the tile takes at most 32 KiB.
-        unsafe { self.0.launch(&Launch { shared_bytes, ..Launch::linear(blocks as u32, THREADS as u32) }, &params) }
+        unsafe {
+            self.general.launch(&Launch { shared_bytes, ..Launch::linear(blocks as u32, THREADS as u32) }, &params)
+        }
     }
 }

@@ -4,7 +4,7 @@ use purlin_core::internal::{Fatbin, Kernel, Launch, fatbin};
 use purlin_core::{DType, Gpu, Result};
 
 use super::packed::PackedWeights;
-use super::params::{AddSlicesParams, Factors, WgmmaParams};
+use super::params::{AddSlicesParams, Factors, Order, WgmmaParams};
 use super::planner::{self, Schedule};
 use super::split_weights::{SplitWeights, WeightSplitter};
 use super::variants::Class;
@@ -161,6 +161,7 @@ impl Launcher {
             .map(|window| WindowParams::new(&window, problem.batch, operands.image_strides));
         let factors = Factors {
             shape: *shape,
+            order: Order::new(schedule),
             x: operands.x,
             w: operands.w,
             window: window.unwrap_or_default(),

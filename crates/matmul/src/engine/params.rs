@@ -5,17 +5,41 @@ use super::launcher::Addresses;
 use super::split_weights::SplitWeights;
 use super::window::WindowParams;
 use crate::matrix::{Destination, Matrix, Shape};
-use purlin_core::internal::{MapSource, Swizzle, TensorMap, WindowWalk};
+use purlin_core::internal::{Divisor, MapSource, Swizzle, TensorMap, WindowWalk};
 use purlin_core::{DType, Gpu, Result};
 
 use crate::engine::planner::Schedule;
-use crate::engine::variants::Arithmetic;
+use crate::engine::variants::{Arithmetic, Class};
+
+/// Mirrors `Order` in `product.cuh`.
+#[derive(Debug, Clone, Copy)]
+#[repr(C)]
+pub(super) struct Order {
+    divisors: [Divisor; 5],
+    last_band: u32,
+}
+
+impl Order {
+    pub(super) fn new(Schedule { variant, tiling, shape, .. }: &Schedule) -> Self {
+        let band = match variant.class {
+            // About as tall as a wave of tiles is then wide.
+            Class::Wgmma => 2048 / (tiling.rows * tiling.pair),
+            Class::Fma | Class::Mma => 8,
+            Class::Stream | Class::Direct { .. } | Class::Small => 16,
+        };
+        let [tiles_m, tiles_n, slices] = [shape.tiles_m, shape.tiles_n, shape.slices].map(|count| count as usize);
+        let (height, last_band) = (band.min(tiles_m), tiles_m.saturating_sub(1) / band);
+        let divisors = [tiles_m * tiles_n, slices, height * tiles_n, height, tiles_m - last_band * band];
+        Self { divisors: divisors.map(Divisor::new), last_band: last_band as u32 }
+    }
+}
 
 /// Mirrors `Factors` in `factors.cuh`.
 #[derive(Debug, Clone, Copy)]
 #[repr(C)]
 pub(super) struct Factors {
     pub(super) shape: Shape,
+    pub(super) order: Order,
     pub(super) x: Matrix,
     pub(super) w: Matrix,
     pub(super) window: WindowParams,
@@ -48,13 +72,11 @@ pub(super) struct WgmmaParams {
     tile_rows: u32,
     stages: u32,
     pair: u32,
-    splits: u32,
-    splits_reciprocal: u32,
+    splits: Divisor,
     staging_offset: u32,
     slots_offset: u32,
     k_outermost: [u32; 2],
     stores_by_tma: u32,
-    band: u32,
     prefetchers: u32,
     taps: u32,
     line_outputs: u32,
@@ -62,7 +84,7 @@ pub(super) struct WgmmaParams {
     streams_w: u32,
 }
 
-const _: () = assert!(size_of::<Factors>() == 368 && size_of::<WgmmaParams>() == 832);
+const _: () = assert!(size_of::<Factors>() == 464 && size_of::<WgmmaParams>() == 960);
 const _: () = assert!(size_of::<AddSlicesParams>() == 208);
 
 /// A batch of matrices as TMA sees it: the last axis is the adjacent one.
@@ -158,7 +180,7 @@ impl WgmmaParams {
         let y = factors.to.narrow_quads().map(|(y, dtype)| Tensor::new(y, dtype, y_shape, false));
         // TMA stores whole 16-byte words at the end of a row.
         let y = y.filter(|y| y.has_aligned_rows() && (problem.n * y.dtype.size_bytes()).is_multiple_of(16));
-        let y = y.filter(|_| tiling.splits == 1);
+        let y = y.filter(|_| tiling.splits <= 2);
         let [cluster, clusters, _] = schedule.launch.grid;
         let x_map = match tiling.walked(problem).window.zip(schedule.image(factors.x, factors.window.image_strides)) {
             Some((window, image)) => {
@@ -176,19 +198,16 @@ impl WgmmaParams {
             tile_rows: tiling.rows as u32,
             stages: schedule.shared.stages as u32,
             pair: tiling.pair as u32,
-            splits: tiling.splits as u32,
+            splits: Divisor::new(tiling.splits),
             staging_offset: schedule.shared.staging_offset as u32,
             slots_offset: schedule.shared.slots_offset as u32,
             prefetchers: gpu.info().clusters[cluster as usize - 1].saturating_sub(clusters).min(clusters) * cluster,
-            splits_reciprocal: (1u32 << 16).div_ceil(tiling.splits as u32),
             k_outermost: [x_transposed.into(), w_transposed.into()],
             stores_by_tma: y.is_some().into(),
             taps: tiling.taps as u32,
             line_outputs: problem.window.map_or(0, |window| window.output[1] as u32),
             x_rows: tiling.x_rows(problem) as u32,
             streams_w: schedule.streams_w(gpu.info()).into(),
-            // About as tall as a wave of tiles is then wide.
-            band: (2048 / (tiling.rows * tiling.pair)) as u32,
         })
     }
 }

@@ -1,6 +1,8 @@
 //! A convolution's input, seen as a matrix with one row for each output pixel.
 #![forbid(unsafe_code)]
 
+use purlin_core::internal::Divisor;
+
 use purlin_core::DType;
 
 use crate::Precision;
@@ -64,20 +66,20 @@ impl Window {
 #[repr(C)]
 pub(super) struct WindowParams {
     pub(super) image_strides: [u64; 2],
-    channels: [u32; 2],
-    geometry: [[u32; 2]; 5],
-    filter_width: u32,
+    geometry: [[u32; 2]; 4],
+    divisors: [Divisor; 4],
+    channels: u32,
     is_grouped: u32,
 }
 
 impl WindowParams {
     pub(super) fn new(window: &Window, groups: usize, image_strides: [u64; 2]) -> Self {
-        let pairs = [window.input, window.output, window.stride, window.dilation, window.padding];
+        let pairs = [window.input, window.stride, window.dilation, window.padding];
         Self {
             image_strides,
-            channels: [window.channels as u32, window.channel_pitch as u32],
             geometry: pairs.map(|[y, x]| [x as u32, y as u32]),
-            filter_width: window.filter[1] as u32,
+            divisors: [window.output[1], window.output[0], window.filter[1], window.channel_pitch].map(Divisor::new),
+            channels: window.channels as u32,
             is_grouped: (groups > 1).into(),
         }
     }

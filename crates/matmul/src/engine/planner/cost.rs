@@ -1,7 +1,7 @@
 //! The cost model: how long a schedule takes with a cold L2, in a chain of calls.
 //!
-//! Constants are cycles unless named otherwise. They are a least-squares fit to the logarithms of the times of several
-//! thousand schedules of random problems on an H100, so only their sums are meaningful.
+//! Constants are cycles unless named otherwise. They are fitted to the times of several thousand schedules of random
+//! problems on an H100, for the least error and the best choice among them, so only their sums are meaningful.
 
 use purlin_core::GpuInfo;
 
@@ -49,10 +49,10 @@ pub(super) fn cost_us(schedule: &Schedule, card: &GpuInfo) -> f64 {
     /// Over a copy. The shorter a kernel's runs of adjacent bytes are, the more DRAM's pages are opened.
     const STREAM_DRAM: f64 = 0.893;
     const DIRECT_DRAM: f64 = 0.947;
-    const SMALL_DRAM: f64 = 1.03;
+    const SMALL_DRAM: f64 = 0.92;
     const TILE_DRAM: f64 = 0.926;
     /// What it adds when few stages fit, and their loads wait for the epilogue.
-    const FEW_STAGES_DRAM: f64 = 1.02;
+    const FEW_STAGES_DRAM: f64 = 0.365;
 
     /// Over several waves, pairs of blocks draw less power and keep in step.
     const LONG_PAIR: f64 = 0.985;
@@ -93,36 +93,40 @@ pub(super) fn cost_us(schedule: &Schedule, card: &GpuInfo) -> f64 {
 /// Each class gives the cycles that nothing overlaps, and those of the work that runs beside DRAM's.
 impl Model<'_> {
     fn wgmma(&self, card: &GpuInfo) -> (f64, f64) {
-        const WGMMA_FIXED: f64 = 481.0;
-        const CLUSTER_FIXED: f64 = 11.3;
+        const WGMMA_FIXED: f64 = 109.0;
+        const CLUSTER_FIXED: f64 = 14.5;
         /// Blocks that find no free SM cannot set up while the previous kernel runs.
-        const LATE_START: f64 = 1040.0;
-        const TENSOR_SLOWDOWN: f64 = 1.28;
-        const PLAIN_STEP: f64 = 263.0;
+        const LATE_START: f64 = 1070.0;
+        const TENSOR_SLOWDOWN: f64 = 1.12;
+        const PLAIN_STEP: f64 = 319.0;
         /// A warp's splitting and adding, and what each column adds, with one warpgroup and with two.
-        const SPLIT_STEP_ALONE: f64 = 588.0;
-        const SPLIT_COLUMN_ALONE: f64 = 7.21;
-        const SPLIT_STEP: f64 = 1000.0;
-        const SPLIT_COLUMN: f64 = 7.48;
-        const SM_BYTES_A_CYCLE: f64 = 83.5;
-        const L2_BYTES_A_CYCLE_AND_SM: f64 = 34.1;
-        const SM_DRAM_BYTES_A_CYCLE: f64 = 111.0;
-        const PAIRED_SHARE: f64 = 1.03;
-        const SHARED_LOAD: f64 = 0.728;
+        const SPLIT_STEP_ALONE: f64 = 455.0;
+        const SPLIT_COLUMN_ALONE: f64 = 7.35;
+        const SPLIT_STEP: f64 = 730.0;
+        const SPLIT_COLUMN: f64 = 9.87;
+        const SM_BYTES_A_CYCLE: f64 = 68.6;
+        const L2_BYTES_A_CYCLE_AND_SM: f64 = 31.6;
+        const SM_DRAM_BYTES_A_CYCLE: f64 = 42.3;
+        const PAIRED_SHARE: f64 = 0.916;
+        const SHARED_LOAD: f64 = 0.564;
+        /// What a row of X costs that starts within a sector of 32 bytes, or else within a cache line.
+        const SPLIT_SECTORS: f64 = 2.25;
+        const SPLIT_LINES: f64 = 1.11;
 
-        const FIRST_STAGE_BYTE: f64 = 0.0201;
-        const TILE: f64 = 1560.0;
+        const FIRST_STAGE_BYTE: f64 = 0.0442;
+        const TILE: f64 = 1200.0;
         /// The share of the last tile's end during which DRAM is idle.
-        const EXPOSED: f64 = 0.176;
+        const EXPOSED: f64 = 0.043;
         /// TMA gathers windows a pixel at a time.
-        const WINDOW_BYTES_A_CYCLE: f64 = 25.0;
-        const UNSCALE: f64 = 981.0;
-        const OUTPUT: f64 = 0.087;
-        const TRANSPOSED_OUTPUT: f64 = 0.143;
+        const WINDOW_BYTES_A_CYCLE: f64 = 29.1;
+        const UNSCALE: f64 = 1720.0;
+        const OUTPUT: f64 = 0.0865;
+        const TRANSPOSED_OUTPUT: f64 = 0.167;
         const SCATTERED_OUTPUT: f64 = 0.698;
-        const EXCHANGE: f64 = 775.0;
-        const EXCHANGED_SUM: f64 = 0.271;
-        const EXCHANGE_A_SPLIT: f64 = 94.9;
+        const HALF_EXCHANGE: f64 = 303.0;
+        const EXCHANGE: f64 = 229.0;
+        const EXCHANGED_SUM: f64 = 0.236;
+        const EXCHANGE_A_SPLIT: f64 = 80.4;
 
         let Self { schedule: Schedule { problem, tiling, shape, .. }, rows, columns, .. } = *self;
         let (cluster, splits, is_split) =
@@ -134,7 +138,14 @@ impl Model<'_> {
         let share = |readers: u32| SHARED_LOAD + (1.0 - SHARED_LOAD) / f64::from(readers).min(active).sqrt();
         let w_readers = shape.tiles_m.saturating_mul(if problem.w.broadcast { problem.batch as u32 } else { 1 });
         let taps = tiling.taps as f64;
-        let l2_rows = self.loaded[0] * share(shape.tiles_n)
+        let x_row_bytes = problem.dtype.size_bytes() * if problem.x.transposed { problem.m } else { problem.k };
+        let x_slowdown = match x_row_bytes % 128 {
+            _ if problem.window.is_some() || self.schedule.copies[0] => 1.0,
+            0 => 1.0,
+            32 | 64 | 96 => SPLIT_LINES,
+            _ => SPLIT_SECTORS,
+        };
+        let l2_rows = x_slowdown * self.loaded[0] * share(shape.tiles_n)
             + taps * self.loaded[1] * share(w_readers) * if tiling.pair > 1 { PAIRED_SHARE } else { 1.0 };
         let multiplying = taps
             * sharply_limited_by([
@@ -146,17 +157,18 @@ impl Model<'_> {
                 },
             ]);
         let loading = sharply_limited_by([
-            (rows + taps * columns) * row_bytes / SM_BYTES_A_CYCLE,
+            (x_slowdown * rows + taps * columns) * row_bytes / SM_BYTES_A_CYCLE,
             when(problem.window.is_some(), rows * row_bytes / WINDOW_BYTES_A_CYCLE),
             active * cluster as f64 * l2_rows * row_bytes / (L2_BYTES_A_CYCLE_AND_SM * self.sms),
         ]);
         let output = match (shape.slices == 1, problem.y_transposed) {
             (true, true) => 2.0 * TRANSPOSED_OUTPUT,
             (true, false) if !problem.n.is_multiple_of(4) => SCATTERED_OUTPUT,
-            (true, false) if self.arithmetic.is_half() && tiling.splits == 1 => OUTPUT,
+            (true, false) if self.arithmetic.is_half() && tiling.splits <= 2 => OUTPUT,
             _ => 2.0 * OUTPUT,
         };
-        let exchange = EXCHANGE + EXCHANGED_SUM * rows * columns * (1.0 - 1.0 / splits) + EXCHANGE_A_SPLIT * splits;
+        let exchange = EXCHANGED_SUM * rows * columns * (1.0 - 1.0 / splits)
+            + if tiling.splits == 2 { HALF_EXCHANGE } else { EXCHANGE + EXCHANGE_A_SPLIT * splits };
         let tile =
             TILE + when(is_split, UNSCALE) + output * rows * columns / splits + when(tiling.splits > 1, exchange);
         let steps = ((self.depth / self.arithmetic.depth() as f64).ceil() / splits).ceil();

@@ -213,6 +213,16 @@ fn lay_out(
     (launch.shared_bytes <= card.shared_bytes_per_block && splitting_fits).then_some(schedule)
 }
 
+/// The room for the sums that other blocks send, as the exchanges of `wgmma_output.cuh` have it.
+fn slots_bytes(tiling: Tiling, columns: usize) -> usize {
+    let warps = tiling.rows.div_ceil(16);
+    match tiling.splits {
+        1 => 0,
+        2 => warps.div_ceil(2) * 16 * columns * size_of::<f32>(),
+        splits => (warps * columns.div_ceil(32)).next_multiple_of(splits) * STRIP_BYTES,
+    }
+}
+
 fn lay_out_wgmma(
     variant: &Variant,
     arithmetic: Arithmetic,
@@ -242,9 +252,11 @@ fn lay_out_wgmma(
         columns / 32
     };
     let staging_bytes = tiling.warps * STRIP_BYTES.max(narrow_strips * STRIP_BYTES / 2);
-    let room = (card.shared_bytes_per_block as usize).checked_sub(staging_bytes + BARRIER_BYTES)?;
-    let strips = if tiling.splits > 1 { tiling.rows.div_ceil(16) * columns.div_ceil(32) } else { 0 };
-    let slots_bytes = strips.next_multiple_of(tiling.splits) * STRIP_BYTES;
+    // With 16-bit types, a block that splits K stages its outputs only after it has read all of its stages.
+    let stages_late = tiling.splits > 1 && arithmetic.is_half();
+    let own_staging_bytes = if stages_late { 0 } else { staging_bytes };
+    let room = (card.shared_bytes_per_block as usize).checked_sub(own_staging_bytes + BARRIER_BYTES)?;
+    let slots_bytes = slots_bytes(tiling, columns);
     // With slots of their own, sums can be sent before the other blocks have finished.
     let has_own_slots =
         tiling.splits > 1 && room.saturating_sub(slots_bytes) / stage_bytes >= blocks_of_k.clamp(2, ENOUGH_STAGES);
@@ -253,14 +265,20 @@ fn lay_out_wgmma(
     if tiling.taps > 1 && stages < blocks_of_k.min(3) {
         return None;
     }
-    let slots_offset = if has_own_slots { stages * stage_bytes } else { 0 };
-    let staging_offset = (stages * stage_bytes).max(slots_offset + slots_bytes);
+    let stages_end = stages * stage_bytes;
+    let (slots_offset, staging_offset) = match (has_own_slots, stages_late) {
+        (true, true) => (stages_end.max(staging_bytes), 0),
+        (true, false) => (stages_end, stages_end + slots_bytes),
+        (false, true) => (0, slots_bytes),
+        (false, false) => (0, stages_end.max(slots_bytes)),
+    };
+    let end = stages_end.max(slots_offset + slots_bytes).max(staging_offset + staging_bytes);
     // A warpgroup reads all of its rows, also those past the tile, whose sums it drops.
     let read_bytes = (stages - 1) * stage_bytes + tiling.warps / 4 * (tile_rows / 2) * 128;
     let launch = Launch {
         grid: [cluster as u32, clusters as u32, 1],
         block: [128 + 32 * tiling.warps as u32, 1, 1],
-        shared_bytes: ((staging_offset + staging_bytes).max(read_bytes) + BARRIER_BYTES) as u32,
+        shared_bytes: (end.max(read_bytes) + BARRIER_BYTES) as u32,
         cluster: cluster as u32,
     };
     Some((SharedLayout { stages, slots_offset, staging_offset }, launch))
