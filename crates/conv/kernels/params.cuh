@@ -1,6 +1,7 @@
 // What the parameters of all convolution kernels hold. `gpu/params.rs` mirrors it.
 #pragma once
 
+#include "core/kernels/divisor.cuh"
 #include "core/kernels/element.cuh"
 #include "core/kernels/grid.cuh"
 #include "matmul/kernels/epilogue.cuh"
@@ -40,19 +41,6 @@ struct Params {
   __device__ uint32_t group_panels() const { return div_ceil<uint32_t>(group_filters, PANEL); }
 };
 static_assert(sizeof(Params) == 232);
-
-// Divides numbers below 2^31 with a multiplication. `gpu/params.rs` makes it.
-struct Divisor {
-  uint32_t value, multiplier, shift;
-
-  __device__ uint32_t divide(uint32_t number) const { return (__umulhi(number, multiplier) + number) >> shift; }
-  // Returns the remainder, and leaves the quotient in `number`.
-  __device__ uint32_t peel(uint32_t& number) const {
-    const uint32_t whole = number;
-    number = divide(whole);
-    return whole - number * value;
-  }
-};
 
 // Calls `visit` with a null pointer to the output's type, which is T or f32.
 template <class T, class Visit>

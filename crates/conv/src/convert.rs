@@ -1,14 +1,14 @@
 //! Copies a tensor from one layout to another.
 
-use purlin_core::internal::{Input, Output, SharedSlice, for_each_index, invalid, with_float};
-use purlin_core::{AnyDevice, Cpu, DType, Device, Element, Result, View, ViewMut};
+mod cpu;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use purlin_core::internal::{Input, Output, invalid};
+use purlin_core::{AnyDevice, DType, Device, Result, View, ViewMut, bf16, f16};
 use purlin_matmul::internal::{Rearrange, Side};
 
 use crate::geometry::{Layout, reorder_from_nchw, reorder_to_nchw};
 use crate::problem::check_sizes;
-
-/// A CPU thread copies squares of this many channels and columns, which stay in its L1 cache.
-const CPU_TILE: usize = 32;
 
 /// A copy of f32, f16 or bf16 tensors from one [`Layout`] to another, or to the same one. It keeps every bit.
 ///
@@ -60,28 +60,20 @@ impl LayoutConversion {
             };
         }
         if let AnyDevice::Cpu(cpu) = &self.device {
-            with_float!(dtype, T => copy_on_cpu::<T>(cpu, self.sizes, strides, input.host(), output.host_mut()), _ => {});
+            macro_rules! copy {
+                ($Float:ty as $Word:ty) => {{
+                    let (source, target) =
+                        (cast_slice(input.host::<$Float>()), cast_slice_mut(output.host_mut::<$Float>()));
+                    // SAFETY: a bound output has an element of its own for each position.
+                    unsafe { cpu::copy::<$Word>(cpu, self.sizes, strides, source, target) }
+                }};
+            }
+            match dtype {
+                DType::F16 => copy!(f16 as u16),
+                DType::BF16 => copy!(bf16 as u16),
+                _ => copy!(f32 as u32),
+            }
         }
         Ok(())
     }
-}
-
-fn copy_on_cpu<T: Element>(cpu: &Cpu, sizes: [usize; 4], strides: [[usize; 4]; 2], source: &[T], target: &mut [T]) {
-    let ([images, channels, height, width], target) = (sizes, SharedSlice::new(target));
-    let tiles = |size: usize| (0..size).step_by(CPU_TILE).map(move |first| first..size.min(first + CPU_TILE));
-    for_each_index(cpu, if sizes.contains(&0) { 0 } else { images * height }, |line| {
-        for (channels, columns) in
-            tiles(channels).flat_map(|channels| tiles(width).map(move |columns| (channels.clone(), columns)))
-        {
-            for channel in channels {
-                let [from, to] =
-                    strides.map(|step| line / height * step[0] + channel * step[1] + line % height * step[2]);
-                for column in columns.clone() {
-                    let at = to + column * strides[1][3];
-                    // SAFETY: a bound output has an element of its own for each position, and each is visited once.
-                    unsafe { target.slice_mut(at..at + 1)[0] = source[from + column * strides[0][3]] };
-                }
-            }
-        }
-    });
 }

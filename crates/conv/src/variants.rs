@@ -12,6 +12,7 @@ pub(crate) enum Variant {
     Direct,
     Patch,
     DepthwiseColumns,
+    DepthwiseRows,
     DepthwisePixels,
     /// As a matrix product whose rows are the input's windows, or for a 1x1 filter its pixels.
     Product(&'static engine::Variant),
@@ -30,6 +31,7 @@ impl Variant {
             Self::Direct => "direct-3x3",
             Self::Patch => "patch",
             Self::DepthwiseColumns => "depthwise-columns",
+            Self::DepthwiseRows => "depthwise-rows",
             Self::DepthwisePixels => "depthwise-pixels",
             Self::Product(variant) => variant.name,
         }
@@ -37,7 +39,8 @@ impl Variant {
 }
 
 pub(crate) static VARIANTS: LazyLock<Vec<Variant>> = LazyLock::new(|| {
-    let own = [Variant::General, Variant::Direct, Variant::Patch, Variant::DepthwiseColumns, Variant::DepthwisePixels];
+    use Variant::*;
+    let own = [General, Direct, Patch, DepthwiseColumns, DepthwiseRows, DepthwisePixels];
     own.into_iter().chain(engine::VARIANTS.iter().map(Variant::Product)).collect()
 });
 

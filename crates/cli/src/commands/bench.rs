@@ -15,6 +15,7 @@ A workload is a set (headline, dense, conv, stencil, lssc, all) or one problem:
   dense:m=200,n=2496,k=2496[,dtype=][,precision=]
   dense-layer:shape=BxCxI,out=MxO
   conv:shape=NxCxHxW,out=K,filter=R[xS][,stride=][,pad=][,dilation=][,groups=][,dtype=][,layout=]
+  conv-layout:shape=NxCxHxW,to=nhwc|nchw[,dtype=]
   stencil:shape=[Dx]HxW,taps=slope|star|box,radius=R[,steps=][,boundary=][,dtype=]
   lssc-encode:shape=NxCxHxW[,dtype=][,quality=]
   lssc-decode:shape=NxCxHxW[,dtype=][,rounding=]";

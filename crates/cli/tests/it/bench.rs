@@ -30,6 +30,15 @@ fn a_bad_workload_does_not_keep_the_others_from_being_saved() {
 }
 
 #[test]
+fn layout_conversions_are_verified_and_timed() {
+    let workloads = "conv-layout:shape=2x9x4x5,to=nhwc conv-layout:shape=2x9x4x5,to=nchw,dtype=bf16";
+    assert_eq!(
+        Sandbox::new().succeed(&format!("bench --quick --device cpu {workloads}")).stdout.matches(" cpu ").count(),
+        2
+    );
+}
+
+#[test]
 fn check_tallies_its_cases() {
     assert!(Sandbox::new().succeed("check lssc --device cpu --cases 3").stdout.ends_with("All 3 runs were right.\n"));
 }
@@ -40,6 +49,8 @@ fn bad_input_gets_one_line_that_names_it() {
         ("bench fft:n=8", r#"the workload is "fft""#),
         ("bench lssc-encode:shape=1x1x1x1,colour=red", r#"a key is "colour""#),
         ("bench lssc-encode:shape=99999x9999x99x99 --json report.json", "but the limit is"),
+        ("bench conv-layout:shape=1x2x3x4,to=chwn", r#""chwn""#),
+        ("bench conv-layout:shape=1x2x3x4,to=nhwc,dtype=f64", "dtype is f64"),
         ("bench --from absent.txt", "cannot read absent.txt"),
         ("bench --json absent/report.json", "absent/report.json"),
         ("bench --variant best", r#"--variant is "best""#),

@@ -9,11 +9,11 @@ use purlin_core::{Gpu, Result};
 use purlin_matmul::engine;
 
 pub(crate) use packed::GpuForms;
-use params::{ColumnsParams, Params, PatchParams, PixelsParams};
+use params::{ColumnsParams, Params, PatchParams, PixelsParams, RowsParams};
 use views::Views;
 
 use crate::plan::Bound;
-use crate::planner::{self, ColumnsTiling, OwnSchedule, PatchTiling, PixelsTiling, Schedule, Tiling};
+use crate::planner::{self, ColumnsTiling, OwnSchedule, PatchTiling, PixelsTiling, RowsTiling, Schedule, Tiling};
 use crate::problem::Problem;
 use crate::weights::Storage;
 
@@ -21,6 +21,7 @@ static GENERAL: Fatbin = fatbin!("general");
 static DIRECT: Fatbin = fatbin!("direct");
 static PATCH: Fatbin = fatbin!("patch");
 static COLUMNS: Fatbin = fatbin!("depthwise_columns");
+static ROWS: Fatbin = fatbin!("depthwise_rows");
 static PIXELS: Fatbin = fatbin!("depthwise_pixels");
 
 #[derive(Debug)]
@@ -29,6 +30,7 @@ enum OwnKernel {
     Direct(Kernel<Params>, usize),
     Patch(Kernel<PatchParams>, PatchTiling),
     Columns(Kernel<ColumnsParams>, ColumnsTiling),
+    Rows(Kernel<RowsParams>, RowsTiling),
     Pixels(Kernel<PixelsParams>, PixelsTiling),
 }
 
@@ -50,6 +52,7 @@ impl Loaded {
             Tiling::Direct(filters) => OwnKernel::Direct(Kernel::load(gpu, &DIRECT, entry, bytes)?, filters),
             Tiling::Patch(tiling) => OwnKernel::Patch(Kernel::load(gpu, &PATCH, entry, bytes)?, tiling),
             Tiling::Columns(tiling) => OwnKernel::Columns(Kernel::load(gpu, &COLUMNS, entry, bytes)?, tiling),
+            Tiling::Rows(tiling) => OwnKernel::Rows(Kernel::load(gpu, &ROWS, entry, bytes)?, tiling),
             Tiling::Pixels(tiling) => OwnKernel::Pixels(Kernel::load(gpu, &PIXELS, entry, bytes)?, tiling),
         };
         Ok(Self::Own(kernel, schedule))
@@ -76,6 +79,12 @@ impl Loaded {
                     }
                     OwnKernel::Columns(kernel, tiling) => {
                         kernel.launch(launch, &ColumnsParams::new(base, problem, tiling, forms.depthwise()?))
+                    }
+                    OwnKernel::Rows(_, tiling) if !views.all().all(|view| view.has_runs_of_columns(tiling.width)) => {
+                        return None;
+                    }
+                    OwnKernel::Rows(kernel, tiling) => {
+                        kernel.launch(launch, &RowsParams::new(base, problem, tiling, forms.depthwise()?))
                     }
                     OwnKernel::Pixels(..) if !views.all().all(|view| view.has_runs_of_channels(2)) => return None,
                     OwnKernel::Pixels(kernel, tiling) => {

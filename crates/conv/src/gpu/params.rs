@@ -2,11 +2,12 @@
 #![forbid(unsafe_code)]
 
 use purlin_core::DType;
+use purlin_core::internal::Divisor;
 use purlin_matmul::internal::Epilogue;
 
 use super::views::Views;
 use crate::geometry::{Axis, Layout};
-use crate::planner::{Bundles, ColumnsTiling, PatchTiling, PixelsTiling};
+use crate::planner::{Bundles, ColumnsTiling, PatchTiling, PixelsTiling, RowsTiling};
 use crate::problem::Problem;
 use crate::weights::Storage;
 
@@ -60,23 +61,6 @@ impl Params {
     }
 }
 
-/// `Divisor` in `params.cuh`.
-#[derive(Debug, Clone, Copy)]
-#[repr(C)]
-struct Divisor {
-    value: u32,
-    multiplier: u32,
-    shift: u32,
-}
-
-impl Divisor {
-    /// `value` is from 1 to 2^31. The multiplier is the reciprocal, rounded up, without its leading one.
-    fn new(value: usize) -> Self {
-        let (value, shift) = (value as u64, value.next_power_of_two().ilog2());
-        Self { value: value as u32, multiplier: ((((1 << shift) - value) << 32) / value + 1) as u32, shift }
-    }
-}
-
 /// `ColumnsParams` in `depthwise_columns.cu`.
 #[derive(Debug)]
 #[repr(C)]
@@ -101,6 +85,25 @@ impl ColumnsParams {
             threads: tiling.threads as u32,
             channels_are_adjacent: (layer.layout == Layout::Nhwc).into(),
         }
+    }
+}
+
+/// `RowsParams` in `depthwise_rows.cu`.
+#[derive(Debug)]
+#[repr(C)]
+pub(super) struct RowsParams {
+    base: Params,
+    weights: u64,
+    divisors: [Divisor; 4],
+    threads: u32,
+    padding: u32,
+}
+
+impl RowsParams {
+    pub(super) fn new(base: Params, problem: &Problem, tiling: &RowsTiling, weights: u64) -> Self {
+        let (layer, runs) = (&problem.layer, problem.columns.output / tiling.width);
+        let divisors = [runs, tiling.row_tiles, layer.filters(), layer.group_filters()].map(Divisor::new);
+        Self { base, weights, divisors, threads: tiling.threads as u32, padding: 0 }
     }
 }
 
@@ -187,25 +190,6 @@ impl PatchParams {
     }
 }
 
-const _: () = assert!(size_of::<Params>() == 232 && size_of::<ColumnsParams>() == 304);
+const _: () =
+    assert!(size_of::<Params>() == 232 && size_of::<ColumnsParams>() == 304 && size_of::<RowsParams>() == 296);
 const _: () = assert!(size_of::<PixelsParams>() == 296 && size_of::<PatchParams>() == 392);
-
-#[cfg(test)]
-mod tests {
-    use super::Divisor;
-
-    #[test]
-    fn a_divisor_is_exact_below_two_to_the_31() {
-        for value in (1..300).chain([65_535, 65_537, (1 << 30) + 1, (1 << 31) - 1, 1 << 31]) {
-            let Divisor { multiplier, shift, .. } = Divisor::new(value);
-            let last_multiple = i32::MAX as usize / value * value;
-            for number in [0, 1, value - 1, last_multiple.saturating_sub(1), last_multiple, i32::MAX as usize] {
-                assert_eq!(
-                    (((number * multiplier as usize) >> 32) + number) >> shift,
-                    number / value,
-                    "{number} / {value}"
-                );
-            }
-        }
-    }
-}

@@ -19,12 +19,20 @@ pub(super) struct Tensor {
 }
 
 impl Tensor {
-    /// Whether channels are adjacent and come in whole runs of `count`, each aligned to its size.
-    pub(super) fn has_runs_of_channels(&self, count: usize) -> bool {
-        self.strides[1] == 1
-            && self.shape[1].is_multiple_of(count)
+    /// Whether the cells along `axis` are adjacent and come in whole runs of `count`, each aligned to its size.
+    fn has_runs(&self, axis: usize, count: usize) -> bool {
+        self.strides[axis] == 1
+            && self.shape[axis].is_multiple_of(count)
             && self.address.is_multiple_of((count * self.dtype.size_bytes()) as u64)
-            && [0, 2, 3].into_iter().all(|axis| self.shape[axis] == 1 || self.strides[axis].is_multiple_of(count))
+            && (0..4).all(|other| other == axis || self.shape[other] == 1 || self.strides[other].is_multiple_of(count))
+    }
+
+    pub(super) fn has_runs_of_channels(&self, count: usize) -> bool {
+        self.has_runs(1, count)
+    }
+
+    pub(super) fn has_runs_of_columns(&self, count: usize) -> bool {
+        self.has_runs(3, count)
     }
 
     /// Whether the steps within an image fit 32 bits.

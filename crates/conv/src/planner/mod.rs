@@ -12,7 +12,7 @@ use purlin_core::internal::{Launch, MAX_GRID_X, choose_variant};
 use purlin_core::{GpuInfo, PlanOptions, Result};
 use purlin_matmul::engine;
 
-pub(crate) use depthwise::{ColumnsTiling, PixelsTiling, is_depthwise};
+pub(crate) use depthwise::{ColumnsTiling, PixelsTiling, RowsTiling, is_depthwise};
 pub(crate) use patch::{Bundles, PatchTiling};
 pub(crate) use product::product_weights;
 
@@ -31,6 +31,7 @@ pub(crate) enum Tiling {
     Direct(usize),
     Patch(PatchTiling),
     Columns(ColumnsTiling),
+    Rows(RowsTiling),
     Pixels(PixelsTiling),
 }
 
@@ -102,6 +103,7 @@ pub fn schedule(problem: &Problem, gpu: &GpuInfo, options: &PlanOptions) -> Resu
             Variant::Direct => Schedule::Own(direct::schedule(problem, gpu)?),
             Variant::Patch => Schedule::Own(patch::schedule(problem, gpu)?),
             Variant::DepthwiseColumns => Schedule::Own(depthwise::columns(problem, gpu)?),
+            Variant::DepthwiseRows => Schedule::Own(depthwise::rows(problem, gpu)?),
             Variant::DepthwisePixels => Schedule::Own(depthwise::pixels(problem, gpu)?),
             Variant::Product(variant) => Schedule::Product(product::schedule(variant, problem, gpu)?),
         };

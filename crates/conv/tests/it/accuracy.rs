@@ -11,6 +11,7 @@ on_every_runner!(
     long_sums_stay_accurate,
     large_images_are_right,
     padding_is_real_zeros,
+    depthwise_layers_keep_the_promise,
     nan_reaches_only_its_windows,
 );
 
@@ -60,6 +61,27 @@ fn large_images_are_right(runner: &Runner) {
 fn padding_is_real_zeros(runner: &Runner) {
     let small = Small { input: ([1, 1, 1, 3], &[1.0, -1.0, 1.0]), weights: (SQUARE, &one_tap(3, f64::INFINITY)) };
     small.expect(runner, |layer| layer.padding(Padding::Same), &[f64::NAN, f64::INFINITY, f64::NEG_INFINITY]);
+}
+
+/// With an infinite weight over the padding, a NaN, and a large value beside small ones. On a GPU, the last size gets
+/// the largest tiles.
+fn depthwise_layers_keep_the_promise(runner: &Runner) {
+    let shapes = [[2, 3, 9, 2], [1, 3, 10, 14], [1, 3, 5, 8], [22, 3, 341, 340]];
+    let takes_large = runner.variant == "depthwise-rows";
+    for shape in shapes.into_iter().take(if takes_large { 4 } else { 3 }) {
+        for (dtype, size) in
+            [DType::F32, DType::F16, DType::BF16].into_iter().flat_map(|dtype| [3, 5, 7].map(|size| (dtype, size)))
+        {
+            let layer = Conv2d::new([6, 1, size, size]).groups(3).padding(Padding::Same).dtype(dtype);
+            let mut input = Values::random(dtype, shape.iter().product(), -1.0..1.0, 1).unwrap();
+            let mut weights = Values::random(dtype, 6 * size * size, -1.0..1.0, 2).unwrap();
+            input.set(input.len() - 1, f64::NAN);
+            input.set(shape[3], 6e4);
+            weights.set(0, f64::INFINITY);
+            let was_taken = runner.verify(layer, shape, &input, &weights).is_some();
+            assert!(was_taken || !takes_large);
+        }
+    }
 }
 
 fn nan_reaches_only_its_windows(runner: &Runner) {

@@ -6,14 +6,31 @@ use purlin_harness::{Expected, Guarded, Placement, Values, compare};
 
 fn layouts_are_converted(device: &AnyDevice) {
     use Layout::*;
-    let cases = [[2, 3, 37, 41], [3, 64, 8, 8], [1, 130, 9, 15], [2, 1, 1, 300], [0, 3, 4, 4]];
+    // With odd sizes, whole squares, few channels, small planes, and lines that are cut into tasks.
+    let cases = [
+        [2, 3, 37, 41],
+        [3, 64, 8, 8],
+        [1, 130, 9, 15],
+        [2, 1, 1, 300],
+        [0, 3, 4, 4],
+        [2, 148, 12, 13],
+        [2, 4, 20, 30],
+        [2, 3, 40, 38],
+        [2, 2, 40, 38],
+        [2, 72, 7, 7],
+        [2, 264, 14, 14],
+        [3, 520, 2, 2],
+    ];
     for (nchw, dtype) in cases.into_iter().flat_map(|shape| [(shape, DType::F32), (shape, DType::BF16)]) {
-        for (from, to, gap) in [(Nchw, Nhwc, 0), (Nhwc, Nchw, 0), (Nchw, Nhwc, 3), (Nhwc, Nchw, 8), (Nchw, Nchw, 1)] {
+        let directions = [(Nchw, Nhwc), (Nhwc, Nchw)].into_iter();
+        let gaps = [[0; 4], [3; 4], [8; 4], [8, 0, 0, 0], [0, 0, 8, 0]];
+        let turns = directions.flat_map(|(from, to)| gaps.map(|gaps| (from, to, gaps)));
+        for (from, to, gaps) in turns.chain([(Nchw, Nchw, [1; 4]), (Nhwc, Nhwc, [0, 0, 1, 0])]) {
             let (shape, values) = (reorder_from_nchw(from, nchw), nchw.iter().product());
             let values = Values::random(dtype, values, -1.0..1.0, 1).unwrap();
             let conversion = LayoutConversion::new(device, shape, from, to).unwrap();
             let (output_shape, place) =
-                (conversion.output_shape(), |shape: &[usize]| Placement::new(shape).padded(&[gap; 4]).misaligned(gap));
+                (conversion.output_shape(), |shape: &[usize]| Placement::new(shape).padded(&gaps).misaligned(gaps[0]));
             let mut output = Guarded::output(device, dtype, &place(&output_shape)).unwrap();
             conversion.run(Guarded::input(device, &values, &place(&shape)).unwrap().view(), output.view_mut()).unwrap();
             let expected = |index| {

@@ -44,4 +44,5 @@ fn tensors_pass_two_to_the_32_elements() {
     the_last_element_arrives::<f16>(DType::F16, Layout::Nhwc, 32, 1);
     the_last_element_arrives::<f16>(DType::F16, Layout::Nchw, 32, 1);
     the_last_element_arrives::<f16>(DType::F16, Layout::Nhwc, 32, 32);
+    the_last_element_arrives::<f16>(DType::F16, Layout::Nchw, 32, 32);
 }

@@ -26,6 +26,7 @@ fn schedules() {
         ("grouped", same([128, 4, 3, 3]).groups(32), [32, 128, 56, 56]),
         ("depthwise, NHWC", same([96, 1, 7, 7]).groups(96).layout(Layout::Nhwc), [32, 56, 56, 96]),
         ("depthwise", same([144, 1, 3, 3]).groups(144), [32, 144, 56, 56]),
+        ("depthwise, stride 2", same([144, 1, 3, 3]).groups(144).stride([2, 2]), [32, 144, 56, 56]),
         ("more groups than a grid has rows", same([70_000, 1, 3, 3]).groups(70_000), [1, 70_000, 8, 8]),
         ("more tiles than a grid has blocks", first, [1 << 20, 3, 1024, 1024]),
     ];

@@ -99,6 +99,20 @@ fn depthwise(rng: &mut Rng, settings: Settings) -> Settings {
     }
 }
 
+/// Like the depthwise layers of networks, which keep the image's size.
+fn plain_depthwise(rng: &mut Rng, settings: Settings) -> Settings {
+    let settings @ Settings { shape: [batch, channels, height, _], .. } = depthwise(rng, settings);
+    let size = pick(rng, [3, 3, 5, 7]);
+    Settings {
+        shape: [batch, channels, height, pick(rng, [2, 4, 8]) * rng.usize(1..=5)],
+        filter: [size; 2],
+        stride: [1, 1],
+        dilation: [1, 1],
+        padding: Padding::Sides([rng.usize(..=size), size / 2, rng.usize(..=size), size / 2]),
+        ..settings
+    }
+}
+
 /// With an output that can be the next input.
 fn chainable(settings: Settings) -> Settings {
     let (filters, output_dtype) = (settings.shape[1], settings.dtype);
@@ -124,10 +138,11 @@ impl RandomCase {
     pub(super) fn draw(rng: &mut Rng) -> Self {
         loop {
             let settings = any_settings(rng);
-            let settings = match rng.usize(..10) {
+            let settings = match rng.usize(..12) {
                 0 => first_layer(rng, settings),
                 1..5 => deep(rng, settings),
                 5..7 => depthwise(rng, settings),
+                7..9 => plain_depthwise(rng, settings),
                 _ => settings,
             };
             let settings = if rng.usize(..5) == 0 { chainable(settings) } else { settings };

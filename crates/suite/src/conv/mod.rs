@@ -1,8 +1,9 @@
-//! Convolutions: the `conv:` workload, and random problems for `purlin check`.
+//! Convolutions: the `conv:` and `conv-layout:` workloads, and random problems for `purlin check`.
 
 mod candle;
 mod case;
 mod cudnn;
+mod layout;
 mod spec;
 mod workload;
 
@@ -10,8 +11,11 @@ use crate::Family;
 
 pub(crate) static FAMILY: Family = Family {
     name: "conv",
-    kinds: &["conv"],
-    parse: |_, fields| Ok(Box::new(spec::Spec::parse(fields)?)),
+    kinds: &["conv", layout::KIND],
+    parse: |kind, fields| match kind {
+        layout::KIND => Ok(Box::new(layout::Conversion::parse(fields)?)),
+        _ => Ok(Box::new(spec::Spec::parse(fields)?)),
+    },
     variants: purlin_conv::internal::variant_names,
     random_case: |rng| Box::new(case::RandomCase::draw(rng)),
 };
