@@ -17,7 +17,7 @@ pub fn run(workspace: &Workspace) -> Result<()> {
     let purlin = Programs::release(workspace)?.purlin;
     let tests = Programs::for_tests(workspace)?.tests;
     let (shell, target) = (workspace.shell()?, &workspace.target);
-    let (folder, archive) = (target.join(NAME), target.join(format!("{NAME}.tar.gz")));
+    let (folder, archive) = (target.join(NAME), target.join(format!("{NAME}.tar.xz")));
     shell.remove_path(&folder)?;
     shell.create_dir(folder.join("tests"))?;
     shell.copy_file(purlin, &folder)?;
@@ -31,7 +31,9 @@ pub fn run(workspace: &Workspace) -> Result<()> {
     for fixture in files_under(&workspace.root.join("fixtures"))? {
         shell.write_file(folder.join(fixture.strip_prefix(&workspace.root)?), fs::read(&fixture)?)?;
     }
-    cmd!(shell, "tar --create --gzip --file {archive} --directory {target} {NAME}").quiet().run()?;
+    // The programs hold the same kernels, which only a large dictionary stores once.
+    let xz = "--use-compress-program=xz --lzma2=preset=2,dict=64MiB";
+    cmd!(shell, "tar --create {xz} --file {archive} --directory {target} {NAME}").quiet().run()?;
 
     let (bytes, megabytes) = (fs::metadata(&archive)?.len(), |bytes: u64| bytes as f64 / 1e6);
     ensure!(
