@@ -16,7 +16,7 @@ struct ChannelParams {
   Sizes sizes;
   uint32_t padding;
 };
-static_assert(sizeof(ChannelParams) == 176);
+static_assert(sizeof(ChannelParams) == 184);
 
 template <int BATCH, int NEURONS, int CHANNELS>
 __device__ __forceinline__ void channel_layer(const ChannelParams& p, const Sizes sizes) {

@@ -98,7 +98,7 @@ struct Params {
     sizes: [u32; 6],
 }
 
-const _: () = assert!(size_of::<Params>() == 176);
+const _: () = assert!(size_of::<Params>() == 184);
 
 #[derive(Debug)]
 pub(crate) struct Launcher {

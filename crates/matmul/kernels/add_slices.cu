@@ -9,7 +9,7 @@ struct AddSlicesParams {
   Destination to;
   int64_t quads;
 };
-static_assert(sizeof(AddSlicesParams) == 208);
+static_assert(sizeof(AddSlicesParams) == 216);
 
 extern "C" __global__ void __launch_bounds__(128) add_slices(const __grid_constant__ AddSlicesParams p) {
   const uint32_t quads_a_row = div_ceil(p.shape.n, 4);

@@ -20,7 +20,7 @@ struct Factors {
   uint32_t fma_only;
   uint32_t prefetch_bytes;     // how much of a settled W is asked for ahead of time: of each row, or on Hopper in all
 };
-static_assert(sizeof(Factors) == 464);
+static_assert(sizeof(Factors) == 472);
 
 // Adds the tiles that the block's warps have written `warp_pitch` floats apart, in a fixed order, and writes Y.
 template <int ROWS, int COLUMNS, int PITCH>

@@ -41,6 +41,7 @@ enum class Access : uint32_t {
   Scattered,
   Quads,         // four adjacent, aligned columns at a time, and no skips
   AdjacentRows,  // with columns less than 2^31 elements apart
+  RowQuads,      // the same, and Y has four adjacent, aligned rows at a time
 };
 
 // Y = finish(alpha * sum + bias), with beta times the residual.
@@ -53,6 +54,7 @@ struct Destination {
   Access access;
   uint32_t image_rows;  // 0 if there are no skips
   uint32_t bias_batch_stride;
+  uint32_t is_transposed, padding;  // the bias then goes by row, which only `TileWriter` can do
 
   __device__ uint32_t image_of(int row) const { return image_rows ? row / image_rows : 0; }
   __device__ int64_t y_offset(int batch, int row, int column) const {
@@ -63,7 +65,7 @@ struct Destination {
   }
   __device__ const float* bias_at(int batch, int column) const { return epilogue.bias + size_t(batch) * bias_batch_stride + column; }
 };
-static_assert(sizeof(Destination) == 136);
+static_assert(sizeof(Destination) == 144);
 
 // How items are numbered. Tiles go down bands of rows of tiles, so that those in flight together share their operands in L2.
 struct Order {

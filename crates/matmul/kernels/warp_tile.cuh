@@ -42,7 +42,7 @@ __device__ __forceinline__ void take_strip(float (&values)[16], const float (&su
 // Asks for what the epilogue will read, so that it arrives during the main loop.
 __device__ __forceinline__ void prefetch_epilogue(const Destination& to, const WarpTile& tile) {
   const int lane = lane_index(), row = tile.first_row + lane / 2, columns = tile.column_end - tile.first_column;
-  if (to.epilogue.bias && 8 * lane < columns) prefetch_to_l1(to.bias_at(tile.output_batch, tile.first_column + 8 * lane));
+  if (to.epilogue.bias && !to.is_transposed && 8 * lane < columns) prefetch_to_l1(to.bias_at(tile.output_batch, tile.first_column + 8 * lane));
   if (!to.epilogue.residual || tile.first_row >= tile.row_end) return;
   const int bytes = size_bytes(to.type);
   if (to.residual.column_stride != 1) {
@@ -157,7 +157,7 @@ struct TileWriter {
     if (tile.first_row >= tile.row_end) return;
     scale_and_add_bias(sums);
     // Wide outputs of narrow operands in adjacent rows are too rare to be worth their code.
-    const bool has_rows = to.access == Access::AdjacentRows && (sizeof(T) == 4 || is_narrow());
+    const bool has_rows = to.access >= Access::AdjacentRows && (sizeof(T) == 4 || is_narrow());
     if (__builtin_expect(!has_pairs() && !has_rows, false)) return write_by_strips(sums);
     if (to.epilogue.residual || to.epilogue.activation != Activation::Identity) {
 #pragma unroll 1
@@ -168,6 +168,8 @@ struct TileWriter {
       }
     }
     if (is_narrow() && has_pairs() && store_narrow_pairs()) return;
+    if constexpr (sizeof(T) == 2)
+      if (to.access == Access::RowQuads && (tile.first_row | tile.row_end) % 4 == 0) return store_row_quads(sums);
     with_elements(to.y, to.y_image_skip, [&](const auto& y) { y.store(sums); });
   }
 
@@ -185,9 +187,34 @@ struct TileWriter {
     else visit(LaneElements<float, true>(to, matrix, image_skip, tile));
   }
 
+  // 16-bit outputs whose rows are adjacent. Each block is transposed, so that four lanes fill a sector of one column.
+  template <int SUMS>
+  __device__ void store_row_quads(const float (&sums)[SUMS]) const {
+    const bool is_odd = lane_index() % 2;
+    const int row = tile.first_row + lane_index() % 4 * 2 + (is_odd ? 6 : 0), column = tile.first_column + lane_index() / 4;
+    const int columns_left = row < tile.row_end ? tile.column_end - column : 0;
+    uint16_t* target = reinterpret_cast<uint16_t*>(to.y.base) + to.y_offset(tile.output_batch, row, column);
+#pragma unroll
+    for (int i = 0; i < SUMS; i += 4, target += 8 * to.y.column_stride) {
+      uint32_t upper = narrow_pair(sums[i], sums[i + 1], TYPE_OF<T>), lower = narrow_pair(sums[i + 2], sums[i + 3], TYPE_OF<T>);
+      asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(upper));
+      asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(lower));
+      const uint32_t other = __shfl_xor_sync(ALL_LANES, is_odd ? upper : lower, 1);
+      __builtin_assume(__isGlobal(target));
+      if (2 * i < columns_left) *reinterpret_cast<uint2*>(target) = {is_odd ? other : upper, is_odd ? lower : other};
+    }
+  }
+
   template <int SUMS>
   __device__ void scale_and_add_bias(float (&sums)[SUMS]) const {
     if (!to.epilogue.bias && to.alpha == 1.0f) return;
+    if (sizeof(T) == 2 && to.epilogue.bias && to.is_transposed) {
+      const float* const bias = to.bias_at(tile.output_batch, tile.first_row + lane_index() / 4);
+      const float halves[2] = {__ldg(bias), __ldg(bias + 8)};
+#pragma unroll
+      for (int i = 0; i < SUMS; i++) sums[i] = fmaf(to.alpha, sums[i], halves[i / 2 % 2]);
+      return;
+    }
     const float2* const bias = reinterpret_cast<const float2*>(to.bias_at(tile.output_batch, tile.first_column)) + lane_index() % 4;
 #pragma unroll
     for (int first = 0; first < SUMS; first += 4) {

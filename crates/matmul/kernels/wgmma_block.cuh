@@ -23,6 +23,7 @@ struct WgmmaParams {
   int taps, line_outputs;
   int x_rows;  // those of the tile, and those that its later taps reach
   uint32_t streams_w;  // it is large, and each of its tiles is read once
+  uint32_t keeps_w;    // all items have the same W, and each stage always takes the same part of it
 };
 static_assert(sizeof(WgmmaParams) == 960);
 

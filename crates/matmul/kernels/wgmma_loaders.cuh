@@ -104,8 +104,15 @@ struct WgmmaLoaders : WgmmaBlock<T, COLUMNS> {
 
   __device__ void load_w(Ring ring, Work work) const {
     uint32_t item = blockIdx.y;
+    bool is_resident = false;
     if (!p.factors.w_is_settled) wait_for_previous_kernel();
     do {
+      is_resident |= HALF && p.keeps_w && ring.parity;
+      if (is_resident) {
+#pragma unroll 1
+        for (int block = 0; block < work.blocks; block++) skip_stage(ring);
+        continue;
+      }
       if (Block::SPLIT && work.blocks > 0) skip_stage(ring);
       fill(ring, work.k, work.blocks, this->w_bytes(), [&](int k) {
         const int pitch = p.factors.window.pitch(), taps = HALF ? p.taps : 1;

@@ -7,10 +7,11 @@
 // Leaves the stores of finished 16-bit outputs to TMA, while the next tile is multiplied.
 template <class T, int COLUMNS>
 struct NarrowStorer {
-  static constexpr int STRIPS = COLUMNS / STRIP_COLUMNS, STRIP_BYTES = STAGING_BYTES / 2;
+  // L2 takes a whole line as fast as a part of one, so boxes are as wide as divides the tile. `params.rs` has the same.
+  static constexpr int BOX_COLUMNS = COLUMNS % 64 == 0 ? 64 : 32, ROW_BYTES = 2 * BOX_COLUMNS, BOXES = COLUMNS / BOX_COLUMNS;
   // The widest tile has room for only half of its outputs beside four stages. `tilings.rs` has the same.
-  static constexpr int STRIPS_AT_ONCE = STRIPS > 6 ? 4 : STRIPS;
-  static constexpr int BYTES = sizeof(T) == 2 && STRIPS_AT_ONCE > 2 ? STRIPS_AT_ONCE * STRIP_BYTES : STAGING_BYTES;
+  static constexpr int BOXES_AT_ONCE = COLUMNS > 192 ? BOXES / 2 : BOXES, STAGED_BYTES = BOXES_AT_ONCE * 16 * ROW_BYTES;
+  static constexpr int BYTES = sizeof(T) == 2 && STAGED_BYTES > STAGING_BYTES ? STAGED_BYTES : STAGING_BYTES;
 
   const WgmmaParams& p;
   char* const staging;
@@ -24,28 +25,30 @@ struct NarrowStorer {
     if constexpr (sizeof(T) == 2) {
       // TMA stops at the end of Y, but not at that of a line or a tile.
       if (!p.stores_by_tma || (tile.row_end - tile.first_row < 16 && (p.taps > 1 || tile.row_end < p.factors.shape.m))) return false;
-      // A strip is rows of 64 bytes, under the 64-byte swizzle.
-      const int row = lane_index() % 16;
-      const uint32_t start = shared_address(staging), lane_start = start + row * 64 + ((lane_index() / 16 ^ row / 2) & 3) * 16;
+      // A box is swizzled as wide as its rows are, and is written 16 columns at a time.
+      constexpr int STEPS = BOX_COLUMNS / 16;
+      const int row = lane_index() % 16, chunk = (lane_index() / 16 ^ row * ROW_BYTES / 128) % (2 * STEPS);
+      const uint32_t start = shared_address(staging), lane_start = start + row * ROW_BYTES + chunk * 16;
 #pragma unroll
-      for (int first = 0; first < STRIPS; first += STRIPS_AT_ONCE) {
+      for (int first = 0; first < BOXES; first += BOXES_AT_ONCE) {
         wait_until_read();
 #pragma unroll
-        for (int half_strip = 0; half_strip < 2 * STRIPS_AT_ONCE; half_strip++) {
-          const auto pair = [&](int i) { return narrow_pair(sums[16 * first + 8 * half_strip + 2 * i], sums[16 * first + 8 * half_strip + 2 * i + 1], TYPE_OF<T>); };
+        for (int step = 0; step < STEPS * BOXES_AT_ONCE; step++) {
+          const float* const values = sums + 8 * (first * STEPS + step);
+          const auto pair = [&](int i) { return narrow_pair(values[2 * i], values[2 * i + 1], TYPE_OF<T>); };
           asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
-                       ::"r"((lane_start ^ half_strip % 2 * 32) + half_strip / 2 * STRIP_BYTES), "r"(pair(0)), "r"(pair(1)), "r"(pair(2)), "r"(pair(3)) : "memory");
+                       ::"r"((lane_start ^ step % STEPS * 32) + step / STEPS * 16 * ROW_BYTES), "r"(pair(0)), "r"(pair(1)), "r"(pair(2)), "r"(pair(3)) : "memory");
         }
         fence_async_proxy();
-        __syncwarp();  // the strips have been written
+        __syncwarp();  // the boxes have been written
         if (is_elected_lane()) {
 #pragma unroll
-          for (int strip = 0; strip < STRIPS_AT_ONCE; strip++)
-            tma_store(p.y_map, {tile.first_column + (first + strip) * STRIP_COLUMNS, tile.first_row, tile.output_batch}, start + strip * STRIP_BYTES);
+          for (int box = 0; box < BOXES_AT_ONCE; box++)
+            tma_store(p.y_map, {tile.first_column + (first + box) * BOX_COLUMNS, tile.first_row, tile.output_batch}, start + box * 16 * ROW_BYTES);
           tma_commit_stores();
         }
       }
-      if constexpr (COLUMNS % STRIP_COLUMNS != 0) LaneElements<T, true>(p.factors.to, p.factors.to.y, 0, tile).template store<16 * STRIPS>(sums);
+      if constexpr (COLUMNS % BOX_COLUMNS != 0) LaneElements<T, true>(p.factors.to, p.factors.to.y, 0, tile).template store<BOXES * BOX_COLUMNS / 2>(sums);
     }
     return sizeof(T) == 2;
   }

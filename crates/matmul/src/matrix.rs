@@ -73,6 +73,7 @@ enum Access {
     Scattered,
     Quads,
     AdjacentRows,
+    RowQuads,
 }
 
 /// Where sums go, and what happens to them on the way: `y = finish(alpha * sum + bias)`.
@@ -89,9 +90,11 @@ pub struct Destination {
     access: Access,
     image_rows: u32,
     bias_batch_stride: u32,
+    is_transposed: u32,
+    padding: u32,
 }
 
-const _: () = assert!(size_of::<Shape>() == 32 && size_of::<Matrix>() == 32 && size_of::<Destination>() == 136);
+const _: () = assert!(size_of::<Shape>() == 32 && size_of::<Matrix>() == 32 && size_of::<Destination>() == 144);
 
 impl Destination {
     /// Plain sums, written as `dtype`.
@@ -109,6 +112,8 @@ impl Destination {
             access,
             image_rows,
             bias_batch_stride,
+            is_transposed: 0,
+            padding: 0,
         }
         .with_access()
     }
@@ -143,9 +148,9 @@ impl Destination {
         Self { image_skips, image_rows: if image_skips == [0; 2] { 0 } else { rows as u32 }, ..self }.with_access()
     }
 
-    /// For the transposed product. There is no bias, and no image.
+    /// For the transposed product. There is no image, and only the 16-bit Hopper kernels can then add a bias.
     pub(crate) fn transposed(self) -> Self {
-        Self { y: self.y.transposed(), residual: self.residual.transposed(), ..self }.with_access()
+        Self { y: self.y.transposed(), residual: self.residual.transposed(), is_transposed: 1, ..self }.with_access()
     }
 
     fn has_residual(&self) -> bool {
@@ -157,7 +162,12 @@ impl Destination {
         let access = if self.image_rows == 0 && both(&|matrix| matrix.has_vectors(4, self.dtype)) {
             Access::Quads
         } else if both(&|matrix| matrix.strides[1] == 1 && matrix.strides[2] < 1 << 31) {
-            Access::AdjacentRows
+            let keeps_quads = self.image_rows.is_multiple_of(4) && self.image_skips[0].is_multiple_of(4);
+            if keeps_quads && self.y.transposed().has_vectors(4, self.dtype) {
+                Access::RowQuads
+            } else {
+                Access::AdjacentRows
+            }
         } else {
             Access::Scattered
         };

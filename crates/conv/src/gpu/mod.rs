@@ -66,7 +66,7 @@ impl Loaded {
         Some(unsafe {
             match self {
                 Self::Product(launcher) => launcher.run(
-                    views.as_matrices(&problem.layer, &launcher.schedule().problem, forms.product.as_ref()?)?,
+                    views.as_matrices(&problem.layer, &launcher.schedule().asked(), forms.product.as_ref()?)?,
                     scratch,
                 ),
                 Self::Own(kernel, OwnSchedule { launch, .. }) => match kernel {

@@ -7,6 +7,7 @@ mod helpers;
 mod large;
 mod lines;
 mod pitfalls;
+mod planes;
 mod plans;
 mod properties;
 mod runner;

@@ -1,7 +1,7 @@
 //! Small layers with known results, restated in forms of which every variant takes one.
 
 use purlin_conv::internal::{index_of, position_of, reorder_from_nchw, reorder_to_nchw};
-use purlin_conv::{Conv2d, DType, Layout, Precision};
+use purlin_conv::{Conv2d, DType, Layout, Padding, Precision};
 use purlin_harness::Values;
 
 use crate::runner::Runner;
@@ -101,6 +101,8 @@ fn every_variant_takes_some_form() {
             let ones = ([1, 1, size, size], &[1.0; 9][..]);
             !Small { input: ones, weights: ones }.outputs(&runner, |layer| layer).is_empty()
         };
-        assert!(takes(3) || takes(1), "{runner:?}");
+        let padded = Small { input: ([1, 1, 1, 2], &[1.0; 2]), weights: ([1, 1, 3, 3], &[1.0; 9]) };
+        let takes_padded = !padded.outputs(&runner, |layer| layer.padding(Padding::Same)).is_empty();
+        assert!(takes(3) || takes(1) || takes_padded, "{runner:?}");
     }
 }

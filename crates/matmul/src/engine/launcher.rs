@@ -168,7 +168,7 @@ impl Launcher {
             to: if self.add_slices.is_some() { Destination::new(sums, DType::F32) } else { operands.to },
             split,
             dtype: problem.dtype,
-            w_is_settled: problem.packed.into(),
+            w_is_settled: schedule.has_packed_w().into(),
             fma_only: (problem.precision == Precision::Strict).into(),
             prefetch_bytes: schedule.tiling.prefetch_bytes as u32,
         };

@@ -3,7 +3,7 @@
 use purlin_core::internal::{Input, Memory, element_count};
 use purlin_core::{DType, Gpu, Result};
 
-use super::planner::aligned_pitch;
+use super::planner::packed_pitch;
 use super::split_weights::{SplitLayout, SplitWeights, WeightSplitter};
 use crate::Precision;
 use crate::matrix::{MAX_TILE_COLUMNS, Matrix};
@@ -31,7 +31,7 @@ impl PackedWeights {
         has_bias: bool,
     ) -> Result<Self> {
         let layout = SplitLayout { matrices, n, k };
-        let values = element_count("the packed weights", &[matrices, n, aligned_pitch(k, dtype.size_bytes())])?;
+        let values = element_count("the packed weights", &[matrices, n, packed_pitch(k, dtype.size_bytes())])?;
         let split = || Ok((WeightSplitter::load(gpu)?, Memory::zeroed(gpu, layout.bytes())?));
         let bias_bytes = (matrices * n.next_multiple_of(4) + MAX_TILE_COLUMNS) * size_of::<f32>();
         Ok(Self {
@@ -71,7 +71,7 @@ impl PackedWeights {
 
     pub fn exact(&self) -> Matrix {
         let SplitLayout { matrices, n, k } = self.layout;
-        Matrix::pitched(self.exact.address(), matrices, n, aligned_pitch(k, self.dtype.size_bytes()))
+        Matrix::pitched(self.exact.address(), matrices, n, packed_pitch(k, self.dtype.size_bytes()))
     }
 
     pub(super) fn split(&self) -> SplitWeights {

@@ -8,7 +8,7 @@ use crate::matrix::{Destination, Matrix, Shape};
 use purlin_core::internal::{Divisor, MapSource, Swizzle, TensorMap, WindowWalk};
 use purlin_core::{DType, Gpu, Result};
 
-use crate::engine::planner::Schedule;
+use crate::engine::planner::{Schedule, packed_pitch};
 use crate::engine::variants::{Arithmetic, Class};
 
 /// Mirrors `Order` in `product.cuh`.
@@ -82,10 +82,11 @@ pub(super) struct WgmmaParams {
     line_outputs: u32,
     x_rows: u32,
     streams_w: u32,
+    keeps_w: u32,
 }
 
-const _: () = assert!(size_of::<Factors>() == 464 && size_of::<WgmmaParams>() == 960);
-const _: () = assert!(size_of::<AddSlicesParams>() == 208);
+const _: () = assert!(size_of::<Factors>() == 472 && size_of::<WgmmaParams>() == 960);
+const _: () = assert!(size_of::<AddSlicesParams>() == 216);
 
 /// A batch of matrices as TMA sees it: the last axis is the adjacent one.
 #[derive(Debug, Clone, Copy)]
@@ -173,6 +174,9 @@ impl WgmmaParams {
             let Matrix { address, strides: [batch, row, _] } = factors.split.parts;
             let halves = Matrix { address, strides: [2 * batch, 2 * row, 1] };
             w = Tensor::new(halves, DType::F16, [problem.batch, problem.n, 2 * layout.pitch()], false);
+        } else if schedule.has_packed_w() {
+            // TMA is much slower on rows that end within its box, so it reads the padding too.
+            w.shape[2] = packed_pitch(problem.k, problem.dtype.size_bytes());
         }
         let [x_transposed, w_transposed] = schedule.k_outermost();
         let tf32 = schedule.arithmetic() == Arithmetic::Tf32;
@@ -193,7 +197,10 @@ impl WgmmaParams {
         Ok(Self {
             x_map,
             w_map: w.map(gpu, if w_transposed { 64 } else { columns } / tiling.pair, 128, tf32)?,
-            y_map: y.map(|y| y.map(gpu, 16, 32 * y.dtype.size_bytes(), false)).transpose()?.unwrap_or_default(),
+            y_map: y
+                .map(|y| y.map(gpu, 16, if columns.is_multiple_of(64) { 128 } else { 64 }, false))
+                .transpose()?
+                .unwrap_or_default(),
             factors,
             tile_rows: tiling.rows as u32,
             stages: schedule.shared.stages as u32,
@@ -207,6 +214,7 @@ impl WgmmaParams {
             taps: tiling.taps as u32,
             line_outputs: problem.window.map_or(0, |window| window.output[1] as u32),
             x_rows: tiling.x_rows(problem) as u32,
+            keeps_w: schedule.shared.keeps_w.into(),
             streams_w: schedule.streams_w(gpu.info()).into(),
         })
     }

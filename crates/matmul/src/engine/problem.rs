@@ -79,6 +79,15 @@ impl Problem {
         self.batch * self.m * self.n
     }
 
+    /// What the kernel moves through DRAM: the operands, less the pixels that lie between the windows.
+    pub(super) fn touched_bytes(&self) -> f64 {
+        let skipped = self.window.map_or(0.0, |window| {
+            let covered = |axis: usize| (window.filter[axis] as f64 / window.stride[axis] as f64).min(1.0);
+            (self.matrices(self.x) * window.pixels() * window.channels) as f64 * (1.0 - covered(0) * covered(1))
+        });
+        self.operand_bytes() as f64 - skipped * self.dtype.size_bytes() as f64
+    }
+
     /// The size of X, W and Y together, which bounds the scratch.
     pub fn operand_bytes(&self) -> usize {
         let x = self.window.map_or_else(|| self.m * self.k, |window| window.pixels() * window.channels);

@@ -22,7 +22,10 @@ fn runs_allocate_nothing(device: AnyDevice) -> Result<()> {
     for name in WORKLOADS {
         let (_, workload) = parse(name)?;
         let mut set = OperandSet::many(&device, &workload.inputs()?, workload.output(), 1)?.remove(0);
-        let mut plan = workload.plan(&mut Setup::new(&device, PlanOptions::new()), &set)?;
+        let new_plan = || workload.plan(&mut Setup::new(&device, PlanOptions::new()), &set);
+        let (mut other, mut plan) = (new_plan()?, new_plan()?);
+        // A process looks each of the driver's functions up once.
+        (other.run)(&mut set)?;
         let allocations = allocation_counter::measure(|| (plan.run)(&mut set).unwrap());
         assert_eq!(allocations.count_total, 0, "{name}");
         device.synchronize()?;

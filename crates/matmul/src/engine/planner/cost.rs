@@ -52,10 +52,12 @@ pub(super) fn cost_us(schedule: &Schedule, card: &GpuInfo) -> f64 {
     const SMALL_DRAM: f64 = 0.92;
     const TILE_DRAM: f64 = 0.926;
     /// What it adds when few stages fit, and their loads wait for the epilogue.
-    const FEW_STAGES_DRAM: f64 = 0.365;
+    const FEW_STAGES_DRAM: f64 = 0.321;
 
     /// Over several waves, pairs of blocks draw less power and keep in step.
     const LONG_PAIR: f64 = 0.985;
+    /// But where DRAM is the limit, each waits for the other's loads too.
+    const PAIRED_DRAM: f64 = 1.04;
 
     let (problem, columns) = (&schedule.problem, schedule.variant.tile[1]);
     let (items, sms, clock) =
@@ -82,51 +84,64 @@ pub(super) fn cost_us(schedule: &Schedule, card: &GpuInfo) -> f64 {
         Class::Fma => (model.fma(), TILE_DRAM),
     };
     let dram_cycles_a_byte = clock / (SUSTAINED * 1e-6 * card.peak_bytes_per_second());
-    let dram = dram_slowdown * problem.operand_bytes() as f64 * dram_cycles_a_byte;
-    let is_long_pair = schedule.tiling.pair > 1 && items > sms;
-    (fixed
-        + limited_by([work, dram]) * if is_long_pair { LONG_PAIR } else { 1.0 }
-        + model.other_kernels(dram_cycles_a_byte))
-        / clock
+    let dram = dram_slowdown * problem.touched_bytes() * dram_cycles_a_byte;
+    let limits = match schedule.tiling.pair {
+        1 => [work, dram],
+        _ => [work * if items > sms { LONG_PAIR } else { 1.0 }, dram * PAIRED_DRAM],
+    };
+    // Over many waves, the loaders of persistent blocks run far enough ahead to hide the lesser limit.
+    let is_long = schedule.variant.class == Class::Wgmma
+        && items * schedule.tiling.pair as f64 > 3.0 * sms
+        && schedule.tiling.splits == 1;
+    let overlapped =
+        if is_long { sharply_limited_by(limits.map(|limit| limit * limit)).sqrt() } else { limited_by(limits) };
+    (fixed + overlapped + model.other_kernels(dram_cycles_a_byte)) / clock
 }
 
 /// Each class gives the cycles that nothing overlaps, and those of the work that runs beside DRAM's.
 impl Model<'_> {
     fn wgmma(&self, card: &GpuInfo) -> (f64, f64) {
-        const WGMMA_FIXED: f64 = 109.0;
-        const CLUSTER_FIXED: f64 = 14.5;
+        const WGMMA_FIXED: f64 = 118.0;
+        const CLUSTER_FIXED: f64 = 14.4;
         /// Blocks that find no free SM cannot set up while the previous kernel runs.
-        const LATE_START: f64 = 1070.0;
+        const LATE_START: f64 = 1040.0;
+        /// Blocks that split K take one tile, so each further wave starts with empty stages.
+        const RELAUNCH: f64 = 2420.0;
         const TENSOR_SLOWDOWN: f64 = 1.12;
-        const PLAIN_STEP: f64 = 319.0;
+        const PLAIN_STEP: f64 = 311.0;
         /// A warp's splitting and adding, and what each column adds, with one warpgroup and with two.
-        const SPLIT_STEP_ALONE: f64 = 455.0;
-        const SPLIT_COLUMN_ALONE: f64 = 7.35;
-        const SPLIT_STEP: f64 = 730.0;
-        const SPLIT_COLUMN: f64 = 9.87;
-        const SM_BYTES_A_CYCLE: f64 = 68.6;
-        const L2_BYTES_A_CYCLE_AND_SM: f64 = 31.6;
-        const SM_DRAM_BYTES_A_CYCLE: f64 = 42.3;
-        const PAIRED_SHARE: f64 = 0.916;
-        const SHARED_LOAD: f64 = 0.564;
+        const SPLIT_STEP_ALONE: f64 = 466.0;
+        const SPLIT_COLUMN_ALONE: f64 = 7.28;
+        const SPLIT_STEP: f64 = 783.0;
+        const SPLIT_COLUMN: f64 = 9.36;
+        const SM_BYTES_A_CYCLE: f64 = 70.0;
+        const L2_BYTES_A_CYCLE_AND_SM: f64 = 31.9;
+        const SM_DRAM_BYTES_A_CYCLE: f64 = 42.1;
+        const PAIRED_SHARE: f64 = 0.923;
+        const SHARED_LOAD: f64 = 0.565;
         /// What a row of X costs that starts within a sector of 32 bytes, or else within a cache line.
         const SPLIT_SECTORS: f64 = 2.25;
-        const SPLIT_LINES: f64 = 1.11;
+        const SPLIT_LINES: f64 = 1.1;
 
-        const FIRST_STAGE_BYTE: f64 = 0.0442;
-        const TILE: f64 = 1200.0;
+        const FIRST_STAGE_BYTE: f64 = 0.0518;
+        const TILE: f64 = 1220.0;
         /// The share of the last tile's end during which DRAM is idle.
-        const EXPOSED: f64 = 0.043;
+        const EXPOSED: f64 = 0.0405;
         /// TMA gathers windows a pixel at a time.
         const WINDOW_BYTES_A_CYCLE: f64 = 29.1;
-        const UNSCALE: f64 = 1720.0;
-        const OUTPUT: f64 = 0.0865;
-        const TRANSPOSED_OUTPUT: f64 = 0.167;
+        const UNSCALE: f64 = 1520.0;
+        const OUTPUT: f64 = 0.0763;
+        /// What 16-bit outputs cost that TMA stores in half lines, or of which it leaves some to the lanes.
+        const HALF_LINES: f64 = 1.2;
+        const PART_BOXES: f64 = 1.5;
+        /// TMA is slow on a row of X that ends within its box.
+        const RAGGED_ROW: f64 = 9.0;
+        const TRANSPOSED_OUTPUT: f64 = 0.164;
         const SCATTERED_OUTPUT: f64 = 0.698;
-        const HALF_EXCHANGE: f64 = 303.0;
-        const EXCHANGE: f64 = 229.0;
-        const EXCHANGED_SUM: f64 = 0.236;
-        const EXCHANGE_A_SPLIT: f64 = 80.4;
+        const HALF_EXCHANGE: f64 = 237.0;
+        const EXCHANGE: f64 = 215.0;
+        const EXCHANGED_SUM: f64 = 0.221;
+        const EXCHANGE_A_SPLIT: f64 = 66.1;
 
         let Self { schedule: Schedule { problem, tiling, shape, .. }, rows, columns, .. } = *self;
         let (cluster, splits, is_split) =
@@ -145,8 +160,9 @@ impl Model<'_> {
             32 | 64 | 96 => SPLIT_LINES,
             _ => SPLIT_SECTORS,
         };
+        let w_taps = if self.schedule.shared.keeps_w { taps * active / self.items } else { taps };
         let l2_rows = x_slowdown * self.loaded[0] * share(shape.tiles_n)
-            + taps * self.loaded[1] * share(w_readers) * if tiling.pair > 1 { PAIRED_SHARE } else { 1.0 };
+            + w_taps * self.loaded[1] * share(w_readers) * if tiling.pair > 1 { PAIRED_SHARE } else { 1.0 };
         let multiplying = taps
             * sharply_limited_by([
                 TENSOR_SLOWDOWN * self.warps / 4.0 * columns * if is_split { 6.0 } else { 2.0 },
@@ -157,33 +173,43 @@ impl Model<'_> {
                 },
             ]);
         let loading = sharply_limited_by([
-            (x_slowdown * rows + taps * columns) * row_bytes / SM_BYTES_A_CYCLE,
+            (x_slowdown * rows + w_taps * columns) * row_bytes / SM_BYTES_A_CYCLE,
             when(problem.window.is_some(), rows * row_bytes / WINDOW_BYTES_A_CYCLE),
             active * cluster as f64 * l2_rows * row_bytes / (L2_BYTES_A_CYCLE_AND_SM * self.sms),
         ]);
         let output = match (shape.slices == 1, problem.y_transposed) {
             (true, true) => 2.0 * TRANSPOSED_OUTPUT,
             (true, false) if !problem.n.is_multiple_of(4) => SCATTERED_OUTPUT,
-            (true, false) if self.arithmetic.is_half() && tiling.splits <= 2 => OUTPUT,
+            (true, false) if self.arithmetic.is_half() && tiling.splits <= 2 => match columns as usize % 64 {
+                0 => OUTPUT,
+                32 => HALF_LINES * OUTPUT,
+                _ => PART_BOXES * OUTPUT,
+            },
             _ => 2.0 * OUTPUT,
         };
         let exchange = EXCHANGED_SUM * rows * columns * (1.0 - 1.0 / splits)
             + if tiling.splits == 2 { HALF_EXCHANGE } else { EXCHANGE + EXCHANGE_A_SPLIT * splits };
-        let tile =
-            TILE + when(is_split, UNSCALE) + output * rows * columns / splits + when(tiling.splits > 1, exchange);
+        let row_length = problem.window.map_or(problem.k, |window| window.channels);
+        let is_ragged = self.arithmetic.is_half() && !row_length.is_multiple_of(64);
+        let tile = TILE
+            + when(is_ragged, RAGGED_ROW * rows)
+            + when(is_split, UNSCALE)
+            + output * rows * columns / splits
+            + when(tiling.splits > 1, exchange);
         let steps = ((self.depth / self.arithmetic.depth() as f64).ceil() / splits).ceil();
         let waves = (self.items / resident).ceil();
         (
             WGMMA_FIXED
                 + when(cluster > 1, CLUSTER_FIXED)
                 + LATE_START * active / resident
+                + when(tiling.splits > 1, RELAUNCH * (waves - 1.0))
                 + EXPOSED * tile
                 + FIRST_STAGE_BYTE * (rows + taps * columns) * row_bytes,
             limited_by([
                 // The loaders go on while a tile is written.
                 sharply_limited_by([waves * (steps * multiplying + tile), waves * steps * loading + tile])
                     - EXPOSED * tile,
-                problem.operand_bytes() as f64 / (active * cluster as f64 * SM_DRAM_BYTES_A_CYCLE),
+                problem.touched_bytes() / (active * cluster as f64 * SM_DRAM_BYTES_A_CYCLE),
             ]),
         )
     }

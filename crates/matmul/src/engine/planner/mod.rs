@@ -9,7 +9,7 @@ use purlin_core::internal::choose_variant;
 use purlin_core::{GpuInfo, PlanOptions, Result};
 
 pub use schedule::Schedule;
-pub(super) use schedule::aligned_pitch;
+pub(super) use schedule::packed_pitch;
 
 use super::problem::Problem;
 use super::variants::{VARIANTS, Variant};

@@ -51,6 +51,8 @@ pub struct SharedLayout {
     pub stages: usize,
     pub slots_offset: usize,
     pub staging_offset: usize,
+    /// W stays in the stages from tile to tile.
+    pub keeps_w: bool,
 }
 
 /// How a problem runs on a GPU.
@@ -71,8 +73,13 @@ pub struct Schedule {
 }
 
 /// The step between aligned rows of `k` elements. Long rows start on cache lines.
-pub fn aligned_pitch(k: usize, element_bytes: usize) -> usize {
+fn aligned_pitch(k: usize, element_bytes: usize) -> usize {
     k.next_multiple_of(if k * element_bytes < 512 { 16 } else { 128 } / element_bytes)
+}
+
+/// The same for packed weights, whose rows are padded with zeros. All but the shortest take whole cache lines.
+pub fn packed_pitch(k: usize, element_bytes: usize) -> usize {
+    k.next_multiple_of(if k * element_bytes < 32 { 16 } else { 128 } / element_bytes)
 }
 
 impl Schedule {
@@ -83,6 +90,11 @@ impl Schedule {
     /// Whether the kernel needs operands with aligned rows.
     pub fn needs_aligned_rows(&self) -> bool {
         self.variant.class.needs_aligned_rows()
+    }
+
+    /// Whether the kernel's W is a layer's packed weights.
+    pub(in crate::engine) fn has_packed_w(&self) -> bool {
+        self.problem.packed && !self.swapped
     }
 
     /// The problem as the caller sees it.
@@ -163,7 +175,12 @@ impl fmt::Display for Schedule {
             write!(f, ", {rows} rows, {} stages", self.shared.stages)?;
         }
         let splits_w = self.split_layout().is_some() && !self.problem.packed;
-        let notes = [(pair > 1, "pairs share W"), (self.swapped, "X and W swapped"), (splits_w, "splits W")];
+        let notes = [
+            (pair > 1, "pairs share W"),
+            (self.shared.keeps_w, "keeps W"),
+            (self.swapped, "X and W swapped"),
+            (splits_w, "splits W"),
+        ];
         for (_, note) in
             notes.into_iter().chain(self.copies.into_iter().zip(["copies X", "copies W"])).filter(|note| note.0)
         {

@@ -6,7 +6,7 @@ use crate::matrix::Shape;
 use purlin_core::GpuInfo;
 use purlin_core::internal::{Launch, MAX_GRID_X};
 
-use super::schedule::{L2_SHARES, Schedule, SharedLayout, Tiling, aligned_pitch};
+use super::schedule::{L2_SHARES, Schedule, SharedLayout, Tiling, packed_pitch};
 use crate::engine::problem::{Problem, Storage};
 use crate::engine::variants::{Arithmetic, Class, Variant};
 
@@ -54,8 +54,15 @@ pub(super) fn for_each_schedule(
     card: &GpuInfo,
     mut visit: impl FnMut(Schedule),
 ) {
+    if can_swap_layer(variant, problem) {
+        let swapped = problem.swapped();
+        // The kernel finds nothing packed on the side of W, and the kernel that adds slices has no bias by row.
+        for_each_tiling(variant, &Problem { packed: false, ..swapped }, card, &mut |tiling| {
+            lay_out(variant, &swapped, true, tiling, card).map(&mut visit);
+        });
+    }
     let swapped = problem.swapped();
-    // Packed weights fit only one side. Otherwise the larger operand may be better off on the other.
+    // Otherwise packed weights fit only one side. Without them, the larger operand may be better off on the other.
     for (problem, swapped) in [(problem, false), (&swapped, true)].into_iter().take(if problem.packed { 1 } else { 2 })
     {
         for_each_tiling(variant, problem, card, &mut |tiling| {
@@ -74,6 +81,16 @@ pub(super) fn for_each_schedule(
             }
         });
     }
+}
+
+/// Whether `variant` can read a layer's operands in place with their sides changed, and so write a transposed Y by rows.
+fn can_swap_layer(variant: &Variant, problem: &Problem) -> bool {
+    let is_half_on_hopper = variant.class == Class::Wgmma && Arithmetic::of(problem).is_half();
+    is_half_on_hopper
+        && problem.packed
+        && problem.y_transposed
+        && problem.window.is_none()
+        && reads_in_place(variant, &Problem { packed: false, ..problem.swapped() }) == [true; 2]
 }
 
 fn for_each_tiling(variant: &Variant, problem: &Problem, card: &GpuInfo, visit: &mut dyn FnMut(Tiling)) {
@@ -104,7 +121,7 @@ fn for_each_tiling(variant: &Variant, problem: &Problem, card: &GpuInfo, visit: 
 
             let w_bytes = problem.matrices(problem.w)
                 * problem.n
-                * aligned_pitch(problem.k, problem.dtype.size_bytes())
+                * packed_pitch(problem.k, problem.dtype.size_bytes())
                 * problem.dtype.size_bytes();
             let prefetch_bytes = if problem.packed && w_bytes <= card.l2_bytes / L2_SHARES { w_bytes } else { 0 };
             let has_boxes = problem.x.transposed && problem.window.is_none() && reads_in_place(variant, problem)[0];
@@ -204,7 +221,7 @@ fn lay_out(
                 ((card.shared_bytes_per_block as usize).saturating_sub(corner_bytes) / stage_bytes).clamp(2, 3);
             (with_stages(stages), with_shared(stages * stage_bytes + corner_bytes))
         }
-        Class::Wgmma => lay_out_wgmma(variant, arithmetic, &shape, tiling, stage_bytes, card)?,
+        Class::Wgmma => lay_out_wgmma(variant, problem, &shape, tiling, stage_bytes, card)?,
     };
     let copies = reads_in_place(variant, problem).map(|in_place| !in_place);
     let schedule =
@@ -225,13 +242,13 @@ fn slots_bytes(tiling: Tiling, columns: usize) -> usize {
 
 fn lay_out_wgmma(
     variant: &Variant,
-    arithmetic: Arithmetic,
+    problem: &Problem,
     shape: &Shape,
     tiling: Tiling,
     stage_bytes: usize,
     card: &GpuInfo,
 ) -> Option<(SharedLayout, Launch)> {
-    let [tile_rows, columns] = variant.tile;
+    let (arithmetic, [tile_rows, columns]) = (Arithmetic::of(problem), variant.tile);
     let cluster = tiling.pair * tiling.splits;
     let (items, resident) = (shape.items as usize, card.clusters[cluster - 1] as usize);
     // A cluster that splits K takes one tile, and splitting pays only while there are few tiles.
@@ -262,6 +279,12 @@ fn lay_out_wgmma(
         tiling.splits > 1 && room.saturating_sub(slots_bytes) / stage_bytes >= blocks_of_k.clamp(2, ENOUGH_STAGES);
     let own_slots_bytes = if has_own_slots { slots_bytes } else { 0 };
     let stages = ((room - own_slots_bytes) / stage_bytes).min(MAX_STAGES).min(blocks_of_k).max(2);
+    // All SMs asking for one small W again and again would queue at the same slices of L2.
+    let has_one_w = shape.tiles_n == 1 && shape.slices == 1 && problem.matrices(problem.w) == 1;
+    let whole_tiles = stages - stages % (shape.k as usize).div_ceil(arithmetic.depth());
+    let keeps_w =
+        arithmetic.is_half() && has_one_w && cluster == 1 && items > clusters && 4 * whole_tiles >= 3 * stages;
+    let stages = if keeps_w { whole_tiles } else { stages };
     if tiling.taps > 1 && stages < blocks_of_k.min(3) {
         return None;
     }
@@ -281,5 +304,5 @@ fn lay_out_wgmma(
         shared_bytes: (end.max(read_bytes) + BARRIER_BYTES) as u32,
         cluster: cluster as u32,
     };
-    Some((SharedLayout { stages, slots_offset, staging_offset }, launch))
+    Some((SharedLayout { stages, slots_offset, staging_offset, keeps_w }, launch))
 }
