@@ -1,7 +1,8 @@
-//! The report's forms. The figures are made up.
+//! The report's forms. The figures here are made up.
 
-use purlin_harness::Result;
 use purlin_harness::report::Report;
+use purlin_harness::{Result, fixtures_dir};
+use serde_json::Value;
 
 const REPORT: &str = r#"{"schema": 1, "from_a_later_version": [1],
   "device": {"kind": "cuda", "name": "A card", "threads": 16, "l2_bytes": 50000000},
@@ -103,4 +104,32 @@ fn another_schema_and_a_cut_off_report_are_refused() {
         Report::from_json(&REPORT.replace("22.0", "null")).unwrap_err().to_string().contains("without a sound time_us")
     );
     assert!(Report::from_json(&REPORT[..100]).unwrap_err().to_string().starts_with("the report is malformed"));
+}
+
+/// Fails at the first value of `stored` that `now` has lost.
+fn assert_kept(stored: &Value, now: &Value, path: &str) {
+    match stored {
+        Value::Object(fields) => {
+            fields.iter().for_each(|(key, value)| assert_kept(value, &now[key], &format!("{path}.{key}")))
+        }
+        Value::Array(items) => {
+            items.iter().enumerate().for_each(|(at, item)| assert_kept(item, &now[at], &format!("{path}[{at}]")))
+        }
+        Value::Number(number) => {
+            let (stored, now) = (number.as_f64().unwrap(), now.as_f64().unwrap_or(f64::NAN));
+            assert!((stored - now).abs() <= 1e-14 * stored.abs(), "{path}: {stored} became {now}");
+        }
+        _ => assert_eq!(stored, now, "{path}"),
+    }
+}
+
+#[test]
+fn reports_of_schema_1_open_whole() -> Result<()> {
+    for name in ["bench/v1_cuda.json", "bench/v1_cpu.json"] {
+        let stored = std::fs::read_to_string(fixtures_dir().join(name)).unwrap();
+        let [stored, now] =
+            [&stored, &Report::from_json(&stored)?.to_json()].map(|text| serde_json::from_str(text).unwrap());
+        assert_kept(&stored, &now, name);
+    }
+    Ok(())
 }
