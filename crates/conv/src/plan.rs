@@ -1,11 +1,11 @@
 //! Packed layers, and plans that run them on one input shape.
 #![forbid(unsafe_code)]
 
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
 
 use purlin_core::internal::{Input, Kind, Output, Scratch, forced_variant, parse_name};
 use purlin_core::{AnyDevice, Device, PlanOptions, Result, View, ViewMut};
-use purlin_matmul::internal::{OperandParts, ResidualOrder, check_same_bias};
+use purlin_matmul::internal::{OperandParts, Refillable, ResidualOrder, check_same_bias};
 use purlin_matmul::{Operands, Weights};
 
 use crate::problem::{Conv2d, Problem};
@@ -18,8 +18,10 @@ impl Conv2d {
         self.validate()?;
         let device = device.to_any();
         let source = Source::bind(self, &device, weights)?;
-        let (has_bias, storage) = (source.bias.is_some(), Storage::new(&source, &device)?);
-        Ok(Packed { layer: *self, device, has_bias, storage: Arc::new(RwLock::new(storage)) })
+        let mut storage = Storage::allocate(self, &device)?;
+        storage.fill(&source)?;
+        let storage = Arc::new(Refillable::new(&device, storage));
+        Ok(Packed { layer: *self, device, has_bias: source.bias.is_some(), storage })
     }
 }
 
@@ -29,18 +31,17 @@ pub struct Packed {
     layer: Conv2d,
     device: AnyDevice,
     has_bias: bool,
-    /// Locked while a run or a refill works on the CPU, or is being queued on a GPU.
-    storage: Arc<RwLock<Storage>>,
+    storage: Arc<Refillable<Storage>>,
 }
 
 impl Packed {
-    /// Replaces the weights and the bias for all plans, without allocating. A bias must be given if the first had one.
+    /// Replaces the weights and the bias for all plans, in place. A bias must be given if the first had one.
     ///
-    /// On a CPU with several threads, do not call it while one of the plans runs: each could wait for the other's threads.
+    /// A run on the CPU that is under way keeps the old weights, and the new ones then get memory of their own.
     pub fn refill(&self, weights: Weights<'_>) -> Result<()> {
         let source = Source::bind(&self.layer, &self.device, weights)?;
         check_same_bias(self.has_bias, source.bias.is_some())?;
-        self.storage.write().unwrap_or_else(PoisonError::into_inner).fill(&source)
+        self.storage.refill(|| Storage::allocate(&self.layer, &self.device), |storage| storage.fill(&source))
     }
 
     /// Chooses and loads a kernel for inputs of `input_shape`, which is in the layout's order.
@@ -115,11 +116,10 @@ impl Plan {
         if problem.output_shape().contains(&0) {
             return Ok(());
         }
-        let storage = storage.read().unwrap_or_else(PoisonError::into_inner);
-        match &self.runner {
-            Runner::Cpu(tasks) => tasks.run(&storage, bound, scratch),
-            Runner::Gpu(kernels) => kernels.run(problem, &storage, &bound, scratch.address()),
-        }
+        storage.read(|storage| match &self.runner {
+            Runner::Cpu(tasks) => tasks.run(storage, bound, scratch),
+            Runner::Gpu(kernels) => kernels.run(problem, storage, &bound, scratch.address()),
+        })
     }
 
     /// The shape of the output, in the layout's order.

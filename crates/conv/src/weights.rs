@@ -62,8 +62,7 @@ fn bind_float<'a, const RANK: usize>(
 }
 
 impl Storage {
-    pub(crate) fn new(source: &Source<'_>, device: &AnyDevice) -> Result<Self> {
-        let layer = source.layer;
+    pub(crate) fn allocate(layer: &Conv2d, device: &AnyDevice) -> Result<Self> {
         let shape = match device.kind() {
             Kind::Cpu(cpu) => cpu::panels(cpu, layer).shape(),
             Kind::Gpu(_) => [layer.groups, group_panels(layer), layer.taps(), PANEL],
@@ -72,9 +71,7 @@ impl Storage {
         let floats = |len: usize| Memory::zeroed(device, len * size_of::<f32>());
         let (panels, bias) = (floats(len)?, floats(layer.filters() + BIAS_PADDING)?);
         let gpu_forms = device.as_gpu().map(|gpu| GpuForms::allocate(gpu, layer)).transpose()?;
-        let mut storage = Self { panels, bias, gpu_forms };
-        storage.fill(source)?;
-        Ok(storage)
+        Ok(Self { panels, bias, gpu_forms })
     }
 
     /// `source` was bound to the layer and the device that this storage was made for.

@@ -1,6 +1,7 @@
 //! The CPU device: its threads and its instruction set.
 
 pub mod vector;
+pub(crate) mod volunteers;
 pub(crate) mod workers;
 
 use std::fmt;

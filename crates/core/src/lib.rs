@@ -41,6 +41,7 @@ pub use view::{View, ViewMut};
 /// What Purlin's own crates share. It changes without notice: do not use it from other crates.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::cpu::volunteers::for_each_chunk_while_locked;
     pub use crate::cpu::workers::Workers;
     pub use crate::cpu::{SharedSlice, for_each_chunk, for_each_index, install, simd_level, vector};
     pub use crate::device::Kind;

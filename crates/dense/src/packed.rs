@@ -1,14 +1,14 @@
 //! A layer's packed weights, on either device.
 #![forbid(unsafe_code)]
 
-use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
+use std::sync::Arc;
 
 use purlin_core::internal::Kind;
 use purlin_core::{AnyDevice, PlanOptions, Result};
 use purlin_matmul::Weights;
-use purlin_matmul::internal::check_same_bias;
+use purlin_matmul::internal::{Refillable, check_same_bias};
 
-use crate::layer::Dense;
+use crate::layer::{BoundWeights, Dense};
 use crate::plan::Plan;
 use crate::{cpu, gpu};
 
@@ -18,8 +18,7 @@ pub struct Packed {
     pub(crate) layer: Dense,
     pub(crate) device: AnyDevice,
     has_bias: bool,
-    /// The lock keeps a refill whole against runs from other threads.
-    stored: Arc<RwLock<Stored>>,
+    pub(crate) stored: Arc<Refillable<Stored>>,
 }
 
 #[derive(Debug)]
@@ -28,31 +27,42 @@ pub(crate) enum Stored {
     Gpu(Box<gpu::PackedWeights>),
 }
 
+impl Stored {
+    fn allocate(layer: &Dense, device: &AnyDevice, has_bias: bool) -> Result<Self> {
+        let problem = layer.problem(0)?;
+        Ok(match device.kind() {
+            Kind::Cpu(cpu) => Self::Cpu(cpu::PackedWeights::allocate(cpu, &problem, has_bias)?),
+            Kind::Gpu(gpu) => {
+                Self::Gpu(Box::new(gpu::PackedWeights::allocate(gpu, &problem, layer.channel_shape(), has_bias)?))
+            }
+        })
+    }
+
+    fn fill(&mut self, weights: &BoundWeights<'_>) -> Result<()> {
+        match self {
+            Self::Cpu(stored) => stored.fill(weights),
+            Self::Gpu(stored) => stored.fill(weights)?,
+        }
+        Ok(())
+    }
+}
+
 impl Packed {
     pub(crate) fn new(layer: Dense, device: AnyDevice, weights: Weights<'_>) -> Result<Self> {
         let has_bias = layer.bind_weights(&device, weights)?.bias.is_some();
-        let problem = layer.problem(0)?;
-        let stored = match device.kind() {
-            Kind::Cpu(cpu) => Stored::Cpu(cpu::PackedWeights::allocate(cpu, &problem, has_bias)?),
-            Kind::Gpu(gpu) => {
-                Stored::Gpu(Box::new(gpu::PackedWeights::allocate(gpu, &problem, layer.channel_shape(), has_bias)?))
-            }
-        };
-        let packed = Self { layer, device, has_bias, stored: Arc::new(RwLock::new(stored)) };
+        let stored = Arc::new(Refillable::new(&device, Stored::allocate(&layer, &device, has_bias)?));
+        let packed = Self { layer, device, has_bias, stored };
         packed.refill(weights).map(|()| packed)
     }
 
-    /// Replaces the weights and the bias for all plans, without allocating. A bias must be given if the first had one.
+    /// Replaces the weights and the bias for all plans, in place. A bias must be given if the first had one.
     ///
-    /// On a CPU with several threads, do not call it while one of the plans runs: each could wait for the other's threads.
+    /// A run on the CPU that is under way keeps the old weights, and the new ones then get memory of their own.
     pub fn refill(&self, weights: Weights<'_>) -> Result<()> {
         let weights = self.layer.bind_weights(&self.device, weights)?;
         check_same_bias(self.has_bias, weights.bias.is_some())?;
-        match &mut *self.stored.write().unwrap_or_else(PoisonError::into_inner) {
-            Stored::Cpu(stored) => stored.fill(&weights),
-            Stored::Gpu(stored) => stored.fill(&weights)?,
-        }
-        Ok(())
+        let allocate = || Stored::allocate(&self.layer, &self.device, self.has_bias);
+        self.stored.refill(allocate, |stored| stored.fill(&weights))
     }
 
     /// Chooses a kernel for inputs of `rows` rows, and allocates its scratch.
@@ -63,9 +73,5 @@ impl Packed {
     /// Like [`Self::plan`], with choices.
     pub fn plan_with(&self, rows: usize, options: &PlanOptions) -> Result<Plan> {
         Plan::new(self.clone(), self.layer.problem(rows)?, options)
-    }
-
-    pub(crate) fn stored(&self) -> RwLockReadGuard<'_, Stored> {
-        self.stored.read().unwrap_or_else(PoisonError::into_inner)
     }
 }

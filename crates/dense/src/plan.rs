@@ -21,9 +21,10 @@ pub struct Plan {
 impl Plan {
     pub(crate) fn new(packed: Packed, problem: Problem, options: &PlanOptions) -> Result<Self> {
         let runner = Runner::new(&packed.device, problem, packed.layer.channel_shape(), options)?;
-        if let (true, Stored::Gpu(weights)) = (runner.reads_unpacked_weights(), &*packed.stored()) {
-            weights.unpack()?;
-        }
+        packed.stored.read(|stored| match stored {
+            Stored::Gpu(weights) if runner.reads_unpacked_weights() => weights.unpack(),
+            _ => Ok(()),
+        })?;
         Ok(Self { packed, runner })
     }
 
@@ -37,7 +38,7 @@ impl Plan {
     /// Like [`Self::run`], with a residual or the caller's scratch.
     pub fn run_with(&mut self, operands: Operands<'_>) -> Result<()> {
         let (call, scratch) = self.bind(operands)?;
-        self.runner.run(call, RightFactor::Packed(&self.packed.stored()), scratch)
+        self.packed.stored.read(|stored| self.runner.run(call, RightFactor::Packed(stored), scratch))
     }
 
     /// Times the likeliest kernels on these operands, and keeps the fastest. On the CPU there is nothing to choose.
@@ -45,7 +46,7 @@ impl Plan {
     /// It overwrites `output`, allocates, and waits for the GPU. The variant and the scratch size may change.
     pub fn tune<'a>(&mut self, input: impl Into<View<'a>>, output: impl Into<ViewMut<'a>>) -> Result<()> {
         let (call, _) = self.bind(Operands::new(input, output))?;
-        self.runner.tune(call, RightFactor::Packed(&self.packed.stored()))
+        self.packed.stored.read(|stored| self.runner.tune(call, RightFactor::Packed(stored)))
     }
 
     fn bind<'a>(&self, operands: Operands<'a>) -> Result<(Call<'a>, Option<ViewMut<'a>>)> {

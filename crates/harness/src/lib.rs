@@ -37,6 +37,7 @@ mod guarded;
 mod launches;
 mod monitor;
 mod operands;
+mod overlap;
 mod reference;
 pub mod report;
 mod room;
@@ -55,6 +56,8 @@ pub use guarded::{Guarded, Placement};
 pub use launches::KernelInfo;
 pub use monitor::{Monitor, Readings};
 pub use operands::OperandSet;
+#[doc(hidden)]
+pub use overlap::overlap_jobs;
 pub use purlin_core::{AnyDevice, Cpu, DType, Gpu, cudarc_0_19};
 pub use reference::Reference;
 #[doc(hidden)]

@@ -18,6 +18,7 @@ mod matrix;
 mod operands;
 mod precision;
 mod rearrange;
+mod refillable;
 
 pub use activation::Activation;
 pub use operands::{Operands, Weights};
@@ -31,4 +32,5 @@ pub mod internal {
     pub use crate::operands::{OperandParts, WeightParts, check_same_bias};
     pub use crate::precision::check_types;
     pub use crate::rearrange::{Rearrange, Side};
+    pub use crate::refillable::Refillable;
 }

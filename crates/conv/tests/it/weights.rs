@@ -1,7 +1,7 @@
 //! Packing and refilling.
 
-use purlin_conv::{Conv2d, DType, Device, Weights};
-use purlin_harness::{Placement, Values};
+use purlin_conv::{Conv2d, Cpu, DType, Device, Weights};
+use purlin_harness::{Placement, Values, overlap_jobs};
 
 use crate::runner::{Runner, f32s, iota, on_every_runner};
 
@@ -22,6 +22,21 @@ fn a_refill_reaches_every_plan(runner: &Runner) {
     assert!(packed.refill(Weights::new(&ones)).unwrap_err().to_string().starts_with("the bias is missing"));
     drop((packed, twos));
     assert_eq!(runner.output(&mut wide, &twelve, DType::F32).to_f64(), [90.5, 108.5]);
+}
+
+#[test]
+fn a_run_that_overlaps_refills_has_the_whole_weights_of_one() {
+    let (cpu, x) = (Cpu::new().with_threads(4).unwrap(), vec![1f32; 2 * 32 * 10 * 10]);
+    let choices = [1f32, 2.0].map(|weight| vec![weight; 192 * 32 * 3 * 3]);
+    let packed = Conv2d::new([192, 32, 3, 3]).pack(&cpu, Weights::new(&choices[0])).unwrap();
+    overlap_jobs(&cpu, 300, move |job| {
+        if job % 3 == 0 {
+            return packed.refill(Weights::new(&choices[job % 2])).unwrap();
+        }
+        let mut y = vec![0f32; 2 * 192 * 8 * 8];
+        packed.plan([2, 32, 10, 10]).unwrap().run(&x, &mut y).unwrap();
+        assert!([288.0, 576.0].contains(&y[0]) && y.iter().all(|&sum| sum == y[0]));
+    });
 }
 
 fn weights_are_rounded_once_to_the_layers_type(runner: &Runner) {

@@ -1,9 +1,11 @@
 //! The CPU's threads and instruction sets.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Condvar, Mutex};
 use std::thread;
+use std::time::Duration;
 
-use purlin_core::internal::{for_each_chunk, for_each_index, install};
+use purlin_core::internal::{for_each_chunk, for_each_chunk_while_locked, for_each_index, install};
 use purlin_core::{Cpu, Isa, Result};
 
 #[test]
@@ -13,6 +15,35 @@ fn every_chunk_is_visited_once_on_any_number_of_threads() -> Result<()> {
         for_each_chunk(&cpu, &mut values, 4, |index, chunk| chunk.iter_mut().for_each(|value| *value += index + 1));
         assert_eq!((cpu.threads(), values), (threads, [1, 1, 1, 1, 2, 2, 2, 2, 3, 3]));
     }
+    Ok(())
+}
+
+#[test]
+fn a_holder_of_a_lock_visits_every_chunk_once() -> Result<()> {
+    for (threads, len) in [1, 3].into_iter().flat_map(|threads| [0, 1, 10, 1001].map(|len| (threads, len))) {
+        let (cpu, mut values) = (Cpu::new().with_threads(threads)?, vec![0; len]);
+        let add = |index: usize, chunk: &mut [usize]| chunk.iter_mut().for_each(|value| *value += index + 1);
+        for_each_chunk_while_locked(&cpu, &mut values, 4, add);
+        install(&cpu, || for_each_chunk_while_locked(&cpu, &mut values, 4, add));
+        assert!(values.into_iter().eq((0..len).map(|place| 2 * (place / 4 + 1))));
+    }
+    Ok(())
+}
+
+#[test]
+fn free_threads_help_a_holder_of_a_lock_and_it_waits_for_them() -> Result<()> {
+    let (caller, started, changed, mut met) = (thread::current().id(), Mutex::new(0), Condvar::new(), [false; 2]);
+    for_each_chunk_while_locked(&Cpu::new().with_threads(2)?, &mut met, 1, |_, met| {
+        *started.lock().unwrap() += 1;
+        changed.notify_all();
+        let waited = changed.wait_timeout_while(started.lock().unwrap(), Duration::from_secs(60), |count| *count < 2);
+        let both_started = *waited.unwrap().0 == 2;
+        if thread::current().id() != caller {
+            thread::sleep(Duration::from_millis(20));
+        }
+        met[0] = both_started;
+    });
+    assert_eq!(met, [true; 2]);
     Ok(())
 }
 

@@ -1,6 +1,7 @@
 //! Packing, refilling and tuning.
 
-use purlin_dense::{Dense, Device, Product, Weights, WeightsLayout};
+use purlin_dense::{Cpu, Dense, Device, Product, Weights, WeightsLayout};
+use purlin_harness::overlap_jobs;
 
 use crate::runner::{Runner, on_every_runner};
 
@@ -44,6 +45,21 @@ fn a_refill_reaches_existing_plans(runner: &Runner) {
     packed.refill(Weights::new(&twos)).unwrap();
     plan.run(&device.upload(&X).unwrap(), &mut y).unwrap();
     assert_eq!(y.to_vec().unwrap(), [2222.0]);
+}
+
+#[test]
+fn a_run_that_overlaps_refills_has_the_whole_weights_of_one() {
+    let (cpu, x) = (Cpu::new().with_threads(4).unwrap(), vec![1f32; 64 * 256]);
+    let choices = [1f32, 2.0].map(|weight| vec![weight; 384 * 256]);
+    let packed = Dense::new(384, 256).pack(&cpu, Weights::new(&choices[0])).unwrap();
+    overlap_jobs(&cpu, 300, move |job| {
+        if job % 3 == 0 {
+            return packed.refill(Weights::new(&choices[job % 2])).unwrap();
+        }
+        let mut y = vec![0f32; 64 * 384];
+        packed.plan(64).unwrap().run(&x, &mut y).unwrap();
+        assert!([256.0, 512.0].contains(&y[0]) && y.iter().all(|&sum| sum == y[0]));
+    });
 }
 
 fn a_tuned_plan_is_still_right(runner: &Runner) {

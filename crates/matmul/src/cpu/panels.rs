@@ -3,7 +3,7 @@
 
 use purlin_core::Cpu;
 use purlin_core::internal::vector::MAX_LANES;
-use purlin_core::internal::{for_each_chunk, simd_level};
+use purlin_core::internal::{for_each_chunk_while_locked, simd_level};
 
 use super::kernel::{lanes, panel_width};
 
@@ -65,7 +65,7 @@ impl Panels {
         weight: impl Fn(usize) -> f32 + Sync,
     ) {
         let panels = self.shape()[1];
-        for_each_chunk(cpu, slots, self.step(), |index, panel| {
+        for_each_chunk_while_locked(cpu, slots, self.step(), |index, panel| {
             let (matrix, first) = (index / panels, index % panels * self.width);
             let mut offsets = [0; MAX_WIDTH];
             let offsets = &mut offsets[..self.width.min(self.outputs - first)];
