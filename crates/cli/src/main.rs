@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 #![deny(clippy::print_stdout, clippy::print_stderr, reason = "they panic on a closed pipe; use `console`")]
 
+mod checkpoint;
 mod commands;
 mod console;
 mod devices;

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use purlin_harness::report::Report;
 
+use crate::checkpoint::Checkpoint;
 use crate::console;
 use crate::failure::{Failure, Result};
 
@@ -49,6 +50,10 @@ impl Outputs {
     /// Checks, before any long work, that each file can be written.
     pub fn check(&self) -> Result<()> {
         Ok(self.asked().try_for_each(|(path, _)| purlin_io::check_writable(path))?)
+    }
+
+    pub fn checkpoint(&self) -> Checkpoint {
+        Checkpoint::beside(self.json.as_deref())
     }
 
     /// Writes each file, whether or not another fails.

@@ -115,11 +115,8 @@ impl Session {
     }
 
     /// All results, with the ceilings.
-    pub fn finish(mut self) -> Report {
-        self.report.ceilings = self.ceilings.and_then(Result::ok);
-        let driver = self.monitor.and_then(|_| Monitor::driver_version());
-        self.report.libraries.extend(driver.map(|version| ("driver".into(), version)));
-        self.report
+    pub fn finish(self) -> Report {
+        self.report_so_far()
     }
 }
 
@@ -128,6 +125,14 @@ impl Session {
 impl Session {
     pub fn timer(&self) -> &Timer {
         &self.timer
+    }
+
+    pub fn report_so_far(&self) -> Report {
+        let mut report = self.report.clone();
+        report.ceilings = self.ceilings.clone().and_then(Result::ok);
+        let driver = self.monitor.as_ref().ok().and_then(|_| Monitor::driver_version().ok());
+        report.libraries.extend(driver.map(|version| ("driver".into(), version)));
+        report
     }
 
     pub fn results(&mut self) -> &mut Vec<Outcome> {

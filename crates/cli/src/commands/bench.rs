@@ -65,6 +65,7 @@ pub fn run(arguments: Arguments, devices: &DeviceOptions) -> Result<()> {
     let effort = if quick { Effort::Quick } else { Effort::Full };
     let mut bench = Bench::new(&device, effort, Selection { variants, sweep, warps, blocks });
     let (bar, mut failures) = (progress::bar(names.len() as u64 * (1 + u64::from(counters))), Vec::new());
+    let mut checkpoint = outputs.checkpoint();
     for &name in &names {
         bar.set_message(name.to_owned());
         for setback in bench.run(name) {
@@ -73,16 +74,18 @@ pub fn run(arguments: Arguments, devices: &DeviceOptions) -> Result<()> {
                 Setback::Failed(error) => failures.push(Failure::from(error).about(name)),
             }
         }
+        checkpoint.save(|| bench.report());
         bar.inc(1);
     }
     for &name in names.iter().filter(|_| counters) {
         bar.set_message(format!("counting {name}"));
         bench.count(name);
+        checkpoint.save(|| bench.report());
         bar.inc(1);
     }
     drop(bar);
 
-    let report = bench.finish();
+    let report = bench.report();
     if report.results.is_empty() {
         return Err(Failure::bad_input("no variant that was asked for can take any of these workloads"));
     }
@@ -91,7 +94,8 @@ pub fn run(arguments: Arguments, devices: &DeviceOptions) -> Result<()> {
     }
     // A wrong result is worth a report, but a run in which nothing could start leaves no output.
     if report.results.iter().any(|result| result.variant.is_some()) {
-        failures.extend([reports::print(&report), outputs.write(&report)].into_iter().filter_map(Result::err));
+        failures.extend(reports::print(&report).err());
+        failures.extend(outputs.write(&report).map(|()| checkpoint.discard()).err());
     }
     Failure::all(failures).map_or(Ok(()), Err)
 }

@@ -1,5 +1,8 @@
 //! `purlin info`, `bench` and `check`.
 
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
 use crate::sandbox::Sandbox;
 
 const SMALL: &str = "lssc-encode:shape=1x2x08x8";
@@ -27,6 +30,27 @@ fn a_bad_workload_does_not_keep_the_others_from_being_saved() {
     assert!(report["schema"] == 1 && report["device"]["kind"] == "cpu", "{report:#}");
     assert!(bad["ok"] == false && bad["time_us"].is_null(), "{bad:#}");
     assert!(good["ok"] == true && good["workload"] == SMALL && good["time_us"].as_f64() > Some(0.0), "{good:#}");
+}
+
+#[test]
+fn a_killed_run_keeps_its_first_results_and_the_old_report() {
+    let sandbox = Sandbox::new();
+    let (report, partial) = (sandbox.path("report.json"), sandbox.path("report.json.partial"));
+    std::fs::write(&report, "an earlier run").unwrap();
+    let others: String = (1..=10_000).map(|images| format!("lssc-encode:shape={images}x1x4x4\n")).collect();
+    std::fs::write(sandbox.path("list"), others).unwrap();
+    let bench = format!("bench --quick --device cpu --json report.json {SMALL}");
+    let mut child = sandbox.command(&format!("{bench} --from list")).stdout(Stdio::null()).spawn().unwrap();
+    let start = Instant::now();
+    while !partial.exists() && start.elapsed() < Duration::from_secs(120) {
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    child.kill().and_then(|()| child.wait()).unwrap();
+    assert_eq!(std::fs::read_to_string(&report).unwrap(), "an earlier run");
+    assert!(sandbox.succeed("report report.json.partial").stdout.contains(SMALL));
+
+    sandbox.succeed(&bench);
+    assert!(sandbox.succeed("report report.json").stdout.contains(SMALL) && !partial.exists());
 }
 
 #[test]

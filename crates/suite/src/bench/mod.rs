@@ -101,9 +101,9 @@ impl Bench {
         }
     }
 
-    /// All results, with the ceilings and the versions of the libraries that took part.
-    pub fn finish(self) -> Report {
-        let mut report = self.session.finish();
+    /// The results so far, with the ceilings and the versions of the libraries that took part.
+    pub fn report(&self) -> Report {
+        let mut report = self.session.report_so_far();
         for library in [Library::cublaslt(), Library::cudnn()] {
             report.libraries.extend(library.version_if_loaded().map(|version| (library.name().into(), version.into())));
         }

@@ -91,7 +91,7 @@ fn bench(device: AnyDevice, effort: Effort, workloads: &[(usize, Fault)]) -> (Re
     let mut bench = Bench::new(&device, effort, Selection::default());
     let run = |&(len, fault)| bench.run_workload("copy", &COPIES, &Copying { len, fault });
     let setbacks = workloads.iter().flat_map(run).collect();
-    (bench.finish(), setbacks)
+    (bench.report(), setbacks)
 }
 
 fn only_right_results_are_timed(device: AnyDevice) -> Report {

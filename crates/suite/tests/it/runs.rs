@@ -51,7 +51,7 @@ fn all_groups_share_their_launches() -> Result<()> {
     for channels in [500, 2000, 8000] {
         assert!(bench.run(&format!("conv:shape=1x{channels}x8x8,out={channels},filter=3,groups=500")).is_empty());
     }
-    for outcome in bench.finish().results {
+    for outcome in bench.report().results {
         // At most a copy of the input, the product, and the sum of its slices.
         let launches: usize = outcome.kernels.iter().map(|kernel| kernel.launches).sum();
         assert!((1..=3).contains(&launches), "{}: {launches}", outcome.workload);
