@@ -10,7 +10,7 @@ use crate::console;
 /// Many short workloads would otherwise spend their time on rewriting the file.
 const INTERVAL: Duration = Duration::from_secs(1);
 
-/// `FILE.partial`, beside the report. It is a file of its own, since `FILE` may hold a whole earlier run.
+/// `FILE.partial`, a JSON report beside an output. It is a file of its own, since `FILE` may hold a whole earlier run.
 pub struct Checkpoint {
     path: Option<PathBuf>,
     saved: Option<Instant>,
@@ -18,9 +18,9 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
-    /// It saves nothing without a report, or for a pipe, a device or a link such as `/dev/stdout`.
-    pub fn beside(report: Option<&Path>) -> Self {
-        let plain = report.filter(|path| path.symlink_metadata().ok().is_none_or(|found| found.is_file()));
+    /// It saves nothing without an output, or for a pipe, a device or a link such as `/dev/stdout`.
+    pub fn beside(output: Option<&Path>) -> Self {
+        let plain = output.filter(|path| path.symlink_metadata().ok().is_none_or(|found| found.is_file()));
         Self { path: plain.map(|path| path.with_added_extension("partial")), saved: None, warned: false }
     }
 

@@ -53,7 +53,7 @@ impl Outputs {
     }
 
     pub fn checkpoint(&self) -> Checkpoint {
-        Checkpoint::beside(self.json.as_deref())
+        Checkpoint::beside(self.asked().next().map(|(path, _)| path))
     }
 
     /// Writes each file, whether or not another fails.

@@ -34,12 +34,16 @@ fn a_bad_workload_does_not_keep_the_others_from_being_saved() {
 
 #[test]
 fn a_killed_run_keeps_its_first_results_and_the_old_report() {
+    ["json", "csv"].into_iter().for_each(kill_a_run_that_writes);
+}
+
+fn kill_a_run_that_writes(format: &str) {
     let sandbox = Sandbox::new();
-    let (report, partial) = (sandbox.path("report.json"), sandbox.path("report.json.partial"));
+    let (report, partial) = (sandbox.path("report"), sandbox.path("report.partial"));
     std::fs::write(&report, "an earlier run").unwrap();
     let others: String = (1..=10_000).map(|images| format!("lssc-encode:shape={images}x1x4x4\n")).collect();
     std::fs::write(sandbox.path("list"), others).unwrap();
-    let bench = format!("bench --quick --device cpu --json report.json {SMALL}");
+    let bench = format!("bench --quick --device cpu --{format} report {SMALL}");
     let mut child = sandbox.command(&format!("{bench} --from list")).stdout(Stdio::null()).spawn().unwrap();
     let start = Instant::now();
     while !partial.exists() && start.elapsed() < Duration::from_secs(120) {
@@ -47,10 +51,10 @@ fn a_killed_run_keeps_its_first_results_and_the_old_report() {
     }
     child.kill().and_then(|()| child.wait()).unwrap();
     assert_eq!(std::fs::read_to_string(&report).unwrap(), "an earlier run");
-    assert!(sandbox.succeed("report report.json.partial").stdout.contains(SMALL));
+    assert!(sandbox.succeed("report report.partial").stdout.contains(SMALL));
 
     sandbox.succeed(&bench);
-    assert!(sandbox.succeed("report report.json").stdout.contains(SMALL) && !partial.exists());
+    assert!(std::fs::read_to_string(&report).unwrap().contains(SMALL) && !partial.exists());
 }
 
 #[test]
