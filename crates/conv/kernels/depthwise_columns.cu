@@ -3,7 +3,10 @@
 // A thread sums a column of ROWS outputs of one filter. For each column of the filter it reads one column of the input
 // through L1, and slides the weights down it. Threads are numbered along whichever axis is adjacent in memory and then
 // across planes and images, so any size fills the warps. Memory limits small filters, and instruction issue large ones.
+#include "matmul/kernels/product.cuh"
 #include "params.cuh"
+
+constexpr uint32_t EARLY_BLOCKS = 512;
 
 struct ColumnsParams {
   Params p;
@@ -60,6 +63,14 @@ __device__ __forceinline__ void depthwise_columns(const ColumnsParams& c) {
   const T* input = static_cast<const T*>(p.input) + computed_now(p.input_strides.at(image, c.multiplier.divide(filter), int(top), int(left)));
   const T* weights = static_cast<const T*>(c.weights) + size_t(filter) * c.filter_step;
   const float bias = p.epilogue.bias[filter];
+  // Each column of a wide filter would wait for DRAM in turn. Later blocks find the weights in L2, and hide the rest.
+  if (HEIGHT > 3 && blockIdx.x < EARLY_BLOCKS) {
+#pragma unroll 1
+    for (uint32_t s = 0; s < p.columns.filter; s++) {
+#pragma unroll
+      for (int r = 0; r < HEIGHT; r++) prefetch_to_l1(stepped(weights, s * HEIGHT + r, c.tap_step));
+    }
+  }
   wait_for_previous_kernel();
   if (thread >= c.threads) return;
 
@@ -91,7 +102,7 @@ __device__ __forceinline__ void depthwise_columns(const ColumnsParams& c) {
 }
 
 #define COLUMNS(type_name, T, suffix, ...)                                                                                     \
-  extern "C" __global__ void __launch_bounds__(128) columns_##type_name##_##suffix(const __grid_constant__ ColumnsParams c) { \
+  extern "C" __global__ void __launch_bounds__(128, 8) columns_##type_name##_##suffix(const __grid_constant__ ColumnsParams c) { \
     depthwise_columns<T, __VA_ARGS__>(c);                                                                                      \
   }
 #define COLUMNS_OF(type_name, T)       \

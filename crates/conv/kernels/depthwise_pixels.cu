@@ -80,6 +80,23 @@ __device__ __forceinline__ void copy_patch(const PixelsParams& c, uint32_t patch
   }
 }
 
+// Widens a thread's two channels of some taps. A small block would wait for each in turn, so it loads several at once.
+template <class T, int IN_FLIGHT>
+__device__ __forceinline__ void copy_weights(const PixelsParams& c, float* weights, uint32_t taps, uint32_t channel) {
+  const uint32_t step = blockDim.y * blockDim.z;
+  const T* const source = static_cast<const T*>(c.weights) + channel;
+#pragma unroll 1
+  for (uint32_t first = threadIdx.z * blockDim.y + threadIdx.y; first < taps; first += IN_FLIGHT * step) {
+    Pair<T> pairs[IN_FLIGHT] = {};
+#pragma unroll
+    for (uint32_t i = 0, tap = first; i < IN_FLIGHT; i++, tap += step)
+      if (tap < taps) pairs[i] = *reinterpret_cast<const Pair<T>*>(source + size_t(tap) * c.p.groups);
+#pragma unroll
+    for (uint32_t i = 0, tap = first; i < IN_FLIGHT; i++, tap += step)
+      if (tap < taps) reinterpret_cast<float2*>(weights + tap * CHANNELS)[threadIdx.x] = pairs[i].widen();
+  }
+}
+
 template <class T, int WIDTH, int STRIDE>
 __device__ __forceinline__ void depthwise_pixels(const PixelsParams& c) {
   extern __shared__ __align__(16) float weights[];  // [tap][CHANNELS], and then the patch
@@ -98,10 +115,7 @@ __device__ __forceinline__ void depthwise_pixels(const PixelsParams& c) {
   commit_copies();
   const uint32_t safe_channel = min(channel, p.groups - 2);
   const float2 bias = *reinterpret_cast<const float2*>(p.epilogue.bias + safe_channel);
-#pragma unroll 1
-  for (uint32_t tap = threadIdx.z * blockDim.y + threadIdx.y; tap < taps; tap += blockDim.y * blockDim.z)
-    reinterpret_cast<float2*>(weights + tap * CHANNELS)[threadIdx.x] =
-        reinterpret_cast<const Pair<T>*>(static_cast<const T*>(c.weights) + size_t(tap) * p.groups + safe_channel)->widen();
+  copy_weights<T, WIDTH == 3 ? 1 : WIDTH>(c, weights, taps, safe_channel);
   wait_for_copies<0>();
   __syncthreads();  // the patch and the weights have arrived
   const uint32_t row = first_row + threadIdx.z * ROWS, column = first_column + threadIdx.y * COLUMNS;

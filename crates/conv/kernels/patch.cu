@@ -23,8 +23,9 @@ struct PatchParams {
   uint32_t pixel_pitch;  // in units
   uint32_t has_units;    // the input's units are adjacent, aligned and whole
   uint32_t has_runs;     // so are each lane's filters in the output and the residual
+  uint32_t has_pairs;    // so are pairs of pixels in the output, and in the tiles
 };
-static_assert(sizeof(PatchParams) == 392);
+static_assert(sizeof(PatchParams) == 400);
 
 // One output by FMA, with its bias.
 static __device__ __noinline__ float exact_sum(const Params& p, uint32_t image, uint32_t filter, uint32_t row, uint32_t column) {
@@ -171,6 +172,26 @@ class Patch {
     }
   }
 
+  // Lanes with neighbouring pixels trade 16-bit values, so that a store fills sectors of a plane. L2 is slow on halves.
+  template <class Out>
+  __device__ void store_pairs(const float (&values)[LANE_PIXELS * RUN], const uint2 (&places)[LANE_PIXELS], const int (&counts)[LANE_PIXELS], uint32_t filter) const {
+    const Strides& strides = p.output_strides;
+    Out* const first = static_cast<Out*>(p.output) + strides.at(image, 0, first_row, first_column) + uint64_t(filter) * uint32_t(strides.channel);
+    const bool is_odd = threadIdx.x & 4;
+#pragma unroll
+    for (int pixel = 0; pixel < LANE_PIXELS; pixel += 2) {
+      const uint2 place = is_odd ? places[pixel + 1] : places[pixel];
+      const int count = is_odd ? counts[pixel + 1] : counts[pixel];
+      Out* const pair = stepped(first, place.y, strides.row) + (place.x & ~1);
+#pragma unroll
+      for (int i = 0; i < RUN; i++) {
+        const uint32_t mine = narrow_pair(values[pixel * RUN + i], values[(pixel + 1) * RUN + i], TYPE_OF<Out>);
+        const uint32_t word = __byte_perm(mine, __shfl_xor_sync(~0u, mine, 4), is_odd ? 0x3276 : 0x5410);
+        if (i < count) *reinterpret_cast<uint32_t*>(stepped(pair, i, strides.channel)) = word;
+      }
+    }
+  }
+
   template <class Out>
   __device__ void write(float (&values)[LANE_PIXELS * RUN], const uint2 (&places)[LANE_PIXELS], const int (&counts)[LANE_PIXELS], uint32_t filter) const {
     struct alignas(RUN * sizeof(Out) < 16 ? RUN * sizeof(Out) : 16) Run {
@@ -202,6 +223,8 @@ class Patch {
     } else {
       activate(values, p.epilogue);
     }
+    if constexpr (sizeof(Out) == 2)
+      if (c.has_pairs) return store_pairs<Out>(values, places, counts, filter);
     const auto store_run = [&](int pixel, Run& target) {
       using Words = std::conditional_t<sizeof(Run) == 8, uint2, uint4>;
       uint32_t words[sizeof(Run) / 4];

@@ -18,10 +18,11 @@ impl Conv2d {
         self.validate()?;
         let device = device.to_any();
         let source = Source::bind(self, &device, weights)?;
-        let mut storage = Storage::allocate(self, &device)?;
+        let has_bias = source.bias.is_some();
+        let mut storage = Storage::allocate(self, &device, has_bias)?;
         storage.fill(&source)?;
         let storage = Arc::new(Refillable::new(&device, storage));
-        Ok(Packed { layer: *self, device, has_bias: source.bias.is_some(), storage })
+        Ok(Packed { layer: *self, device, has_bias, storage })
     }
 }
 
@@ -41,7 +42,8 @@ impl Packed {
     pub fn refill(&self, weights: Weights<'_>) -> Result<()> {
         let source = Source::bind(&self.layer, &self.device, weights)?;
         check_same_bias(self.has_bias, source.bias.is_some())?;
-        self.storage.refill(|| Storage::allocate(&self.layer, &self.device), |storage| storage.fill(&source))
+        self.storage
+            .refill(|| Storage::allocate(&self.layer, &self.device, self.has_bias), |storage| storage.fill(&source))
     }
 
     /// Chooses and loads a kernel for inputs of `input_shape`, which is in the layout's order.

@@ -62,7 +62,7 @@ fn bind_float<'a, const RANK: usize>(
 }
 
 impl Storage {
-    pub(crate) fn allocate(layer: &Conv2d, device: &AnyDevice) -> Result<Self> {
+    pub(crate) fn allocate(layer: &Conv2d, device: &AnyDevice, has_bias: bool) -> Result<Self> {
         let shape = match device.kind() {
             Kind::Cpu(cpu) => cpu::panels(cpu, layer).shape(),
             Kind::Gpu(_) => [layer.groups, group_panels(layer), layer.taps(), PANEL],
@@ -70,7 +70,7 @@ impl Storage {
         let len = element_count("the packed weights", &shape)?;
         let floats = |len: usize| Memory::zeroed(device, len * size_of::<f32>());
         let (panels, bias) = (floats(len)?, floats(layer.filters() + BIAS_PADDING)?);
-        let gpu_forms = device.as_gpu().map(|gpu| GpuForms::allocate(gpu, layer)).transpose()?;
+        let gpu_forms = device.as_gpu().map(|gpu| GpuForms::allocate(gpu, layer, has_bias)).transpose()?;
         Ok(Self { panels, bias, gpu_forms })
     }
 

@@ -33,6 +33,11 @@ __device__ __forceinline__ void barrier_expect(uint32_t barrier, uint32_t bytes)
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
 }
 
+// The same without arriving, for a thread that will arrive later.
+__device__ __forceinline__ void barrier_expect_more(uint32_t barrier, uint32_t bytes) {
+  asm volatile("mbarrier.expect_tx.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+}
+
 // Waits until the phase of this parity has ended. On a new barrier, parity 1 has.
 __device__ __forceinline__ void barrier_wait(uint32_t barrier, uint32_t parity) {
   asm volatile(
@@ -47,8 +52,9 @@ __device__ __forceinline__ uint32_t in_block(uint32_t address, uint32_t rank) {
   return address;
 }
 
-__device__ __forceinline__ void barrier_arrive_in_block(uint32_t barrier, uint32_t rank) {
-  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(barrier, rank)) : "memory");
+// The address comes from `in_block`.
+__device__ __forceinline__ void barrier_arrive_in_cluster(uint32_t barrier) {
+  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
 // Stores 16 bytes, and counts them on `barrier`. Both addresses come from `in_block`.
@@ -98,7 +104,15 @@ __device__ __forceinline__ void tma_load_windows(uint32_t target, const TensorMa
                ::"r"(target), "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(barrier), "h"(tap.x), "h"(tap.y) : "memory");
 }
 
-// The same, for a map with groups as a fifth axis.
+// The same, for each block whose rank is a bit of `ranks`.
+__device__ __forceinline__ void tma_load_windows_multicast(uint32_t target, const TensorMap& map, int4 at, ushort2 tap, uint32_t barrier,
+                                                           uint16_t ranks) {
+  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes.multicast::cluster"
+               " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8}, %9;"
+               ::"r"(target), "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(barrier), "h"(tap.x), "h"(tap.y), "h"(ranks) : "memory");
+}
+
+// The same for one block, and a map with groups as a fifth axis.
 __device__ __forceinline__ void tma_load_windows(uint32_t target, const TensorMap& map, int4 at, int group, ushort2 tap, uint32_t barrier) {
   asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
                " [%0], [%1, {%2, %3, %4, %5, %6}], [%7], {%8, %9, %10};"
@@ -120,7 +134,12 @@ __device__ __forceinline__ void tma_commit_stores() { asm volatile("cp.async.bul
 // Waits until this thread's committed stores have read their shared memory.
 __device__ __forceinline__ void tma_wait_for_sources() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
 
-// `address` and `bytes` are multiples of 16.
+// Addresses and sizes of bulk operations are multiples of 16.
+__device__ __forceinline__ void bulk_load(uint32_t target, const void* source, uint32_t bytes, uint32_t barrier) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+               ::"r"(target), "l"(source), "r"(bytes), "r"(barrier) : "memory");
+}
+
 __device__ __forceinline__ void bulk_prefetch(const void* address, uint32_t bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes) : "memory");
 }

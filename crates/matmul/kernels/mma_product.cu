@@ -105,7 +105,7 @@ struct MmaProduct {
         if (SPLIT ? splitter.unscale(sums[slab], part, scales, {tile.has_row(0), tile.has_row(1)}) : repair.is_needed(sums[slab]))
           repair.apply(sums[slab], staging);
       }
-      TileWriter<T>{f.to, tile, staging}.write(sums[slab]);
+      TileWriter<T>{f.to, tile, f.to.bias_at(item.output_batch, first_column), staging}.write(sums[slab]);
     }
   }
 };

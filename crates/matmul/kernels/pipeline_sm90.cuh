@@ -17,31 +17,39 @@ struct Barriers {
   uint64_t started;   // the previous kernel has finished
 };
 
-// A position in the ring of stages. The loader and each multiplying warp walk it in step.
+// Keeps a value in a register, where the compiler would work it out again in each round of a loop.
+template <class T>
+__device__ __forceinline__ T kept(T value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
+// A position in the ring of stages. The loaders and each multiplying warp walk it in step.
 struct Ring {
   uint32_t first_stage, stage_bytes, barriers;
   int stages;
-  int pair, pair_first_rank;  // blocks that share each tile of W must both have emptied a stage
+  // Blocks that load for each other must all have emptied a stage, so each of the first lanes tells one of them.
+  // This is that block's first `emptied`, and 0 in the other lanes.
+  uint32_t released = 0;
   int stage = 0;
   uint32_t parity = 0;
 
   __device__ uint32_t address() const { return first_stage + stage * stage_bytes; }
   __device__ uint32_t filled() const { return barriers + 8 * stage; }
-  __device__ uint32_t emptied() const { return filled() + offsetof(Barriers, emptied); }
   __device__ void advance() {
     if (++stage == stages) stage = 0, parity ^= 1;
   }
   __device__ void wait_until_filled() const { barrier_wait(filled(), parity); }
-  __device__ void wait_until_emptied() const { barrier_wait(emptied(), parity ^ 1); }
-  // Called by whole warps, with what `emptied` gave for the stage.
-  __device__ void release(uint32_t barrier) const {
-    if (lane_index() < pair) barrier_arrive_in_block(barrier, pair_first_rank + lane_index());
+  __device__ void wait_until_emptied() const { barrier_wait(filled() + offsetof(Barriers, emptied), parity ^ 1); }
+  // Called by whole warps.
+  __device__ void release(int emptied_stage) const {
+    if (released) barrier_arrive_in_cluster(released + 8 * emptied_stage);
   }
 };
 
 // One stage's 128 bytes of K.
 template <class T, bool X_K_OUTERMOST, bool W_K_OUTERMOST, int SUMS>
-__device__ __forceinline__ void multiply_tiles(float (&sums)[SUMS], uint64_t x, uint64_t w) {
+__device__ __forceinline__ void multiply_tiles(float (&sums)[SUMS], uint32_t x, uint32_t w) {
   wgmma_fence();
 #pragma unroll
   for (int step = 0; step < 4; step++)
@@ -53,15 +61,16 @@ __device__ __forceinline__ void multiply_tiles(float (&sums)[SUMS], uint64_t x, 
 template <int SUMS, class Multiply>
 __device__ __forceinline__ void multiply_stages(float (&sums)[SUMS], Ring& ring, int blocks, uint32_t x_offset,
                                                 uint32_t w_offset, Multiply multiply) {
-  uint32_t in_use = 0;
+  const uint32_t first_x = kept(tile_position(ring.first_stage + x_offset)), first_w = kept(tile_position(ring.first_stage + w_offset));
+  const uint32_t step = kept(ring.stage_bytes / 16);
+  int in_use = 0;
 #pragma unroll 1
   for (int block = 0; block < blocks; block++) {
     ring.wait_until_filled();
-    const uint64_t x = describe_tile(ring.address() + x_offset), w = describe_tile(ring.address() + w_offset);
-    multiply(sums, x, w);
+    multiply(sums, first_x + ring.stage * step, first_w + ring.stage * step);
     wgmma_wait<1>();  // the previous stage has been read, while this one keeps the tensor cores busy
     if (block > 0) ring.release(in_use);
-    in_use = ring.emptied();
+    in_use = ring.stage;
     ring.advance();
   }
   wgmma_wait<0>();
@@ -97,12 +106,12 @@ __device__ __forceinline__ void multiply_split_stages(float (&sums)[SUMS], float
   ring.wait_until_filled();
   load_x(raw, ring.address());
   splitter.note_smallest(raw);
-  ring.release(ring.emptied());
+  ring.release(ring.stage);
   ring.advance();
 #pragma unroll 1
   for (int left = blocks; left > 0; left--) {
     SplitBlock x = splitter.split(raw, sums, left == blocks);
-    const uint64_t w_high = describe_tile(ring.address() + w_offset), w_low = w_high + 2 * SUMS * PANEL_ROW_BYTES / 16;
+    const uint32_t w_high = tile_position(ring.address() + w_offset), w_low = w_high + 2 * SUMS * PANEL_ROW_BYTES / 16;
     constexpr int STEP = TILE_STEP<false>;
 #pragma unroll
     for (float& value : part) asm volatile("" : "=f"(value));  // the first instruction overwrites it
@@ -123,7 +132,7 @@ __device__ __forceinline__ void multiply_split_stages(float (&sums)[SUMS], float
     wgmma_commit();
     turns.pass();
     if (left > 1) splitter.note_smallest(raw);
-    const uint32_t in_use = ring.emptied();
+    const int in_use = ring.stage;
     ring.advance();
     wgmma_wait<0>();
     pin(part);

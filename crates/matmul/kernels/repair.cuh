@@ -14,6 +14,7 @@ struct Repair {
   const Factors& f;
   const WarpTile& tile;
   int batch, k_begin, k_end;
+  bool x_is_aligned = true;  // or else only its elements are
 
   // Whether any of the warp's sums is not finite. Rows past the end hold whatever was in shared memory.
   template <int SUMS>
@@ -58,7 +59,7 @@ struct Repair {
  private:
   __device__ int column_of(int index, int lane) const { return tile.first_column + index / 4 * 8 + lane % 4 * 2 + index % 2; }
 
-  // Values `k` to `k + 3` of a row of X, with zeros past the end. The kernels that repair have aligned operands.
+  // Values `k` to `k + 3` of a row of X, with zeros past the end.
   __device__ float4 x_quad(int row, int k) const {
     int count = k_end - k;
     int64_t offset = f.x.offset(batch, row, k);
@@ -67,7 +68,7 @@ struct Repair {
       const Tap tap = f.window.tap(k);
       count = min(count, f.window.channels_left(corner, tap)), offset = f.window.offset(f.x, batch, corner, tap);
     }
-    if (f.x.column_stride == 1 && count >= 4) return load_aligned_quad(f.x.base, offset, DType::F32);
+    if (x_is_aligned && f.x.column_stride == 1 && count >= 4) return load_aligned_quad(f.x.base, offset, DType::F32);
     return load_scattered_quad(f.x.base, offset, f.x.column_stride, count, DType::F32);
   }
 

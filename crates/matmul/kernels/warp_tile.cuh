@@ -8,6 +8,7 @@
 
 // Sums pass through a warp's staging panel 32 columns at a time.
 constexpr int STRIP_COLUMNS = 32;
+constexpr int FEW_COLUMNS = 12;  // `problem.rs` has the same
 constexpr int STAGING_BYTES = 16 * PANEL_ROW_BYTES;
 
 struct WarpTile {
@@ -23,8 +24,7 @@ struct WarpTile {
 };
 
 // Where a lane's pair of sums `pair` of a strip lies in the staging panel.
-__device__ __forceinline__ float2* staged_pair(char* staging, int pair) {
-  const int lane = lane_index();
+__device__ __forceinline__ float2* staged_pair(char* staging, int pair, int lane = lane_index()) {
   return reinterpret_cast<float2*>(staging + panel_offset(lane / 4 + pair % 2 * 8, pair / 2 * 2 + lane % 4 / 2) + lane % 2 * 8);
 }
 
@@ -39,11 +39,10 @@ __device__ __forceinline__ void take_strip(float (&values)[16], const float (&su
     asm volatile("mov.f32 %0, %1; // %2" : "=f"(values[i]) : "f"(sums[FIRST + i < SUMS ? FIRST + i : 0]), "n"(FIRST));
 }
 
-// Asks for what the epilogue will read, so that it arrives during the main loop.
-__device__ __forceinline__ void prefetch_epilogue(const Destination& to, const WarpTile& tile) {
+// Asks for the residual, so that it arrives during the main loop.
+__device__ __forceinline__ void prefetch_residual(const Destination& to, const WarpTile& tile) {
   const int lane = lane_index(), row = tile.first_row + lane / 2, columns = tile.column_end - tile.first_column;
-  if (to.epilogue.bias && !to.is_transposed && 8 * lane < columns) prefetch_to_l1(to.bias_at(tile.output_batch, tile.first_column + 8 * lane));
-  if (!to.epilogue.residual || tile.first_row >= tile.row_end) return;
+  if (tile.first_row >= tile.row_end) return;
   const int bytes = size_bytes(to.type);
   if (to.residual.column_stride != 1) {
     const char* const start = to.residual.base + to.residual_offset(tile.output_batch, tile.first_row, tile.first_column) * bytes;
@@ -146,14 +145,15 @@ template <class T>
 struct TileWriter {
   const Destination& to;
   const WarpTile& tile;
+  const float* bias;  // from the tile's first column on, or its first row; unused if there is none
   char* staging;
 
   __device__ bool is_narrow() const { return sizeof(T) == 2 && to.type != DType::F32; }
   __device__ bool has_pairs() const { return to.access == Access::Quads && tile.column_end % 4 == 0; }
 
-  // `store_narrow_pairs()` may store finished sums in the place of this, and then returns true.
-  template <int SUMS, class StoreNarrowPairs>
-  __device__ void write(float (&sums)[SUMS], StoreNarrowPairs store_narrow_pairs) const {
+  // Where Y has pairs, `store_pairs()` may store the finished sums in the place of this, and then returns true.
+  template <int SUMS, class StorePairs>
+  __device__ void write(float (&sums)[SUMS], StorePairs store_pairs) const {
     if (tile.first_row >= tile.row_end) return;
     scale_and_add_bias(sums);
     // Wide outputs of narrow operands in adjacent rows are too rare to be worth their code.
@@ -167,7 +167,7 @@ struct TileWriter {
         if (!after) activate(sums, to.epilogue);
       }
     }
-    if (is_narrow() && has_pairs() && store_narrow_pairs()) return;
+    if (has_pairs() && store_pairs()) return;
     if constexpr (sizeof(T) == 2)
       if (to.access == Access::RowQuads && (tile.first_row | tile.row_end) % 4 == 0) return store_row_quads(sums);
     with_elements(to.y, to.y_image_skip, [&](const auto& y) { y.store(sums); });
@@ -209,53 +209,57 @@ struct TileWriter {
   __device__ void scale_and_add_bias(float (&sums)[SUMS]) const {
     if (!to.epilogue.bias && to.alpha == 1.0f) return;
     if (sizeof(T) == 2 && to.epilogue.bias && to.is_transposed) {
-      const float* const bias = to.bias_at(tile.output_batch, tile.first_row + lane_index() / 4);
-      const float halves[2] = {__ldg(bias), __ldg(bias + 8)};
+      const float halves[2] = {bias[lane_index() / 4], bias[lane_index() / 4 + 8]};
 #pragma unroll
       for (int i = 0; i < SUMS; i++) sums[i] = fmaf(to.alpha, sums[i], halves[i / 2 % 2]);
       return;
     }
-    const float2* const bias = reinterpret_cast<const float2*>(to.bias_at(tile.output_batch, tile.first_column)) + lane_index() % 4;
+    const float2* const pairs = reinterpret_cast<const float2*>(bias) + lane_index() % 4;
 #pragma unroll
     for (int first = 0; first < SUMS; first += 4) {
-      const float2 pair = to.epilogue.bias ? __ldg(bias + first) : float2{};
+      const float2 pair = to.epilogue.bias ? pairs[first] : float2{};
 #pragma unroll
       for (int i = first; i < first + 4; i++) sums[i] = fmaf(to.alpha, sums[i], i % 2 ? pair.y : pair.x);
     }
   }
 
-  // For any strides. Each strip is turned in shared memory, so that a lane has one column of it.
+  // For any strides. Each strip is turned in shared memory, so that lanes store adjacent columns.
   template <int SUMS>
   __device__ void write_by_strips(const float (&sums)[SUMS]) const {
-    const int lane = lane_index();
-    #pragma unroll 1
+    int lane = lane_index();
+    asm volatile("" : "+r"(lane));  // or callers' loops would keep this rare path's addresses in registers
+#pragma unroll 1
     for (int strip = 0; tile.first_column + strip * STRIP_COLUMNS < tile.column_end; strip++) {
       float values[16];
       take_strip(values, sums, strip);
       __syncwarp();  // the previous strip has been read
 #pragma unroll
-      for (int pair = 0; pair < 8; pair++) *staged_pair(staging, pair) = {values[2 * pair], values[2 * pair + 1]};
+      for (int pair = 0; pair < 8; pair++) *staged_pair(staging, pair, lane) = {values[2 * pair], values[2 * pair + 1]};
       __syncwarp();  // this one has been written
-      const int column = tile.first_column + strip * STRIP_COLUMNS + lane;
-      const int rows = column < tile.column_end ? min(16, tile.row_end - tile.first_row) : 0;
-      const auto staged = [&](int row) { return *reinterpret_cast<float*>(staging + panel_offset(row, lane / 4) + lane % 4 * 4); };
+      const int first_column = tile.first_column + strip * STRIP_COLUMNS;
+      const int rows = min(16, tile.row_end - tile.first_row), columns = min(STRIP_COLUMNS, tile.column_end - first_column);
+      const auto staged = [&](int row, int column) { return *reinterpret_cast<float*>(staging + panel_offset(row, column / 4) + column % 4 * 4); };
       const auto store = [&](int64_t offset, float value) {
         if (is_narrow()) reinterpret_cast<uint16_t*>(to.y.base)[offset] = narrow_pair(value, value, TYPE_OF<T>);
         else reinterpret_cast<float*>(to.y.base)[offset] = value;
       };
-      if (!to.epilogue.residual && !to.image_rows) {
+      if (!to.epilogue.residual && !to.image_rows && columns > FEW_COLUMNS) {
 #pragma unroll
-        for (int row = 0; row < 16; row++) values[row] = staged(row);
+        for (int row = 0; row < 16; row++) values[row] = staged(row, lane);
         activate(values, to.epilogue);
-        int64_t offset = to.y.offset(tile.output_batch, tile.first_row, column);
+        int64_t offset = to.y.offset(tile.output_batch, tile.first_row, first_column + lane);
 #pragma unroll
         for (int row = 0; row < 16; row++, offset += to.y.row_stride)
-          if (row < rows) store(offset, values[row]);
+          if (row < (lane < columns ? rows : 0)) store(offset, values[row]);
         continue;
       }
+      // Lanes run on into the next row, so that short rows share a store. L2 takes the parts of a sector one by one.
+      const float rows_a_column = __fdividef(1.0f, columns);
 #pragma unroll 1
-      for (int row = tile.first_row; row < tile.first_row + rows; row++) {
-        float value[1] = {staged(row - tile.first_row)};
+      for (int index = lane; index < rows * columns; index += 32) {
+        const int down = (index + 0.5f) * rows_a_column, across = index - down * columns;
+        const int row = tile.first_row + down, column = first_column + across;
+        float value[1] = {staged(down, across)};
         finish(value, to.epilogue, [&](int) {
           return to.beta * load_as_f32(to.residual.base, to.residual_offset(tile.output_batch, row, column), is_narrow() ? TYPE_OF<T> : DType::F32);
         });

@@ -8,13 +8,15 @@
 // With K outermost, a tile is boxes of 64 values of K by 128 bytes.
 constexpr int BOX_BYTES = 64 * PANEL_ROW_BYTES;
 
-// Describes a panel, or a row of boxes, that is aligned to 1024 bytes.
-__device__ __forceinline__ uint64_t describe_tile(uint32_t address) {
-  constexpr uint64_t swizzle_128 = 1ull << 62, eight_rows = 8 * PANEL_ROW_BYTES / 16, next_box = BOX_BYTES / 16;
-  return swizzle_128 | eight_rows << 32 | next_box << 16 | (address & 0x3FFFF) / 16;
+// How an instruction is told of a panel, or a row of boxes, that is aligned to 1024 bytes. It counts 16 bytes.
+__device__ __forceinline__ uint32_t tile_position(uint32_t address) { return BOX_BYTES / 16 << 16 | (address & 0x3FFFF) / 16; }
+
+__device__ __forceinline__ uint64_t describe_tile(uint32_t position) {
+  constexpr uint64_t swizzle_128 = 1ull << 62, eight_rows = 8 * PANEL_ROW_BYTES / 16;
+  return swizzle_128 | eight_rows << 32 | position;
 }
 
-// What to add to a description to move on by one instruction's K.
+// What to add to a position to move on by one instruction's K.
 template <bool K_OUTERMOST>
 constexpr int TILE_STEP = (K_OUTERMOST ? 16 * PANEL_ROW_BYTES : 32) / 16;
 
@@ -50,8 +52,10 @@ __device__ __forceinline__ void pin(uint32_t (&values)[N]) {
 #define SUMS_128 SUMS_112, SUMS_AT(56)
 #define SUMS_144 SUMS_128, SUMS_AT(64)
 #define SUMS_160 SUMS_144, SUMS_AT(72)
-#define SUMS_192 SUMS_160, SUMS_AT(80), SUMS_AT(88)
-#define SUMS_224 SUMS_192, SUMS_AT(96), SUMS_AT(104)
+#define SUMS_176 SUMS_160, SUMS_AT(80)
+#define SUMS_192 SUMS_176, SUMS_AT(88)
+#define SUMS_208 SUMS_192, SUMS_AT(96)
+#define SUMS_224 SUMS_208, SUMS_AT(104)
 #define SUMS_256 SUMS_224, SUMS_AT(112), SUMS_AT(120)
 #define NAMES_32 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
 #define NAMES_48 NAMES_32 ",%16,%17,%18,%19,%20,%21,%22,%23"
@@ -62,8 +66,10 @@ __device__ __forceinline__ void pin(uint32_t (&values)[N]) {
 #define NAMES_128 NAMES_112 ",%56,%57,%58,%59,%60,%61,%62,%63"
 #define NAMES_144 NAMES_128 ",%64,%65,%66,%67,%68,%69,%70,%71"
 #define NAMES_160 NAMES_144 ",%72,%73,%74,%75,%76,%77,%78,%79"
-#define NAMES_192 NAMES_160 ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
-#define NAMES_224 NAMES_192 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111"
+#define NAMES_176 NAMES_160 ",%80,%81,%82,%83,%84,%85,%86,%87"
+#define NAMES_192 NAMES_176 ",%88,%89,%90,%91,%92,%93,%94,%95"
+#define NAMES_208 NAMES_192 ",%96,%97,%98,%99,%100,%101,%102,%103"
+#define NAMES_224 NAMES_208 ",%104,%105,%106,%107,%108,%109,%110,%111"
 #define NAMES_256 NAMES_224 ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
 
 // Each width, and the numbers of the operands that follow its sums.
@@ -73,15 +79,20 @@ __device__ __forceinline__ void pin(uint32_t (&values)[N]) {
   EACH(64, 32, 33, 34, 35, 36, 37) \
   EACH(80, 40, 41, 42, 43, 44, 45) \
   EACH(96, 48, 49, 50, 51, 52, 53) \
+  EACH(112, 56, 57, 58, 59, 60, 61) \
   EACH(128, 64, 65, 66, 67, 68, 69) \
   EACH(144, 72, 73, 74, 75, 76, 77) \
   EACH(160, 80, 81, 82, 83, 84, 85) \
+  EACH(176, 88, 89, 90, 91, 92, 93) \
   EACH(192, 96, 97, 98, 99, 100, 101) \
+  EACH(208, 104, 105, 106, 107, 108, 109) \
+  EACH(224, 112, 113, 114, 115, 116, 117) \
   EACH(256, 128, 129, 130, 131, 132, 133)
 
 // d += A B, with both in shared memory. Only 16-bit types can have K outermost.
 template <class T, bool A_K_OUTERMOST, bool B_K_OUTERMOST, int SUMS>
-__device__ __forceinline__ void wgmma(float (&d)[SUMS], uint64_t a, uint64_t b) {
+__device__ __forceinline__ void wgmma(float (&d)[SUMS], uint32_t a_position, uint32_t b_position) {
+  const uint64_t a = describe_tile(a_position), b = describe_tile(b_position);
 #define ISSUE(n, k_and_types, descriptions, transposes)                                                         \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #n k_and_types " {" NAMES_##n "}, " descriptions ", 1, 1, 1" \
                transposes ";" : SUMS_##n : "l"(a), "l"(b), "n"(int(A_K_OUTERMOST)), "n"(int(B_K_OUTERMOST)))
@@ -98,7 +109,8 @@ __device__ __forceinline__ void wgmma(float (&d)[SUMS], uint64_t a, uint64_t b) 
 
 // d = A B, or d += A B if KEEP, in f16 with A in registers.
 template <bool KEEP, int SUMS>
-__device__ __forceinline__ void wgmma(float (&d)[SUMS], const uint32_t (&a)[4], uint64_t b) {
+__device__ __forceinline__ void wgmma(float (&d)[SUMS], const uint32_t (&a)[4], uint32_t b_position) {
+  const uint64_t b = describe_tile(b_position);
 #define EACH(n, i0, i1, i2, i3, i4, i5)                                                                     \
   if constexpr (2 * SUMS == n)                                                                              \
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.f16.f16 {" NAMES_##n "},"                  \

@@ -1,20 +1,28 @@
 // What all warps of a block of the Hopper product know: its parameter, its tiles, and its shared memory.
 //
-// Shared memory holds the stages, perhaps slots for other blocks' sums, each multiplying warp's staging area, and the barriers.
-// Where K is split, the slots or the staging areas may reuse the stages.
+// Shared memory holds the stages, perhaps slots for other blocks' sums, each multiplying warp's staging area, the tiles' terms,
+// and the barriers. Where K is split, the slots or the staging areas may reuse the stages.
 #pragma once
 
 #include "factors.cuh"
 #include "pipeline_sm90.cuh"
 
+// The blocks of a team that need the same tile of an operand. Each loads an equal share of its rows for them all.
+struct Sharers {
+  uint32_t shift;  // there are 2^shift of them
+  uint32_t ranks;  // as bits, if the first were block 0 of the cluster
+};
+
 struct WgmmaParams {
   TensorMap x_map, w_map, y_map;
   Factors factors;
   int tile_rows;  // a multiple of 8, or of a box where K is outermost
-  int stages, pair;
+  int stages, team;
+  Sharers x_sharers, w_sharers;  // side by side, and one above the other
   Divisor splits;
   uint32_t staging_offset;
   uint32_t slots_offset;  // of the sums that other blocks send; 0 if they reuse the stages
+  uint32_t terms_offset, terms_end;
   uint32_t x_k_outermost, w_k_outermost;
   uint32_t stores_by_tma;
   uint32_t prefetchers;  // about as many blocks as find a free SM while the previous kernel runs
@@ -38,19 +46,31 @@ struct WgmmaBlock {
   static constexpr int PANELS = SPLIT ? 2 : 1, PANEL_DEPTH = PANEL_ROW_BYTES / sizeof(T), DEPTH = PANELS * PANEL_DEPTH;
   static constexpr int W_BYTES = PANELS * COLUMNS * PANEL_ROW_BYTES;
   static constexpr bool TAKES_W_K_OUTERMOST = HALF && COLUMNS % 64 == 0;
+  static constexpr int SCALES_BYTES = SPLIT ? COLUMNS * sizeof(ColumnScale) : 0;
 
   const WgmmaParams& p;
 
-  __device__ int pair_rank() const { return blockIdx.x & (p.pair - 1); }
-  __device__ int split_rank() const { return blockIdx.x >> (p.pair - 1); }
+  // A cluster's blocks are numbered down a team, then across it, and then by split of K.
+  __device__ int team_rank() const { return blockIdx.x & (p.team - 1); }
+  __device__ int rank_down() const { return blockIdx.x & ((1 << p.w_sharers.shift) - 1); }
+  __device__ int rank_across() const { return team_rank() >> p.w_sharers.shift; }
+  __device__ int split_rank() const { return blockIdx.x >> (p.w_sharers.shift + p.x_sharers.shift); }
   __device__ uint32_t x_bytes() const { return PANELS * p.x_rows * PANEL_ROW_BYTES; }
   __device__ bool has_lines() const { return HALF && p.taps > 1; }
   __device__ uint32_t w_bytes() const { return HALF ? p.taps * W_BYTES : W_BYTES; }
 
+  // A tile's terms are its scales and then its bias. They come with its first stage, since a load in the epilogue would
+  // queue behind all later stages. They go round a ring with room for every tile that can be under way.
+  __device__ uint32_t bias_bytes() const { return (HALF && p.factors.to.is_transposed ? p.tile_rows : COLUMNS) * sizeof(float); }
+  __device__ uint32_t next_terms(uint32_t offset) const {
+    offset += SCALES_BYTES + bias_bytes();
+    return offset == p.terms_end ? p.terms_offset : offset;
+  }
+
   __device__ Work work_of(uint32_t index) const {
     Work work{Item(p.factors.shape, p.factors.order, index)};
-    work.first_row = (work.tile_m * p.pair + pair_rank()) * p.tile_rows;
-    work.first_column = work.tile_n * COLUMNS;
+    work.first_row = ((work.tile_m << p.w_sharers.shift) + rank_down()) * p.tile_rows;
+    work.first_column = ((work.tile_n << p.x_sharers.shift) + rank_across()) * COLUMNS;
     work.k = work.k_begin;
     work.blocks = div_ceil<uint32_t>(work.k_end - work.k_begin, DEPTH);
     if (p.splits.value > 1) {

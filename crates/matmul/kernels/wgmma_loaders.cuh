@@ -1,48 +1,53 @@
 // The two threads that fill the Hopper product's stages: one with X, and one with W, which may start early.
+//
+// A lone thread takes about five cycles an instruction, and a narrow tile's stage is multiplied in under 200. So all
+// choices are made before the loops over the stages, and each has a loop of its own.
 #pragma once
 
 #include "wgmma_block.cuh"
+
+// A loading thread's walk round the ring.
+struct Filler {
+  Ring ring;
+  uint32_t bytes;  // of its operand in a stage
+  bool must_wait;  // the previous kernel may still be writing the operand
+
+  __device__ void wait_for_operand() {
+    if (must_wait) wait_for_previous_kernel();
+    must_wait = false;
+  }
+
+  // Calls `load(stage, barrier)` for each of the next stages, once it is free.
+  template <class Load>
+  __device__ void fill(int stages, Load load) {
+    wait_for_operand();
+#pragma unroll 1
+    for (; stages > 0; stages--, ring.advance()) {
+      ring.wait_until_emptied();
+      barrier_expect(ring.filled(), bytes);
+      load(ring.address(), ring.filled());
+    }
+  }
+
+  // Passes a stage that holds only the other operand.
+  __device__ void skip() {
+    ring.wait_until_emptied();
+    barrier_arrive(ring.filled());
+    ring.advance();
+  }
+};
 
 template <class T, int COLUMNS>
 struct WgmmaLoaders : WgmmaBlock<T, COLUMNS> {
   using Block = WgmmaBlock<T, COLUMNS>;
   using Block::DEPTH, Block::HALF, Block::p, Block::PANEL_DEPTH, Block::PANELS;
 
-  // Calls `load(k)` for each stage of the work, once it is free to take `bytes`.
-  template <class Load>
-  __device__ static void fill(Ring& ring, int k, int blocks, uint32_t bytes, Load load) {
-#pragma unroll 1
-    for (; blocks > 0; blocks--, k += DEPTH, ring.advance()) {
-      ring.wait_until_emptied();
-      barrier_expect(ring.filled(), bytes);
-      load(k);
-    }
-  }
+  // Which of the cluster's blocks get this one's loads of X, and of W.
+  __device__ uint16_t x_ranks() const { return kept(p.x_sharers.ranks << (blockIdx.x - this->team_rank() + this->rank_down())); }
+  __device__ uint16_t w_ranks() const { return kept(p.w_sharers.ranks << (blockIdx.x - this->rank_down())); }
 
-  // Passes a stage that holds only the other operand.
-  __device__ static void skip_stage(Ring& ring) {
-    ring.wait_until_emptied();
-    barrier_arrive(ring.filled());
-    ring.advance();
-  }
-
-  __device__ void load_windows(Ring& ring, const Work& work) const {
-    const Window& window = p.factors.window;
-    const Corner corner = window.corner(min(work.first_row, p.factors.shape.m - 1));
-    Tap tap = window.tap(work.k);
-    fill(ring, work.k, work.blocks, this->x_bytes(), [&](int k) {
-#pragma unroll
-      for (int panel = 0; panel < PANELS; panel++, window.advance(tap, PANEL_DEPTH)) {
-        const uint32_t target = ring.address() + panel * (this->x_bytes() / PANELS);
-        // A panel past the last tap asks for channels that do not exist, and gets zeros.
-        const bool is_real = panel == 0 || k + PANEL_DEPTH < p.factors.shape.k;
-        const int4 at = {is_real ? tap.channel : window.pitch(), corner.x, corner.y, corner.image};
-        const ushort2 distance = {uint16_t(tap.x), uint16_t(is_real ? tap.y : 0)};
-        if (window.is_grouped) tma_load_windows(target, p.x_map, at, work.batch, distance, ring.filled());
-        else tma_load_windows(target, p.x_map, at, distance, ring.filled());
-      }
-    });
-  }
+  // Where this block's share of a panel or box of X with so many rows starts.
+  __device__ int x_share(int rows) const { return this->rank_across() * (rows >> p.x_sharers.shift); }
 
   // Moves on to this block's next item, if it has one.
   __device__ bool advance(uint32_t& item, Work& work) const {
@@ -52,44 +57,100 @@ struct WgmmaLoaders : WgmmaBlock<T, COLUMNS> {
     return true;
   }
 
-  __device__ void load_x(Ring ring, Work work) const {
-    const uint32_t bytes = this->x_bytes();
-    uint32_t item = blockIdx.y;
-    wait_for_previous_kernel();
-    do {
-      const int batch = p.factors.x.batch_stride ? work.batch : 0;
-      if (p.factors.window.exists()) {
-        load_windows(ring, work);
-      } else if (p.x_k_outermost) {
-        fill(ring, work.k, work.blocks, bytes, [&](int k) {
-#pragma unroll 1
-          for (int box = 0; box * PANEL_DEPTH < p.tile_rows; box++)
-            tma_load(ring.address() + box * BOX_BYTES, p.x_map, {work.first_row + box * PANEL_DEPTH, k, batch}, ring.filled());
-        });
-      } else {
-        fill(ring, work.k, work.blocks, bytes, [&](int k) {
+  template <class Load>
+  __device__ void load_windows(Filler& filler, const Work& work, Load load) const {
+    const Window& window = p.factors.window;
+    const int row = x_share(p.x_rows), x_end = kept(window.filter_width.value * window.dilation.x);
+    const uint32_t share = kept(row * PANEL_ROW_BYTES);
+    const Corner corner = window.corner(min(work.first_row + row, p.factors.shape.m - 1));
+    Tap tap = window.tap(work.k);
+    int left = p.factors.shape.k - work.k;
+    filler.fill(work.blocks, [&](uint32_t stage, uint32_t barrier) {
 #pragma unroll
-          for (int panel = 0; panel < PANELS; panel++)
-            tma_load(ring.address() + panel * (bytes / PANELS), p.x_map, {k + panel * PANEL_DEPTH, work.first_row, batch}, ring.filled());
-        });
+      for (int panel = 0; panel < PANELS; panel++, left -= PANEL_DEPTH) {
+        // A panel past the last tap asks for channels that do not exist, and gets zeros.
+        const bool is_real = panel == 0 || left > 0;
+        const int4 at = {is_real ? tap.channel : window.pitch(), corner.x, corner.y, corner.image};
+        load(stage + share + panel * p.x_rows * PANEL_ROW_BYTES, at, ushort2{uint16_t(tap.x), uint16_t(is_real ? tap.y : 0)}, barrier);
+        // A tap is whole panels.
+        tap.channel += PANEL_DEPTH;
+        if (tap.channel == window.pitch()) tap.channel = 0, tap.x += window.dilation.x;
+        if (tap.x == x_end) tap.x = 0, tap.y += window.dilation.y;
       }
-      if (Block::SPLIT && work.blocks > 0) skip_stage(ring);
+    });
+  }
+
+  __device__ void load_windows(Filler& filler, const Work& work) const {
+    const auto by = [&](auto load) { load_windows(filler, work, load); };
+    if (p.factors.window.is_grouped) {
+      by([&](uint32_t target, int4 at, ushort2 tap, uint32_t barrier) { tma_load_windows(target, p.x_map, at, work.batch, tap, barrier); });
+    } else if (p.x_sharers.shift == 0) {
+      by([&](uint32_t target, auto... rest) { tma_load_windows(target, p.x_map, rest...); });
+    } else {
+      by([&, ranks = x_ranks()](uint32_t target, auto... rest) { tma_load_windows_multicast(target, p.x_map, rest..., ranks); });
+    }
+  }
+
+  template <class Load>
+  __device__ void load_x_tiles(Filler& filler, const Work& work, Load load) const {
+    const int batch = kept(p.factors.x.batch_stride ? work.batch : 0), row = x_share(p.x_k_outermost ? 64 : p.x_rows);
+    const uint32_t share = kept(row * PANEL_ROW_BYTES);
+    if (p.x_k_outermost) {
+      int k = work.k + row;
+      filler.fill(work.blocks, [&](uint32_t stage, uint32_t barrier) {
+#pragma unroll 1
+        for (int first = 0; first < p.tile_rows; first += PANEL_DEPTH, stage += BOX_BYTES) load(stage + share, int3{work.first_row + first, k, batch}, barrier);
+        k += DEPTH;
+      });
+    } else {
+      int3 at = {work.k, kept(work.first_row + row), batch};
+      filler.fill(work.blocks, [&](uint32_t stage, uint32_t barrier) {
+#pragma unroll
+        for (int panel = 0; panel < PANELS; panel++, at.x += PANEL_DEPTH) load(stage + share + panel * p.x_rows * PANEL_ROW_BYTES, at, barrier);
+      });
+    }
+  }
+
+  __device__ void load_x(Ring ring, Work work) const {
+    Filler filler{ring, kept(this->x_bytes()), true};
+    uint32_t item = blockIdx.y;
+    do {
+      const auto by = [&](auto load) { load_x_tiles(filler, work, load); };
+      if (p.factors.window.exists()) load_windows(filler, work);
+      else if (p.x_sharers.shift == 0) by([&](uint32_t target, auto... rest) { tma_load(target, p.x_map, rest...); });
+      else by([&, ranks = x_ranks()](uint32_t target, auto... rest) { tma_load_multicast(target, p.x_map, rest..., ranks); });
+      if (Block::SPLIT && work.blocks > 0) filler.skip();
     } while (advance(item, work));
   }
 
-  // Calls `piece(offset, coordinates)` for this block's share of a tile of W.
-  template <class Piece>
-  __device__ void for_each_w_piece(const Work& work, int k, Piece piece) const {
-    const int batch = p.factors.w.batch_stride ? work.batch : 0, rank = this->pair_rank();
-    if (Block::TAKES_W_K_OUTERMOST && p.w_k_outermost) {
+  template <class Load>
+  __device__ void load_w_tiles(Filler& filler, const Work& work, Load load) const {
+    const bool has_boxes = Block::TAKES_W_K_OUTERMOST && p.w_k_outermost;
+    const int batch = kept(p.factors.w.batch_stride ? work.batch : 0);
+    const int row = this->rank_down() * ((has_boxes ? 64 : COLUMNS) >> p.w_sharers.shift);
+    const uint32_t share = kept(this->x_bytes() + row * PANEL_ROW_BYTES);
+    int3 at = {PANELS * work.k, kept(work.first_column + row), batch};
+    if (has_boxes) {
+      int k = work.k + row;
+      filler.fill(work.blocks, [&](uint32_t stage, uint32_t barrier) {
 #pragma unroll
-      for (int box = 0; box < COLUMNS / 64; box++)
-        piece(box * BOX_BYTES + rank * (BOX_BYTES / 2), int3{work.first_column + 64 * box, k + rank * 32, batch});
+        for (int box = 0; box < COLUMNS / 64; box++) load(stage + share + box * BOX_BYTES, int3{work.first_column + 64 * box, k, batch}, barrier);
+        k += DEPTH;
+      });
+    } else if (this->has_lines()) {
+      const int pitch = p.factors.window.pitch();
+      int channel = 0;
+      filler.fill(work.blocks, [&](uint32_t stage, uint32_t barrier) {
+#pragma unroll 1
+        for (int tap = 0; tap < p.taps; tap++) load(stage + share + tap * Block::W_BYTES, int3{at.x + tap * pitch + channel, at.y, batch}, barrier);
+        channel += DEPTH;
+        if (channel == pitch) channel = 0, at.x += p.taps * pitch;
+      });
     } else {
-      const int row = rank * (COLUMNS / 2);
+      filler.fill(work.blocks, [&](uint32_t stage, uint32_t barrier) {
 #pragma unroll
-      for (int panel = 0; panel < PANELS; panel++)
-        piece((panel * COLUMNS + row) * PANEL_ROW_BYTES, int3{PANELS * k + panel * DEPTH, work.first_column + row, batch});
+        for (int panel = 0; panel < PANELS; panel++, at.x += DEPTH) load(stage + share + panel * COLUMNS * PANEL_ROW_BYTES, at, barrier);
+      });
     }
   }
 
@@ -102,34 +163,40 @@ struct WgmmaLoaders : WgmmaBlock<T, COLUMNS> {
       bulk_prefetch((Block::SPLIT ? p.factors.w_split.base : p.factors.w.base) + offset, min(CHUNK, bytes - offset));
   }
 
+  __device__ void load_terms(Filler& filler, const Work& work, uint32_t target) const {
+    const Factors& f = p.factors;
+    const Ring& ring = filler.ring;
+    if (work.blocks == 0 || !(Block::SPLIT || f.to.epilogue.bias)) return;
+    filler.wait_for_operand();
+    ring.wait_until_emptied();
+    barrier_expect_more(ring.filled(), Block::SCALES_BYTES + (f.to.epilogue.bias ? this->bias_bytes() : 0));
+    if (Block::SPLIT) bulk_load(target, f.scales + work.batch * f.scales_batch_stride + work.first_column, Block::SCALES_BYTES, ring.filled());
+    // A block of a team may lie wholly below Y.
+    const int first = HALF && f.to.is_transposed ? min(work.first_row, f.shape.m & ~3) : work.first_column;
+    if (f.to.epilogue.bias) bulk_load(target + Block::SCALES_BYTES, f.to.bias_at(work.output_batch, first), this->bias_bytes(), ring.filled());
+  }
+
   __device__ void load_w(Ring ring, Work work) const {
-    uint32_t item = blockIdx.y;
+    Filler filler{ring, kept(this->w_bytes()), !p.factors.w_is_settled};
+    uint32_t item = blockIdx.y, terms = p.terms_offset;
     bool is_resident = false;
-    if (!p.factors.w_is_settled) wait_for_previous_kernel();
     do {
-      is_resident |= HALF && p.keeps_w && ring.parity;
+      load_terms(filler, work, ring.first_stage + terms);
+      terms = this->next_terms(terms);
+      is_resident |= HALF && p.keeps_w && filler.ring.parity;
       if (is_resident) {
 #pragma unroll 1
-        for (int block = 0; block < work.blocks; block++) skip_stage(ring);
+        for (int block = 0; block < work.blocks; block++) filler.skip();
         continue;
       }
-      if (Block::SPLIT && work.blocks > 0) skip_stage(ring);
-      fill(ring, work.k, work.blocks, this->w_bytes(), [&](int k) {
-        const int pitch = p.factors.window.pitch(), taps = HALF ? p.taps : 1;
-        if (this->has_lines()) k += p.factors.window.channel_pitch.divide(k) * (taps - 1) * pitch;
-#pragma unroll 1
-        for (int tap = 0; tap < taps; tap++) {
-          for_each_w_piece(work, k + tap * pitch, [&](uint32_t offset, int3 at) {
-            const uint32_t target = ring.address() + this->x_bytes() + tap * Block::W_BYTES + offset;
-            if (p.streams_w) tma_load_once(target, p.w_map, at, ring.filled());
-            else if (p.pair == 1) tma_load(target, p.w_map, at, ring.filled());
-            else tma_load_multicast(target, p.w_map, at, ring.filled(), 3 << ring.pair_first_rank);
-          });
-        }
-      });
+      if (Block::SPLIT && work.blocks > 0) filler.skip();
+      const auto by = [&](auto load) { load_w_tiles(filler, work, load); };
+      if (p.streams_w) by([&](uint32_t target, auto... rest) { tma_load_once(target, p.w_map, rest...); });
+      else if (p.w_sharers.shift == 0) by([&](uint32_t target, auto... rest) { tma_load(target, p.w_map, rest...); });
+      else by([&, ranks = w_ranks()](uint32_t target, auto... rest) { tma_load_multicast(target, p.w_map, rest..., ranks); });
     } while (advance(item, work));
-    // The block must still be there when the last of the other's signals lands.
+    // The block must still be there when the last of the others' signals lands.
 #pragma unroll 1
-    for (int stage = 0; stage < p.stages && p.pair > 1; stage++, ring.advance()) ring.wait_until_emptied();
+    for (int stage = 0; stage < p.stages && p.team > 1; stage++, filler.ring.advance()) filler.ring.wait_until_emptied();
   }
 };

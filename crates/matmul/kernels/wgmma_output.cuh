@@ -9,8 +9,8 @@ template <class T, int COLUMNS>
 struct NarrowStorer {
   // L2 takes a whole line as fast as a part of one, so boxes are as wide as divides the tile. `params.rs` has the same.
   static constexpr int BOX_COLUMNS = COLUMNS % 64 == 0 ? 64 : 32, ROW_BYTES = 2 * BOX_COLUMNS, BOXES = COLUMNS / BOX_COLUMNS;
-  // The widest tile has room for only half of its outputs beside four stages. `tilings.rs` has the same.
-  static constexpr int BOXES_AT_ONCE = COLUMNS > 192 ? BOXES / 2 : BOXES, STAGED_BYTES = BOXES_AT_ONCE * 16 * ROW_BYTES;
+  // The widest tiles have room for only 128 columns of outputs beside four stages. `tilings.rs` has the same.
+  static constexpr int BOXES_AT_ONCE = COLUMNS > 192 ? 128 / BOX_COLUMNS : BOXES, STAGED_BYTES = BOXES_AT_ONCE * 16 * ROW_BYTES;
   static constexpr int BYTES = sizeof(T) == 2 && STAGED_BYTES > STAGING_BYTES ? STAGED_BYTES : STAGING_BYTES;
 
   const WgmmaParams& p;
@@ -33,7 +33,7 @@ struct NarrowStorer {
       for (int first = 0; first < BOXES; first += BOXES_AT_ONCE) {
         wait_until_read();
 #pragma unroll
-        for (int step = 0; step < STEPS * BOXES_AT_ONCE; step++) {
+        for (int step = 0; step < STEPS * BOXES_AT_ONCE && first + step / STEPS < BOXES; step++) {
           const float* const values = sums + 8 * (first * STEPS + step);
           const auto pair = [&](int i) { return narrow_pair(values[2 * i], values[2 * i + 1], TYPE_OF<T>); };
           asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
@@ -43,7 +43,7 @@ struct NarrowStorer {
         __syncwarp();  // the boxes have been written
         if (is_elected_lane()) {
 #pragma unroll
-          for (int box = 0; box < BOXES_AT_ONCE; box++)
+          for (int box = 0; box < BOXES_AT_ONCE && first + box < BOXES; box++)
             tma_store(p.y_map, {tile.first_column + (first + box) * BOX_COLUMNS, tile.first_row, tile.output_batch}, start + box * 16 * ROW_BYTES);
           tma_commit_stores();
         }
@@ -62,10 +62,10 @@ struct HalfExchange {
   const uint32_t received, other_rank;
   const bool is_owner;
 
-  __device__ HalfExchange(const WgmmaParams& p, char* shared, uint32_t received, int warp, int pair_rank, int split_rank)
+  __device__ HalfExchange(const WgmmaParams& p, char* shared, uint32_t received, int warp, int team_rank, int split_rank)
       : slot(reinterpret_cast<float4*>(shared + p.slots_offset + warp / 2 * BYTES) + lane_index()),
         received(received),
-        other_rank((split_rank ^ 1) * p.pair + pair_rank),
+        other_rank((split_rank ^ 1) * p.team + team_rank),
         is_owner(warp % 2 == split_rank) {}
 
   __device__ void send(const float (&sums)[SUMS]) const {
@@ -89,7 +89,7 @@ struct StripExchange {
   const WgmmaParams& p;
   char* const slots;
   const uint32_t received;
-  const int pair_rank, split_rank;
+  const int team_rank, split_rank;
 
   __device__ uint32_t splits() const { return p.splits.value; }
 
@@ -109,7 +109,7 @@ struct StripExchange {
         for (int i = 0; i < quads; i++) reinterpret_cast<float4*>(slot)[32 * i] = {values[4 * i], values[4 * i + 1], values[4 * i + 2], values[4 * i + 3]};
         kept_bytes += 512 * quads;
       } else {
-        const uint32_t rank = owner * p.pair + pair_rank, target = in_block(shared_address(slot), rank), barrier = in_block(received, rank);
+        const uint32_t rank = owner * p.team + team_rank, target = in_block(shared_address(slot), rank), barrier = in_block(received, rank);
 #pragma unroll
         for (int i = 0; i < quads; i++) send_quad(target + 512 * i, values + 4 * i, barrier);
       }

@@ -1,9 +1,9 @@
 // The product on Hopper's tensor cores, for f16, bf16, tf32 and split f32 (T = float).
 //
-// X and W are read by TMA, so their rows are aligned to 16 bytes. A block has a loading warpgroup and one or two
-// multiplying ones, each with 64 rows by COLUMNS columns. Blocks are persistent. A cluster may be a pair
-// of blocks, one above the other, that each load half of their tile of W for both; and it may split K, in which case it
-// takes one tile. Large problems are limited by the tensor cores' power, and small ones by L2 bandwidth and latency.
+// X and W are read by TMA, so their rows are aligned to 16 bytes. A block has a loading warpgroup and up to GROUPS
+// multiplying ones, each with 64 rows by COLUMNS columns. Blocks are persistent. A cluster may be a team of blocks with
+// neighbouring tiles, which share the loads of what they have in common; and it may split K, in which case it takes one
+// item. Large problems are limited by the tensor cores' power, and small ones by L2 bandwidth and latency.
 #pragma once
 
 #include "repair.cuh"
@@ -13,21 +13,20 @@
 // Wider tiles keep the tensor cores busy with one tap a stage. `tilings.rs` has the same.
 constexpr int MAX_LINE_COLUMNS = 128;
 
-template <class T, int COLUMNS>
+template <class T, int GROUPS, int COLUMNS>
 struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
   using Block = WgmmaBlock<T, COLUMNS>;
   using Block::HALF, Block::p, Block::SPLIT;
   static constexpr int SUMS = COLUMNS / 2;
   // Handing the loaders' registers to the other warps takes 0.1 us, which the narrower 16-bit tiles can do without.
-  static constexpr bool TRADES_REGISTERS = !HALF || COLUMNS > 160;
+  static constexpr bool TRADES_REGISTERS = !HALF || COLUMNS > (GROUPS == 2 ? 160 : 64);
+  static constexpr int REGISTERS = GROUPS == 2 ? 232 : 152;
 
   // Where in a stage this lane starts to read its warp's 16 rows of f32. A warp past the tile reads the first rows.
   __device__ uint32_t raw_offset(int warp_row) const {
     const int first_row = warp_row < p.tile_rows ? warp_row : 0, lane = lane_index(), row = first_row + lane / 4;
-    uint32_t offset = p.x_k_outermost ? row / 32 * BOX_BYTES + panel_offset(lane % 4, row / 4) + row % 4 * 4
-                                      : panel_offset(first_row + lane % 16, lane / 16);
-    asm volatile("" : "+r"(offset));  // or the main loop would compute it anew each time
-    return offset;
+    return kept<uint32_t>(p.x_k_outermost ? row / 32 * BOX_BYTES + panel_offset(lane % 4, row / 4) + row % 4 * 4
+                                          : panel_offset(first_row + lane % 16, lane / 16));
   }
 
   // Under the swizzle, a step of 16 bytes or more along a row is an XOR.
@@ -49,38 +48,38 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
   __device__ void multiply_plain(float (&sums)[SUMS], Ring& ring, int blocks, uint32_t x_offset) const {
     const auto by = [&](auto multiply) { multiply_stages(sums, ring, blocks, x_offset, this->x_bytes(), multiply); };
     if constexpr (Block::TAKES_W_K_OUTERMOST) {
-      if (p.w_k_outermost && p.x_k_outermost) return by([](auto&... all) { multiply_tiles<T, true, true>(all...); });
-      if (p.w_k_outermost) return by([](auto&... all) { multiply_tiles<T, false, true>(all...); });
+      if (p.w_k_outermost && p.x_k_outermost) return by([](auto&&... all) { multiply_tiles<T, true, true>(all...); });
+      if (p.w_k_outermost) return by([](auto&&... all) { multiply_tiles<T, false, true>(all...); });
     }
     if constexpr (HALF)
-      if (p.x_k_outermost) return by([](auto&... all) { multiply_tiles<T, true, false>(all...); });
+      if (p.x_k_outermost) return by([](auto&&... all) { multiply_tiles<T, true, false>(all...); });
     if constexpr (HALF && COLUMNS <= MAX_LINE_COLUMNS)
-      if (this->has_lines()) return by([&](auto&... all) { multiply_taps(all...); });
-    by([](auto&... all) { multiply_tiles<T, false, false>(all...); });
+      if (this->has_lines()) return by([&](auto&&... all) { multiply_taps(all...); });
+    by([](auto&&... all) { multiply_tiles<T, false, false>(all...); });
   }
 
   // The swizzle goes by the address, so a tile may start at any row of a panel.
-  __device__ void multiply_taps(float (&sums)[SUMS], uint64_t x, uint64_t w) const {
+  __device__ void multiply_taps(float (&sums)[SUMS], uint32_t x, uint32_t w) const {
     const uint32_t x_step = p.factors.window.dilation.x * (PANEL_ROW_BYTES / 16);
 #pragma unroll 1
     for (int tap = 0; tap < p.taps; tap++, x += x_step, w += Block::W_BYTES / 16) multiply_tiles<T, false, false>(sums, x, w);
   }
 
-  __device__ void multiply_f32(float (&sums)[SUMS], Ring& ring, Turns& turns, const Work& work, int warp_row, char* staging) const {
+  __device__ void multiply_f32(float (&sums)[SUMS], Ring& ring, Turns& turns, const Work& work, int warp_row, const char* terms,
+                               char* staging) const {
     const Factors& f = p.factors;
     const WarpTile tile = this->tile_of(work, warp_row);
     const Repair repair{f, tile, work.batch, work.k, min(work.k_end, work.k + work.blocks * Block::DEPTH)};
     bool needs_repair;
     if constexpr (SPLIT) {
-      const ColumnScale* const scales = f.scales + work.batch * f.scales_batch_stride + work.first_column;
-      if (4 * lane_index() < COLUMNS) prefetch_to_l1(scales + 4 * lane_index());
+      if (work.blocks == 0) return;
       const uint32_t offset = raw_offset(warp_row);
       Splitter splitter;
       float part[SUMS] = {};
       const auto multiply = [&](auto load_x) { multiply_split_stages(sums, part, splitter, ring, turns, work.blocks, this->x_bytes(), load_x); };
       if (p.x_k_outermost) multiply([&](RawBlock& raw, uint32_t stage) { load_raw_from_boxes(raw, stage + offset); });
       else multiply([&](RawBlock& raw, uint32_t stage) { load_raw(raw, stage + offset); });
-      needs_repair = splitter.unscale(sums, part, scales, {tile.has_row(0), tile.has_row(1)});
+      needs_repair = splitter.unscale(sums, part, reinterpret_cast<const ColumnScale*>(terms), {tile.has_row(0), tile.has_row(1)});
     } else {
       multiply_plain(sums, ring, work.blocks, warp_row / 64 * BOX_BYTES);
       needs_repair = repair.is_needed(sums);
@@ -89,8 +88,8 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
   }
 
   __device__ void add_splits(const float (&sums)[SUMS], const Work& work, int warp, int warp_row, char* shared,
-                             uint32_t received, char* staging) const {
-    const StripExchange exchange{p, shared + p.slots_offset, received, this->pair_rank(), this->split_rank()};
+                             uint32_t received, const float* bias, char* staging) const {
+    const StripExchange exchange{p, shared + p.slots_offset, received, this->team_rank(), this->split_rank()};
     constexpr uint32_t ACROSS = div_ceil(COLUMNS, STRIP_COLUMNS);
     const int rows = max(0, min(p.tile_rows, p.factors.shape.m - work.first_row));
     const int rounds = exchange.rounds(div_ceil<uint32_t>(rows, 16) * ACROSS);
@@ -103,13 +102,15 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
       const uint32_t number = round * p.splits.value + exchange.split_rank;
       float values[16];
       exchange.add(round, values);
-      TileWriter<T>{p.factors.to, this->tile_of(work, number / ACROSS * 16).strip(number % ACROSS), staging}.write(values);
+      const int row = number / ACROSS * 16, strip = number % ACROSS;
+      const float* const strip_bias = bias + (HALF && p.factors.to.is_transposed ? row : strip * STRIP_COLUMNS);
+      TileWriter<T>{p.factors.to, this->tile_of(work, row).strip(strip), strip_bias, staging}.write(values);
     }
   }
 
   // Whether this warp now holds the total of two splits. If not, it has sent its sums to the other block.
   __device__ bool add_other_half(float (&sums)[SUMS], const Work& work, int warp, char* shared, uint32_t received) const {
-    const HalfExchange<SUMS> exchange(p, shared, received, warp, this->pair_rank(), this->split_rank());
+    const HalfExchange<SUMS> exchange(p, shared, received, warp, this->team_rank(), this->split_rank());
     const bool has_rows = 16 * warp < min(p.tile_rows, p.factors.shape.m - work.first_row), keeps = has_rows && exchange.is_owner;
     if (p.slots_offset == 0) cluster_sync();  // both blocks have read their stages, which now take the sums
     if (has_rows && !keeps) exchange.send(sums);
@@ -125,21 +126,24 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
     const int group = warp / 4, warp_row = warp * 16;
     using Storer = NarrowStorer<T, COLUMNS>;
     char* const staging = shared + p.staging_offset + warp * Storer::BYTES;
+    const uint32_t emptied = ring.barriers + offsetof(Barriers, emptied);
+    ring.released = kept(lane_index() < p.team ? in_block(emptied, blockIdx.x - this->team_rank() + lane_index()) : 0);
     Turns turns(ring.barriers, group, blockDim.x / 128 - 1);
-    for (uint32_t item = blockIdx.y; item < f.shape.items; item += gridDim.y) {
+    for (uint32_t item = blockIdx.y, terms = p.terms_offset; item < f.shape.items; item += gridDim.y, terms = this->next_terms(terms)) {
       const Work work = this->work_of(item);
       if (item == blockIdx.y) wait_for_previous_kernel();
-      if (f.to.epilogue.bias || f.to.epilogue.residual) prefetch_epilogue(f.to, this->tile_of(work, warp_row));
+      if (f.to.epilogue.residual) prefetch_residual(f.to, this->tile_of(work, warp_row));
 
       float sums[SUMS] = {};
       if constexpr (HALF) multiply_plain(sums, ring, work.blocks, group * BOX_BYTES);
-      else multiply_f32(sums, ring, turns, work, warp_row, staging);
+      else multiply_f32(sums, ring, turns, work, warp_row, shared + terms, staging);
 
       const uint32_t received = ring.barriers + offsetof(Barriers, received);
-      if (p.splits.value > 2) return add_splits(sums, work, warp, warp_row, shared, received, staging);
+      const float* const bias = reinterpret_cast<const float*>(shared + terms + Block::SCALES_BYTES);
+      if (p.splits.value > 2) return add_splits(sums, work, warp, warp_row, shared, received, bias, staging);
       if (p.splits.value == 2 && !add_other_half(sums, work, warp, shared, received)) return;
       const WarpTile tile = this->tile_of(work, warp_row);
-      TileWriter<T>{f.to, tile, staging}.write(sums, [&] { return Storer{p, staging}.store(sums, tile); });
+      TileWriter<T>{f.to, tile, bias + (HALF && f.to.is_transposed ? warp_row : 0), staging}.write(sums, [&] { return Storer{p, staging}.store(sums, tile); });
     }
     if (HALF) Storer::wait_until_read();
   }
@@ -151,7 +155,7 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
 #pragma unroll 1
       for (int stage = warp; stage < p.stages; stage += warps) {
         barrier_init(barriers + offsetof(Barriers, filled) + 8 * stage, 2);
-        barrier_init(barriers + offsetof(Barriers, emptied) + 8 * stage, warps * p.pair);
+        barrier_init(barriers + offsetof(Barriers, emptied) + 8 * stage, warps * p.team);
       }
       if (warp < 2) barrier_init(barriers + offsetof(Barriers, turns) + 8 * warp, 4);
       else if (warp == 2) barrier_init(barriers + offsetof(Barriers, received), 32 * warps);
@@ -162,12 +166,12 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
   }
 
   // Whether blocks signal each other before any other barrier of the cluster.
-  __device__ bool meets_cluster() const { return p.pair > 1 || p.slots_offset != 0; }
+  __device__ bool meets_cluster() const { return p.team > 1 || p.slots_offset != 0; }
 
   __device__ static uint32_t barriers_in(char* shared) { return shared_address(shared) + dynamic_shared_bytes() - sizeof(Barriers); }
 
   __device__ Ring ring_in(char* shared) const {
-    return {shared_address(shared), this->x_bytes() + this->w_bytes(), barriers_in(shared), p.stages, p.pair, int(blockIdx.x) - this->pair_rank()};
+    return {shared_address(shared), kept(this->x_bytes() + this->w_bytes()), barriers_in(shared), p.stages};
   }
 
   __device__ void load(const Ring& ring, int warp) const {
@@ -178,7 +182,7 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
     if (meets_cluster()) cluster_arrive();
     const Work first = this->work_of(blockIdx.y);
     block_sync();  // the barriers exist
-    const bool multicasts = warp == 1 && p.pair > 1;
+    const bool multicasts = (warp == 0 && p.x_sharers.shift > 0) || (warp == 1 && p.w_sharers.shift > 0);
     if (multicasts) cluster_wait();  // and so do the other blocks'
     if (is_elected_lane()) {
       if (warp == 0) loaders.load_x(ring, first);
@@ -201,14 +205,14 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
       make_barriers(barriers_in(shared), warp_index() - 4);
       if (meets_cluster()) cluster_arrive();
       block_sync();
-      if constexpr (TRADES_REGISTERS) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+      if constexpr (TRADES_REGISTERS) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(REGISTERS));
       if (meets_cluster()) cluster_wait();
       multiply(ring_in(shared), warp_index() - 4, shared);
     }
   }
 };
 
-#define WGMMA_PRODUCT(name, T, columns)                                                               \
-  extern "C" __global__ void __launch_bounds__(384, 1) name(const __grid_constant__ WgmmaParams p) { \
-    WgmmaProduct<T, columns>{p}.run();                                                                \
+#define WGMMA_PRODUCT(name, T, rows, columns)                                                                    \
+  extern "C" __global__ void __launch_bounds__(128 + 2 * rows, 1) name(const __grid_constant__ WgmmaParams p) { \
+    WgmmaProduct<T, rows / 64, columns>{p}.run();                                                                \
   }

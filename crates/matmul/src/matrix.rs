@@ -174,8 +174,8 @@ impl Destination {
         Self { access, ..self }
     }
 
-    /// Y, if it is of a 16-bit type and can be accessed in quads.
-    pub(crate) fn narrow_quads(&self) -> Option<(Matrix, DType)> {
-        (matches!(self.access, Access::Quads) && self.dtype != DType::F32).then_some((self.y, self.dtype))
+    /// Y and its type, if it can be accessed in quads.
+    pub(crate) fn quads(&self) -> Option<(Matrix, DType)> {
+        matches!(self.access, Access::Quads).then_some((self.y, self.dtype))
     }
 }

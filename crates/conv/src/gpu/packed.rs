@@ -59,14 +59,14 @@ pub(crate) struct GpuForms {
 }
 
 impl GpuForms {
-    pub(crate) fn allocate(gpu: &Gpu, layer: &Conv2d) -> Result<Self> {
+    pub(crate) fn allocate(gpu: &Gpu, layer: &Conv2d, has_bias: bool) -> Result<Self> {
         let product = |(_, k)| {
             engine::PackedWeights::allocate(
                 gpu,
                 [layer.groups, layer.group_filters(), k],
                 layer.dtype,
                 layer.precision,
-                true,
+                has_bias,
             )
         };
         let bundles = |bundles: Bundles| Memory::zeroed(gpu, bundles.bytes()).map(|memory| (bundles, memory));

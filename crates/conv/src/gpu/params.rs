@@ -160,6 +160,8 @@ pub(super) struct PatchParams {
     pixel_pitch: u32,
     has_units: u32,
     has_runs: u32,
+    has_pairs: u32,
+    padding: u32,
 }
 
 impl PatchParams {
@@ -186,10 +188,13 @@ impl PatchParams {
             has_runs: (bundles.filters.is_multiple_of(run)
                 && views.like_output().all(|view| view.has_runs_of_channels(run)))
             .into(),
+            has_pairs: ((problem.columns.output | tile[1]).is_multiple_of(2) && views.output.has_runs_of_columns(2))
+                .into(),
+            padding: 0,
         }
     }
 }
 
 const _: () =
     assert!(size_of::<Params>() == 232 && size_of::<ColumnsParams>() == 304 && size_of::<RowsParams>() == 296);
-const _: () = assert!(size_of::<PixelsParams>() == 296 && size_of::<PatchParams>() == 392);
+const _: () = assert!(size_of::<PixelsParams>() == 296 && size_of::<PatchParams>() == 400);

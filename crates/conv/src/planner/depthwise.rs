@@ -24,7 +24,10 @@ pub(crate) struct ColumnsTiling {
 pub(super) fn columns(problem: &Problem, gpu: &GpuInfo) -> Result<OwnSchedule, Obstacle> {
     const ROWS: usize = 7;
     const SETUP_CYCLES: usize = 130;
-    const LOAD_CYCLES: usize = 5;
+    const LOAD_CYCLES: usize = 7;
+    const PRODUCT_CYCLES: f64 = 1.7;
+    /// A thread waits for the loads of each of a filter's columns in turn, but for the first few.
+    const COLUMN_US: f64 = 0.35;
 
     let Problem { layer, rows, columns, .. } = problem;
     if !is_depthwise(layer) {
@@ -50,14 +53,14 @@ pub(super) fn columns(problem: &Problem, gpu: &GpuInfo) -> Result<OwnSchedule, O
         return Err("it takes fewer than 2^31 columns of outputs");
     }
     let blocks = threads.div_ceil(WARP_SET_THREADS);
-    let cycles =
-        SETUP_CYCLES as f64 + columns.filter as f64 * (loads * LOAD_CYCLES + (tile_rows + 2) * rows.filter) as f64;
+    let column_cycles = (loads * LOAD_CYCLES) as f64 + PRODUCT_CYCLES * ((tile_rows + 2) * rows.filter) as f64;
+    let cycles = SETUP_CYCLES as f64 + columns.filter as f64 * column_cycles;
     Ok(OwnSchedule {
         variant: Variant::DepthwiseColumns,
         entry: format!("columns_{}_{suffix}", layer.dtype),
         launch: Launch::linear(blocks as u32, WARP_SET_THREADS as u32),
         tiling: Tiling::Columns(ColumnsTiling { row_tiles, threads }),
-        cost_us: cost_us(problem, gpu, blocks, cycles),
+        cost_us: cost_us(problem, gpu, blocks, cycles) + COLUMN_US * columns.filter.saturating_sub(3) as f64,
     })
 }
 
@@ -126,6 +129,8 @@ pub(super) fn pixels(problem: &Problem, gpu: &GpuInfo) -> Result<OwnSchedule, Ob
     const SETUP_CYCLES: usize = 250;
     const COPY_CYCLES: usize = 20;
     const LONE_SLOWDOWN: usize = 3;
+    /// Over the times by which tilings are compared, with a filter wider than 3 at a stride of 1 and of 2.
+    const WIDE_SLOWDOWN: [f64; 2] = [1.22, 1.55];
 
     let Problem { layer, rows, columns, .. } = problem;
     if !is_depthwise(layer) {
@@ -167,6 +172,7 @@ pub(super) fn pixels(problem: &Problem, gpu: &GpuInfo) -> Result<OwnSchedule, Ob
     let shapes = (1..=4).flat_map(|across| (1..=MAX_THREAD_TILES / across).map(move |down| [down, across]));
     let best = shapes.filter_map(candidate).min_by(|a, b| a.0.total_cmp(&b.0));
     let (cost_us, launch, tiling) = best.ok_or("its patch does not fit shared memory")?;
+    let cost_us = cost_us * if columns.filter > 3 { WIDE_SLOWDOWN[columns.stride - 1] } else { 1.0 };
     let entry = format!("pixels_{}_w{}_s{}", layer.dtype, columns.filter, columns.stride);
     Ok(OwnSchedule { variant: Variant::DepthwisePixels, entry, launch, tiling: Tiling::Pixels(tiling), cost_us })
 }

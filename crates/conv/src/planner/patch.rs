@@ -5,11 +5,14 @@ use purlin_core::{DType, GpuInfo};
 use purlin_matmul::Precision;
 
 use super::{Obstacle, OwnSchedule, Tiling, cost_us};
+use crate::geometry::Layout;
 use crate::problem::{Conv2d, Problem};
 use crate::variants::Variant;
 
 const STEP_BYTES: usize = 32;
 const WARP_PIXELS: usize = 32;
+/// Of a 16-bit plane.
+const SECTOR_PIXELS: usize = 16;
 /// Wider groups fill the tiles of a matrix product.
 const MAX_CHANNELS: usize = 48;
 const MAX_STEPS: usize = 512;
@@ -83,6 +86,32 @@ pub(crate) struct PatchTiling {
     pub(crate) block_chunks: usize,
 }
 
+fn stores_pairs(problem: &Problem) -> bool {
+    let layer = &problem.layer;
+    layer.layout == Layout::Nchw && layer.output_type() != DType::F32 && problem.columns.output.is_multiple_of(2)
+}
+
+/// What it adds to load or store elements in less than whole units and runs, whatever the tiling.
+fn single_elements_us(problem: &Problem, bundles: &Bundles, gpu: &GpuInfo) -> f64 {
+    // Cycles of an SM for each element.
+    const PLANAR_INPUT: f64 = 0.15;
+    const PLANAR_OUTPUT: f64 = 0.1;
+    const PART_SECTOR_OUTPUT: f64 = 0.6;
+    const SCATTERED_OUTPUT: f64 = 1.5;
+
+    let (layer, is_planar) = (&problem.layer, problem.layer.layout == Layout::Nchw);
+    let input = if is_planar && layer.dtype != DType::F32 { PLANAR_INPUT } else { 0.0 };
+    let output = match is_planar {
+        true if stores_pairs(problem) || layer.output_type() == DType::F32 => PLANAR_OUTPUT,
+        true => PART_SECTOR_OUTPUT,
+        false if bundles.filters.is_multiple_of(2 * bundles.blocks) => 0.0,
+        false => SCATTERED_OUTPUT,
+    };
+    let elements = |shape: [usize; 4]| shape.iter().product::<usize>() as f64;
+    (input * elements(problem.input_shape()) + output * elements(problem.output_shape()))
+        / f64::from(gpu.sms * gpu.sm_clock_mhz)
+}
+
 pub(super) fn schedule(problem: &Problem, gpu: &GpuInfo) -> Result<OwnSchedule, Obstacle> {
     // Cycles of one scheduler.
     const MMA_CYCLES: f64 = 8.5;
@@ -92,6 +121,9 @@ pub(super) fn schedule(problem: &Problem, gpu: &GpuInfo) -> Result<OwnSchedule, 
     const WARP_CYCLES: f64 = 150.0;
     /// A block's wait for its patch, which the other blocks of its SM hide.
     const LATENCY_CYCLES: f64 = 3000.0;
+    /// These bring the times by which tilings are compared into line with those of other variants.
+    const OPTIMISM: f64 = 1.17;
+    const HIDDEN_US: f64 = 2.1;
     /// As the kernel's registers allow.
     const WARPS_AN_SM: usize = 16;
 
@@ -105,6 +137,10 @@ pub(super) fn schedule(problem: &Problem, gpu: &GpuInfo) -> Result<OwnSchedule, 
     let candidate = |limits: [usize; 2], block_chunks: usize, warps: usize| {
         let tiles = [0, 1].map(|axis| axes[axis].output.div_ceil(limits[axis]));
         let tile = [0, 1].map(|axis| axes[axis].output.div_ceil(tiles[axis]));
+        // A plane's rows are best cut between sectors, and seldom.
+        let cuts_pairs = stores_pairs(problem) && tiles[1] > 1;
+        let tile = [tile[0], tile[1].next_multiple_of(if cuts_pairs { limits[1].min(SECTOR_PIXELS) } else { 1 })];
+        let cut_slowdown = if cuts_pairs { 1.0 + SECTOR_PIXELS as f64 / tile[1] as f64 / 2.0 } else { 1.0 };
         let patch = [0, 1].map(|axis| axes[axis].reach(tile[axis]));
         let pixels = patch[0].checked_mul(patch[1]).filter(|&pixels| pixels < 1 << 16)?;
         let shared_bytes = pixels * bundles.pixel_pitch() * bundles.unit_bytes
@@ -132,7 +168,8 @@ pub(super) fn schedule(problem: &Problem, gpu: &GpuInfo) -> Result<OwnSchedule, 
             shared_bytes: shared_bytes as u32,
             ..Launch::linear(0, 32 * warps as u32)
         };
-        Some((cost_us(problem, gpu, blocks, cycles), launch, PatchTiling { bundles, tile, tiles, patch, block_chunks }))
+        let tiling = PatchTiling { bundles, tile, tiles, patch, block_chunks };
+        Some((cut_slowdown * cost_us(problem, gpu, blocks, cycles), launch, tiling))
     };
     let mut best = None;
 
@@ -146,6 +183,7 @@ pub(super) fn schedule(problem: &Problem, gpu: &GpuInfo) -> Result<OwnSchedule, 
         }
     }
     let (cost_us, launch, tiling) = best.ok_or("its patch does not fit shared memory")?;
+    let cost_us = OPTIMISM * cost_us - HIDDEN_US + single_elements_us(problem, &bundles, gpu);
     let entry = format!("patch_{arithmetic}_b{}", bundles.blocks);
     Ok(OwnSchedule { variant: Variant::Patch, entry, launch, tiling: Tiling::Patch(tiling), cost_us })
 }

@@ -17,7 +17,7 @@ fn layers() -> Vec<(Conv2d, usize, [usize; 4])> {
         (layer, weights.iter().product(), reorder_from_nchw(layout, nchw))
     };
     vec![
-        layer([64, 64, 3, 3], Nhwc, [9, 64, 61, 61], |layer| layer),
+        layer([32, 64, 3, 3], Nhwc, [9, 64, 61, 61], |layer| layer),
         layer([40, 72, 3, 5], Nchw, [7, 72, 50, 92], |layer| {
             layer.stride([2, 1]).padding(Padding::Sides([0, 3, 2, 1]))
         }),

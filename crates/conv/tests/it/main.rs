@@ -12,4 +12,5 @@ mod plans;
 mod properties;
 mod runner;
 mod small;
+mod teams;
 mod weights;

@@ -31,11 +31,18 @@ fn check_all<P: Scheduled>(
 #[ignore = "needs a GPU"]
 fn every_schedule_of_a_layer_is_right() {
     let gpu = Gpu::new(0).unwrap();
-    // An odd number of tiles leaves a block of a pair empty, and an odd width takes the scattered writer. With many
-    // rows and one tile of columns, W stays in the stages.
-    for (dtype, [m, n, k]) in [DType::F32, DType::BF16]
-        .into_iter()
-        .flat_map(|dtype| [[300, 200, 616], [41, 135, 1100], [30_001, 24, 72]].map(|sizes| (dtype, sizes)))
+    let sizes = [
+        // An odd number of tiles leaves a block of a team empty.
+        [300, 200, 616],
+        // An odd width takes the scattered writer, which stores several rows at once if they are short.
+        [41, 135, 1100],
+        [333, 3, 40],
+        // With many rows and one tile of columns, W stays in the stages.
+        [30_001, 24, 72],
+        // Tiles of one stage let the loads of the bias run furthest ahead.
+        [2001, 776, 40],
+    ];
+    for (dtype, [m, n, k]) in [DType::F32, DType::BF16].into_iter().flat_map(|dtype| sizes.map(|sizes| (dtype, sizes)))
     {
         let [x, w, bias, residual] =
             [m * k, n * k, n, m * n].map(|len| Values::random(dtype, len, -1.0..1.0, len as u64).unwrap());

@@ -4,7 +4,7 @@ use purlin_core::internal::{Fatbin, Kernel, Launch, fatbin};
 use purlin_core::{DType, Gpu, Result};
 
 use super::packed::PackedWeights;
-use super::params::{AddSlicesParams, Factors, Order, WgmmaParams};
+use super::params::{AddSlicesParams, Factors, Order, ThinParams, WgmmaParams};
 use super::planner::{self, Schedule};
 use super::split_weights::{SplitWeights, WeightSplitter};
 use super::variants::Class;
@@ -18,6 +18,7 @@ static ADD_SLICES: Fatbin = fatbin!("add_slices");
 #[derive(Debug)]
 enum MainKernel {
     Plain(Kernel<Factors>),
+    Thin(Kernel<ThinParams>),
     Wgmma(Kernel<WgmmaParams>),
 }
 
@@ -52,6 +53,7 @@ impl Launcher {
         let (fatbin, entry) = schedule.variant.entry(&schedule.problem);
         let shared_bytes = schedule.launch.shared_bytes;
         let main = match schedule.variant.class {
+            Class::Thin => MainKernel::Thin(Kernel::load(gpu, fatbin, &entry, shared_bytes)?),
             Class::Wgmma => MainKernel::Wgmma(Kernel::load(gpu, fatbin, &entry, shared_bytes)?),
             _ => MainKernel::Plain(Kernel::load(gpu, fatbin, &entry, shared_bytes)?),
         };
@@ -177,6 +179,7 @@ impl Launcher {
         unsafe {
             match &self.main {
                 MainKernel::Plain(kernel) => kernel.launch(&schedule.launch, &factors),
+                MainKernel::Thin(kernel) => kernel.launch(&schedule.launch, &ThinParams::new(schedule, factors)),
                 MainKernel::Wgmma(kernel) => {
                     kernel.launch(&schedule.launch, &WgmmaParams::new(&self.gpu, schedule, factors)?)
                 }

@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 use super::launcher::Addresses;
+use super::problem::PIECE_BYTES;
 use super::split_weights::SplitWeights;
 use super::window::WindowParams;
 use crate::matrix::{Destination, Matrix, Shape};
@@ -23,9 +24,10 @@ impl Order {
     pub(super) fn new(Schedule { variant, tiling, shape, .. }: &Schedule) -> Self {
         let band = match variant.class {
             // About as tall as a wave of tiles is then wide.
-            Class::Wgmma => 2048 / (tiling.rows * tiling.pair),
+            Class::Wgmma => 2048 / (tiling.rows * tiling.team[0]),
             Class::Fma | Class::Mma => 8,
             Class::Stream | Class::Direct { .. } | Class::Small => 16,
+            Class::Thin => 1,
         };
         let [tiles_m, tiles_n, slices] = [shape.tiles_m, shape.tiles_n, shape.slices].map(|count| count as usize);
         let (height, last_band) = (band.min(tiles_m), tiles_m.saturating_sub(1) / band);
@@ -61,6 +63,57 @@ pub(super) struct AddSlicesParams {
     pub(super) quads: u64,
 }
 
+/// Mirrors `ThinParams` in `thin_product.cuh`.
+#[derive(Debug)]
+#[repr(C)]
+pub(super) struct ThinParams {
+    factors: Factors,
+    tap_pieces: Divisor,
+    chunks: u32,
+    tile: [u32; 2],
+    x_has_pieces: u32,
+    y_has_pieces: u32,
+    padding: u32,
+}
+
+impl ThinParams {
+    pub(super) fn new(Schedule { problem, tiling, .. }: &Schedule, factors: Factors) -> Self {
+        let piece = PIECE_BYTES / problem.dtype.size_bytes();
+        let has_pieces =
+            |matrix: Matrix, length: usize| matrix.has_vectors(piece, problem.dtype) && length.is_multiple_of(piece);
+        let x_has_pieces = has_pieces(factors.x, problem.tap_length())
+            && factors.window.image_strides.iter().all(|stride| stride.is_multiple_of(piece as u64));
+        Self {
+            factors,
+            tap_pieces: Divisor::new(problem.tap_pieces()),
+            chunks: problem.chunks() as u32,
+            tile: [tiling.rows as u32, tiling.columns as u32],
+            x_has_pieces: x_has_pieces.into(),
+            y_has_pieces: factors
+                .to
+                .quads()
+                .is_some_and(|(y, dtype)| dtype == problem.dtype && has_pieces(y, problem.n))
+                .into(),
+            padding: 0,
+        }
+    }
+}
+
+/// Mirrors `Sharers` in `wgmma_block.cuh`.
+#[derive(Debug)]
+#[repr(C)]
+struct Sharers {
+    shift: u32,
+    ranks: u32,
+}
+
+impl Sharers {
+    /// `count` blocks whose ranks are `step` apart.
+    fn new(count: usize, step: usize) -> Self {
+        Self { shift: count.ilog2(), ranks: (0..count).map(|block| 1 << (block * step)).sum() }
+    }
+}
+
 /// Mirrors `WgmmaParams` in `wgmma_block.cuh`.
 #[derive(Debug)]
 #[repr(C)]
@@ -71,10 +124,13 @@ pub(super) struct WgmmaParams {
     factors: Factors,
     tile_rows: u32,
     stages: u32,
-    pair: u32,
+    team: u32,
+    x_sharers: Sharers,
+    w_sharers: Sharers,
     splits: Divisor,
     staging_offset: u32,
     slots_offset: u32,
+    terms: [u32; 2],
     k_outermost: [u32; 2],
     stores_by_tma: u32,
     prefetchers: u32,
@@ -86,7 +142,7 @@ pub(super) struct WgmmaParams {
 }
 
 const _: () = assert!(size_of::<Factors>() == 472 && size_of::<WgmmaParams>() == 960);
-const _: () = assert!(size_of::<AddSlicesParams>() == 216);
+const _: () = assert!(size_of::<AddSlicesParams>() == 216 && size_of::<ThinParams>() == 512);
 
 /// A batch of matrices as TMA sees it: the last axis is the adjacent one.
 #[derive(Debug, Clone, Copy)]
@@ -181,22 +237,29 @@ impl WgmmaParams {
         let [x_transposed, w_transposed] = schedule.k_outermost();
         let tf32 = schedule.arithmetic() == Arithmetic::Tf32;
         let y_shape = [problem.batch * schedule.shape.slices as usize, problem.m, problem.n];
-        let y = factors.to.narrow_quads().map(|(y, dtype)| Tensor::new(y, dtype, y_shape, false));
+        let y = factors
+            .to
+            .quads()
+            .filter(|(_, dtype)| *dtype != DType::F32)
+            .map(|(y, dtype)| Tensor::new(y, dtype, y_shape, false));
         // TMA stores whole 16-byte words at the end of a row.
         let y = y.filter(|y| y.has_aligned_rows() && (problem.n * y.dtype.size_bytes()).is_multiple_of(16));
         let y = y.filter(|_| tiling.splits <= 2);
-        let [cluster, clusters, _] = schedule.launch.grid;
+        let ([cluster, clusters, _], [down, across]) = (schedule.launch.grid, tiling.team);
         let x_map = match tiling.walked(problem).window.zip(schedule.image(factors.x, factors.window.image_strides)) {
             Some((window, image)) => {
-                let walk =
-                    WindowWalk { corners: window.corners(), stride: window.stride, pixels: tiling.x_rows(problem) };
+                let walk = WindowWalk {
+                    corners: window.corners(),
+                    stride: window.stride,
+                    pixels: tiling.x_rows(problem) / across,
+                };
                 TensorMap::windows(gpu, &image, &walk)?
             }
-            None => x.map(gpu, if x_transposed { 64 } else { tiling.rows }, 128, tf32)?,
+            None => x.map(gpu, if x_transposed { 64 } else { tiling.rows } / across, 128, tf32)?,
         };
         Ok(Self {
             x_map,
-            w_map: w.map(gpu, if w_transposed { 64 } else { columns } / tiling.pair, 128, tf32)?,
+            w_map: w.map(gpu, if w_transposed { 64 } else { columns } / down, 128, tf32)?,
             y_map: y
                 .map(|y| y.map(gpu, 16, if columns.is_multiple_of(64) { 128 } else { 64 }, false))
                 .transpose()?
@@ -204,10 +267,13 @@ impl WgmmaParams {
             factors,
             tile_rows: tiling.rows as u32,
             stages: schedule.shared.stages as u32,
-            pair: tiling.pair as u32,
+            team: tiling.team_blocks() as u32,
+            x_sharers: Sharers::new(across, down),
+            w_sharers: Sharers::new(down, 1),
             splits: Divisor::new(tiling.splits),
             staging_offset: schedule.shared.staging_offset as u32,
             slots_offset: schedule.shared.slots_offset as u32,
+            terms: schedule.shared.terms.map(|offset| offset as u32),
             prefetchers: gpu.info().clusters[cluster as usize - 1].saturating_sub(clusters).min(clusters) * cluster,
             k_outermost: [x_transposed.into(), w_transposed.into()],
             stores_by_tma: y.is_some().into(),

@@ -10,6 +10,10 @@ use purlin_core::{DType, Result};
 /// Kernels hold coordinates along one axis in 32 bits, with room for a tile past the end. Offsets are 64-bit.
 pub const MAX_AXIS: usize = 1 << 30;
 
+/// `thin_product.cuh` takes K in pieces, and four of those at a time.
+pub(super) const PIECE_BYTES: usize = 16;
+pub(super) const CHUNK_BYTES: usize = 4 * PIECE_BYTES;
+
 /// How X or W is expected to be stored. Runs may bring other strides, and are then slower at worst.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub struct Storage {
@@ -64,6 +68,27 @@ impl Problem {
         let m = (window.images * window.output[0]).checked_mul(window.output[1]).filter(|&m| m <= MAX_AXIS)?;
         let k = (window.filter[0] - 1) * window.channel_pitch + window.channels;
         window.suits_tma(self.batch).then_some(Self { m, k, window: Some(window), ..*self })
+    }
+
+    /// The channels of one tap, or without windows all of K.
+    pub(super) fn tap_length(&self) -> usize {
+        self.window.map_or(self.k, |window| window.channels)
+    }
+
+    pub(super) fn tap_pieces(&self) -> usize {
+        (self.tap_length() * self.dtype.size_bytes()).div_ceil(PIECE_BYTES)
+    }
+
+    /// Whether Y is written a row at a time, and each row in parts of sectors.
+    pub(super) fn has_ragged_outputs(&self) -> bool {
+        /// As `warp_tile.cuh` has it.
+        const FEW_COLUMNS: usize = 12;
+        !self.y_transposed && !self.n.is_multiple_of(4) && self.n > FEW_COLUMNS
+    }
+
+    pub(super) fn chunks(&self) -> usize {
+        let taps = self.window.map_or(1, |window| window.filter[0] * window.filter[1]);
+        (taps * self.tap_pieces()).div_ceil(CHUNK_BYTES / PIECE_BYTES)
     }
 
     /// How many matrices an operand holds.

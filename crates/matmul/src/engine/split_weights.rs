@@ -7,7 +7,7 @@ use crate::matrix::{MAX_TILE_COLUMNS, Matrix};
 
 static FATBIN: Fatbin = fatbin!("split_weights");
 const ROWS_A_BLOCK: usize = 8;
-const SCALE_BYTES: usize = 8;
+pub(super) const SCALE_BYTES: usize = 8;
 
 /// Values of K that share one block of high and low parts.
 pub const SPLIT_DEPTH: usize = 64;

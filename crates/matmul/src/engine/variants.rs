@@ -49,6 +49,7 @@ pub enum Class {
     Stream,
     Direct { max_warps: usize },
     Small,
+    Thin,
     Mma,
     Wgmma,
 }
@@ -63,7 +64,7 @@ impl Class {
 pub struct Variant {
     pub name: &'static str,
     pub class: Class,
-    /// The most rows and the columns of Y that a block takes at a time.
+    /// The most rows and the columns of Y that a block takes at a time; for [`Class::Thin`], a warp.
     pub tile: [usize; 2],
     /// The kinds of operand for which it is compiled.
     pub takes: &'static [Arithmetic],
@@ -104,6 +105,8 @@ pub static VARIANTS: &[Variant] = &[
     tiled!("direct", Class::Direct { max_warps: 8 }, 16 x 32, ALL),
     tiled!("small", Class::Small, 16 x 32, &[Split]),
     tiled!("small", Class::Small, 16 x 64, &[Split]),
+    tiled!("thin", Class::Thin, 16 x 32, ALL),
+    tiled!("thin", Class::Thin, 16 x 64, HALF),
     tiled!("mma", Class::Mma, 128 x 64, NOT_TF32),
     tiled!("mma", Class::Mma, 128 x 128, &[Tf32]),
     tiled!("mma", Class::Mma, 256 x 128, HALF),
@@ -112,11 +115,19 @@ pub static VARIANTS: &[Variant] = &[
     tiled!("wgmma", Class::Wgmma, 128 x 64, ALL),
     tiled!("wgmma", Class::Wgmma, 128 x 80, NOT_TF32),
     tiled!("wgmma", Class::Wgmma, 128 x 96, NOT_TF32),
+    tiled!("wgmma", Class::Wgmma, 128 x 112, HALF),
     tiled!("wgmma", Class::Wgmma, 128 x 128, ALL),
     tiled!("wgmma", Class::Wgmma, 128 x 144, HALF),
     tiled!("wgmma", Class::Wgmma, 128 x 160, HALF),
+    tiled!("wgmma", Class::Wgmma, 128 x 176, HALF),
     tiled!("wgmma", Class::Wgmma, 128 x 192, &[Tf32, F16, Bf16]),
+    tiled!("wgmma", Class::Wgmma, 128 x 208, HALF),
+    tiled!("wgmma", Class::Wgmma, 128 x 224, HALF),
     tiled!("wgmma", Class::Wgmma, 128 x 256, &[Tf32, F16, Bf16]),
+    tiled!("wgmma", Class::Wgmma, 192 x 64, HALF),
+    tiled!("wgmma", Class::Wgmma, 192 x 96, HALF),
+    tiled!("wgmma", Class::Wgmma, 192 x 128, HALF),
+    tiled!("wgmma", Class::Wgmma, 192 x 160, HALF),
 ];
 
 static FMA: Fatbin = fatbin!("fma_product");
@@ -128,6 +139,7 @@ static MMA: Fatbin = fatbin!("mma_product");
 static WGMMA: [Fatbin; 4] =
     [fatbin!("wgmma_f32_sm90"), fatbin!("wgmma_tf32_sm90"), fatbin!("wgmma_f16_sm90"), fatbin!("wgmma_bf16_sm90")];
 static DIRECT: [Fatbin; 3] = [fatbin!("direct_f32"), fatbin!("direct_f16"), fatbin!("direct_bf16")];
+static THIN: [Fatbin; 3] = [fatbin!("thin_f32"), fatbin!("thin_f16"), fatbin!("thin_bf16")];
 
 impl Variant {
     pub fn takes_windows(&self) -> bool {
@@ -138,12 +150,11 @@ impl Variant {
     pub fn entry(&self, problem: &Problem) -> (&'static Fatbin, String) {
         let (index, [rows, columns]) = (Arithmetic::of(problem) as usize, self.tile);
         let entry = |prefix: &str, types: [&str; 4]| format!("{prefix}_{}_{rows}x{columns}", types[index]);
+        let windowed = |prefix: &str| format!("{prefix}{}", if problem.window.is_some() { "_windows" } else { "" });
         match self.class {
-            Class::Fma => (
-                &FMA,
-                entry(if problem.window.is_some() { "fma_windows" } else { "fma" }, ["f32", "f32", "half", "half"]),
-            ),
+            Class::Fma => (&FMA, entry(&windowed("fma"), ["f32", "f32", "half", "half"])),
             Class::Direct { .. } => (&DIRECT[index.saturating_sub(1)], entry("direct", ["f32", "f32", "f16", "bf16"])),
+            Class::Thin => (&THIN[index.saturating_sub(1)], entry(&windowed("thin"), ["f32", "f32", "f16", "bf16"])),
             Class::Stream => (&STREAM, entry("stream", ["f32"; 4])),
             Class::Small => (&SMALL, entry("small", ["f32"; 4])),
             Class::Mma => (&MMA, entry("mma", ["f32", "tf32", "f16", "bf16"])),

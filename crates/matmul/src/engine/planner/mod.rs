@@ -4,6 +4,7 @@
 mod cost;
 mod schedule;
 mod tilings;
+mod wgmma;
 
 use purlin_core::internal::choose_variant;
 use purlin_core::{GpuInfo, PlanOptions, Result};

@@ -13,27 +13,38 @@ use crate::matrix::Shape;
 /// Weights that take more than one of this many shares of L2 would crowd out the operands of other kernels.
 pub(super) const L2_SHARES: usize = 3;
 
+/// A warp's 16 rows of 32 sums.
+pub(super) const STRIP_BYTES: usize = 2048;
+
 /// The free choices within a variant.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Tiling {
-    /// The rows that a block takes at a time.
+    /// The rows and the columns that a block takes at a time.
     pub rows: usize,
+    pub columns: usize,
     /// Parts of K whose sums go through scratch to a second kernel.
     pub slices: usize,
     /// Parts of K whose sums one cluster adds.
     pub splits: usize,
-    /// 2 if two blocks share the loads of each tile of W, else 1.
-    pub pair: usize,
+    /// How many blocks, one above the other, share the loads of each tile of W; and how many side by side those of X.
+    pub team: [usize; 2],
     /// The warps that multiply.
     pub warps: usize,
     /// The taps of a filter's row that share a stage's pixels: all of them, or 1.
     pub taps: usize,
-
     /// How much of the packed weights is fetched into L2 while the previous kernel runs: of each row, or for wgmma in all.
     pub prefetch_bytes: usize,
 }
 
 impl Tiling {
+    pub(in crate::engine) fn team_blocks(&self) -> usize {
+        self.team[0] * self.team[1]
+    }
+
+    pub(in crate::engine) fn cluster_blocks(&self) -> usize {
+        self.team_blocks() * self.splits
+    }
+
     /// The problem that the kernel's loaders walk.
     pub(in crate::engine) fn walked(&self, problem: &Problem) -> Problem {
         problem.as_lines().filter(|_| self.taps > 1).unwrap_or(*problem)
@@ -51,6 +62,7 @@ pub struct SharedLayout {
     pub stages: usize,
     pub slots_offset: usize,
     pub staging_offset: usize,
+    pub terms: [usize; 2],
     /// W stays in the stages from tile to tile.
     pub keeps_w: bool,
 }
@@ -124,7 +136,7 @@ impl Schedule {
     /// Whether each tile of W is read by one block, and all are too many to stay in L2.
     pub(in crate::engine) fn streams_w(&self, card: &GpuInfo) -> bool {
         let Self { problem, shape, tiling, .. } = self;
-        let readers = shape.tiles_m as usize * tiling.pair * problem.batch / problem.matrices(problem.w).max(1);
+        let readers = shape.tiles_m as usize * tiling.team[0] * problem.batch / problem.matrices(problem.w).max(1);
         readers == 1 && problem.w_bytes() > card.l2_bytes / L2_SHARES
     }
 
@@ -170,23 +182,22 @@ impl Schedule {
 impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", self.variant.name, self.launch)?;
-        let Tiling { rows, splits, pair, .. } = self.tiling;
+        let Tiling { rows, columns, splits, team, .. } = self.tiling;
         if self.variant.class == Class::Wgmma {
             write!(f, ", {rows} rows, {} stages", self.shared.stages)?;
+        } else if self.variant.class == Class::Thin {
+            write!(f, ", {rows} rows, {columns} columns")?;
         }
         let splits_w = self.split_layout().is_some() && !self.problem.packed;
-        let notes = [
-            (pair > 1, "pairs share W"),
-            (self.shared.keeps_w, "keeps W"),
-            (self.swapped, "X and W swapped"),
-            (splits_w, "splits W"),
-        ];
+        let notes = [(self.shared.keeps_w, "keeps W"), (self.swapped, "X and W swapped"), (splits_w, "splits W")];
         for (_, note) in
             notes.into_iter().chain(self.copies.into_iter().zip(["copies X", "copies W"])).filter(|note| note.0)
         {
             write!(f, ", {note}")?;
         }
         for (count, what) in [
+            (team[0], "blocks share W"),
+            (team[1], "blocks share X"),
             (self.tiling.taps, "taps a stage"),
             (splits, "splits of K"),
             (self.shape.slices as usize, "slices of K"),
