@@ -6,8 +6,6 @@
 #include "matmul/kernels/product.cuh"
 #include "params.cuh"
 
-constexpr uint32_t EARLY_BLOCKS = 512;
-
 struct ColumnsParams {
   Params p;
   const void* weights;  // in the input's type
@@ -63,12 +61,12 @@ __device__ __forceinline__ void depthwise_columns(const ColumnsParams& c) {
   const T* input = static_cast<const T*>(p.input) + computed_now(p.input_strides.at(image, c.multiplier.divide(filter), int(top), int(left)));
   const T* weights = static_cast<const T*>(c.weights) + size_t(filter) * c.filter_step;
   const float bias = p.epilogue.bias[filter];
-  // Each column of a wide filter would wait for DRAM in turn. Later blocks find the weights in L2, and hide the rest.
-  if (HEIGHT > 3 && blockIdx.x < EARLY_BLOCKS) {
+  // Each column of a wide filter would wait for DRAM in turn, so the first pixel's threads ask for all of them.
+  if (HEIGHT > 3 && c.channels_are_adjacent && thread < c.filters.value) {
 #pragma unroll 1
     for (uint32_t s = 0; s < p.columns.filter; s++) {
 #pragma unroll
-      for (int r = 0; r < HEIGHT; r++) prefetch_to_l1(stepped(weights, s * HEIGHT + r, c.tap_step));
+      for (int r = 0; r < HEIGHT; r++) prefetch_to_l2(stepped(weights, s * HEIGHT + r, c.tap_step));
     }
   }
   wait_for_previous_kernel();

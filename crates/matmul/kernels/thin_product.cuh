@@ -55,12 +55,15 @@ struct ThinProduct {
     const bool has_vectors = f.w.has_vectors(PIECE, sizeof(T));
 #pragma unroll 1
     for (int block = warp_index(); block < strips * BLOCKS; block += blockDim.x / 32) {
-      const T* const row = f.w.at<T>(item.batch, min(first_column + 8 * block + lane_index() / 4, f.shape.n - 1), 0);
+      // Columns past the last get zeros. If all blocks read one row for them, they would queue at one slice of L2.
+      const int column = first_column + 8 * block + lane_index() / 4, k_end = column < f.shape.n ? f.shape.k : 0;
+      const T* const row = f.w.at<T>(item.batch, min(column, f.shape.n - 1), 0);
       uint4* target = pieces + (block / BLOCKS * p.chunks * BLOCKS + block % BLOCKS) * 32 + lane_index();
 #pragma unroll 1
       for (int chunk = 0; chunk < p.chunks; chunk++, target += 32 * BLOCKS) {
-        const int k = k_of(chunk), count = max(0, min(PIECE, f.shape.k - k));
-        if (has_vectors) copy_async(shared_address(target), row + (count > 0 ? k : 0), count * sizeof(T));
+        const int k = k_of(chunk), count = max(0, min(PIECE, k_end - k));
+        if (has_vectors && count > 0) copy_async(shared_address(target), row + k, count * sizeof(T));
+        else if (count == 0) *target = {};
         else *target = gather(row + k * f.w.column_stride, f.w.column_stride, count);
       }
     }

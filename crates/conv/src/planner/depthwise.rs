@@ -27,7 +27,7 @@ pub(super) fn columns(problem: &Problem, gpu: &GpuInfo) -> Result<OwnSchedule, O
     const LOAD_CYCLES: usize = 7;
     const PRODUCT_CYCLES: f64 = 1.7;
     /// A thread waits for the loads of each of a filter's columns in turn, but for the first few.
-    const COLUMN_US: f64 = 0.35;
+    const COLUMN_US: f64 = 0.5;
 
     let Problem { layer, rows, columns, .. } = problem;
     if !is_depthwise(layer) {
@@ -130,7 +130,7 @@ pub(super) fn pixels(problem: &Problem, gpu: &GpuInfo) -> Result<OwnSchedule, Ob
     const COPY_CYCLES: usize = 20;
     const LONE_SLOWDOWN: usize = 3;
     /// Over the times by which tilings are compared, with a filter wider than 3 at a stride of 1 and of 2.
-    const WIDE_SLOWDOWN: [f64; 2] = [1.22, 1.55];
+    const WIDE_SLOWDOWN: [f64; 2] = [1.1, 1.5];
 
     let Problem { layer, rows, columns, .. } = problem;
     if !is_depthwise(layer) {
