@@ -64,7 +64,7 @@ impl Class {
 pub struct Variant {
     pub name: &'static str,
     pub class: Class,
-    /// The most rows and the columns of Y that a block takes at a time; for [`Class::Thin`], a warp.
+    /// The most rows and the columns of Y that a block takes at a time; for `thin-*`, a warp.
     pub tile: [usize; 2],
     /// The kinds of operand for which it is compiled.
     pub takes: &'static [Arithmetic],
