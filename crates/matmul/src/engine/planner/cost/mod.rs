@@ -90,7 +90,9 @@ pub(super) fn cost_us(schedule: &Schedule, card: &GpuInfo) -> f64 {
         Class::Fma => (model.fma(), PLAIN_DRAM),
     };
     let dram_cycles_a_byte = clock / (SUSTAINED * 1e-6 * card.peak_bytes_per_second());
-    let dram = dram_slowdown * problem.touched_bytes() * dram_cycles_a_byte;
+    // Operands that stream through L2 push the slices' sums out of it.
+    let sums_bytes = schedule.scratch_parts()[2] as f64;
+    let dram = dram_slowdown * (problem.touched_bytes() + sums_bytes) * dram_cycles_a_byte;
     let limits = [work, dram * (1.0 + TEAM_WAIT * f64::from(schedule.tiling.team[0].ilog2()))];
     // Over many waves, the loaders of persistent blocks run far enough ahead to hide the lesser limit.
     let is_long = schedule.variant.class == Class::Wgmma
