@@ -8,7 +8,7 @@
 #include "matmul/kernels/product.cuh"
 #include "params.cuh"
 
-// `planner/depthwise.rs` has the same.
+// `planner/depthwise/pixels.rs` has the same.
 constexpr int CHANNELS = 32, ROWS = 2, COLUMNS = 7, MAX_THREADS = 256;
 
 struct PixelsParams {

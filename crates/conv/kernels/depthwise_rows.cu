@@ -2,9 +2,8 @@
 //
 // A thread sums ROWS rows of WIDTH adjacent outputs of one filter, whose weights it keeps in registers. Of each input row
 // it loads one run, and through L1 the ends of its neighbours' runs. Memory limits 3x3 filters, and the FMA units 7x7.
-#include <type_traits>
-
 #include "params.cuh"
+#include "run.cuh"
 
 struct RowsParams {
   Params p;
@@ -13,37 +12,6 @@ struct RowsParams {
   uint32_t threads, padding;
 };
 static_assert(sizeof(RowsParams) == 296);
-
-// Adjacent elements, which move in one access. Whole words keep the compiler from packing halves.
-template <class T, int COUNT>
-struct alignas(COUNT * sizeof(T)) Run {
-  using Word = std::conditional_t<COUNT * sizeof(T) == 2, uint16_t, uint32_t>;
-  Word words[COUNT * sizeof(T) / sizeof(Word)];
-
-  __device__ static Run at(const T* address, bool exists) {
-    Run run = {};
-    if (exists) run = *reinterpret_cast<const Run*>(address);
-    return run;
-  }
-
-  __device__ static Run of(const float* values) {
-    Run run;
-#pragma unroll
-    for (int i = 0; i < sizeof(Run) / 4; i++) {
-      if constexpr (sizeof(T) == 4) run.words[i] = __float_as_uint(values[i]);
-      else if constexpr (std::is_same_v<T, f16>) asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(run.words[i]) : "f"(values[2 * i + 1]), "f"(values[2 * i]));
-      else asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(run.words[i]) : "f"(values[2 * i + 1]), "f"(values[2 * i]));
-    }
-    return run;
-  }
-
-  __device__ float operator[](int index) const {
-    const uint32_t word = words[index * sizeof(T) / 4];
-    if constexpr (sizeof(T) == 4) return __uint_as_float(word);
-    else if constexpr (std::is_same_v<T, bf16>) return __uint_as_float(index % 2 ? word & 0xFFFF0000u : word << 16);
-    else return index % 2 ? __high2float(reinterpret_cast<const __half2&>(word)) : __low2float(reinterpret_cast<const __half2&>(word));
-  }
-};
 
 // A thread's part of one input row: its own run, and pieces on both sides that cover the filter's reach.
 template <class T, int WIDTH, int REACH>
@@ -122,7 +90,7 @@ __device__ __forceinline__ void depthwise_rows(const RowsParams& c) {
   extern "C" __global__ void __launch_bounds__(128) rows_##type_name##_f##filter##_##rows##x##width(const __grid_constant__ RowsParams c) { \
     depthwise_rows<T, filter, width, rows>(c);                                                                                         \
   }
-// `planner/depthwise.rs` knows these tiles.
+// `planner/depthwise/rows.rs` knows these tiles.
 #define ROWS_OF(type_name, T) \
   ROWS(type_name, T, 3, 4, 2) \
   ROWS(type_name, T, 3, 2, 7) \

@@ -45,10 +45,9 @@ struct BundleParams {
   Bundles bundles;
   uint32_t group_filters, group_channels, taps;
   DType type;
-  uint32_t padding;
   uint64_t values;
 };
-static_assert(sizeof(BundleParams) == 96);
+static_assert(sizeof(BundleParams) == 80);
 
 extern "C" __global__ void pack_bundles(const __grid_constant__ BundleParams p) {
   const Bundles& bundles = p.bundles;

@@ -1,6 +1,6 @@
 // Convolutions with few channels a group, such as stems and grouped layers, on the tensor cores of sm_80 and later.
 //
-// A block copies the patch under a tile of one image, for one bundle, into shared memory. Each warp then multiplies 32
+// A block copies the patch under a tile of one image, for a few bundles, into shared memory. Each warp then multiplies 32
 // pixels by a chunk of filters at a time. It gathers its operands from the patch, so nothing is laid out twice, and
 // reads the weights through L1. f32 is split into two tf32 parts. Steps within an image are below 2^32.
 //
@@ -19,13 +19,18 @@ struct PatchParams {
   const uint2* weights;
   Bundles bundles;
   Divisor filter_width, patch_width, patch_pixels, tile_width, tiles_across, tiles_down, block_chunks;
+  Divisor bundle_sets;   // each is one block's
+  Divisor pixel_copies;  // the units of a set, or its vectors
   uint32_t tile_height;
+  uint32_t block_bundles;
   uint32_t pixel_pitch;  // in units
   uint32_t has_units;    // the input's units are adjacent, aligned and whole
+  uint32_t has_vectors;  // so are its vectors of 16 bytes, and those of the patch
   uint32_t has_runs;     // so are each lane's filters in the output and the residual
   uint32_t has_pairs;    // so are pairs of pixels in the output, and in the tiles
+  uint32_t turns_pixels;  // the output is planar, and runs of 8 pixels would not fill its sectors
 };
-static_assert(sizeof(PatchParams) == 400);
+static_assert(sizeof(PatchParams) == 424);
 
 // One output by FMA, with its bias.
 static __device__ __noinline__ float exact_sum(const Params& p, uint32_t image, uint32_t filter, uint32_t row, uint32_t column) {
@@ -57,7 +62,7 @@ class Patch {
   const Params& p;
   uint32_t* const offsets;  // for each unit of K, in bytes from a window's corner
   char* const patch;
-  uint32_t bundle, image, first_row, first_column;
+  uint32_t first_bundle, image, first_row, first_column;
 
   __device__ void list_offsets() const {
     for (uint32_t index = threadIdx.x; index < STEP_UNITS * c.bundles.steps; index += blockDim.x) {
@@ -69,20 +74,31 @@ class Patch {
 
   __device__ void copy_patch() const {
     const uint32_t top = p.rows.first_input(first_row), left = p.columns.first_input(first_column);
-    const Element* const corner = static_cast<const Element*>(p.input) + computed_now(p.input_strides.at(image, bundle * c.bundles.channels, int(top), int(left)));
-    const uint32_t count = c.patch_pixels.value * c.bundles.units.value;
+    const Element* const corner = static_cast<const Element*>(p.input) + computed_now(p.input_strides.at(image, first_bundle * c.bundles.channels, int(top), int(left)));
+    const uint32_t count = c.patch_pixels.value * c.pixel_copies.value;
     // Calls `visit(where in the patch, source, how many channels are there)`.
-    const auto locate = [&](uint32_t index, bool units_first, auto visit) {
+    const auto locate = [&](uint32_t index, bool units_first, auto visit, uint32_t units_a_copy = 1) {
       uint32_t y = index, unit = index;
-      if (units_first) unit = c.bundles.units.peel(y);
+      if (units_first) unit = c.pixel_copies.peel(y) * units_a_copy;
       else y = c.patch_pixels.peel(unit);
       const uint32_t target = UNIT_BYTES * (y * c.pixel_pitch + unit), x = c.patch_width.peel(y);
       const bool inside = index < count && top + y < p.rows.input && left + x < p.columns.input;
       const Element* const source = stepped(stepped(stepped(corner, y, p.input_strides.row), x, p.input_strides.column), unit * UNIT, p.input_strides.channel);
-      visit(target, source, inside ? c.bundles.channels - unit * UNIT : 0);
+      visit(target, source, inside ? c.block_bundles * c.bundles.channels - unit * UNIT : 0);
     };
     const bool units_first = p.input_strides.channel < p.input_strides.column;
     wait_for_previous_kernel();
+    if (c.has_vectors) {  // they also bypass L1, which keeps the weights there
+#pragma unroll 2
+      for (uint32_t index = threadIdx.x; index < count; index += blockDim.x) {
+        const auto copy = [&](uint32_t target, const Element* source, uint32_t channels) {
+          copy_async(shared_address(patch) + target, channels ? source : p.input, channels ? 16 : 0);
+        };
+        locate(index, true, copy, 16 / UNIT_BYTES);
+      }
+      commit_copies();
+      return wait_for_copies<0>();
+    }
     if (WIDE || c.has_units) {
 #pragma unroll 2
       for (uint32_t index = threadIdx.x; index < count; index += blockDim.x) {
@@ -152,7 +168,7 @@ class Patch {
   }
 
   // The values of each of the lane's pixels, for its run of filters.
-  __device__ void sum(float (&values)[LANE_PIXELS * RUN], const char* const (&corners)[LANE_PIXELS], uint32_t chunk) const {
+  __device__ void sum(float (&values)[LANE_PIXELS * RUN], const char* const (&corners)[LANE_PIXELS], uint32_t bundle, uint32_t chunk) const {
     // The tensor cores truncate their own sums, so those of f32 join the total in rounded additions.
     constexpr uint32_t STEPS_A_PART = SPLIT ? 4 : ~0u;
     const uint2* const weights = c.weights + size_t(bundle * c.bundles.chunks.value + chunk) * c.bundles.steps * BLOCKS * 32 + threadIdx.x % 32;
@@ -192,8 +208,34 @@ class Patch {
     }
   }
 
+  // The lanes of a quad trade their four pixels for all of their filters, so that a store covers 32 pixels of one plane.
   template <class Out>
-  __device__ void write(float (&values)[LANE_PIXELS * RUN], const uint2 (&places)[LANE_PIXELS], const int (&counts)[LANE_PIXELS], uint32_t filter) const {
+  __device__ void store_turned(float (&values)[LANE_PIXELS * RUN], uint32_t first_pixel, uint32_t bundle, uint32_t chunk) const {
+#pragma unroll
+    for (int bit = 1; bit < LANE_PIXELS; bit *= 2) {
+      const bool is_upper = threadIdx.x & bit;
+#pragma unroll
+      for (int i = 0; i < LANE_PIXELS * RUN; i++) {
+        if (i / RUN & bit) continue;
+        float &lower = values[i], &upper = values[i + bit * RUN];
+        const float other = __shfl_xor_sync(~0u, is_upper ? lower : upper, bit);
+        lower = is_upper ? other : lower, upper = is_upper ? upper : other;
+      }
+    }
+    uint2 place;
+    const uint32_t member = chunk * 8 * BLOCKS;
+    if (!locate_output(first_pixel + threadIdx.x % 4 * 8 + threadIdx.x % 32 / 4, place)) return;
+    Out* const first = static_cast<Out*>(p.output) + p.output_strides.at(image, bundle * c.bundles.filters + member, first_row + place.y, first_column + place.x);
+#pragma unroll
+    for (int i = 0; i < LANE_PIXELS * RUN; i++) {
+      Out* const element = stepped(first, i, p.output_strides.channel);
+      if (i < c.bundles.filters - member) *element = values[i];
+    }
+  }
+
+  template <class Out, class StoreTurned>
+  __device__ void write(float (&values)[LANE_PIXELS * RUN], const uint2 (&places)[LANE_PIXELS], const int (&counts)[LANE_PIXELS], uint32_t filter,
+                        StoreTurned store_turned) const {
     struct alignas(RUN * sizeof(Out) < 16 ? RUN * sizeof(Out) : 16) Run {
       Out values[RUN];
     };
@@ -223,6 +265,7 @@ class Patch {
     } else {
       activate(values, p.epilogue);
     }
+    if (c.turns_pixels) return store_turned();
     if constexpr (sizeof(Out) == 2)
       if (c.has_pairs) return store_pairs<Out>(values, places, counts, filter);
     const auto store_run = [&](int pixel, Run& target) {
@@ -240,24 +283,28 @@ class Patch {
     for_each_run(p.output, p.output_strides, store_run, [&](int i, Out& value) { value = values[i]; });
   }
 
-  __device__ void convolve(uint32_t first_pixel, uint32_t chunk) const {
-    const uint32_t member = chunk * 8 * BLOCKS + threadIdx.x % 4 * RUN, filter = bundle * c.bundles.filters + member;
+  // Whether the tile's pixel of this number exists, and its column and row there.
+  __device__ bool locate_output(uint32_t pixel, uint2& place) const {
+    place.x = c.tile_width.peel(pixel), place.y = pixel;
+    return place.y < min(c.tile_height, p.rows.output - first_row) && place.x < p.columns.output - first_column;
+  }
+
+  __device__ void convolve(uint32_t first_pixel, uint32_t block_bundle, uint32_t chunk) const {
+    const uint32_t bundle = first_bundle + block_bundle, member = chunk * 8 * BLOCKS + threadIdx.x % 4 * RUN, filter = bundle * c.bundles.filters + member;
     const char* corners[LANE_PIXELS];
     uint2 places[LANE_PIXELS];
     int counts[LANE_PIXELS];  // of the filters that are written for each pixel
 #pragma unroll
     for (int i = 0; i < LANE_PIXELS; i++) {
-      uint32_t y = first_pixel + 8 * i + threadIdx.x % 32 / 4;
-      const uint32_t x = c.tile_width.peel(y);
-      places[i] = {x, y};
-      const bool inside = y < min(c.tile_height, p.rows.output - first_row) && x < p.columns.output - first_column;
+      const bool inside = locate_output(first_pixel + 8 * i + threadIdx.x % 32 / 4, places[i]);
+      const uint32_t corner = places[i].y * p.rows.stride * c.patch_width.value + places[i].x * p.columns.stride;
       counts[i] = inside ? c.bundles.filters - member : 0;
-      corners[i] = patch + (inside ? UNIT_BYTES * (y * p.rows.stride * c.patch_width.value + x * p.columns.stride) * c.pixel_pitch : 0);
+      corners[i] = patch + (inside ? UNIT_BYTES * (corner * c.pixel_pitch + block_bundle * c.bundles.units.value) : 0);
     }
     float biases[RUN], values[LANE_PIXELS * RUN], probes[2] = {};
 #pragma unroll
     for (int i = 0; i < RUN; i++) biases[i] = __ldg(p.epilogue.bias + filter + i);  // padded by a chunk
-    sum(values, corners, chunk);
+    sum(values, corners, bundle, chunk);
 #pragma unroll
     for (int i = 0; i < LANE_PIXELS * RUN; i++) {
       values[i] = fmaf(values[i], SPLIT ? 1.0f / (TF32_SCALE * TF32_SCALE) : 1.0f, biases[i % RUN]);
@@ -268,13 +315,15 @@ class Patch {
       for (int i = 0; i < LANE_PIXELS * RUN; i++)
         if (!isfinite(values[i]) && i % RUN < counts[i / RUN]) values[i] = exact_sum(p, image, filter + i % RUN, first_row + places[i / RUN].y, first_column + places[i / RUN].x);
     }
-    with_output_type<Element>(p, [&]<class Out>(Out*) { write<Out>(values, places, counts, filter); });
+    with_output_type<Element>(p, [&]<class Out>(Out*) {
+      write<Out>(values, places, counts, filter, [&] { store_turned<Out>(values, first_pixel, bundle, chunk); });
+    });
   }
 
  public:
   __device__ Patch(const PatchParams& c, uint32_t* shared)
       : c(c), p(c.p), offsets(shared), patch(reinterpret_cast<char*>(shared + STEP_UNITS * c.bundles.steps)), image(blockIdx.x) {
-    bundle = c.bundles.count.peel(image);
+    first_bundle = c.bundle_sets.peel(image) * c.block_bundles;
     first_column = c.tiles_across.peel(image) * c.tile_width.value;
     first_row = c.tiles_down.peel(image) * c.tile_height;
   }
@@ -286,9 +335,10 @@ class Patch {
     const uint32_t pixels = min(c.tile_height, p.rows.output - first_row) * c.tile_width.value;
     for (uint32_t item = __shfl_sync(~0u, threadIdx.x / 32, 0);; item += blockDim.x / 32) {
       uint32_t group_of_pixels = item;
-      const uint32_t chunk = blockIdx.y * c.block_chunks.value + c.block_chunks.peel(group_of_pixels);
+      uint32_t block_bundle = blockIdx.y * c.block_chunks.value + c.block_chunks.peel(group_of_pixels);
+      const uint32_t chunk = c.bundles.chunks.peel(block_bundle);
       if (group_of_pixels * WARP_PIXELS >= pixels) return;
-      if (chunk < c.bundles.chunks.value) convolve(group_of_pixels * WARP_PIXELS, chunk);
+      if (block_bundle < c.block_bundles) convolve(group_of_pixels * WARP_PIXELS, block_bundle, chunk);
       __syncwarp();
     }
   }

@@ -11,7 +11,9 @@ pub(crate) enum Variant {
     General,
     Direct,
     Patch,
+    Pointwise,
     DepthwiseColumns,
+    DepthwiseLines,
     DepthwiseRows,
     DepthwisePixels,
     /// As a matrix product whose rows are the input's windows, or for a 1x1 filter its pixels.
@@ -30,7 +32,9 @@ impl Variant {
             Self::General => "general",
             Self::Direct => "direct-3x3",
             Self::Patch => "patch",
+            Self::Pointwise => "pointwise",
             Self::DepthwiseColumns => "depthwise-columns",
+            Self::DepthwiseLines => "depthwise-lines",
             Self::DepthwiseRows => "depthwise-rows",
             Self::DepthwisePixels => "depthwise-pixels",
             Self::Product(variant) => variant.name,
@@ -40,7 +44,7 @@ impl Variant {
 
 pub(crate) static VARIANTS: LazyLock<Vec<Variant>> = LazyLock::new(|| {
     use Variant::*;
-    let own = [General, Direct, Patch, DepthwiseColumns, DepthwiseRows, DepthwisePixels];
+    let own = [General, Direct, Patch, Pointwise, DepthwiseColumns, DepthwiseLines, DepthwiseRows, DepthwisePixels];
     own.into_iter().chain(engine::VARIANTS.iter().map(Variant::Product)).collect()
 });
 

@@ -9,18 +9,22 @@ use purlin_core::{Gpu, Result};
 use purlin_matmul::engine;
 
 pub(crate) use packed::GpuForms;
-use params::{ColumnsParams, Params, PatchParams, PixelsParams, RowsParams};
+use params::{ColumnsParams, LinesParams, Params, PatchParams, PixelsParams, PointwiseParams, RowsParams};
 use views::Views;
 
 use crate::plan::Bound;
-use crate::planner::{self, ColumnsTiling, OwnSchedule, PatchTiling, PixelsTiling, RowsTiling, Schedule, Tiling};
+use crate::planner::{
+    self, ColumnsTiling, LinesTiling, OwnSchedule, PIXEL_RUN, PatchTiling, PixelsTiling, RowsTiling, Schedule, Tiling,
+};
 use crate::problem::Problem;
 use crate::weights::Storage;
 
 static GENERAL: Fatbin = fatbin!("general");
 static DIRECT: Fatbin = fatbin!("direct");
 static PATCH: Fatbin = fatbin!("patch");
+static POINTWISE: Fatbin = fatbin!("pointwise");
 static COLUMNS: Fatbin = fatbin!("depthwise_columns");
+static LINES: Fatbin = fatbin!("depthwise_lines");
 static ROWS: Fatbin = fatbin!("depthwise_rows");
 static PIXELS: Fatbin = fatbin!("depthwise_pixels");
 
@@ -29,7 +33,9 @@ enum OwnKernel {
     General(Kernel<Params>),
     Direct(Kernel<Params>, usize),
     Patch(Kernel<PatchParams>, PatchTiling),
+    Pointwise(Kernel<PointwiseParams>, usize),
     Columns(Kernel<ColumnsParams>, ColumnsTiling),
+    Lines(Kernel<LinesParams>, LinesTiling),
     Rows(Kernel<RowsParams>, RowsTiling),
     Pixels(Kernel<PixelsParams>, PixelsTiling),
 }
@@ -51,7 +57,9 @@ impl Loaded {
             Tiling::General => OwnKernel::General(Kernel::load(gpu, &GENERAL, entry, bytes)?),
             Tiling::Direct(filters) => OwnKernel::Direct(Kernel::load(gpu, &DIRECT, entry, bytes)?, filters),
             Tiling::Patch(tiling) => OwnKernel::Patch(Kernel::load(gpu, &PATCH, entry, bytes)?, tiling),
+            Tiling::Pointwise(tiles) => OwnKernel::Pointwise(Kernel::load(gpu, &POINTWISE, entry, bytes)?, tiles),
             Tiling::Columns(tiling) => OwnKernel::Columns(Kernel::load(gpu, &COLUMNS, entry, bytes)?, tiling),
+            Tiling::Lines(tiling) => OwnKernel::Lines(Kernel::load(gpu, &LINES, entry, bytes)?, tiling),
             Tiling::Rows(tiling) => OwnKernel::Rows(Kernel::load(gpu, &ROWS, entry, bytes)?, tiling),
             Tiling::Pixels(tiling) => OwnKernel::Pixels(Kernel::load(gpu, &PIXELS, entry, bytes)?, tiling),
         };
@@ -77,8 +85,20 @@ impl Loaded {
                     OwnKernel::Patch(kernel, tiling) => {
                         kernel.launch(launch, &PatchParams::new(base, problem, views, tiling, forms.bundles()?))
                     }
+                    OwnKernel::Pointwise(..) if !views.all().all(|view| view.has_runs_of_pixels(PIXEL_RUN)) => {
+                        return None;
+                    }
+                    OwnKernel::Pointwise(kernel, tiles) => kernel
+                        .launch(launch, &PointwiseParams::new(base, problem, *tiles, forms.product.as_ref()?.exact())),
+                    OwnKernel::Columns(_, tiling) if !views.all().all(|view| view.suits_columns(tiling)) => {
+                        return None;
+                    }
                     OwnKernel::Columns(kernel, tiling) => {
                         kernel.launch(launch, &ColumnsParams::new(base, problem, tiling, forms.depthwise()?))
+                    }
+                    OwnKernel::Lines(..) if !views.all().all(|view| view.has_runs_of_columns(1)) => return None,
+                    OwnKernel::Lines(kernel, tiling) => {
+                        kernel.launch(launch, &LinesParams::new(base, problem, tiling, forms.depthwise()?))
                     }
                     OwnKernel::Rows(_, tiling) if !views.all().all(|view| view.has_runs_of_columns(tiling.width)) => {
                         return None;
@@ -106,10 +126,7 @@ pub(crate) struct Kernels {
 impl Kernels {
     pub(crate) fn load(gpu: &Gpu, problem: &Problem, schedule: Schedule) -> Result<Self> {
         let (variant, fallbacks) = (schedule.variant(), planner::fallbacks(&schedule, problem, gpu.info()));
-        let in_order = [schedule]
-            .into_iter()
-            .chain(fallbacks.into_iter().map(Schedule::Own))
-            .map(|schedule| Loaded::new(gpu, schedule));
+        let in_order = [schedule].into_iter().chain(fallbacks).map(|schedule| Loaded::new(gpu, schedule));
         Ok(Self { variant, in_order: in_order.collect::<Result<_>>()? })
     }
 

@@ -37,11 +37,10 @@ struct BundleParams {
     /// A group's filters and channels, and a channel's taps.
     sizes: [u32; 3],
     dtype: DType,
-    padding: u32,
     values: u64,
 }
 
-const _: () = assert!(size_of::<PackParams>() == 104 && size_of::<BundleParams>() == 96);
+const _: () = assert!(size_of::<PackParams>() == 104 && size_of::<BundleParams>() == 80);
 
 fn launch_over(values: usize) -> Launch {
     const THREADS: usize = 256;
@@ -101,7 +100,6 @@ impl GpuForms {
                 bundles: (*bundles).into(),
                 sizes: [layer.group_filters(), channels, rows * columns].map(|size| size as u32),
                 dtype: layer.dtype,
-                padding: 0,
                 values: values as u64,
             };
             // SAFETY: the kernel reads the panels and writes `values` values, which is all of `memory`.

@@ -3,11 +3,11 @@
 
 use purlin_core::DType;
 use purlin_core::internal::Divisor;
-use purlin_matmul::internal::Epilogue;
+use purlin_matmul::internal::{Epilogue, Matrix};
 
 use super::views::Views;
 use crate::geometry::{Axis, Layout};
-use crate::planner::{Bundles, ColumnsTiling, PatchTiling, PixelsTiling, RowsTiling};
+use crate::planner::{Bundles, ColumnsTiling, LinesTiling, PIXEL_RUN, PatchTiling, PixelsTiling, RowsTiling};
 use crate::problem::Problem;
 use crate::weights::Storage;
 
@@ -59,6 +59,36 @@ impl Params {
     pub(super) fn with_block_filters(self, filters: usize) -> Self {
         Self { block_filters: filters as u32, ..self }
     }
+
+    /// With rows for columns. The weights keep their order only if the filter has one row.
+    fn turned(self) -> Self {
+        let strides = self.strides.map(|[image, channel, row, column]| [image, channel, column, row]);
+        Self { strides, axes: [self.axes[1], self.axes[0]], ..self }
+    }
+}
+
+/// `PointwiseParams` in `pointwise.cu`.
+#[derive(Debug)]
+#[repr(C)]
+pub(super) struct PointwiseParams {
+    base: Params,
+    weights: u64,
+    divisors: [Divisor; 2],
+    weights_pitch: u32,
+    runs: u32,
+}
+
+impl PointwiseParams {
+    pub(super) fn new(base: Params, problem: &Problem, filter_tiles: usize, weights: Matrix) -> Self {
+        let runs = problem.pixels() / PIXEL_RUN;
+        Self {
+            base,
+            weights: weights.address,
+            divisors: [runs / problem.batch, filter_tiles].map(Divisor::new),
+            weights_pitch: weights.strides[1] as u32,
+            runs: runs as u32,
+        }
+    }
 }
 
 /// `ColumnsParams` in `depthwise_columns.cu`.
@@ -68,23 +98,48 @@ pub(super) struct ColumnsParams {
     base: Params,
     weights: u64,
     weight_steps: [u32; 2],
-    divisors: [Divisor; 4],
+    divisors: [Divisor; 6],
     threads: u32,
     channels_are_adjacent: u32,
 }
 
 impl ColumnsParams {
     pub(super) fn new(base: Params, problem: &Problem, tiling: &ColumnsTiling, weights: u64) -> Self {
-        let layer = &problem.layer;
+        let (layer, ColumnsTiling { is_turned, filters, spacing, phases, row_tiles, threads }) =
+            (&problem.layer, *tiling);
+        let (base, columns) = if is_turned { (base.turned(), problem.rows) } else { (base, problem.columns) };
         Self {
             base,
             weights,
             weight_steps: layer.depthwise_steps().map(|step| step as u32),
-            divisors: [layer.filters(), problem.columns.output, tiling.row_tiles, layer.group_filters()]
+            divisors: [layer.filters() / filters, columns.output, row_tiles, layer.group_filters(), spacing, phases]
                 .map(Divisor::new),
-            threads: tiling.threads as u32,
+            threads: threads as u32,
             channels_are_adjacent: (layer.layout == Layout::Nhwc).into(),
         }
+    }
+}
+
+/// `LinesParams` in `depthwise_lines.cu`.
+#[derive(Debug)]
+#[repr(C)]
+pub(super) struct LinesParams {
+    base: Params,
+    weights: u64,
+    divisors: [Divisor; 4],
+    all_segments: u32,
+    pitch: u32,
+    reach: u32,
+    padding: u32,
+}
+
+impl LinesParams {
+    pub(super) fn new(base: Params, problem: &Problem, tiling: &LinesTiling, weights: u64) -> Self {
+        let layer = &problem.layer;
+        let divisors =
+            [tiling.segments[0], problem.rows.output, layer.filters(), layer.group_filters()].map(Divisor::new);
+        let [all_segments, pitch, reach] = [tiling.segments[1], tiling.pitch, tiling.reach].map(|count| count as u32);
+        Self { base, weights, divisors, all_segments, pitch, reach, padding: 0 }
     }
 }
 
@@ -136,14 +191,14 @@ impl PixelsParams {
 #[repr(C)]
 pub(super) struct BundlesParams {
     sizes: [u32; 4],
-    divisors: [Divisor; 3],
+    divisors: [Divisor; 2],
 }
 
 impl From<Bundles> for BundlesParams {
-    fn from(Bundles { count, channels, filters, units, steps, blocks, chunks, .. }: Bundles) -> Self {
+    fn from(Bundles { channels, filters, units, steps, blocks, chunks, .. }: Bundles) -> Self {
         Self {
             sizes: [channels, filters, blocks, steps].map(|size| size as u32),
-            divisors: [count, chunks, units].map(Divisor::new),
+            divisors: [chunks, units].map(Divisor::new),
         }
     }
 }
@@ -155,19 +210,26 @@ pub(super) struct PatchParams {
     base: Params,
     weights: u64,
     bundles: BundlesParams,
-    divisors: [Divisor; 7],
+    divisors: [Divisor; 9],
     tile_height: u32,
+    block_bundles: u32,
     pixel_pitch: u32,
     has_units: u32,
+    has_vectors: u32,
     has_runs: u32,
     has_pairs: u32,
-    padding: u32,
+    turns_pixels: u32,
 }
 
 impl PatchParams {
     pub(super) fn new(base: Params, problem: &Problem, views: &Views, tiling: &PatchTiling, weights: u64) -> Self {
-        let PatchTiling { bundles, tile, tiles, patch, block_chunks } = *tiling;
-        let (unit, run) = (4, 2 * bundles.blocks);
+        let PatchTiling { bundles, tile, tiles, patch, block_bundles, block_chunks, pixel_pitch, turns_pixels } =
+            *tiling;
+        let (unit, run, vector) = (4, 2 * bundles.blocks, 16 / views.input.dtype.size_bytes());
+        let channels = block_bundles * bundles.channels;
+        let has_vectors = channels.is_multiple_of(vector)
+            && (pixel_pitch * bundles.unit_bytes).is_multiple_of(16)
+            && views.input.has_runs_of_channels(vector);
         Self {
             base,
             weights,
@@ -180,21 +242,27 @@ impl PatchParams {
                 tiles[1],
                 tiles[0],
                 block_chunks,
+                bundles.count / block_bundles,
+                if has_vectors { channels / vector } else { block_bundles * bundles.units },
             ]
             .map(Divisor::new),
             tile_height: tile[0] as u32,
-            pixel_pitch: bundles.pixel_pitch() as u32,
+            block_bundles: block_bundles as u32,
+            pixel_pitch: pixel_pitch as u32,
             has_units: (bundles.channels.is_multiple_of(unit) && views.input.has_runs_of_channels(unit)).into(),
+            has_vectors: has_vectors.into(),
             has_runs: (bundles.filters.is_multiple_of(run)
                 && views.like_output().all(|view| view.has_runs_of_channels(run)))
             .into(),
             has_pairs: ((problem.columns.output | tile[1]).is_multiple_of(2) && views.output.has_runs_of_columns(2))
                 .into(),
-            padding: 0,
+            turns_pixels: turns_pixels.into(),
         }
     }
 }
 
 const _: () =
-    assert!(size_of::<Params>() == 232 && size_of::<ColumnsParams>() == 304 && size_of::<RowsParams>() == 296);
-const _: () = assert!(size_of::<PixelsParams>() == 296 && size_of::<PatchParams>() == 400);
+    assert!(size_of::<Params>() == 232 && size_of::<ColumnsParams>() == 328 && size_of::<RowsParams>() == 296);
+const _: () =
+    assert!(size_of::<PixelsParams>() == 296 && size_of::<LinesParams>() == 304 && size_of::<PatchParams>() == 424);
+const _: () = assert!(size_of::<PointwiseParams>() == 272);

@@ -7,6 +7,7 @@ use purlin_matmul::internal::{Destination, Matrix, ResidualOrder};
 
 use crate::geometry::reorder_to_nchw;
 use crate::plan::Bound;
+use crate::planner::ColumnsTiling;
 use crate::problem::{Conv2d, Problem};
 
 /// Its axes are in NCHW order.
@@ -35,9 +36,23 @@ impl Tensor {
         self.has_runs(3, count)
     }
 
+    /// The same for planes without gaps, whose runs may go on into the next row.
+    pub(super) fn has_runs_of_pixels(&self, count: usize) -> bool {
+        let ([images, channels, rows, columns], [image, channel, ..]) = (self.shape, self.strides);
+        let planes =
+            |step| Self { shape: [images, channels, 1, rows * columns], strides: [image, channel, 0, step], ..*self };
+        self.step_along(&[2, 3]).is_some_and(|step| planes(step).has_runs_of_columns(count))
+    }
+
     /// Whether the steps within an image fit 32 bits.
     pub(super) fn has_short_steps(&self) -> bool {
         self.strides[1..].iter().all(|&stride| u32::try_from(stride).is_ok())
+    }
+
+    /// Whether a thread's filters are one aligned run, and the step between its rows fits 32 bits.
+    pub(super) fn suits_columns(&self, tiling: &ColumnsTiling) -> bool {
+        let step = self.strides[2 + usize::from(tiling.is_turned)].saturating_mul(tiling.spacing);
+        u32::try_from(step).is_ok() && (tiling.filters == 1 || self.has_runs_of_channels(tiling.filters))
     }
 
     /// The one step from each position along these axes to the next, in row-major order, if there is one.

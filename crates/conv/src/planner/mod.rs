@@ -4,6 +4,7 @@
 mod depthwise;
 mod direct;
 mod patch;
+mod pointwise;
 mod product;
 
 use std::fmt;
@@ -12,8 +13,13 @@ use purlin_core::internal::{Launch, MAX_GRID_X, choose_variant};
 use purlin_core::{GpuInfo, PlanOptions, Result};
 use purlin_matmul::engine;
 
-pub(crate) use depthwise::{ColumnsTiling, PixelsTiling, RowsTiling, is_depthwise};
+pub(crate) use depthwise::columns::ColumnsTiling;
+pub(crate) use depthwise::is_depthwise;
+pub(crate) use depthwise::lines::LinesTiling;
+pub(crate) use depthwise::pixels::PixelsTiling;
+pub(crate) use depthwise::rows::RowsTiling;
 pub(crate) use patch::{Bundles, PatchTiling};
+pub(crate) use pointwise::PIXEL_RUN;
 pub(crate) use product::product_weights;
 
 use crate::problem::Problem;
@@ -30,7 +36,10 @@ pub(crate) enum Tiling {
     /// With the number of filters of one group that a block takes.
     Direct(usize),
     Patch(PatchTiling),
+    /// With the number of tiles into which the filters are cut.
+    Pointwise(usize),
     Columns(ColumnsTiling),
+    Lines(LinesTiling),
     Rows(RowsTiling),
     Pixels(PixelsTiling),
 }
@@ -80,8 +89,9 @@ impl Schedule {
 impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Own(OwnSchedule { variant, entry, launch, .. }) => {
-                write!(f, "{} ({entry}): {launch}", variant.name())
+            Self::Own(OwnSchedule { variant, entry, launch, tiling, .. }) => {
+                write!(f, "{} ({entry}): {launch}", variant.name())?;
+                if let Tiling::Patch(tiling) = tiling { tiling.write_notes(f) } else { Ok(()) }
             }
             Self::Product(schedule) if schedule.problem.window.is_some() => write!(f, "{schedule}, on windows"),
             Self::Product(schedule) => schedule.fmt(f),
@@ -102,9 +112,11 @@ pub fn schedule(problem: &Problem, gpu: &GpuInfo, options: &PlanOptions) -> Resu
             }
             Variant::Direct => Schedule::Own(direct::schedule(problem, gpu)?),
             Variant::Patch => Schedule::Own(patch::schedule(problem, gpu)?),
-            Variant::DepthwiseColumns => Schedule::Own(depthwise::columns(problem, gpu)?),
-            Variant::DepthwiseRows => Schedule::Own(depthwise::rows(problem, gpu)?),
-            Variant::DepthwisePixels => Schedule::Own(depthwise::pixels(problem, gpu)?),
+            Variant::Pointwise => Schedule::Own(pointwise::schedule(problem, gpu)?),
+            Variant::DepthwiseColumns => Schedule::Own(depthwise::columns::schedule(problem, gpu, true)?),
+            Variant::DepthwiseLines => Schedule::Own(depthwise::lines::schedule(problem, gpu)?),
+            Variant::DepthwiseRows => Schedule::Own(depthwise::rows::schedule(problem, gpu)?),
+            Variant::DepthwisePixels => Schedule::Own(depthwise::pixels::schedule(problem, gpu)?),
             Variant::Product(variant) => Schedule::Product(product::schedule(variant, problem, gpu)?),
         };
         Ok((schedule.cost_us(), schedule))
@@ -112,13 +124,26 @@ pub fn schedule(problem: &Problem, gpu: &GpuInfo, options: &PlanOptions) -> Resu
 }
 
 /// What runs on views that `chosen` cannot take, in order of preference. The last takes any.
-pub(crate) fn fallbacks(chosen: &Schedule, problem: &Problem, gpu: &GpuInfo) -> Vec<OwnSchedule> {
+pub(crate) fn fallbacks(chosen: &Schedule, problem: &Problem, gpu: &GpuInfo) -> Vec<Schedule> {
     let tolerant = match chosen {
         Schedule::Own(OwnSchedule { tiling: Tiling::General, .. }) => return Vec::new(),
-        Schedule::Own(OwnSchedule { tiling: Tiling::Patch(_) | Tiling::Columns(_), .. }) => None,
-        _ => depthwise::columns(problem, gpu).or_else(|_| patch::schedule(problem, gpu)).ok(),
+        Schedule::Own(OwnSchedule {
+            tiling: Tiling::Patch(_) | Tiling::Columns(ColumnsTiling { filters: 1, .. }),
+            ..
+        }) => None,
+        Schedule::Own(OwnSchedule { tiling: Tiling::Pointwise(_), .. }) => {
+            product::tolerant(problem, gpu).map(Schedule::Product)
+        }
+        _ => depthwise::columns::schedule(problem, gpu, false)
+            .or_else(|_| patch::schedule(problem, gpu))
+            .ok()
+            .map(Schedule::Own),
     };
-    tolerant.into_iter().chain([general(problem, gpu)]).collect()
+    tolerant.into_iter().chain([Schedule::Own(general(problem, gpu))]).collect()
+}
+
+fn cheapest(candidates: impl IntoIterator<Item = OwnSchedule>) -> Option<OwnSchedule> {
+    candidates.into_iter().min_by(|a, b| a.cost_us.total_cmp(&b.cost_us))
 }
 
 /// The time of `blocks` blocks that each keep an SM busy for `block_cycles`, or else that of the compulsory traffic.

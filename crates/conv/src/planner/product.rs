@@ -86,3 +86,8 @@ pub(super) fn schedule(
     }
     best
 }
+
+/// A schedule that needs neither aligned operands nor scratch.
+pub(super) fn tolerant(problem: &Problem, gpu: &GpuInfo) -> Option<engine::Schedule> {
+    engine::fallback(&forms(problem).ok()?.next()?, gpu).ok()
+}

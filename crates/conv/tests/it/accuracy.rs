@@ -69,12 +69,13 @@ fn depthwise_layers_keep_the_promise(runner: &Runner) {
     let shapes = [[2, 3, 9, 2], [1, 3, 10, 14], [1, 3, 5, 8], [22, 3, 341, 340]];
     let takes_large = runner.variant == "depthwise-rows";
     for shape in shapes.into_iter().take(if takes_large { 4 } else { 3 }) {
-        for (dtype, size) in
-            [DType::F32, DType::F16, DType::BF16].into_iter().flat_map(|dtype| [3, 5, 7].map(|size| (dtype, size)))
+        let filters = [[3, 3], [5, 5], [7, 7], [9, 9], [1, 9]].into_iter().take(if takes_large { 3 } else { 5 });
+        for ([rows, columns], dtype) in
+            filters.flat_map(|size| [DType::F32, DType::F16, DType::BF16].map(|dtype| (size, dtype)))
         {
-            let layer = Conv2d::new([6, 1, size, size]).groups(3).padding(Padding::Same).dtype(dtype);
+            let layer = Conv2d::new([6, 1, rows, columns]).groups(3).padding(Padding::Same).dtype(dtype);
             let mut input = Values::random(dtype, shape.iter().product(), -1.0..1.0, 1).unwrap();
-            let mut weights = Values::random(dtype, 6 * size * size, -1.0..1.0, 2).unwrap();
+            let mut weights = Values::random(dtype, 6 * rows * columns, -1.0..1.0, 2).unwrap();
             input.set(input.len() - 1, f64::NAN);
             input.set(shape[3], 6e4);
             weights.set(0, f64::INFINITY);
@@ -90,5 +91,9 @@ fn nan_reaches_only_its_windows(runner: &Runner) {
     for activation in [Identity, Relu, Relu6, LeakyRelu(0.1), Silu, Gelu, GeluTanh] {
         let small = Small { input: ([1, 1, 6, 4], &input), weights: (SQUARE, &[1.0; 9]) };
         small.expect(runner, |layer| layer.activation(activation), &[f64::NAN, 0.0].repeat(4));
+        let line = Small { weights: ([1, 1, 1, 3], &[1.0; 3]), ..small };
+        line.expect(runner, |layer| layer.activation(activation), &[f64::NAN, 0.0].repeat(6));
+        let planes = Small { input: ([1, 9, 2, 4], &input.repeat(3)), weights: ([1, 9, 1, 1], &[1.0; 9]) };
+        planes.expect(runner, |layer| layer.activation(activation), &input[..8]);
     }
 }

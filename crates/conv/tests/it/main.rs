@@ -3,6 +3,7 @@
 mod accuracy;
 mod cpu;
 mod errors;
+mod forms;
 mod helpers;
 mod large;
 mod lines;

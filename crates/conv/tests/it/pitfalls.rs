@@ -90,7 +90,9 @@ fn views_keep_offset_and_strides(runner: &Runner) {
         ([3, 8, 1, 1], 1, F32, Precision::F32),
         ([3, 8, 3, 3], 1, F32, Precision::Tf32),
         ([3, 8, 3, 3], 1, F16, Precision::F32),
+        ([3, 8, 1, 1], 1, F16, Precision::F32),
         ([8, 1, 3, 3], 8, F32, Precision::F32),
+        ([8, 1, 1, 3], 8, F32, Precision::F32),
     ] {
         let (layer, channels) =
             (Conv2d::new(weight_shape).groups(groups).precision(precision), groups * weight_shape[1]);
@@ -138,6 +140,8 @@ fn f16_is_summed_in_f32(runner: &Runner) {
     for shape in [[1, 4096, 1, 1], [1, 16, 16, 16], [1, 1, 64, 64]] {
         Small { input: (shape, &[256.0; 4096]), weights: (shape, &weights) }.expect(runner, |layer| layer, &[0.0]);
     }
+    let planes = Small { input: ([1, 4096, 2, 4], &vec![256.0; 8 * 4096]), weights: ([1, 4096, 1, 1], &weights) };
+    planes.expect(runner, |layer| layer, &[0.0; 8]);
 }
 
 fn the_two_gelus_differ(runner: &Runner) {

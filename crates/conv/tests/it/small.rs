@@ -98,11 +98,9 @@ impl Small<'_> {
 fn every_variant_takes_some_form() {
     for runner in Runner::gpus() {
         let takes = |size: usize| {
-            let ones = ([1, 1, size, size], &[1.0; 9][..]);
-            !Small { input: ones, weights: ones }.outputs(&runner, |layer| layer).is_empty()
+            let small = Small { input: ([1, 1, 2, 4], &[1.0; 8]), weights: ([1, 1, size, size], &[1.0; 9]) };
+            !small.outputs(&runner, |layer| layer.padding(Padding::Same)).is_empty()
         };
-        let padded = Small { input: ([1, 1, 1, 2], &[1.0; 2]), weights: ([1, 1, 3, 3], &[1.0; 9]) };
-        let takes_padded = !padded.outputs(&runner, |layer| layer.padding(Padding::Same)).is_empty();
-        assert!(takes(3) || takes(1) || takes_padded, "{runner:?}");
+        assert!(takes(3) || takes(1), "{runner:?}");
     }
 }

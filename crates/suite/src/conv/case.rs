@@ -113,6 +113,43 @@ fn plain_depthwise(rng: &mut Rng, settings: Settings) -> Settings {
     }
 }
 
+/// With a long filter or a wide dilation, on a line or on an image.
+fn far_reaching_depthwise(rng: &mut Rng, settings: Settings) -> Settings {
+    let settings @ Settings { shape: [batch, channels, ..], .. } = depthwise(rng, settings);
+    let line = Settings {
+        shape: [batch, channels, rng.usize(1..=2), rng.usize(1..=700)],
+        filter: [1, rng.usize(1..=40)],
+        ..settings
+    };
+    let large = Settings { filter: pair(rng, 1..=13), ..settings };
+    let dilated = Settings { dilation: pair(rng, 2..=12), padding: Padding::Same, ..settings };
+    pick(rng, [line, line, large, dilated])
+}
+
+/// Like the layers of ResNeXt and RegNet.
+fn narrow_groups(rng: &mut Rng, settings: Settings) -> Settings {
+    let ([batch, _, height, width], groups) = (settings.shape, pick(rng, [2, 4, 6, 8]));
+    let channels = groups * pick(rng, [4, 8, 16, 24]);
+    Settings { shape: [batch, channels, height, width], filters: channels, groups, filter: [3, 3], ..settings }
+}
+
+/// Like the projections of MobileNet, whose planes are whole vectors.
+fn planar_pointwise(rng: &mut Rng, settings: Settings) -> Settings {
+    let dtype = pick(rng, [DType::F16, DType::BF16]);
+    Settings {
+        shape: [rng.usize(1..=3), rng.usize(8..=70), 2 * rng.usize(1..=9), 4 * rng.usize(1..=7)],
+        filters: rng.usize(1..=70),
+        groups: 1,
+        filter: [1, 1],
+        stride: [1, 1],
+        padding: Padding::Valid,
+        layout: Layout::Nchw,
+        dtype,
+        output_dtype: pick(rng, [dtype, dtype, DType::F32]),
+        ..settings
+    }
+}
+
 /// With an output that can be the next input.
 fn chainable(settings: Settings) -> Settings {
     let (filters, output_dtype) = (settings.shape[1], settings.dtype);
@@ -138,11 +175,14 @@ impl RandomCase {
     pub(super) fn draw(rng: &mut Rng) -> Self {
         loop {
             let settings = any_settings(rng);
-            let settings = match rng.usize(..12) {
+            let settings = match rng.usize(..16) {
                 0 => first_layer(rng, settings),
                 1..5 => deep(rng, settings),
                 5..7 => depthwise(rng, settings),
                 7..9 => plain_depthwise(rng, settings),
+                9..11 => far_reaching_depthwise(rng, settings),
+                11 => narrow_groups(rng, settings),
+                12 => planar_pointwise(rng, settings),
                 _ => settings,
             };
             let settings = if rng.usize(..5) == 0 { chainable(settings) } else { settings };

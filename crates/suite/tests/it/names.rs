@@ -17,6 +17,14 @@ fn a_list_gives_the_first_word_of_each_line() {
 }
 
 #[test]
+fn the_layers_of_networks_are_workloads() {
+    for list in ["conv-layers.txt", "dense-layers.txt"] {
+        let text = std::fs::read_to_string(purlin_harness::fixtures_dir().join("bench").join(list)).unwrap();
+        assert!(workloads_in(&text).map(|name| purlin_suite::parse(name).expect(name)).count() >= 50);
+    }
+}
+
+#[test]
 fn bad_fields_are_named() {
     let read = |text: &str| {
         let mut fields = Fields::new(text)?;

@@ -1,0 +1,123 @@
+//! Schedules `depthwise_columns.cu`.
+
+use purlin_core::internal::Launch;
+use purlin_core::{DType, GpuInfo};
+
+use super::require_depthwise;
+use crate::geometry::{Axis, Layout, MAX_SIZE};
+use crate::planner::{Obstacle, OwnSchedule, Tiling, WARP_SET_THREADS, cheapest, cost_us};
+use crate::problem::Problem;
+use crate::variants::Variant;
+
+const ROWS: usize = 7;
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct ColumnsTiling {
+    /// The kernel's rows are the problem's columns, so that it slides along a filter of one row.
+    pub(crate) is_turned: bool,
+    /// A thread's adjacent filters.
+    pub(crate) filters: usize,
+    /// The step between a thread's rows.
+    pub(crate) spacing: usize,
+    /// The tiles whose rows interleave.
+    pub(crate) phases: usize,
+    pub(crate) row_tiles: usize,
+    pub(crate) threads: usize,
+}
+
+/// One of the kernel's entry points.
+struct Form {
+    suffix: String,
+    /// A thread's outputs for each filter.
+    rows: usize,
+    /// Whether they share their inputs.
+    slides: bool,
+    takes_pairs: bool,
+    /// For a column of the filter: the inputs that it loads, and how often it waits for them.
+    loads: usize,
+    waits: usize,
+}
+
+/// The forms that can take `axis` as their rows.
+fn forms(axis: &Axis, has_many_outputs: bool) -> Vec<Form> {
+    let Axis { filter: height, stride, .. } = *axis;
+    let plain = |suffix: &str, rows| Form {
+        suffix: suffix.into(),
+        rows,
+        slides: false,
+        takes_pairs: false,
+        loads: (rows + 3) * height,
+        waits: height,
+    };
+    let sliding = |suffix: String, rows: usize, waits| Form {
+        suffix,
+        rows,
+        slides: true,
+        takes_pairs: rows <= ROWS,
+        loads: (rows - 1) * stride + height,
+        waits,
+    };
+    let mut forms = match (height, stride) {
+        _ if axis.output < 3 => return vec![plain("line", 1)],
+        (3 | 5 | 7, 1 | 2) => vec![sliding(format!("h{height}_s{stride}"), ROWS, 1)],
+        (_, 1 | 2) => vec![sliding(format!("s{stride}"), ROWS, height.div_ceil(6 - stride))],
+        _ => vec![plain("any", ROWS)],
+    };
+    match (height, stride) {
+        (3, 1) => forms.push(sliding("h3_short".into(), 3, 1)),
+        (5 | 7, 1) if has_many_outputs => forms.push(sliding(format!("h{height}_tall"), 2 * ROWS, 1)),
+        _ => {}
+    }
+    forms
+}
+
+fn candidates(problem: &Problem, gpu: &GpuInfo, allows_pairs: bool) -> Vec<OwnSchedule> {
+    const SETUP_CYCLES: f64 = 130.0;
+    const PAIR_SETUP_CYCLES: f64 = 30.0;
+    const LOAD_CYCLES: f64 = 7.0;
+    const PRODUCT_CYCLES: f64 = 1.7;
+    /// A thread waits for the loads of each of a filter's columns in turn, but for the first few.
+    const WAIT_US: f64 = 0.5;
+
+    let layer = &problem.layer;
+    let is_turned = layer.layout == Layout::Nhwc && problem.rows.filter == 1 && problem.columns.output >= 3;
+    let [rows, columns] = if is_turned { [problem.columns, problem.rows] } else { [problem.rows, problem.columns] };
+    let has_pairs = allows_pairs
+        && (layer.layout, layer.group_filters(), layer.groups % 2) == (Layout::Nhwc, 1, 0)
+        && layer.dtype != DType::F32;
+    // With fewer, the tallest tiles would leave the chip short of threads.
+    let has_many_outputs = problem.pixels() * layer.filters() > gpu.sms as usize * 2 * ROWS * 1024;
+
+    let candidate = |form: &Form, filters: usize| {
+        let spacing = if form.slides { rows.dilation } else { 1 };
+        let phases = spacing.min(rows.output);
+        let row_tiles = phases * rows.output.div_ceil(spacing * form.rows);
+        let threads = (problem.batch * layer.filters() / filters * columns.output).checked_mul(row_tiles);
+        let threads = threads.filter(|&threads| threads <= MAX_SIZE - WARP_SET_THREADS)?;
+        let blocks = threads.div_ceil(WARP_SET_THREADS);
+        let column_cycles =
+            form.loads as f64 * LOAD_CYCLES + PRODUCT_CYCLES * ((form.rows * filters + 2) * rows.filter) as f64;
+        let cycles = SETUP_CYCLES + PAIR_SETUP_CYCLES * (filters - 1) as f64 + columns.filter as f64 * column_cycles;
+        let waits = (columns.filter + form.waits - 1).saturating_sub(3);
+        Some(OwnSchedule {
+            variant: Variant::DepthwiseColumns,
+            entry: format!("columns_{}_{}{}", layer.dtype, if filters == 2 { "pairs_" } else { "" }, form.suffix),
+            launch: Launch::linear(blocks as u32, WARP_SET_THREADS as u32),
+            tiling: Tiling::Columns(ColumnsTiling { is_turned, filters, spacing, phases, row_tiles, threads }),
+            cost_us: cost_us(problem, gpu, blocks, cycles) + WAIT_US * waits as f64,
+        })
+    };
+    let with_each_width =
+        |form: &Form| [candidate(form, 1), (has_pairs && form.takes_pairs).then(|| candidate(form, 2)).flatten()];
+    forms(&rows, has_many_outputs).iter().flat_map(with_each_width).flatten().collect()
+}
+
+/// `allows_pairs` is false for views whose channels may not come in aligned pairs.
+pub(in crate::planner) fn schedule(
+    problem: &Problem,
+    gpu: &GpuInfo,
+    allows_pairs: bool,
+) -> Result<OwnSchedule, Obstacle> {
+    require_depthwise(&problem.layer)?;
+    cheapest(candidates(problem, gpu, allows_pairs)).ok_or("it takes fewer than 2^31 columns of outputs")
+}

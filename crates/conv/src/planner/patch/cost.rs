@@ -1,0 +1,95 @@
+//! How long a tiling of `patch.cu` takes. The constants are fitted to an H100, so only their sums are meaningful.
+
+use purlin_core::internal::Launch;
+use purlin_core::{DType, GpuInfo};
+use purlin_matmul::Precision;
+
+use super::{PatchTiling, SECTOR_PIXELS, stores_pairs};
+use crate::geometry::Layout;
+use crate::planner::cost_us;
+use crate::problem::Problem;
+
+const WARP_PIXELS: usize = 32;
+
+pub(super) fn patch_us(problem: &Problem, tiling: &PatchTiling, launch: &Launch, gpu: &GpuInfo) -> f64 {
+    // Cycles of one scheduler.
+    const MMA_CYCLES: f64 = 8.5;
+    const STEP_CYCLES: f64 = 35.0;
+    const ITEM_CYCLES: f64 = 260.0;
+    const WARP_CYCLES: f64 = 150.0;
+    /// A block's wait for its patch, which the other blocks of its SM hide.
+    const LATENCY_CYCLES: f64 = 3000.0;
+    /// Blocks that copy vectors keep in step, so this share of one block's life overlaps nothing.
+    const EXPOSED: f64 = 0.45;
+    /// These bring the times by which tilings are compared into line with those of other variants.
+    const OPTIMISM: f64 = 1.17;
+    const HIDDEN_US: f64 = 2.1;
+    /// As the kernel's registers allow.
+    const WARPS_AN_SM: usize = 16;
+
+    let (layer, PatchTiling { bundles, tile, tiles, block_chunks, .. }) = (&problem.layer, *tiling);
+    let products = if layer.dtype == DType::F32 && layer.precision != Precision::Tf32 { 3 } else { 1 };
+    let item_cycles =
+        ITEM_CYCLES + bundles.steps as f64 * (STEP_CYCLES + MMA_CYCLES * (2 * bundles.blocks * products) as f64);
+    let (blocks, warps) = (launch.grid[0] as usize * launch.grid[1] as usize, launch.block[0] as usize / 32);
+    let items = (tile[0] * tile[1]).div_ceil(WARP_PIXELS) * block_chunks;
+    // A quarter of shared memory is better left to L1, for the weights.
+    let resident = (gpu.shared_bytes_per_block as usize * 3 / 4 / launch.shared_bytes as usize)
+        .clamp(1, WARPS_AN_SM / warps)
+        .min(blocks.div_ceil(gpu.sms as usize));
+    let (rounds, setup_cycles) = (items.div_ceil(warps), copy_cycles(problem, tiling) + warps as f64 * WARP_CYCLES);
+    let issue_cycles = (items as f64 * item_cycles + setup_cycles) / 4.0;
+    // A warp alone runs at about half of its scheduler's rate.
+    let alone_cycles = LATENCY_CYCLES + 2.0 * (rounds as f64 * item_cycles + setup_cycles / warps as f64);
+    let cycles = (issue_cycles.powi(3) + (alone_cycles / resident as f64).powi(3)).cbrt();
+    let cuts_pairs = stores_pairs(problem) && tiles[1] > 1;
+    let cut_slowdown = if cuts_pairs { 1.0 + SECTOR_PIXELS as f64 / tile[1] as f64 / 2.0 } else { 1.0 };
+    let exposed_cycles = if has_vectors(problem, tiling) { EXPOSED * alone_cycles } else { 0.0 };
+    let added_cycles = exposed_cycles + single_element_cycles(problem, tiling, rounds) / f64::from(gpu.sms);
+    OPTIMISM * cut_slowdown * cost_us(problem, gpu, blocks, cycles) - HIDDEN_US
+        + added_cycles / f64::from(gpu.sm_clock_mhz)
+}
+
+/// Of one pixel of a block's patch.
+fn pixel_bytes(problem: &Problem, tiling: &PatchTiling) -> usize {
+    tiling.block_bundles * tiling.bundles.channels * problem.layer.dtype.size_bytes()
+}
+
+fn has_vectors(problem: &Problem, tiling: &PatchTiling) -> bool {
+    problem.layer.layout == Layout::Nhwc && pixel_bytes(problem, tiling).is_multiple_of(16)
+}
+
+/// Of one block's patch.
+fn copy_cycles(problem: &Problem, tiling: &PatchTiling) -> f64 {
+    const COPY_CYCLES: f64 = 45.0;
+    /// What it adds when a block takes one sector of each pixel. It adds less for more.
+    const ONE_SECTOR_CYCLES: f64 = 22.0;
+
+    let (PatchTiling { bundles, patch, block_bundles, .. }, bytes) = (*tiling, pixel_bytes(problem, tiling));
+    let pixel_copies = if has_vectors(problem, tiling) { bytes / 16 } else { block_bundles * bundles.units };
+    let is_scattered = problem.layer.layout == Layout::Nhwc && bundles.count > 1;
+    let scattered = if is_scattered { ONE_SECTOR_CYCLES * 32.0 / bytes as f64 } else { 0.0 };
+    (patch[0] * patch[1] * pixel_copies).div_ceil(32) as f64 * (COPY_CYCLES + scattered)
+}
+
+/// What it adds to load or store elements in less than whole units and runs. Each warp takes `rounds` items.
+fn single_element_cycles(problem: &Problem, tiling: &PatchTiling, rounds: usize) -> f64 {
+    // Cycles of an SM for each element.
+    const PLANAR_INPUT: f64 = 0.15;
+    const PLANAR_OUTPUT: f64 = 0.1;
+    const TURNED_OUTPUT: f64 = 0.35;
+    /// For each doubling of the rounds. L2 merges the parts of a sector only if they come at about the same time.
+    const LATE_OUTPUT: f64 = 0.125;
+    const SCATTERED_OUTPUT: f64 = 1.5;
+
+    let (bundles, is_planar) = (tiling.bundles, problem.layer.layout == Layout::Nchw);
+    let input = if is_planar && problem.layer.dtype != DType::F32 { PLANAR_INPUT } else { 0.0 };
+    let output = match is_planar {
+        _ if tiling.turns_pixels => TURNED_OUTPUT + LATE_OUTPUT * (rounds.min(16) as f64).log2(),
+        true => PLANAR_OUTPUT,
+        false if bundles.filters.is_multiple_of(2 * bundles.blocks) => 0.0,
+        false => SCATTERED_OUTPUT,
+    };
+    let elements = |shape: [usize; 4]| shape.iter().product::<usize>() as f64;
+    input * elements(problem.input_shape()) + output * elements(problem.output_shape())
+}
