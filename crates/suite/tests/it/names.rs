@@ -20,7 +20,8 @@ fn a_list_gives_the_first_word_of_each_line() {
 fn the_layers_of_networks_are_workloads() {
     for list in ["conv-layers.txt", "dense-layers.txt"] {
         let text = std::fs::read_to_string(purlin_harness::fixtures_dir().join("bench").join(list)).unwrap();
-        assert!(workloads_in(&text).map(|name| purlin_suite::parse(name).expect(name)).count() >= 50);
+        let workloads: Vec<_> = workloads_in(&text).map(|name| purlin_suite::parse(name).expect(name)).collect();
+        assert!(workloads.len() >= 50);
     }
 }
 
