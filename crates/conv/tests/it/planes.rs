@@ -23,7 +23,7 @@ fn layer(weight_shape: [usize; 4]) -> Conv2d {
 fn a_pointwise_layer_with_many_filters_is_swapped() {
     let [weight_shape, shape] = LAYERS[0];
     let problem = Problem::new(&layer(weight_shape), shape).unwrap();
-    let schedule = schedule(&problem, &cards()[0], &PlanOptions::new()).unwrap().to_string();
+    let schedule = schedule(&problem, &cards()[0], &PlanOptions::new().variant("wgmma-128x192")).unwrap().to_string();
     assert!(schedule.contains("swapped"), "{schedule}");
 }
 
