@@ -48,8 +48,9 @@ static __device__ __noinline__ float exact_sum(const Params& p, uint32_t image, 
   return sum;
 }
 
-// T is f16, bf16, tf32, or float for split f32.
-template <class T, int BLOCKS>
+// T is f16, bf16, tf32, or float for split f32. A PLAIN kernel takes one bundle, and neither copies vectors nor turns
+// pixels. First layers have so few steps that those choices would slow them by several percent.
+template <class T, int BLOCKS, bool PLAIN>
 class Patch {
   static constexpr bool SPLIT = std::is_same_v<T, float>;
   static constexpr bool WIDE = sizeof(T) == 4;
@@ -63,6 +64,8 @@ class Patch {
   uint32_t* const offsets;  // for each unit of K, in bytes from a window's corner
   char* const patch;
   uint32_t first_bundle, image, first_row, first_column;
+
+  __device__ uint32_t block_bundles() const { return PLAIN ? 1 : c.block_bundles; }
 
   __device__ void list_offsets() const {
     for (uint32_t index = threadIdx.x; index < STEP_UNITS * c.bundles.steps; index += blockDim.x) {
@@ -84,11 +87,11 @@ class Patch {
       const uint32_t target = UNIT_BYTES * (y * c.pixel_pitch + unit), x = c.patch_width.peel(y);
       const bool inside = index < count && top + y < p.rows.input && left + x < p.columns.input;
       const Element* const source = stepped(stepped(stepped(corner, y, p.input_strides.row), x, p.input_strides.column), unit * UNIT, p.input_strides.channel);
-      visit(target, source, inside ? c.block_bundles * c.bundles.channels - unit * UNIT : 0);
+      visit(target, source, inside ? block_bundles() * c.bundles.channels - unit * UNIT : 0);
     };
     const bool units_first = p.input_strides.channel < p.input_strides.column;
     wait_for_previous_kernel();
-    if (c.has_vectors) {  // they also bypass L1, which keeps the weights there
+    if (!PLAIN && c.has_vectors) {  // they also bypass L1, which keeps the weights there
 #pragma unroll 2
       for (uint32_t index = threadIdx.x; index < count; index += blockDim.x) {
         const auto copy = [&](uint32_t target, const Element* source, uint32_t channels) {
@@ -265,7 +268,7 @@ class Patch {
     } else {
       activate(values, p.epilogue);
     }
-    if (c.turns_pixels) return store_turned();
+    if (!PLAIN && c.turns_pixels) return store_turned();
     if constexpr (sizeof(Out) == 2)
       if (c.has_pairs) return store_pairs<Out>(values, places, counts, filter);
     const auto store_run = [&](int pixel, Run& target) {
@@ -323,7 +326,7 @@ class Patch {
  public:
   __device__ Patch(const PatchParams& c, uint32_t* shared)
       : c(c), p(c.p), offsets(shared), patch(reinterpret_cast<char*>(shared + STEP_UNITS * c.bundles.steps)), image(blockIdx.x) {
-    first_bundle = c.bundle_sets.peel(image) * c.block_bundles;
+    first_bundle = c.bundle_sets.peel(image) * block_bundles();
     first_column = c.tiles_across.peel(image) * c.tile_width.value;
     first_row = c.tiles_down.peel(image) * c.tile_height;
   }
@@ -335,21 +338,21 @@ class Patch {
     const uint32_t pixels = min(c.tile_height, p.rows.output - first_row) * c.tile_width.value;
     for (uint32_t item = __shfl_sync(~0u, threadIdx.x / 32, 0);; item += blockDim.x / 32) {
       uint32_t group_of_pixels = item;
-      uint32_t block_bundle = blockIdx.y * c.block_chunks.value + c.block_chunks.peel(group_of_pixels);
-      const uint32_t chunk = c.bundles.chunks.peel(block_bundle);
+      const uint32_t block_chunk = blockIdx.y * c.block_chunks.value + c.block_chunks.peel(group_of_pixels);
+      const uint32_t block_bundle = PLAIN ? 0 : c.bundles.chunks.divide(block_chunk), chunk = block_chunk - block_bundle * c.bundles.chunks.value;
       if (group_of_pixels * WARP_PIXELS >= pixels) return;
-      if (block_bundle < c.block_bundles) convolve(group_of_pixels * WARP_PIXELS, block_bundle, chunk);
+      if (block_chunk < block_bundles() * c.bundles.chunks.value) convolve(group_of_pixels * WARP_PIXELS, block_bundle, chunk);
       __syncwarp();
     }
   }
 };
 
-#define PATCH(type_name, T, blocks)                                                                                                   \
-  extern "C" __global__ void __launch_bounds__(MAX_THREADS, 2) patch_##type_name##_b##blocks(const __grid_constant__ PatchParams c) { \
-    extern __shared__ __align__(16) uint32_t shared[];                                                                                \
-    Patch<T, blocks>(c, shared).run();                                                                                                \
+#define PATCH(name, ...)                                                                                              \
+  extern "C" __global__ void __launch_bounds__(MAX_THREADS, 2) patch_##name(const __grid_constant__ PatchParams c) { \
+    extern __shared__ __align__(16) uint32_t shared[];                                                                \
+    Patch<__VA_ARGS__>(c, shared).run();                                                                              \
   }
-#define PATCHES_OF(type_name, T) PATCH(type_name, T, 2) PATCH(type_name, T, 4)
+#define PATCHES_OF(name, T) PATCH(name##_b2, T, 2, false) PATCH(name##_b4, T, 4, false) PATCH(name##_b4_plain, T, 4, true)
 
 PATCHES_OF(f32, float)
 PATCHES_OF(tf32, tf32)

@@ -223,11 +223,11 @@ pub(super) struct PatchParams {
 
 impl PatchParams {
     pub(super) fn new(base: Params, problem: &Problem, views: &Views, tiling: &PatchTiling, weights: u64) -> Self {
-        let PatchTiling { bundles, tile, tiles, patch, block_bundles, block_chunks, pixel_pitch, turns_pixels } =
+        let PatchTiling { bundles, tile, tiles, patch, block_bundles, block_chunks, pixel_pitch, turns_pixels, .. } =
             *tiling;
         let (unit, run, vector) = (4, 2 * bundles.blocks, 16 / views.input.dtype.size_bytes());
         let channels = block_bundles * bundles.channels;
-        let has_vectors = channels.is_multiple_of(vector)
+        let has_vectors = tiling.copies_vectors
             && (pixel_pitch * bundles.unit_bytes).is_multiple_of(16)
             && views.input.has_runs_of_channels(vector);
         Self {

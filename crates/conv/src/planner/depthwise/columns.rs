@@ -60,7 +60,11 @@ fn forms(axis: &Axis, has_many_outputs: bool) -> Vec<Form> {
     let mut forms = match (height, stride) {
         _ if axis.output < 3 => return vec![plain("line", 1)],
         (3 | 5 | 7, 1 | 2) => vec![sliding(format!("h{height}_s{stride}"), ROWS, 1)],
-        (_, 1 | 2) => vec![sliding(format!("s{stride}"), ROWS, height.div_ceil(6 - stride))],
+        (_, 1 | 2) => {
+            // It loads inputs and weights for this many taps at a time, however few are left.
+            let (taps, waits) = (6 - stride, height.div_ceil(6 - stride));
+            vec![Form { loads: (ROWS - 1) * stride + 2 * taps * waits, ..sliding(format!("s{stride}"), ROWS, waits) }]
+        }
         _ => vec![plain("any", ROWS)],
     };
     match (height, stride) {

@@ -28,7 +28,7 @@ pub(in crate::planner) fn schedule(problem: &Problem, gpu: &GpuInfo) -> Result<O
     const COPY_CYCLES: usize = 20;
     const LONE_SLOWDOWN: usize = 3;
     /// Over the times by which tilings are compared, with filters 3, 5 and 7 wide at a stride of 1 and of 2.
-    const SLOWDOWN: [[f64; 2]; 3] = [[1.13, 1.2], [1.2, 1.4], [1.1, 1.4]];
+    const SLOWDOWN: [[f64; 2]; 3] = [[1.13, 1.2], [1.15, 1.4], [1.1, 1.4]];
 
     let Problem { layer, rows, columns, .. } = problem;
     require_depthwise(layer)?;

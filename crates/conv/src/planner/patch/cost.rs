@@ -44,19 +44,10 @@ pub(super) fn patch_us(problem: &Problem, tiling: &PatchTiling, launch: &Launch,
     let cycles = (issue_cycles.powi(3) + (alone_cycles / resident as f64).powi(3)).cbrt();
     let cuts_pairs = stores_pairs(problem) && tiles[1] > 1;
     let cut_slowdown = if cuts_pairs { 1.0 + SECTOR_PIXELS as f64 / tile[1] as f64 / 2.0 } else { 1.0 };
-    let exposed_cycles = if has_vectors(problem, tiling) { EXPOSED * alone_cycles } else { 0.0 };
+    let exposed_cycles = if tiling.copies_vectors { EXPOSED * alone_cycles } else { 0.0 };
     let added_cycles = exposed_cycles + single_element_cycles(problem, tiling, rounds) / f64::from(gpu.sms);
     OPTIMISM * cut_slowdown * cost_us(problem, gpu, blocks, cycles) - HIDDEN_US
         + added_cycles / f64::from(gpu.sm_clock_mhz)
-}
-
-/// Of one pixel of a block's patch.
-fn pixel_bytes(problem: &Problem, tiling: &PatchTiling) -> usize {
-    tiling.block_bundles * tiling.bundles.channels * problem.layer.dtype.size_bytes()
-}
-
-fn has_vectors(problem: &Problem, tiling: &PatchTiling) -> bool {
-    problem.layer.layout == Layout::Nhwc && pixel_bytes(problem, tiling).is_multiple_of(16)
 }
 
 /// Of one block's patch.
@@ -65,8 +56,9 @@ fn copy_cycles(problem: &Problem, tiling: &PatchTiling) -> f64 {
     /// What it adds when a block takes one sector of each pixel. It adds less for more.
     const ONE_SECTOR_CYCLES: f64 = 22.0;
 
-    let (PatchTiling { bundles, patch, block_bundles, .. }, bytes) = (*tiling, pixel_bytes(problem, tiling));
-    let pixel_copies = if has_vectors(problem, tiling) { bytes / 16 } else { block_bundles * bundles.units };
+    let PatchTiling { bundles, patch, block_bundles, .. } = *tiling;
+    let bytes = block_bundles * bundles.channels * problem.layer.dtype.size_bytes();
+    let pixel_copies = if tiling.copies_vectors { bytes / 16 } else { block_bundles * bundles.units };
     let is_scattered = problem.layer.layout == Layout::Nhwc && bundles.count > 1;
     let scattered = if is_scattered { ONE_SECTOR_CYCLES * 32.0 / bytes as f64 } else { 0.0 };
     (patch[0] * patch[1] * pixel_copies).div_ceil(32) as f64 * (COPY_CYCLES + scattered)

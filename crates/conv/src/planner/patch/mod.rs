@@ -33,6 +33,8 @@ pub(crate) struct PatchTiling {
     pub(crate) pixel_pitch: usize,
     /// Whether lanes trade their outputs, so that each store covers 32 pixels of one plane.
     pub(crate) turns_pixels: bool,
+    /// Whether it copies 16 bytes at a time, where the input's view allows that.
+    pub(crate) copies_vectors: bool,
 }
 
 impl PatchTiling {
@@ -60,9 +62,12 @@ fn candidates(problem: &Problem, gpu: &GpuInfo) -> Result<Vec<OwnSchedule>, Obst
         (DType::F32, Precision::Tf32) => "tf32".into(),
         (dtype, _) => dtype.to_string(),
     };
-    let entry = format!("patch_{arithmetic}_b{}", bundles.blocks);
     let turns_pixels =
         layer.layout == Layout::Nchw && !stores_pairs(problem) && !problem.columns.output.is_multiple_of(8);
+    let copies_vectors =
+        layer.layout == Layout::Nhwc && (bundles.channels * layer.dtype.size_bytes()).is_multiple_of(16);
+    let is_plain = bundles.blocks == 4 && !turns_pixels && !copies_vectors;
+    let entry = format!("patch_{arithmetic}_b{}{}", bundles.blocks, if is_plain { "_plain" } else { "" });
     let candidate = |limits: [usize; 2], block_bundles: usize, block_chunks: usize, warps: usize| {
         let tiles = [0, 1].map(|axis| axes[axis].output.div_ceil(limits[axis]));
         let tile = [0, 1].map(|axis| axes[axis].output.div_ceil(tiles[axis]));
@@ -89,8 +94,17 @@ fn candidates(problem: &Problem, gpu: &GpuInfo) -> Result<Vec<OwnSchedule>, Obst
             shared_bytes: shared_bytes as u32,
             ..Launch::linear(0, 32 * warps as u32)
         };
-        let tiling =
-            PatchTiling { bundles, tile, tiles, patch, block_bundles, block_chunks, pixel_pitch, turns_pixels };
+        let tiling = PatchTiling {
+            bundles,
+            tile,
+            tiles,
+            patch,
+            block_bundles,
+            block_chunks,
+            pixel_pitch,
+            turns_pixels,
+            copies_vectors,
+        };
         let cost_us = cost::patch_us(problem, &tiling, &launch, gpu);
         Some(OwnSchedule {
             variant: Variant::Patch,
