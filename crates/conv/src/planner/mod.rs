@@ -142,6 +142,13 @@ pub(crate) fn fallbacks(chosen: &Schedule, problem: &Problem, gpu: &GpuInfo) -> 
     tolerant.into_iter().chain([Schedule::Own(general(problem, gpu))]).collect()
 }
 
+/// Whether each output pixel is made of the input pixel in the same place, and of no other.
+fn is_pointwise(problem: &Problem) -> bool {
+    [problem.rows, problem.columns]
+        .iter()
+        .all(|axis| (axis.filter, axis.stride, axis.pad_before + axis.pad_after) == (1, 1, 0))
+}
+
 fn cheapest(candidates: impl IntoIterator<Item = OwnSchedule>) -> Option<OwnSchedule> {
     candidates.into_iter().min_by(|a, b| a.cost_us.total_cmp(&b.cost_us))
 }

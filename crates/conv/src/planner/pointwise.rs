@@ -3,8 +3,8 @@
 use purlin_core::internal::{Launch, MAX_GRID_X};
 use purlin_core::{DType, GpuInfo};
 
-use super::{Obstacle, OwnSchedule, Tiling, WARP_SET_THREADS, cheapest, cost_us, product_weights};
-use crate::geometry::{Axis, Layout, MAX_SIZE};
+use super::{Obstacle, OwnSchedule, Tiling, WARP_SET_THREADS, cheapest, cost_us, is_pointwise, product_weights};
+use crate::geometry::{Layout, MAX_SIZE};
 use crate::problem::Problem;
 use crate::variants::Variant;
 
@@ -13,10 +13,6 @@ pub(crate) const PIXEL_RUN: usize = 8;
 const BLOCK_RUNS: usize = WARP_SET_THREADS / 32 * 8;
 
 pub(super) fn schedule(problem: &Problem, gpu: &GpuInfo) -> Result<OwnSchedule, Obstacle> {
-    cheapest(candidates(problem, gpu)?).ok_or("its grid cannot hold this many pixels and filters")
-}
-
-fn candidates(problem: &Problem, gpu: &GpuInfo) -> Result<Vec<OwnSchedule>, Obstacle> {
     const SETUP_CYCLES: f64 = 150.0;
     const FILTER_CYCLES: f64 = 10.0;
     /// For each round of 32 channels: its loads, each filter's products, and the wait of a warp that is alone.
@@ -28,7 +24,7 @@ fn candidates(problem: &Problem, gpu: &GpuInfo) -> Result<Vec<OwnSchedule>, Obst
     if layer.dtype == DType::F32 || layer.layout != Layout::Nchw || layer.groups != 1 {
         return Err("it takes 16-bit NCHW without groups");
     }
-    if [rows, columns].iter().any(|axis: &&Axis| (axis.filter, axis.stride, axis.output) != (1, 1, axis.input)) {
+    if !is_pointwise(problem) {
         return Err("it takes 1x1 filters at stride 1 without padding");
     }
     product_weights(layer).ok_or("it takes 8 or more channels")?;
@@ -49,5 +45,5 @@ fn candidates(problem: &Problem, gpu: &GpuInfo) -> Result<Vec<OwnSchedule>, Obst
             cost_us: cost_us(problem, gpu, blocks, cycles) + ROUND_US * (rounds - 1.0),
         })
     };
-    Ok([16, 32].into_iter().filter_map(candidate).collect())
+    cheapest([16, 32].into_iter().filter_map(candidate)).ok_or("its grid cannot hold this many pixels and filters")
 }

@@ -4,7 +4,7 @@ use purlin_core::GpuInfo;
 use purlin_matmul::Precision;
 use purlin_matmul::engine::{self, MAX_AXIS, Storage, Window};
 
-use super::Obstacle;
+use super::{Obstacle, is_pointwise};
 use crate::geometry::Layout;
 use crate::problem::{Conv2d, Problem};
 
@@ -57,7 +57,7 @@ fn forms(problem: &Problem) -> Result<impl Iterator<Item = engine::Problem>, Obs
     };
     let plain = engine::Problem { window: None, ..windowed };
     let plain = match (planar, rows.output * columns.output) {
-        _ if !axes.iter().all(|axis| (axis.filter, axis.stride, axis.pad_before + axis.pad_after) == (1, 1, 0)) => None,
+        _ if !is_pointwise(problem) => None,
         (false, _) | (true, 1) => Some(engine::Problem { x: Storage::default(), y_transposed: false, ..plain }),
         // Each image is a matrix.
         (true, m) => (layer.groups == 1).then_some(engine::Problem {

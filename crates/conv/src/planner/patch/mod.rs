@@ -53,10 +53,6 @@ fn stores_pairs(problem: &Problem) -> bool {
 }
 
 pub(super) fn schedule(problem: &Problem, gpu: &GpuInfo) -> Result<OwnSchedule, Obstacle> {
-    cheapest(candidates(problem, gpu)?).ok_or("its patch does not fit shared memory")
-}
-
-fn candidates(problem: &Problem, gpu: &GpuInfo) -> Result<Vec<OwnSchedule>, Obstacle> {
     let (layer, axes, bundles) = (&problem.layer, [problem.rows, problem.columns], Bundles::of(&problem.layer)?);
     let arithmetic = match (layer.dtype, layer.precision) {
         (DType::F32, Precision::Tf32) => "tf32".into(),
@@ -114,13 +110,14 @@ fn candidates(problem: &Problem, gpu: &GpuInfo) -> Result<Vec<OwnSchedule>, Obst
             cost_us,
         })
     };
-    let mut all = Vec::new();
+    let mut best = None;
     let widths = if problem.rows.output == 1 { &[32, 64, 128, 256, 512, 1024][..] } else { &[8, 16, 32, 64, 128] };
     for limits in [1, 2, 4, 8, 16, 32].into_iter().flat_map(|height| widths.iter().map(move |&width| [height, width])) {
         let whole = bundles.sets(layer).map(|set| (set, set * bundles.chunks));
         for (block_bundles, block_chunks) in whole.chain([(1, bundles.chunks.div_ceil(4))]) {
-            all.extend([2, 4, 8].into_iter().filter_map(|warps| candidate(limits, block_bundles, block_chunks, warps)));
+            let each = [2, 4, 8].into_iter().filter_map(|warps| candidate(limits, block_bundles, block_chunks, warps));
+            best = cheapest(best.into_iter().chain(each));
         }
     }
-    Ok(all)
+    best.ok_or("its patch does not fit shared memory")
 }
