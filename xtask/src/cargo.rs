@@ -13,6 +13,8 @@ pub struct Programs {
     pub purlin: PathBuf,
     /// Each test program, with a name made of its crate and target.
     pub tests: Vec<(String, PathBuf)>,
+    /// The suite's example that times the planners' schedules. It is built with the tests.
+    pub schedules: Option<PathBuf>,
 }
 
 impl Programs {
@@ -32,7 +34,7 @@ impl Programs {
     }
 
     fn parse(messages: &str) -> Result<Self> {
-        let (mut purlin, mut tests) = (None, Vec::new());
+        let (mut purlin, mut tests, mut schedules) = (None, Vec::new(), None);
         for message in messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok()) {
             let text = |pointer: &str| message.pointer(pointer).and_then(Value::as_str);
             let (Some(path), Some(target)) = (text("/executable"), text("/target/name")) else { continue };
@@ -41,9 +43,11 @@ impl Programs {
                 tests.push((format!("{}-{target}", folder.context("cargo named no manifest")?), path.into()));
             } else if target == "purlin" {
                 purlin = Some(path.into());
+            } else if target == "schedules" {
+                schedules = Some(path.into());
             }
         }
-        Ok(Self { purlin: purlin.context("cargo did not build purlin")?, tests })
+        Ok(Self { purlin: purlin.context("cargo did not build purlin")?, tests, schedules })
     }
 }
 
@@ -61,8 +65,11 @@ mod tests {
             artifact(None, "clap", false),
             artifact(Some("/a"), "purlin", false),
             artifact(Some("/b"), "purlin", true),
+            artifact(Some("/c"), "schedules", false),
+            artifact(Some("/d"), "axpy", false),
         ];
         let programs = Programs::parse(&messages.map(|message| message.to_string()).join("\n")).unwrap();
-        assert_eq!(programs, Programs { purlin: "/a".into(), tests: vec![("cli-purlin".into(), "/b".into())] });
+        let tests = vec![("cli-purlin".into(), "/b".into())];
+        assert_eq!(programs, Programs { purlin: "/a".into(), tests, schedules: Some("/c".into()) });
     }
 }

@@ -56,7 +56,7 @@ pub mod internal {
     pub use crate::layout::{Dims, element_count};
     pub use crate::memory::{Memory, copy, fill_bytes};
     pub use crate::operand::{Input, Output};
-    pub use crate::options::{FreeLaunch, Variant, choose_variant, forced_variant, unsuitable};
+    pub use crate::options::{FreeLaunch, Variant, choose_rank, choose_variant, forced_variant, unsuitable, with_rank};
     pub use crate::scratch::Scratch;
     pub use crate::{fatbin, with_float};
     pub use {fearless_simd, half};

@@ -1,7 +1,7 @@
 //! What a caller can ask of a planner, and the choice among a family's variants.
 #![forbid(unsafe_code)]
 
-use crate::error::{Error, Result, not_one_of};
+use crate::error::{Error, Result, invalid, not_one_of};
 
 /// Choices for making a plan. The default lets the planner choose, and the plan own its scratch.
 #[derive(Debug, Clone, Default)]
@@ -9,6 +9,7 @@ pub struct PlanOptions {
     variant: Option<String>,
     pub(crate) caller_scratch: bool,
     launch: FreeLaunch,
+    rank: Option<usize>,
 }
 
 impl PlanOptions {
@@ -51,6 +52,18 @@ impl FreeLaunch {
     pub fn options(self) -> PlanOptions {
         PlanOptions { launch: self, ..PlanOptions::new() }
     }
+}
+
+/// Options that ask for the schedule which the cost model puts in this place. The cheapest has rank 0.
+pub fn with_rank(rank: usize) -> PlanOptions {
+    PlanOptions { rank: Some(rank), ..PlanOptions::new() }
+}
+
+/// The schedule of the rank that `options` ask for, if they do. `ranked` gives all, from the cheapest on.
+pub fn choose_rank<S>(options: &PlanOptions, ranked: impl FnOnce() -> Vec<S>) -> Option<Result<S>> {
+    let (rank, schedules) = (options.rank?, ranked());
+    let count = schedules.len();
+    Some(schedules.into_iter().nth(rank).ok_or_else(|| invalid("the rank", rank, format_args!("less than {count}"))))
 }
 
 /// A row of a family's table of variants.

@@ -4,7 +4,7 @@
 use std::fmt;
 use std::sync::LazyLock;
 
-use purlin_core::internal::{FreeLaunch, Variant as Named, choose_variant};
+use purlin_core::internal::{FreeLaunch, Variant as Named, choose_rank, choose_variant};
 use purlin_core::{GpuInfo, PlanOptions, Result};
 use purlin_matmul::engine::{self, Problem};
 
@@ -48,6 +48,11 @@ impl Schedule {
     pub fn scratch_bytes(&self) -> usize {
         if let Self::Product(schedule) = self { schedule.scratch_bytes() } else { 0 }
     }
+
+    /// The time that the cost model expects. It has none for the teaching kernels, which are never the cheapest.
+    pub fn cost_us(&self) -> f64 {
+        if let Self::Product(schedule) = self { schedule.cost_us() } else { f64::INFINITY }
+    }
 }
 
 impl fmt::Display for Schedule {
@@ -66,14 +71,17 @@ pub(crate) fn schedule(
     card: &GpuInfo,
     options: &PlanOptions,
 ) -> Result<Schedule> {
-    choose_variant(&VARIANTS, options, |variant| match variant {
-        Variant::Product(variant) => {
-            let schedule = engine::cheapest(variant, problem, card)?;
-            Ok((schedule.cost_us(), Schedule::Product(schedule)))
-        }
-        Variant::Channel(variant) => {
-            Ok((f64::INFINITY, Schedule::Channel(variant.schedule(problem, channels, card, FreeLaunch::of(options))?)))
-        }
+    if let Some(chosen) = choose_rank(options, || engine::ranked(problem, card)) {
+        return chosen.map(Schedule::Product);
+    }
+    choose_variant(&VARIANTS, options, |variant| {
+        let schedule = match variant {
+            Variant::Product(variant) => Schedule::Product(engine::cheapest(variant, problem, card)?),
+            Variant::Channel(variant) => {
+                Schedule::Channel(variant.schedule(problem, channels, card, FreeLaunch::of(options))?)
+            }
+        };
+        Ok((schedule.cost_us(), schedule))
     })
 }
 

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::time::Instant;
 
-use purlin_core::{AnyDevice, DType, Device, PlanOptions};
+use purlin_core::{AnyDevice, DType, Device, GpuInfo, PlanOptions};
 use purlin_harness::{Cost, OperandSet, Reference, Result, Values};
 
 use crate::fields::Fields;
@@ -68,6 +68,11 @@ pub trait Workload {
         false
     }
 
+    /// The schedule that the cost model puts in the place `rank` on `card`, if the family ranks so many.
+    fn modelled(&self, _card: &GpuInfo, _rank: usize) -> Option<Modelled> {
+        None
+    }
+
     /// Seeded inputs and weights, in the order in which [`OperandSet::inputs`] will hold them.
     fn inputs(&self) -> Result<Vec<Values>>;
 
@@ -87,6 +92,15 @@ pub trait Workload {
     fn peers(&self, _device: &AnyDevice, _inputs: &[Values], _sets: &[OperandSet]) -> Vec<Entrant> {
         Vec::new()
     }
+}
+
+/// A schedule, as the planner sees it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Modelled {
+    /// Its variant and launch, in words.
+    pub schedule: String,
+    /// The time that the cost model expects.
+    pub cost_us: f64,
 }
 
 /// Where and how to plan, and the clock for packing.

@@ -21,9 +21,9 @@ mod product;
 mod stencil;
 mod workloads;
 
-pub use bench::{Bench, Blocks, Selection, Setback};
+pub use bench::{Bench, Blocks, Selection, Setback, time_ranks};
 pub use check::{Check, Tally};
-pub use family::{Case, Family, Planned, Setup, Workload};
+pub use family::{Case, Family, Modelled, Planned, Setup, Workload};
 pub use fields::{Field, Fields};
 pub use workloads::{expand, parse, workloads_in};
 

@@ -1,8 +1,8 @@
-//! `cargo xtask bundle`: `purlin`, the GPU tests, their fixtures and a script, for a GPU host that has no Rust.
+//! `cargo xtask bundle`: `purlin`, `schedules`, the GPU tests, their fixtures and a script, for a GPU host that has no Rust.
 
 use std::fs;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use xshell::cmd;
 
 use crate::cargo::Programs;
@@ -15,13 +15,15 @@ const MAX_BYTES: u64 = 40_000_000;
 pub fn run(workspace: &Workspace) -> Result<()> {
     ptx::ensure_fresh(workspace)?;
     let purlin = Programs::release(workspace)?.purlin;
-    let tests = Programs::for_tests(workspace)?.tests;
+    let Programs { tests, schedules, .. } = Programs::for_tests(workspace)?;
+    let schedules = schedules.context("cargo did not build the example `schedules`")?;
     let (shell, target) = (workspace.shell()?, &workspace.target);
     let (folder, archive) = (target.join(NAME), target.join(format!("{NAME}.tar.xz")));
     shell.remove_path(&folder)?;
     shell.create_dir(folder.join("tests"))?;
     shell.copy_file(purlin, &folder)?;
     shell.copy_file("xtask/src/bundle/run.sh", &folder)?;
+    cmd!(shell, "strip -o {folder}/schedules {schedules}").quiet().run()?;
     for (name, program) in &tests {
         if !cmd!(shell, "{program} --list --ignored --format terse").read()?.is_empty() {
             let copy = folder.join("tests").join(name);

@@ -9,7 +9,7 @@ mod product;
 
 use std::fmt;
 
-use purlin_core::internal::{Launch, MAX_GRID_X, choose_variant};
+use purlin_core::internal::{Launch, MAX_GRID_X, choose_rank, choose_variant};
 use purlin_core::{GpuInfo, PlanOptions, Result};
 use purlin_matmul::engine;
 
@@ -104,23 +104,42 @@ type Obstacle = &'static str;
 
 /// The schedule that `options` force, or else the cheapest.
 pub fn schedule(problem: &Problem, gpu: &GpuInfo, options: &PlanOptions) -> Result<Schedule> {
-    choose_variant(&VARIANTS, options, |variant| {
-        let schedule = match *variant {
-            Variant::General => Schedule::Own(general(problem, gpu)),
-            _ if problem.output_shape().contains(&0) || problem.input_shape().contains(&0) => {
-                return Err("it takes no empty tensor".into());
-            }
-            Variant::Direct => Schedule::Own(direct::schedule(problem, gpu)?),
-            Variant::Patch => Schedule::Own(patch::schedule(problem, gpu)?),
-            Variant::Pointwise => Schedule::Own(pointwise::schedule(problem, gpu)?),
-            Variant::DepthwiseColumns => Schedule::Own(depthwise::columns::schedule(problem, gpu, true)?),
-            Variant::DepthwiseLines => Schedule::Own(depthwise::lines::schedule(problem, gpu)?),
-            Variant::DepthwiseRows => Schedule::Own(depthwise::rows::schedule(problem, gpu)?),
-            Variant::DepthwisePixels => Schedule::Own(depthwise::pixels::schedule(problem, gpu)?),
-            Variant::Product(variant) => Schedule::Product(product::schedule(variant, problem, gpu)?),
-        };
-        Ok((schedule.cost_us(), schedule))
+    choose_rank(options, || ranked(problem, gpu)).unwrap_or_else(|| {
+        choose_variant(&VARIANTS, options, |&variant| {
+            let schedule = cheapest_of(variant, problem, gpu)?;
+            Ok((schedule.cost_us(), schedule))
+        })
     })
+}
+
+fn cheapest_of(variant: Variant, problem: &Problem, gpu: &GpuInfo) -> Result<Schedule, Obstacle> {
+    Ok(match variant {
+        Variant::General => Schedule::Own(general(problem, gpu)),
+        _ if is_empty(problem) => return Err("it takes no empty tensor"),
+        Variant::Direct => Schedule::Own(direct::schedule(problem, gpu)?),
+        Variant::Patch => Schedule::Own(patch::schedule(problem, gpu)?),
+        Variant::Pointwise => Schedule::Own(pointwise::schedule(problem, gpu)?),
+        Variant::DepthwiseColumns => Schedule::Own(depthwise::columns::schedule(problem, gpu, true)?),
+        Variant::DepthwiseLines => Schedule::Own(depthwise::lines::schedule(problem, gpu)?),
+        Variant::DepthwiseRows => Schedule::Own(depthwise::rows::schedule(problem, gpu)?),
+        Variant::DepthwisePixels => Schedule::Own(depthwise::pixels::schedule(problem, gpu)?),
+        Variant::Product(variant) => Schedule::Product(product::schedule(variant, problem, gpu)?),
+    })
+}
+
+/// The cheapest schedule of each of this crate's variants, and all of the matrix product's, from the cheapest on.
+fn ranked(problem: &Problem, gpu: &GpuInfo) -> Vec<Schedule> {
+    let own = VARIANTS.iter().filter(|variant| !matches!(variant, Variant::Product(_)));
+    let mut schedules: Vec<_> = own.filter_map(|&variant| cheapest_of(variant, problem, gpu).ok()).collect();
+    if !is_empty(problem) {
+        schedules.extend(product::schedules(problem, gpu).map(Schedule::Product));
+    }
+    schedules.sort_by(|a, b| a.cost_us().total_cmp(&b.cost_us()));
+    schedules
+}
+
+fn is_empty(problem: &Problem) -> bool {
+    problem.output_shape().contains(&0) || problem.input_shape().contains(&0)
 }
 
 /// What runs on views that `chosen` cannot take, in order of preference. The last takes any.

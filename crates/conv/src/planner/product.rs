@@ -87,6 +87,11 @@ pub(super) fn schedule(
     best
 }
 
+/// Every schedule of every form.
+pub(super) fn schedules(problem: &Problem, gpu: &GpuInfo) -> impl Iterator<Item = engine::Schedule> {
+    forms(problem).into_iter().flatten().flat_map(|form| engine::ranked(&form, gpu))
+}
+
 /// A schedule that needs neither aligned operands nor scratch.
 pub(super) fn tolerant(problem: &Problem, gpu: &GpuInfo) -> Option<engine::Schedule> {
     engine::fallback(&forms(problem).ok()?.next()?, gpu).ok()

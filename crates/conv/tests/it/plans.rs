@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use purlin_conv::internal::{Problem, schedule};
 use purlin_conv::{Conv2d, DType, Layout, Padding, PlanOptions};
-use purlin_core::internal::cards;
+use purlin_core::internal::{cards, with_rank};
 
 fn same(weight_shape: [usize; 4]) -> Conv2d {
     Conv2d::new(weight_shape).padding(Padding::Same)
@@ -47,6 +47,24 @@ fn schedules() {
         }
     }
     insta::assert_snapshot!(text);
+}
+
+#[test]
+fn ranks_begin_with_the_choice_and_grow_dearer() {
+    let problems = [
+        (same([32, 3, 3, 3]), [1, 3, 416, 416]),
+        (same([256, 256, 3, 3]), [32, 256, 14, 14]),
+        (same([64, 256, 1, 1]).dtype(DType::F16), [32, 256, 56, 56]),
+        (same([144, 1, 3, 3]).groups(144), [32, 144, 56, 56]),
+    ];
+    for card in cards() {
+        for problem in problems.map(|(layer, shape)| Problem::new(&layer, shape).unwrap()) {
+            let ranked = [0, 1, 2].map(|rank| schedule(&problem, &card, &with_rank(rank)).unwrap());
+            assert_eq!(ranked[0].to_string(), schedule(&problem, &card, &PlanOptions::new()).unwrap().to_string());
+            assert!(ranked.is_sorted_by_key(|schedule| schedule.cost_us()), "{problem:?}");
+            assert!(ranked[0].cost_us() < ranked[2].cost_us(), "{problem:?}");
+        }
+    }
 }
 
 #[test]

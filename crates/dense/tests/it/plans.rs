@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use purlin_core::internal::cards;
+use purlin_core::internal::{cards, with_rank};
 use purlin_dense::internal::{layer_schedule, product_schedule};
 use purlin_dense::{DType, Dense, PlanOptions, Precision, Product};
 
@@ -37,6 +37,20 @@ fn schedules() {
         }
     }
     insta::assert_snapshot!(text);
+}
+
+#[test]
+fn ranks_begin_with_the_choice_and_grow_dearer() {
+    let products = [Product::new(1, 4096, 4096), Product::new(197, 197, 64).batch(384), Product::new(768, 3072, 4096)];
+    for card in cards() {
+        for product in products.into_iter().flat_map(|product| [product, product.dtype(DType::BF16)]) {
+            let ranked = [0, 1, 2, 3].map(|rank| product_schedule(&product, &card, &with_rank(rank)).unwrap());
+            let chosen = product_schedule(&product, &card, &PlanOptions::new()).unwrap();
+            assert_eq!(ranked[0].to_string(), chosen.to_string());
+            assert!(ranked.is_sorted_by_key(|schedule| schedule.cost_us()), "{product:?}");
+            assert!(ranked[0].cost_us() < ranked[3].cost_us(), "{product:?}");
+        }
+    }
 }
 
 #[test]

@@ -2,14 +2,15 @@
 #![forbid(unsafe_code)]
 
 use purlin_conv::Precision;
-use purlin_core::internal::Kind;
-use purlin_core::{AnyDevice, DType};
+use purlin_conv::internal::schedule;
+use purlin_core::internal::{Kind, with_rank};
+use purlin_core::{AnyDevice, DType, GpuInfo};
 use purlin_harness::{Arithmetic, Cost, OperandSet, Reference, Result, Values};
 
 use super::spec::{BIAS, INPUT, RESIDUAL, Spec, WEIGHTS};
 use super::{candle, cudnn};
 use crate::peers::Entrant;
-use crate::{Planned, Setup, Workload};
+use crate::{Modelled, Planned, Setup, Workload};
 
 /// Fewer outputs than this are too few for a limit on their relative error to mean much.
 const LEAST_OUTPUTS_FOR_LIMIT: usize = 1000;
@@ -26,6 +27,11 @@ impl Workload for Spec {
         };
         Cost::bytes(self.input_kinds().map(bytes).into_iter().fold(output_bytes, usize::saturating_add))
             .flops(2.0 * self.output_len() as f64 * self.taps() as f64, arithmetic)
+    }
+
+    fn modelled(&self, card: &GpuInfo, rank: usize) -> Option<Modelled> {
+        let schedule = schedule(&self.problem, card, &with_rank(rank)).ok()?;
+        Some(Modelled { schedule: schedule.to_string(), cost_us: schedule.cost_us() })
     }
 
     fn inputs(&self) -> Result<Vec<Values>> {

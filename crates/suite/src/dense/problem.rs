@@ -1,8 +1,8 @@
 //! One description for layers and general products, in the terms `Y[b,m,n] = sum over k of X[b,m,k] * W[b,n,k]`.
 #![forbid(unsafe_code)]
 
-use purlin_core::{AnyDevice, DType, Device, PlanOptions, Result, View, ViewMut};
-use purlin_dense::internal::{Reference, layer_schedule};
+use purlin_core::{AnyDevice, DType, Device, GpuInfo, PlanOptions, Result, View, ViewMut};
+use purlin_dense::internal::{Reference, Schedule, layer_schedule, product_schedule};
 use purlin_dense::{Activation, Dense, Operands, Packed, Precision, Product, ProductOperands, Weights, WeightsLayout};
 use purlin_harness::{Expected, Values};
 
@@ -188,11 +188,18 @@ impl Problem {
         product.dtype(self.dtype).output_dtype(self.output).precision(self.precision)
     }
 
+    pub(super) fn schedule(&self, card: &GpuInfo, options: &PlanOptions) -> Result<Schedule> {
+        match self.form {
+            Form::Layer(_) => layer_schedule(&self.layer(), self.m, card, options),
+            Form::Product(_) => product_schedule(&self.product(), card, options),
+        }
+    }
+
     /// Passes on the planner's refusal of a forced variant, without the operands that packing needs.
     pub(super) fn check_suits(&self, device: &AnyDevice, options: &PlanOptions) -> Result<()> {
-        match (self.form, device.as_gpu()) {
-            (Form::Layer(_), Some(gpu)) => layer_schedule(&self.layer(), self.m, gpu.info(), options).map(drop),
-            _ => self.product().plan_with(device, &options.clone().caller_scratch()).map(drop),
+        match device.as_gpu() {
+            Some(gpu) => self.schedule(gpu.info(), options).map(drop),
+            None => self.product().plan_with(device, &options.clone().caller_scratch()).map(drop),
         }
     }
 

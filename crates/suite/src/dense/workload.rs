@@ -1,8 +1,8 @@
 //! The workloads `dense:` and `dense-layer:`.
 #![forbid(unsafe_code)]
 
-use purlin_core::internal::{Kind, element_count, invalid};
-use purlin_core::{AnyDevice, Cpu, DType};
+use purlin_core::internal::{Kind, element_count, invalid, with_rank};
+use purlin_core::{AnyDevice, Cpu, DType, GpuInfo};
 use purlin_dense::Precision;
 use purlin_dense::internal::loads_a_term;
 use purlin_harness::{Arithmetic, Cost, DeviceValues, Expected, OperandSet, Reference, Result, Values};
@@ -10,7 +10,7 @@ use purlin_harness::{Arithmetic, Cost, DeviceValues, Expected, OperandSet, Refer
 use super::excerpt::Excerpt;
 use super::problem::{Form, General, Layout, Problem};
 use super::{candle, cublaslt};
-use crate::family::{Planned, Setup, Workload};
+use crate::family::{Modelled, Planned, Setup, Workload};
 use crate::fields::Fields;
 use crate::peers::Entrant;
 use crate::product::{Epilogue, arithmetic};
@@ -85,6 +85,11 @@ impl Workload for Problem {
 
     fn has_free_launch(&self, variant: &str) -> bool {
         loads_a_term(variant).is_some()
+    }
+
+    fn modelled(&self, card: &GpuInfo, rank: usize) -> Option<Modelled> {
+        let schedule = self.schedule(card, &with_rank(rank)).ok()?;
+        Some(Modelled { schedule: schedule.to_string(), cost_us: schedule.cost_us() })
     }
 
     fn inputs(&self) -> Result<Vec<Values>> {

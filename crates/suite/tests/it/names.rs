@@ -17,11 +17,16 @@ fn a_list_gives_the_first_word_of_each_line() {
 }
 
 #[test]
-fn the_layers_of_networks_are_workloads() {
+fn the_layers_of_networks_are_workloads_with_ranked_schedules() {
+    let [h100, ..] = purlin_core::internal::cards();
     for list in ["conv-layers.txt", "dense-layers.txt"] {
         let text = std::fs::read_to_string(purlin_harness::fixtures_dir().join("bench").join(list)).unwrap();
-        let workloads: Vec<_> = workloads_in(&text).map(|name| purlin_suite::parse(name).expect(name)).collect();
-        assert!(workloads.len() >= 50);
+        assert!(workloads_in(&text).count() >= 50);
+        for name in workloads_in(&text) {
+            let (_, workload) = purlin_suite::parse(name).expect(name);
+            let [first, second] = [0, 1].map(|rank| workload.modelled(&h100, rank).expect(name));
+            assert!(0.0 < first.cost_us && first.cost_us <= second.cost_us && first != second, "{name}");
+        }
     }
 }
 
