@@ -18,7 +18,7 @@ const SETS: [(&str, &str); 5] = [
 
 /// The first word of each line of a list, apart from lines that start with `#`.
 pub fn workloads_in(list: &str) -> impl Iterator<Item = &str> {
-    let lines = list.trim_start_matches('\u{feff}').lines();
+    let lines = list.trim_start_matches('\u{feff}').split(['\r', '\n']);
     lines.filter_map(|line| line.split_whitespace().next()).filter(|word| !word.starts_with('#'))
 }
 

@@ -12,8 +12,8 @@ fn sets_expand_in_order_and_without_repeats() {
 
 #[test]
 fn a_list_gives_the_first_word_of_each_line() {
-    let list = "\u{feff}# a comment\r\n\r\n  a:m=1 peer 1.0\r\nb\tx\n #c\nd";
-    assert_eq!(workloads_in(list).collect::<Vec<_>>(), ["a:m=1", "b", "d"]);
+    let list = "\u{feff}# a comment\r\n\r\n  a:m=1 peer 1.0\r\nb\tx\n #c\nd\r# e\rf";
+    assert_eq!(workloads_in(list).collect::<Vec<_>>(), ["a:m=1", "b", "d", "f"]);
 }
 
 #[test]
