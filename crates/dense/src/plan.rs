@@ -8,7 +8,7 @@ use purlin_matmul::internal::OperandParts;
 
 use crate::call::{Addend, Call, Factor, RightFactor};
 use crate::packed::{Packed, Stored};
-use crate::runner::{Runner, Scheduled};
+use crate::runner::Runner;
 use purlin_matmul::engine::Problem;
 
 /// A layer that is ready to run on a number of rows, from [`Packed::plan`].
@@ -77,11 +77,5 @@ impl Plan {
     /// The working memory that a run needs.
     pub fn scratch_bytes(&self) -> usize {
         self.runner.scratch_bytes()
-    }
-}
-
-impl Scheduled for Plan {
-    fn runner(plan: &mut Self) -> &mut Runner {
-        &mut plan.runner
     }
 }

@@ -6,7 +6,7 @@ use purlin_core::{AnyDevice, DType, Device, PlanOptions, Result, View, ViewMut};
 use purlin_matmul::{Activation, Precision};
 
 use crate::call::{Addend, Call, Factor, RightFactor};
-use crate::runner::{Runner, Scheduled};
+use crate::runner::Runner;
 use purlin_matmul::engine::{Problem, Storage};
 
 /// `C = alpha * A B + beta * C` for row-major `A [m, k]`, `B [k, n]` and `C [m, n]`, or a batch of such products.
@@ -197,11 +197,5 @@ impl ProductPlan {
     /// The working memory that a run needs.
     pub fn scratch_bytes(&self) -> usize {
         self.runner.scratch_bytes()
-    }
-}
-
-impl Scheduled for ProductPlan {
-    fn runner(plan: &mut Self) -> &mut Runner {
-        &mut plan.runner
     }
 }

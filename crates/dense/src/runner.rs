@@ -23,7 +23,7 @@ enum Backend {
 }
 
 #[derive(Debug)]
-pub struct Runner {
+pub(crate) struct Runner {
     pub(crate) problem: Problem,
     options: PlanOptions,
     backend: Backend,
@@ -124,25 +124,4 @@ impl Runner {
         }
         Ok(())
     }
-}
-
-/// A plan of a layer or of a product.
-pub trait Scheduled {
-    #[doc(hidden)]
-    fn runner(plan: &mut Self) -> &mut Runner;
-}
-
-/// Every schedule that `plan` could have, from the cheapest on. On the CPU there is none.
-pub fn schedules<P: Scheduled>(plan: &mut P) -> Vec<engine::Schedule> {
-    P::runner(plan).candidates()
-}
-
-/// Makes `plan` use one of its [`schedules`].
-pub fn adopt<P: Scheduled>(plan: &mut P, schedule: &engine::Schedule) -> Result<()> {
-    let runner = P::runner(plan);
-
-    let launcher = runner.launcher().filter(|_| schedule.asked() == runner.problem);
-    let launcher = launcher.ok_or_else(|| invalid("the schedule", schedule, "one of this plan's"))?;
-    *runner = Runner::on_gpu(launcher.gpu(), runner.problem, Schedule::Product(schedule.clone()), &runner.options)?;
-    Ok(())
 }

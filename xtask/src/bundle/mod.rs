@@ -1,4 +1,4 @@
-//! `cargo xtask bundle`: `purlin`, `schedules`, the GPU tests, their fixtures and a script, for a GPU host that has no Rust.
+//! `cargo xtask bundle`: the programs, the GPU tests, their fixtures and a script, for a GPU host that has no Rust.
 
 use std::fs;
 

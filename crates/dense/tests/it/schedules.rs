@@ -1,13 +1,16 @@
 //! A forced variant runs only its cheapest schedule, but the planner and `tune` may pick any.
 
-use purlin_dense::internal::{Reference, Scheduled, adopt, schedules};
-use purlin_dense::{Activation, DType, Dense, Gpu, Operands, Product, Weights};
+use purlin_core::Result;
+use purlin_core::internal::with_rank;
+use purlin_dense::internal::{Reference, Schedule, layer_schedule, product_schedule};
+use purlin_dense::{Activation, DType, Dense, Gpu, Operands, PlanOptions, Product, Weights};
 use purlin_harness::{Expected, Guarded, Placement, Values, compare};
 
-/// Runs every schedule of `plan`, twice in a row, since a block that leaves too early shows in the next launch.
-fn check_all<P: Scheduled>(
+/// Plans every schedule and runs it twice in a row, since a block that leaves too early shows in the next launch.
+fn check_all<P>(
     gpu: &Gpu,
-    mut plan: P,
+    schedule: impl Fn(&PlanOptions) -> Result<Schedule>,
+    plan: impl Fn(&PlanOptions) -> Result<P>,
     reference: &Reference,
     dtype: DType,
     shape: &[usize],
@@ -16,11 +19,11 @@ fn check_all<P: Scheduled>(
     let exact = (0..shape.iter().product()).map(|index| reference.at(index));
     let expected: Vec<_> =
         exact.map(|exact| Expected::within(exact.value, exact.tolerance).rounded_to(dtype)).collect();
-    let all = schedules(&mut plan);
+    let all: Vec<_> = (0..).map_while(|rank| schedule(&with_rank(rank)).ok()).collect();
     assert!(all.len() > 20);
-    for schedule in all {
+    for (rank, schedule) in all.iter().enumerate() {
         println!("{schedule}");
-        adopt(&mut plan, &schedule).unwrap();
+        let mut plan = plan(&with_rank(rank)).unwrap();
         let mut output = Guarded::output(gpu, dtype, &Placement::new(shape)).unwrap();
         (0..2).for_each(|_| run(&mut plan, &mut output));
         compare(&output.read().unwrap(), shape, |index| expected[index]).unwrap();
@@ -51,8 +54,10 @@ fn every_schedule_of_a_layer_is_right() {
         let reference =
             Reference::layer(&layer, Weights::new(w.view()).bias(bias.view()), m, x.view(), addend).unwrap();
         let [x, w, bias, residual] = [x, w, bias, residual].map(|values| values.upload(&gpu).unwrap());
-        let plan = layer.pack(&gpu, Weights::new(w.view()).bias(bias.view())).unwrap().plan(m).unwrap();
-        check_all(&gpu, plan, &reference, dtype, &[m, n], |plan, y| {
+        let packed = layer.pack(&gpu, Weights::new(w.view()).bias(bias.view())).unwrap();
+        let schedule = |options: &_| layer_schedule(&layer, m, gpu.info(), options);
+        let plan = |options: &_| packed.plan_with(m, options);
+        check_all(&gpu, schedule, plan, &reference, dtype, &[m, n], |plan, y| {
             plan.run_with(Operands::new(x.view(), y.view_mut()).residual(residual.view())).unwrap()
         });
     }
@@ -69,7 +74,9 @@ fn every_schedule_of_a_product_is_right() {
             [batch * m * k, batch * n * k].map(|len| Values::random(dtype, len, -1.0..1.0, len as u64).unwrap());
         let reference = Reference::product(&product, a.view(), b.view(), 1.0, None).unwrap();
         let [a, b] = [a, b].map(|values| values.upload(&gpu).unwrap());
-        check_all(&gpu, product.plan(&gpu).unwrap(), &reference, dtype, &[batch, m, n], |plan, c| {
+        let schedule = |options: &_| product_schedule(&product, gpu.info(), options);
+        let plan = |options: &_| product.plan_with(&gpu, options);
+        check_all(&gpu, schedule, plan, &reference, dtype, &[batch, m, n], |plan, c| {
             plan.run(a.view(), b.view(), c.view_mut()).unwrap()
         });
     }
