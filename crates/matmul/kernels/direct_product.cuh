@@ -9,6 +9,7 @@
 
 #include "factors.cuh"
 #include "mma.cuh"
+#include "scattered.cuh"
 #include "split_tf32.cuh"
 
 // The 32 bytes that a lane holds of one row of a chunk: 16 from each half.
@@ -50,15 +51,20 @@ struct FragmentReader {
       }
       return;
     }
-    using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint16_t>;
+    if (k_stride == 1) read_elements(fragments, k, k_end - k, sizeof(T));
+    else read_elements(fragments, k, k_end - k, k_stride * sizeof(T));
+  }
+
+ private:
+  // Elements from `count` on are zeros. They are `step` bytes apart.
+  __device__ void read_elements(Fragment (&fragments)[ROWS], int k, int count, int64_t step) const {
     constexpr int PER_WORD = 4 / sizeof(T);
 #pragma unroll
-    for (int element = 0; element < 2 * VECTOR; element++) {
-      const int at = k + element / VECTOR * (CHUNK / 2) + element % VECTOR;
-      const int64_t offset = at * k_stride;
+    for (int i = 0; i < ROWS; i++) {
+      const char* address = rows[i] + k * step;
 #pragma unroll
-      for (int i = 0; i < ROWS; i++) {
-        const uint32_t bits = at < k_end ? reinterpret_cast<const Bits*>(rows[i])[offset] : 0;
+      for (int element = 0; element < 2 * VECTOR; element++, address += element == VECTOR ? (CHUNK / 2 - VECTOR + 1) * step : step) {
+        const uint32_t bits = load_element<T>(address, element / VECTOR * (CHUNK / 2) + element % VECTOR, count);
         uint32_t& word = fragments[i].words[element / PER_WORD];
         word = element % PER_WORD == 0 ? bits : word | bits << 16;
       }

@@ -1,10 +1,8 @@
 // The parameter of all kernels that multiply, which `params.rs` mirrors.
 #pragma once
 
-#include "product.cuh"
+#include "split.cuh"
 #include "window.cuh"
-
-struct ColumnScale;
 
 struct Factors {
   Shape shape;
@@ -12,13 +10,14 @@ struct Factors {
   Matrix x, w;
   Window window;
   Destination to;
-  Matrix w_split;              // for split f32: each row is blocks of 64 high and 64 low f16 parts
-  const ColumnScale* scales;   // for split f32: one for each row of W
-  int64_t scales_batch_stride;
+  SplitWeights split;          // for split f32
   DType type;
   uint32_t w_is_settled;       // W was packed, and may be read before the previous kernel has finished
   uint32_t fma_only;
   uint32_t prefetch_bytes;     // how much of a settled W is asked for ahead of time: of each row, or on Hopper in all
+
+  // Those of an item's rows of W, from row 0 on.
+  __device__ const ColumnScale* scales_of(const Item& item) const { return split.scales_at(item.batch, item.output_batch - item.batch * shape.slices); }
 };
 static_assert(sizeof(Factors) == 472);
 

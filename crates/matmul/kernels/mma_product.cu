@@ -78,7 +78,7 @@ struct MmaProduct {
         if (f.window.exists()) copy_windows(stage_at(filling), f, item.batch, corners, k);
         else copy_panels<T, PANELS, ROWS, 256>(stage_at(filling), f.x, item.batch, first_row, f.shape.m, k, item.k_end);
         // Split weights take as many bytes as f32, and are padded to whole blocks.
-        copy_panels<T, PANELS, COLUMNS, 256>(stage_at(filling) + PANELS * X_PANEL_BYTES, SPLIT ? f.w_split : f.w, item.batch, first_column,
+        copy_panels<T, PANELS, COLUMNS, 256>(stage_at(filling) + PANELS * X_PANEL_BYTES, SPLIT ? f.split.parts : f.w, item.batch, first_column,
                              f.shape.n, k, SPLIT ? k + DEPTH : item.k_end);
       }
       commit_copies();
@@ -101,7 +101,7 @@ struct MmaProduct {
       if (tile.first_row >= tile.row_end) return;
       if constexpr (sizeof(T) == 4) {
         const Repair repair{f, tile, item.batch, item.k_begin, item.k_end};
-        const ColumnScale* const scales = f.scales + item.batch * f.scales_batch_stride + first_column;
+        const ColumnScale* const scales = f.scales_of(item) + first_column;
         if (SPLIT ? splitter.unscale(sums[slab], part, scales, {tile.has_row(0), tile.has_row(1)}) : repair.is_needed(sums[slab]))
           repair.apply(sums[slab], staging);
       }

@@ -53,7 +53,7 @@ __device__ __forceinline__ void multiply_tiles(float (&sums)[SUMS], uint32_t x, 
   wgmma_fence();
 #pragma unroll
   for (int step = 0; step < 4; step++)
-    wgmma<T, X_K_OUTERMOST, W_K_OUTERMOST>(sums, x + step * TILE_STEP<X_K_OUTERMOST>, w + step * TILE_STEP<W_K_OUTERMOST>);
+    wgmma<T, X_K_OUTERMOST, W_K_OUTERMOST>(sums, x + step * TILE_STEP<X_K_OUTERMOST>, w + step * TILE_STEP<W_K_OUTERMOST, W_BOX_ROW_BYTES<2 * SUMS>>);
   wgmma_commit();
 }
 

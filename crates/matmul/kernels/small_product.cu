@@ -14,10 +14,10 @@ template <int COUNT, bool ONCE>
 __device__ __forceinline__ void copy_split_rows(uint32_t target, const Factors& f, int batch, int first_row, int k) {
   int lane = lane_index();
   asm volatile("" : "+r"(first_row), "+r"(lane));  // addresses are cheaper to compute again than to keep
-  const float* const first = f.w_split.at<float>(batch, 0, 0) + k + 4 * (lane % 8);
+  const float* const first = f.split.parts.at<float>(batch, 0, 0) + k + 4 * (lane % 8);
 #pragma unroll
   for (int row = 0; row < COUNT; row += 4) {
-    const float* const source = first + uint64_t(uint32_t(min(first_row + row + lane / 8, f.shape.n - 1))) * uint32_t(f.w_split.row_stride);
+    const float* const source = first + uint64_t(uint32_t(min(first_row + row + lane / 8, f.shape.n - 1))) * uint32_t(f.split.parts.row_stride);
 #pragma unroll
     for (int panel = 0; panel < 2; panel++) {
       const uint32_t place = target + panel_offset(panel * COUNT + row + lane / 8, lane % 8);
@@ -43,7 +43,7 @@ __device__ __forceinline__ void small_product(const Factors& f) {
   const Item item(f.shape, f.order, blockIdx.x);
   const int warp = warp_index(), lane = lane_index(), first_row = item.tile_m * ROWS, first_column = item.tile_n * COLUMNS;
   const WarpTile tile{item.output_batch, first_row, first_column, f.shape.m, min(f.shape.n, first_column + COLUMNS)};
-  const ColumnScale* const scales = f.scales + item.batch * f.scales_batch_stride + first_column;
+  const ColumnScale* const scales = f.scales_of(item) + first_column;
   char* const stage = stages + warp * STAGE_BYTES;
 
   // Each warp has a run of whole blocks, so that a repair can redo just its share.

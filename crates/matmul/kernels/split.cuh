@@ -31,7 +31,7 @@ struct RowRange {
   __device__ bool is_lossy() const { return smallest_key < (uint32_t(exponent() - 17) << 24) - 1; }
 };
 
-// What is known of one row of W.
+// What is known of one row of W, or of one slice of it.
 struct alignas(8) ColumnScale {
   float inverse;     // undoes the scaling
   float least_safe;  // scaled sums from here up absorb what lossy rows lose; negated if this row is lossy itself
@@ -41,6 +41,16 @@ struct alignas(8) ColumnScale {
   // more. Sums are judged by |sum| + |last block's part|: at most twice sum(|term|), and rarely small by chance.
   __device__ static ColumnScale of(const RowRange& row, float mean_magnitude, int k) {
     return {row.inverse(), (k < 256 ? 4.0f : 2.0f) * (row.is_lossy() ? -(mean_magnitude + 0x1p16f) : mean_magnitude)};
+  }
+};
+
+struct SplitWeights {
+  Matrix parts;  // each row is blocks of 64 high and 64 low parts; the strides count pairs of f16
+  ColumnScale* scales;
+  uint32_t scales_batch_stride, scales_slice_stride;  // packed weights have one scale for all slices of a row
+
+  __device__ ColumnScale* scales_at(uint32_t batch, uint32_t slice) const {
+    return scales + uint64_t(batch) * scales_batch_stride + uint64_t(slice) * scales_slice_stride;
   }
 };
 

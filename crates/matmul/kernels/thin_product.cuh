@@ -6,6 +6,7 @@
 #pragma once
 
 #include "repair.cuh"
+#include "scattered.cuh"
 #include "split_tf32.cuh"
 
 // A piece is 16 bytes of K within one tap, and a chunk is four pieces, one for each lane of a quad.
@@ -42,17 +43,17 @@ struct ThinProduct {
 
   // The first `count` of a piece's elements, and zeros for the others.
   __device__ static uint4 gather(const T* first, int64_t stride, int count) {
-    using Bits = std::conditional_t<SPLIT, uint32_t, uint16_t>;
     constexpr int A_WORD = PIECE / 4;
     uint32_t words[4] = {};
 #pragma unroll
-    for (int i = 0; i < PIECE; i++, first += stride) words[i / A_WORD] |= (i < count ? *reinterpret_cast<const Bits*>(first) : 0) << i % A_WORD * 16;
+    for (int i = 0; i < PIECE; i++, first += stride) words[i / A_WORD] |= load_element<T>(first, i, count) << i % A_WORD * 16;
     return {words[0], words[1], words[2], words[3]};
   }
 
   // Lays W out as the lanes read it: by strip of columns, chunk, block of 8 columns, and lane.
   __device__ void copy_w(uint4* pieces, int first_column, int strips) const {
-    const bool has_vectors = f.w.has_vectors(PIECE, sizeof(T));
+    constexpr int IN_FLIGHT = 4;
+    const bool has_vectors = WINDOWS || f.w.has_vectors(PIECE, sizeof(T));  // a convolution's weights are packed
 #pragma unroll 1
     for (int block = warp_index(); block < strips * BLOCKS; block += blockDim.x / 32) {
       // Columns past the last get zeros. If all blocks read one row for them, they would queue at one slice of L2.
@@ -60,11 +61,19 @@ struct ThinProduct {
       const T* const row = f.w.at<T>(item.batch, min(column, f.shape.n - 1), 0);
       uint4* target = pieces + (block / BLOCKS * p.chunks * BLOCKS + block % BLOCKS) * 32 + lane_index();
 #pragma unroll 1
-      for (int chunk = 0; chunk < p.chunks; chunk++, target += 32 * BLOCKS) {
+      for (int chunk = 0; has_vectors && chunk < p.chunks; chunk++, target += 32 * BLOCKS) {
         const int k = k_of(chunk), count = max(0, min(PIECE, k_end - k));
-        if (has_vectors && count > 0) copy_async(shared_address(target), row + k, count * sizeof(T));
-        else if (count == 0) *target = {};
-        else *target = gather(row + k * f.w.column_stride, f.w.column_stride, count);
+        if (count > 0) copy_async(shared_address(target), row + k, count * sizeof(T));
+        else *target = {};
+      }
+#pragma unroll 1
+      for (int first = 0; !has_vectors && first < p.chunks; first += IN_FLIGHT) {
+        uint4 gathered[IN_FLIGHT];
+#pragma unroll
+        for (int i = 0; i < IN_FLIGHT; i++) gathered[i] = gather(row + k_of(first + i) * f.w.column_stride, f.w.column_stride, k_end - k_of(first + i));
+#pragma unroll
+        for (int i = 0; i < IN_FLIGHT; i++)
+          if (first + i < p.chunks) target[(first + i) * 32 * BLOCKS] = gathered[i];
       }
     }
     commit_copies();

@@ -8,17 +8,23 @@
 // With K outermost, a tile is boxes of 64 values of K by 128 bytes.
 constexpr int BOX_BYTES = 64 * PANEL_ROW_BYTES;
 
+// A tile of W that is not whole boxes has boxes of half the width.
+template <int COLUMNS>
+constexpr int W_BOX_ROW_BYTES = COLUMNS % 64 == 0 ? PANEL_ROW_BYTES : PANEL_ROW_BYTES / 2;
+
 // How an instruction is told of a panel, or a row of boxes, that is aligned to 1024 bytes. It counts 16 bytes.
 __device__ __forceinline__ uint32_t tile_position(uint32_t address) { return BOX_BYTES / 16 << 16 | (address & 0x3FFFF) / 16; }
 
+template <int ROW_BYTES = PANEL_ROW_BYTES>
 __device__ __forceinline__ uint64_t describe_tile(uint32_t position) {
-  constexpr uint64_t swizzle_128 = 1ull << 62, eight_rows = 8 * PANEL_ROW_BYTES / 16;
-  return swizzle_128 | eight_rows << 32 | position;
+  constexpr uint64_t swizzle = uint64_t(128 / ROW_BYTES) << 62, eight_rows = 8 * ROW_BYTES / 16;
+  constexpr uint32_t smaller_boxes = (BOX_BYTES - 64 * ROW_BYTES) / 16 << 16;
+  return swizzle | eight_rows << 32 | (position - smaller_boxes);
 }
 
 // What to add to a position to move on by one instruction's K.
-template <bool K_OUTERMOST>
-constexpr int TILE_STEP = (K_OUTERMOST ? 16 * PANEL_ROW_BYTES : 32) / 16;
+template <bool K_OUTERMOST, int ROW_BYTES = PANEL_ROW_BYTES>
+constexpr int TILE_STEP = (K_OUTERMOST ? 16 * ROW_BYTES : 32) / 16;
 
 __device__ __forceinline__ void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 __device__ __forceinline__ void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
@@ -92,7 +98,7 @@ __device__ __forceinline__ void pin(uint32_t (&values)[N]) {
 // d += A B, with both in shared memory. Only 16-bit types can have K outermost.
 template <class T, bool A_K_OUTERMOST, bool B_K_OUTERMOST, int SUMS>
 __device__ __forceinline__ void wgmma(float (&d)[SUMS], uint32_t a_position, uint32_t b_position) {
-  const uint64_t a = describe_tile(a_position), b = describe_tile(b_position);
+  const uint64_t a = describe_tile(a_position), b = describe_tile<B_K_OUTERMOST ? W_BOX_ROW_BYTES<2 * SUMS> : PANEL_ROW_BYTES>(b_position);
 #define ISSUE(n, k_and_types, descriptions, transposes)                                                         \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #n k_and_types " {" NAMES_##n "}, " descriptions ", 1, 1, 1" \
                transposes ";" : SUMS_##n : "l"(a), "l"(b), "n"(int(A_K_OUTERMOST)), "n"(int(B_K_OUTERMOST)))

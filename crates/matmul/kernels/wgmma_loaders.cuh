@@ -128,13 +128,14 @@ struct WgmmaLoaders : WgmmaBlock<T, COLUMNS> {
     const bool has_boxes = Block::TAKES_W_K_OUTERMOST && p.w_k_outermost;
     const int batch = kept(p.factors.w.batch_stride ? work.batch : 0);
     const int row = this->rank_down() * ((has_boxes ? 64 : COLUMNS) >> p.w_sharers.shift);
-    const uint32_t share = kept(this->x_bytes() + row * PANEL_ROW_BYTES);
+    constexpr int BOX_COLUMNS = W_BOX_ROW_BYTES<COLUMNS> / 2;
+    const uint32_t share = kept(this->x_bytes() + row * (has_boxes ? W_BOX_ROW_BYTES<COLUMNS> : PANEL_ROW_BYTES));
     int3 at = {PANELS * work.k, kept(work.first_column + row), batch};
     if (has_boxes) {
       int k = work.k + row;
       filler.fill(work.blocks, [&](uint32_t stage, uint32_t barrier) {
 #pragma unroll
-        for (int box = 0; box < COLUMNS / 64; box++) load(stage + share + box * BOX_BYTES, int3{work.first_column + 64 * box, k, batch}, barrier);
+        for (int first = 0; first < COLUMNS; first += BOX_COLUMNS) load(stage + share + first * PANEL_ROW_BYTES, int3{work.first_column + first, k, batch}, barrier);
         k += DEPTH;
       });
     } else if (this->has_lines()) {
@@ -160,7 +161,7 @@ struct WgmmaLoaders : WgmmaBlock<T, COLUMNS> {
     const uint32_t block = blockIdx.y * gridDim.x + blockIdx.x, bytes = block < p.prefetchers ? p.factors.prefetch_bytes : 0;
 #pragma unroll 1
     for (uint32_t offset = block * CHUNK; offset < bytes && !barrier_has_passed(started); offset += p.prefetchers * CHUNK)
-      bulk_prefetch((Block::SPLIT ? p.factors.w_split.base : p.factors.w.base) + offset, min(CHUNK, bytes - offset));
+      bulk_prefetch((Block::SPLIT ? p.factors.split.parts.base : p.factors.w.base) + offset, min(CHUNK, bytes - offset));
   }
 
   __device__ void load_terms(Filler& filler, const Work& work, uint32_t target) const {
@@ -170,7 +171,7 @@ struct WgmmaLoaders : WgmmaBlock<T, COLUMNS> {
     filler.wait_for_operand();
     ring.wait_until_emptied();
     barrier_expect_more(ring.filled(), Block::SCALES_BYTES + (f.to.epilogue.bias ? this->bias_bytes() : 0));
-    if (Block::SPLIT) bulk_load(target, f.scales + work.batch * f.scales_batch_stride + work.first_column, Block::SCALES_BYTES, ring.filled());
+    if (Block::SPLIT) bulk_load(target, f.scales_of(work) + work.first_column, Block::SCALES_BYTES, ring.filled());
     // A block of a team may lie wholly below Y.
     const int first = HALF && f.to.is_transposed ? min(work.first_row, f.shape.m & ~3) : work.first_column;
     if (f.to.epilogue.bias) bulk_load(target + Block::SCALES_BYTES, f.to.bias_at(work.output_batch, first), this->bias_bytes(), ring.filled());

@@ -6,6 +6,8 @@ use purlin_dense::internal::{Reference, Schedule, layer_schedule, product_schedu
 use purlin_dense::{Activation, DType, Dense, Gpu, Operands, PlanOptions, Product, Weights};
 use purlin_harness::{Expected, Guarded, Placement, Values, compare};
 
+use crate::runner::signed;
+
 /// Plans every schedule and runs it twice in a row, since a block that leaves too early shows in the next launch.
 fn check_all<P>(
     gpu: &Gpu,
@@ -67,11 +69,25 @@ fn every_schedule_of_a_layer_is_right() {
 #[ignore = "needs a GPU"]
 fn every_schedule_of_a_product_is_right() {
     let gpu = Gpu::new(0).unwrap();
-    let [batch, m, n, k] = [2, 136, 72, 520];
-    for (dtype, transposed) in [(DType::F32, true), (DType::F16, true), (DType::F16, false)] {
-        let product = Product::new(m, n, k).batch(batch).dtype(dtype).transpose_a(transposed);
-        let [a, b] =
-            [batch * m * k, batch * n * k].map(|len| Values::random(dtype, len, -1.0..1.0, len as u64).unwrap());
+    let [batch, m, n] = [2, 136, 72];
+    for (dtype, transposed, k) in [
+        (DType::F32, [true, false], 1100),
+        (DType::F32, [false, true], 1101),
+        (DType::F16, [true, false], 520),
+        (DType::F16, [false, false], 520),
+    ] {
+        let product = Product::new(m, n, k).batch(batch).dtype(dtype);
+        let product = product.transpose_a(transposed[0]).transpose_b(transposed[1]);
+        // Each matrix, row and slice of K has a scale of its own, so that taking another's shows.
+        let operand = |rows: usize, k_outermost: bool, growth: f64| {
+            let value = |at: usize| {
+                let (matrix, within) = (at / (rows * k), at % (rows * k));
+                let (row, term) = if k_outermost { (within % rows, within / rows) } else { (within / k, within % k) };
+                signed(rows + matrix, row, term) * (growth * term as f64 / k as f64 - (matrix + row % 3) as f64).exp2()
+            };
+            Values::from_fn(dtype, batch * rows * k, value).unwrap()
+        };
+        let [a, b] = [operand(m, transposed[0], 6.0), operand(n, !transposed[1], -6.0)];
         let reference = Reference::product(&product, a.view(), b.view(), 1.0, None).unwrap();
         let [a, b] = [a, b].map(|values| values.upload(&gpu).unwrap());
         let schedule = |options: &_| product_schedule(&product, gpu.info(), options);

@@ -148,7 +148,6 @@ impl Launcher {
         let split = match (&self.splitter, schedule.split_layout()) {
             (Some(splitter), Some(layout)) => {
                 // SAFETY: W is f32 of the layout's sizes, which the planner limited, and this is its part of the scratch.
-
                 unsafe { splitter.launch(operands.w, &layout, layout.k, w_scratch).map(|()| layout.at(w_scratch)) }?
             }
             _ => operands.packed.map_or_else(SplitWeights::default, PackedWeights::split),

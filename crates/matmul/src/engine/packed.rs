@@ -30,7 +30,7 @@ impl PackedWeights {
         precision: Precision,
         has_bias: bool,
     ) -> Result<Self> {
-        let layout = SplitLayout { matrices, n, k };
+        let layout = SplitLayout::whole([matrices, n, k]);
         let values = element_count("the packed weights", &[matrices, n, packed_pitch(k, dtype.size_bytes())])?;
         let split = || Ok((WeightSplitter::load(gpu)?, Memory::zeroed(gpu, layout.bytes())?));
         let bias_bytes = (matrices * n.next_multiple_of(4) + MAX_TILE_COLUMNS) * size_of::<f32>();
@@ -70,7 +70,7 @@ impl PackedWeights {
     }
 
     pub fn exact(&self) -> Matrix {
-        let SplitLayout { matrices, n, k } = self.layout;
+        let SplitLayout { matrices, n, k, .. } = self.layout;
         Matrix::pitched(self.exact.address(), matrices, n, packed_pitch(k, self.dtype.size_bytes()))
     }
 

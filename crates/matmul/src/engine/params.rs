@@ -257,13 +257,12 @@ impl WgmmaParams {
             }
             None => x.map(gpu, if x_transposed { 64 } else { tiling.rows } / across, 128, tf32)?,
         };
+        let box_row_bytes = if columns.is_multiple_of(64) { 128 } else { 64 };
+        let (w_rows, w_row_bytes) = if w_transposed { (64, box_row_bytes) } else { (columns, 128) };
         Ok(Self {
             x_map,
-            w_map: w.map(gpu, if w_transposed { 64 } else { columns } / down, 128, tf32)?,
-            y_map: y
-                .map(|y| y.map(gpu, 16, if columns.is_multiple_of(64) { 128 } else { 64 }, false))
-                .transpose()?
-                .unwrap_or_default(),
+            w_map: w.map(gpu, w_rows / down, w_row_bytes, tf32)?,
+            y_map: y.map(|y| y.map(gpu, 16, box_row_bytes, false)).transpose()?.unwrap_or_default(),
             factors,
             tile_rows: tiling.rows as u32,
             stages: schedule.shared.stages as u32,

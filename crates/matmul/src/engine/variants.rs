@@ -101,7 +101,7 @@ pub static VARIANTS: &[Variant] = &[
     tiled!("stream", Class::Stream, 2 x 4, F32),
     tiled!("stream", Class::Stream, 4 x 4, F32),
     tiled!("direct", Class::Direct { max_warps: 16 }, 8 x 16, ALL),
-    tiled!("direct", Class::Direct { max_warps: 12 }, 16 x 16, ALL),
+    tiled!("direct", Class::Direct { max_warps: 16 }, 16 x 16, ALL),
     tiled!("direct", Class::Direct { max_warps: 8 }, 16 x 32, ALL),
     tiled!("small", Class::Small, 16 x 32, &[Split]),
     tiled!("small", Class::Small, 16 x 64, &[Split]),

@@ -125,12 +125,10 @@ impl Schedule {
 
     /// The layout of the split form of W, if the kernel reads one.
     pub fn split_layout(&self) -> Option<SplitLayout> {
-        let Problem { n, k, w, .. } = self.problem;
-        (self.needs_aligned_rows() && self.arithmetic() == Arithmetic::Split).then_some(SplitLayout {
-            matrices: self.problem.matrices(w),
-            n,
-            k,
-        })
+        let Problem { n, k, w, packed, .. } = self.problem;
+        let whole = SplitLayout::whole([self.problem.matrices(w), n, k]);
+        let layout = if packed { whole } else { SplitLayout { slice_k: self.shape.slice_k as usize, ..whole } };
+        (self.needs_aligned_rows() && self.arithmetic() == Arithmetic::Split).then_some(layout)
     }
 
     /// Whether each tile of W is read by one block, and all are too many to stay in L2.

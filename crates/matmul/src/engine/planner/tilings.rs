@@ -102,7 +102,10 @@ fn for_each_tiling(variant: &Variant, problem: &Problem, card: &GpuInfo, visit: 
             visit(Tiling { warps: blocks.div_ceil(blocks.div_ceil(most)), ..plain });
         }
         Class::Direct { max_warps } => {
-            for warps in [2, 4, 8, 12, 16].into_iter().filter(|&warps| warps <= max_warps) {
+            // A lone warp, with its two chunks in flight, pays only where a matrix is one tile.
+            let is_tiny = problem.m <= rows && problem.n <= columns && problem.k * problem.dtype.size_bytes() <= 256;
+            let least_warps = if is_tiny { 1 } else { 2 };
+            for warps in [1, 2, 4, 8, 12, 16].into_iter().filter(|warps| (least_warps..=max_warps).contains(warps)) {
                 visit(Tiling { warps, prefetch_bytes, ..plain });
             }
         }
@@ -143,7 +146,7 @@ fn reads_in_place(variant: &Variant, problem: &Problem) -> [bool; 2] {
         (inner * problem.dtype.size_bytes()).is_multiple_of(16) && (!storage.transposed || takes_transposed)
     };
     let hopper = variant.class == Class::Wgmma;
-    let w_transposed = hopper && arithmetic.is_half() && variant.tile[1].is_multiple_of(64);
+    let w_transposed = hopper && arithmetic.is_half() && variant.tile[1].is_multiple_of(32);
     [
         readable(problem.x, problem.m, hopper && arithmetic != Arithmetic::Tf32),
         problem.packed || arithmetic == Arithmetic::Split || readable(problem.w, problem.n, w_transposed),
@@ -193,6 +196,6 @@ fn lay_out(
     let copies = reads_in_place(variant, problem).map(|in_place| !in_place);
     let schedule =
         Schedule { problem: *problem, swapped, variant, tiling, shape, shared, launch, copies, cost_us: 0.0 };
-    let splitting_fits = schedule.split_layout().is_none_or(|layout| layout.blocks() <= MAX_GRID_X as usize);
+    let splitting_fits = schedule.split_layout().is_none_or(|layout| layout.most_blocks() <= MAX_GRID_X as usize);
     (launch.shared_bytes <= card.shared_bytes_per_block && splitting_fits).then_some(schedule)
 }

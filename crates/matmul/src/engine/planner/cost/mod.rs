@@ -282,16 +282,16 @@ impl Model<'_> {
     fn other_kernels(&self, dram_cycles_a_byte: f64) -> f64 {
         const COPY: f64 = 3750.0;
         const COPY_TRIPS: f64 = 2.15;
-        const SPLITTING: f64 = 3740.0;
-        const SPLITTING_TRIPS: f64 = 8.7;
-        /// A warp walks along a whole row.
-        const SPLITTING_A_TERM: f64 = 4.9;
+        const SPLITTING: f64 = 3000.0;
+        const SPLITTING_TRIPS: f64 = 2.6;
+        const SPLITTING_A_ROUND: f64 = 2000.0;
         const ADDING: f64 = 6560.0;
         const ADDING_TRIPS: f64 = 1.05;
         const ADDING_A_SLICE: f64 = 43.1;
 
-        let splitting = SPLITTING + SPLITTING_A_TERM * self.schedule.problem.k as f64;
-        let w = if self.schedule.split_layout().is_some() { (splitting, SPLITTING_TRIPS) } else { (COPY, COPY_TRIPS) };
+        let w = self.schedule.split_layout().map_or((COPY, COPY_TRIPS), |layout| {
+            (SPLITTING + SPLITTING_A_ROUND * layout.rounds(self.schedule.problem.w.transposed) as f64, SPLITTING_TRIPS)
+        });
         let kernels =
             [(COPY, COPY_TRIPS), w, (ADDING + ADDING_A_SLICE * f64::from(self.schedule.shape.slices), ADDING_TRIPS)];
         let cycles = |(bytes, (fixed, trips)): (usize, (f64, f64))| {
