@@ -1,24 +1,13 @@
-// The f32 product for one to four rows of X, where it is nothing but a stream over W. FMA only.
+// The f32 product for one to four rows of X, where it is nothing but a stream over W, and for one row of W, where it is
+// a stream over X. FMA only.
 //
-// Any strides work; aligned rows are faster. A block takes four rows of W, and its threads take turns at 16 bytes of
+// Any strides work; aligned rows are faster. A block takes four streamed rows, and its threads take turns at 16 bytes of
 // each, so that DRAM sees long runs. Blocks are small: the next launch's start loading as soon as any of these ends.
 #include "factors.cuh"
+#include "lone_output.cuh"
 
-constexpr int COLUMNS = 4, PITCH = COLUMNS + 4;
+constexpr int STREAMED = 4, PITCH = STREAMED + 4;
 constexpr int STEPS_IN_FLIGHT = 2;
-
-// Rows past the end of X or W repeat the last, and are not written.
-template <int ROWS>
-struct Rows {
-  const float *x[ROWS], *w[COLUMNS];
-
-  __device__ Rows(const Factors& f, const Item& item, int k) {
-#pragma unroll
-    for (int i = 0; i < ROWS; i++) x[i] = f.x.at<float>(item.batch, min(item.tile_m * ROWS + i, f.shape.m - 1), k);
-#pragma unroll
-    for (int j = 0; j < COLUMNS; j++) w[j] = f.w.at<float>(item.batch, min(item.tile_n * COLUMNS + j, f.shape.n - 1), k);
-  }
-};
 
 __device__ __forceinline__ float4 load_streamed(const float* address) {
   float4 values;
@@ -27,73 +16,106 @@ __device__ __forceinline__ float4 load_streamed(const float* address) {
   return values;
 }
 
-template <int ROWS>
-__device__ __forceinline__ void add_vectors(float (&sums)[ROWS][COLUMNS], const Factors& f, const Item& item) {
-  const int first_k = item.k_begin + 4 * threadIdx.x, k_step = 4 * blockDim.x, length = item.k_end - first_k;
-  const Rows<ROWS> rows(f, item, first_k);
-  float4 w[STEPS_IN_FLIGHT][COLUMNS] = {};
-  const auto load_w = [&](int step, int k) {
+// The other operand has FEW rows a block, which all blocks read through their caches.
+template <int FEW, bool STREAMS_X>
+struct StreamProduct {
+  static_assert(FEW == 1 || !STREAMS_X);
+  using Sums = float[FEW][STREAMED];
+
+  // Rows past the end of X or W repeat the last, and are not written.
+  struct Rows {
+    const float *few[FEW], *streamed[STREAMED];
+
+    __device__ Rows(const Factors& f, const Item& item, int k) {
+      const auto x = [&](int count, int i) { return f.x.at<float>(item.batch, min(item.tile_m * count + i, f.shape.m - 1), k); };
+      const auto w = [&](int count, int i) { return f.w.at<float>(item.batch, min(item.tile_n * count + i, f.shape.n - 1), k); };
 #pragma unroll
-    for (int j = 0; j < COLUMNS; j++)
-      if (k < length) w[step][j] = load_streamed(rows.w[j] + k);
+      for (int i = 0; i < FEW; i++) few[i] = STREAMS_X ? w(FEW, i) : x(FEW, i);
+#pragma unroll
+      for (int j = 0; j < STREAMED; j++) streamed[j] = STREAMS_X ? x(STREAMED, j) : w(STREAMED, j);
+    }
   };
 
-  if (!f.w_is_settled) wait_for_previous_kernel();
+  __device__ static void add_vectors(Sums& sums, const Factors& f, const Item& item) {
+    const int first_k = item.k_begin + 4 * threadIdx.x, k_step = 4 * blockDim.x, length = item.k_end - first_k;
+    const Rows rows(f, item, first_k);
+    float4 streamed[STEPS_IN_FLIGHT][STREAMED] = {};
+    const auto load = [&](int step, int k) {
 #pragma unroll
-  for (int step = 0; step < STEPS_IN_FLIGHT; step++) load_w(step, step * k_step);
-  wait_for_previous_kernel();
+      for (int j = 0; j < STREAMED; j++)
+        if (k < length) streamed[step][j] = load_streamed(rows.streamed[j] + k);
+    };
+
+    if (STREAMS_X || !f.w_is_settled) wait_for_previous_kernel();
+#pragma unroll
+    for (int step = 0; step < STEPS_IN_FLIGHT; step++) load(step, step * k_step);
+    wait_for_previous_kernel();
 #pragma unroll 1
-  for (int k = 0; k < length;) {
+    for (int k = 0; k < length;) {
 #pragma unroll
-    for (int step = 0; step < STEPS_IN_FLIGHT && k < length; step++, k += k_step) {
+      for (int step = 0; step < STEPS_IN_FLIGHT && k < length; step++, k += k_step) {
 #pragma unroll
-      for (int i = 0; i < ROWS; i++) {
-        const float4 x = *reinterpret_cast<const float4*>(rows.x[i] + k);
+        for (int i = 0; i < FEW; i++) {
+          const float4 a = *reinterpret_cast<const float4*>(rows.few[i] + k);
 #pragma unroll
-        for (int j = 0; j < COLUMNS; j++)
-          sums[i][j] = fmaf(x.w, w[step][j].w, fmaf(x.z, w[step][j].z, fmaf(x.y, w[step][j].y, fmaf(x.x, w[step][j].x, sums[i][j]))));
+          for (int j = 0; j < STREAMED; j++) {
+            const float4 b = streamed[step][j];
+            sums[i][j] = fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, fmaf(a.x, b.x, sums[i][j]))));
+          }
+        }
+        load(step, k + STEPS_IN_FLIGHT * k_step);
       }
-      load_w(step, k + STEPS_IN_FLIGHT * k_step);
     }
   }
-}
 
-template <int ROWS>
-__device__ __forceinline__ void add_elements(float (&sums)[ROWS][COLUMNS], const Factors& f, const Item& item) {
-  const Rows<ROWS> rows(f, item, 0);
-  wait_for_previous_kernel();
+  __device__ static void add_elements(Sums& sums, const Factors& f, const Item& item) {
+    const Rows rows(f, item, 0);
+    const int64_t few_step = (STREAMS_X ? f.w : f.x).column_stride, streamed_step = (STREAMS_X ? f.x : f.w).column_stride;
+    wait_for_previous_kernel();
 #pragma unroll 2
-  for (int k = item.k_begin + threadIdx.x; k < item.k_end; k += blockDim.x) {
+    for (int k = item.k_begin + threadIdx.x; k < item.k_end; k += blockDim.x) {
 #pragma unroll
-    for (int index = 0; index < ROWS * COLUMNS; index++) {
-      float& sum = sums[index / COLUMNS][index % COLUMNS];
-      sum = fmaf(rows.x[index / COLUMNS][k * f.x.column_stride], rows.w[index % COLUMNS][k * f.w.column_stride], sum);
+      for (int index = 0; index < FEW * STREAMED; index++) {
+        float& sum = sums[index / STREAMED][index % STREAMED];
+        sum = fmaf(rows.few[index / STREAMED][k * few_step], rows.streamed[index % STREAMED][k * streamed_step], sum);
+      }
     }
   }
-}
 
-template <int ROWS>
-__device__ __forceinline__ void stream_product(const Factors& f) {
-  extern __shared__ __align__(16) float warp_sums[];  // [warps][ROWS][PITCH]
-  const Item item(f.shape, f.order, blockIdx.x);
-  float sums[ROWS][COLUMNS] = {};
-  if (f.x.has_vectors(4, 4) && f.w.has_vectors(4, 4) && f.shape.k % 4 == 0) add_vectors(sums, f, item);
-  else add_elements(sums, f, item);
-#pragma unroll
-  for (int index = 0; index < ROWS * COLUMNS; index++) {
-    float sum = sums[index / COLUMNS][index % COLUMNS];
-#pragma unroll
-    for (int distance = 16; distance > 0; distance /= 2) sum += __shfl_xor_sync(ALL_LANES, sum, distance);
-    if (lane_index() == 0) warp_sums[(threadIdx.x / 32 * ROWS + index / COLUMNS) * PITCH + index % COLUMNS] = sum;
-  }
-  add_warp_sums<ROWS, COLUMNS, PITCH>(f, item, warp_sums, ROWS * PITCH);
-}
-
-#define STREAM_PRODUCT(rows, blocks)                                                                                  \
-  extern "C" __global__ void __launch_bounds__(256, blocks) stream_f32_##rows##x4(const __grid_constant__ Factors f) { \
-    stream_product<rows>(f);                                                                                          \
+  // `add_warp_sums` for a tile that is one column.
+  __device__ static void write_column(const Factors& f, const Item& item, const float* warp_sums) {
+    __syncthreads();  // every warp's sums have been written
+    const int row = item.tile_m * STREAMED + threadIdx.x;
+    if (threadIdx.x >= STREAMED || row >= f.shape.m) return;
+    float total = 0.0f;
+    for (int warp = 0; warp < blockDim.x / 32; warp++) total += warp_sums[warp * PITCH + threadIdx.x];
+    write_output(f.to, item.output_batch, row, item.tile_n, total);
   }
 
-STREAM_PRODUCT(1, 4)
-STREAM_PRODUCT(2, 3)
-STREAM_PRODUCT(4, 2)
+  __device__ static void run(const Factors& f) {
+    extern __shared__ __align__(16) float warp_sums[];  // [warps][FEW][PITCH]
+    const Item item(f.shape, f.order, blockIdx.x);
+    Sums sums = {};
+    if (f.x.has_vectors(4, 4) && f.w.has_vectors(4, 4) && f.shape.k % 4 == 0) add_vectors(sums, f, item);
+    else add_elements(sums, f, item);
+#pragma unroll
+    for (int index = 0; index < FEW * STREAMED; index++) {
+      float sum = sums[index / STREAMED][index % STREAMED];
+#pragma unroll
+      for (int distance = 16; distance > 0; distance /= 2) sum += __shfl_xor_sync(ALL_LANES, sum, distance);
+      if (lane_index() == 0) warp_sums[(threadIdx.x / 32 * FEW + index / STREAMED) * PITCH + index % STREAMED] = sum;
+    }
+    if constexpr (STREAMS_X) write_column(f, item, warp_sums);
+    else add_warp_sums<FEW, STREAMED, PITCH>(f, item, warp_sums, FEW * PITCH);
+  }
+};
+
+#define STREAM_PRODUCT(name, few, streams_x, blocks)                                                   \
+  extern "C" __global__ void __launch_bounds__(256, blocks) name(const __grid_constant__ Factors f) { \
+    StreamProduct<few, streams_x>::run(f);                                                             \
+  }
+
+STREAM_PRODUCT(stream_f32_1x4, 1, false, 4)
+STREAM_PRODUCT(stream_f32_2x4, 2, false, 3)
+STREAM_PRODUCT(stream_f32_4x4, 4, false, 2)
+STREAM_PRODUCT(stream_f32_4x1, 1, true, 3)

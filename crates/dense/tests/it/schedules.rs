@@ -46,6 +46,8 @@ fn every_schedule_of_a_layer_is_right() {
         [30_001, 24, 72],
         // Tiles of one stage let the loads of the bias run furthest ahead.
         [2001, 776, 40],
+        // Lanes share the adding of so many slices, and the last warp has outputs for only some of them.
+        [9, 11, 20_002],
     ];
     for (dtype, [m, n, k]) in [DType::F32, DType::BF16].into_iter().flat_map(|dtype| sizes.map(|sizes| (dtype, sizes)))
     {
@@ -75,6 +77,9 @@ fn every_schedule_of_a_product_is_right() {
         (DType::F32, [false, true], 1101),
         (DType::F16, [true, false], 520),
         (DType::F16, [false, false], 520),
+        // Rows that are aligned to four bytes, and to two.
+        (DType::F16, [false, true], 266),
+        (DType::BF16, [false, false], 267),
     ] {
         let product = Product::new(m, n, k).batch(batch).dtype(dtype);
         let product = product.transpose_a(transposed[0]).transpose_b(transposed[1]);

@@ -1,10 +1,11 @@
 //! Launches a schedule. It neither allocates nor synchronises.
 
-use purlin_core::internal::{Fatbin, Kernel, Launch, fatbin};
+use purlin_core::internal::Kernel;
 use purlin_core::{DType, Gpu, Result};
 
+use super::add_slices::SliceAdder;
 use super::packed::PackedWeights;
-use super::params::{AddSlicesParams, Factors, Order, ThinParams, WgmmaParams};
+use super::params::{Factors, Order, ThinParams, WgmmaParams};
 use super::planner::{self, Schedule};
 use super::split_weights::{SplitWeights, WeightSplitter};
 use super::variants::Class;
@@ -12,8 +13,6 @@ use super::window::WindowParams;
 use crate::Precision;
 use crate::matrix::{Destination, Matrix};
 use crate::rearrange::{Rearrange, Side};
-
-static ADD_SLICES: Fatbin = fatbin!("add_slices");
 
 #[derive(Debug)]
 enum MainKernel {
@@ -43,7 +42,7 @@ pub struct Launcher {
     main: MainKernel,
     rearrange: Option<Rearrange>,
     splitter: Option<WeightSplitter>,
-    add_slices: Option<Kernel<AddSlicesParams>>,
+    add_slices: Option<SliceAdder>,
     /// Takes the runs whose strides or alignment the main kernel cannot.
     fallback: Option<Box<Self>>,
 }
@@ -64,9 +63,7 @@ impl Launcher {
             main,
             rearrange: schedule.copies.contains(&true).then(|| Rearrange::load(gpu)).transpose()?,
             splitter: splits_w.then(|| WeightSplitter::load(gpu)).transpose()?,
-            add_slices: (schedule.shape.slices > 1)
-                .then(|| Kernel::load(gpu, &ADD_SLICES, "add_slices", 0))
-                .transpose()?,
+            add_slices: (schedule.shape.slices > 1).then(|| SliceAdder::load(gpu)).transpose()?,
             fallback: schedule.needs_aligned_rows().then(fallback).transpose()?,
             schedule,
         })
@@ -185,10 +182,7 @@ impl Launcher {
             }
         }?;
 
-        let Some(kernel) = &self.add_slices else { return Ok(()) };
-        let quads = (problem.batch * problem.m * schedule.sums_pitch() / 4) as u64;
-        let launch = Launch::linear(quads.div_ceil(128).min(1 << 20) as u32, 128);
-        // SAFETY: the sums are those that the kernel above writes, and this one waits for it.
-        unsafe { kernel.launch(&launch, &AddSlicesParams { shape: *shape, sums, to: operands.to, quads }) }
+        // SAFETY: the caller's promise; the sums are those that the kernel above writes.
+        self.add_slices.as_ref().map_or(Ok(()), |adder| unsafe { adder.launch(schedule, sums, operands.to) })
     }
 }

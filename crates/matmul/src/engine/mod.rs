@@ -3,6 +3,7 @@
 //! A [`Problem`] is costed into a [`Schedule`], which a [`Launcher`] runs. This changes without notice: use
 //! `purlin-dense` or `purlin-conv`.
 
+mod add_slices;
 mod launcher;
 mod packed;
 mod params;

@@ -25,9 +25,9 @@ impl Order {
         let band = match variant.class {
             // About as tall as a wave of tiles is then wide.
             Class::Wgmma => 2048 / (tiling.rows * tiling.team[0]),
-            Class::Fma | Class::Mma => 8,
+            Class::Fma | Class::Strided | Class::Mma => 8,
             Class::Stream | Class::Direct { .. } | Class::Small => 16,
-            Class::Thin => 1,
+            Class::Dot | Class::Thin => 1,
         };
         let [tiles_m, tiles_n, slices] = [shape.tiles_m, shape.tiles_n, shape.slices].map(|count| count as usize);
         let (height, last_band) = (band.min(tiles_m), tiles_m.saturating_sub(1) / band);
@@ -51,16 +51,6 @@ pub(super) struct Factors {
     pub(super) w_is_settled: u32,
     pub(super) fma_only: u32,
     pub(super) prefetch_bytes: u32,
-}
-
-/// Mirrors `AddSlicesParams` in `add_slices.cu`.
-#[derive(Debug)]
-#[repr(C)]
-pub(super) struct AddSlicesParams {
-    pub(super) shape: Shape,
-    pub(super) sums: Matrix,
-    pub(super) to: Destination,
-    pub(super) quads: u64,
 }
 
 /// Mirrors `ThinParams` in `thin_product.cuh`.
@@ -142,7 +132,7 @@ pub(super) struct WgmmaParams {
 }
 
 const _: () = assert!(size_of::<Factors>() == 472 && size_of::<WgmmaParams>() == 960);
-const _: () = assert!(size_of::<AddSlicesParams>() == 216 && size_of::<ThinParams>() == 512);
+const _: () = assert!(size_of::<ThinParams>() == 512);
 
 /// A batch of matrices as TMA sees it: the last axis is the adjacent one.
 #[derive(Debug, Clone, Copy)]

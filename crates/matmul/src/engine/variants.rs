@@ -46,10 +46,12 @@ impl Arithmetic {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Class {
     Fma,
+    Dot,
     Stream,
     Direct { max_warps: usize },
     Small,
     Thin,
+    Strided,
     Mma,
     Wgmma,
 }
@@ -97,9 +99,11 @@ macro_rules! tiled {
 pub static VARIANTS: &[Variant] = &[
     tiled!("fma", Class::Fma, 64 x 64, ALL),
     tiled!("fma", Class::Fma, 128 x 128, F32),
+    tiled!("dot", Class::Dot, 1 x 1, ALL),
     tiled!("stream", Class::Stream, 1 x 4, F32),
     tiled!("stream", Class::Stream, 2 x 4, F32),
     tiled!("stream", Class::Stream, 4 x 4, F32),
+    tiled!("stream", Class::Stream, 4 x 1, F32),
     tiled!("direct", Class::Direct { max_warps: 16 }, 8 x 16, ALL),
     tiled!("direct", Class::Direct { max_warps: 16 }, 16 x 16, ALL),
     tiled!("direct", Class::Direct { max_warps: 8 }, 16 x 32, ALL),
@@ -107,6 +111,7 @@ pub static VARIANTS: &[Variant] = &[
     tiled!("small", Class::Small, 16 x 64, &[Split]),
     tiled!("thin", Class::Thin, 16 x 32, ALL),
     tiled!("thin", Class::Thin, 16 x 64, HALF),
+    tiled!("strided", Class::Strided, 64 x 64, ALL),
     tiled!("mma", Class::Mma, 128 x 64, NOT_TF32),
     tiled!("mma", Class::Mma, 128 x 128, &[Tf32]),
     tiled!("mma", Class::Mma, 256 x 128, HALF),
@@ -131,8 +136,10 @@ pub static VARIANTS: &[Variant] = &[
 ];
 
 static FMA: Fatbin = fatbin!("fma_product");
+static DOT: Fatbin = fatbin!("dot_product");
 static STREAM: Fatbin = fatbin!("stream_product");
 static SMALL: Fatbin = fatbin!("small_product");
+static STRIDED: Fatbin = fatbin!("strided_product");
 static MMA: Fatbin = fatbin!("mma_product");
 
 /// In the order of [`Arithmetic`].
@@ -143,7 +150,7 @@ static THIN: [Fatbin; 3] = [fatbin!("thin_f32"), fatbin!("thin_f16"), fatbin!("t
 
 impl Variant {
     pub fn takes_windows(&self) -> bool {
-        !matches!(self.class, Class::Stream | Class::Direct { .. } | Class::Small)
+        matches!(self.class, Class::Fma | Class::Thin | Class::Mma | Class::Wgmma)
     }
 
     /// Where the kernel is, and its name.
@@ -155,8 +162,10 @@ impl Variant {
             Class::Fma => (&FMA, entry(&windowed("fma"), ["f32", "f32", "half", "half"])),
             Class::Direct { .. } => (&DIRECT[index.saturating_sub(1)], entry("direct", ["f32", "f32", "f16", "bf16"])),
             Class::Thin => (&THIN[index.saturating_sub(1)], entry(&windowed("thin"), ["f32", "f32", "f16", "bf16"])),
+            Class::Dot => (&DOT, entry("dot", ["f32", "f32", "f16", "bf16"])),
             Class::Stream => (&STREAM, entry("stream", ["f32"; 4])),
             Class::Small => (&SMALL, entry("small", ["f32"; 4])),
+            Class::Strided => (&STRIDED, entry("strided", ["f32", "f32", "f16", "bf16"])),
             Class::Mma => (&MMA, entry("mma", ["f32", "tf32", "f16", "bf16"])),
             Class::Wgmma => (&WGMMA[index], entry("wgmma", ["f32", "tf32", "f16", "bf16"])),
         }

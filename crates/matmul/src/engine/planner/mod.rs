@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod cost;
+mod dot;
 mod schedule;
 mod tilings;
 mod wgmma;

@@ -30,6 +30,8 @@ pub struct Tiling {
     pub team: [usize; 2],
     /// The warps that multiply.
     pub warps: usize,
+    /// The threads of `dot-1x1` that share an output.
+    pub sharers: usize,
     /// The taps of a filter's row that share a stage's pixels: all of them, or 1.
     pub taps: usize,
     /// How much of the packed weights is fetched into L2 while the previous kernel runs: of each row, or for wgmma in all.

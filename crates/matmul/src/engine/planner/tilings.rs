@@ -7,12 +7,14 @@ use purlin_core::GpuInfo;
 use purlin_core::internal::{Launch, MAX_GRID_X};
 
 use super::schedule::{STRIP_BYTES, Schedule, SharedLayout, Tiling};
-use super::wgmma;
+use super::{dot, wgmma};
 use crate::engine::problem::{CHUNK_BYTES, Problem, Storage};
 use crate::engine::variants::{Arithmetic, Class, Variant};
 
 const CORNER_BYTES: usize = 12;
 const MAX_SMALL_WARPS: usize = 11;
+/// Three stages of two panels, as `strided_product.cu` has them.
+const STRIDED_SHARED_BYTES: usize = 3 * 2 * 64 * 144;
 /// Slices of K shorter than this cannot pay for their trip through memory.
 const MIN_SLICE: usize = 256;
 
@@ -25,7 +27,7 @@ pub(super) fn obstacle(variant: &Variant, problem: &Problem, card: &GpuInfo) -> 
         Class::Fma => None,
         _ if problem.k == 0 => Some("it needs at least one term"),
         Class::Direct { .. } if strict && arithmetic.is_half() => Some("it multiplies 16-bit types on tensor cores"),
-        Class::Small | Class::Thin | Class::Mma | Class::Wgmma if strict => {
+        Class::Small | Class::Thin | Class::Strided | Class::Mma | Class::Wgmma if strict => {
             Some("it uses tensor cores, which strict precision forbids")
         }
         Class::Wgmma if !card.runs_sm90a => Some("it needs a Hopper GPU"),
@@ -60,10 +62,20 @@ pub(super) fn for_each_schedule(
             let Some(schedule) = lay_out(variant, problem, swapped, whole, card) else { return };
             let blocks = (schedule.shape.items as usize * tiling.cluster_blocks()).max(1);
             visit(schedule);
-            let most_slices =
-                if tiling.taps > 1 || variant.class == Class::Thin { 1 } else { problem.k / tiling.splits / MIN_SLICE };
+            let most_slices = match variant.class {
+                _ if tiling.taps > 1 => 1,
+                Class::Thin | Class::Dot => 1,
+                // Its warps do not share out K.
+                Class::Strided => 2 * problem.k / MIN_SLICE,
+                _ => problem.k / tiling.splits / MIN_SLICE,
+            };
             let mut previous = 1;
-            for blocks_an_sm in [1, 2, 4].into_iter().take(if variant.class == Class::Wgmma { 1 } else { 3 }) {
+            let fillings: &[usize] = match variant.class {
+                Class::Wgmma => &[1],
+                Class::Strided => &[1, 2, 3],
+                _ => &[1, 2, 4],
+            };
+            for blocks_an_sm in fillings {
                 let slices = (blocks_an_sm * card.sms as usize / blocks).min(most_slices);
                 if slices > previous {
                     lay_out(variant, problem, swapped, Tiling { slices, ..tiling }, card).map(&mut visit);
@@ -86,12 +98,15 @@ fn can_swap_layer(variant: &Variant, problem: &Problem) -> bool {
 
 fn for_each_tiling(variant: &Variant, problem: &Problem, card: &GpuInfo, visit: &mut dyn FnMut(Tiling)) {
     let [rows, columns] = variant.tile;
-    let plain = Tiling { rows, columns, slices: 1, splits: 1, team: [1; 2], warps: 8, taps: 1, prefetch_bytes: 0 };
+    let plain =
+        Tiling { rows, columns, slices: 1, splits: 1, team: [1; 2], warps: 8, sharers: 1, taps: 1, prefetch_bytes: 0 };
     // An eighth of L2 is about what DRAM delivers between two kernels.
     let prefetch_bytes =
         if problem.packed { card.l2_bytes / 8 / (problem.matrices(problem.w) * problem.n).max(1) } else { 0 };
     match variant.class {
         Class::Fma | Class::Mma => visit(plain),
+        Class::Dot => dot::for_each_tiling(plain, problem, visit),
+        Class::Strided => visit(Tiling { warps: 4, ..plain }),
         Class::Stream => [2, 4, 8].into_iter().for_each(|warps| visit(Tiling { warps, ..plain })),
         Class::Small => {
             let stage_bytes = (rows + variant.tile[1]) * Arithmetic::Split.stage_row_bytes();
@@ -103,9 +118,12 @@ fn for_each_tiling(variant: &Variant, problem: &Problem, card: &GpuInfo, visit: 
         }
         Class::Direct { max_warps } => {
             // A lone warp, with its two chunks in flight, pays only where a matrix is one tile.
-            let is_tiny = problem.m <= rows && problem.n <= columns && problem.k * problem.dtype.size_bytes() <= 256;
+            let row_bytes = problem.k * problem.dtype.size_bytes();
+            let is_tiny = problem.m <= rows && problem.n <= columns && row_bytes <= 256;
             let least_warps = if is_tiny { 1 } else { 2 };
             for warps in [1, 2, 4, 8, 12, 16].into_iter().filter(|warps| (least_warps..=max_warps).contains(warps)) {
+                // Warps load their first two chunks ahead of time anyway, and few of them ask slowly for more.
+                let prefetch_bytes = if row_bytes > warps * 256 { prefetch_bytes } else { 0 };
                 visit(Tiling { warps, prefetch_bytes, ..plain });
             }
         }
@@ -177,6 +195,13 @@ fn lay_out(
     let with_stages = |stages| SharedLayout { stages, ..SharedLayout::default() };
     let (shared, launch) = match variant.class {
         Class::Fma => (with_stages(0), with_shared(0)),
+        Class::Dot => (with_stages(0), dot::launch(problem, tiling, items)),
+        Class::Strided => {
+            // Blocks that start early go wherever there is room, so more room than they need would spread them unevenly.
+            let an_sm = items.div_ceil(card.sms);
+            let crowding = if items > card.sms { card.shared_bytes_per_block / (an_sm + 1) } else { 0 };
+            (with_stages(0), with_shared(STRIDED_SHARED_BYTES.max(crowding as usize)))
+        }
         Class::Small => (with_stages(0), with_shared(tiling.warps * stage_bytes)),
         Class::Stream | Class::Direct { .. } => {
             (with_stages(0), with_shared(tiling.warps * tile_rows * (columns + 4) * size_of::<f32>()))

@@ -87,6 +87,9 @@ impl Model<'_> {
         const SPLIT_SECTORS: f64 = 3.95;
         const SPLIT_SECTORS_L2: f64 = 1.51;
         const SPLIT_LINES_L2: f64 = 1.06;
+        /// What multiplies both where the boxes of a K-outermost W are half a cache line wide.
+        const HALF_BOXES: f64 = 1.84;
+        const HALF_BOXES_L2: f64 = 1.44;
 
         let Schedule { problem, tiling, shape, shared, copies, .. } = self.schedule;
         let slowdowns = |row_length: usize, is_aligned: bool| match row_length * problem.dtype.size_bytes() % 128 {
@@ -102,6 +105,8 @@ impl Model<'_> {
         };
         let w_is_aligned = copies[1] || w_is_packed || self.arithmetic == Arithmetic::Split;
         let w = slowdowns(if problem.w.transposed { problem.n } else { problem.k }, w_is_aligned);
+        let has_half_boxes = self.schedule.k_outermost()[1] && !tiling.columns.is_multiple_of(64);
+        let w = if has_half_boxes { [w[0] * HALF_BOXES, w[1] * HALF_BOXES_L2] } else { w };
         let gathering = problem
             .window
             .map_or(1.0, |window| if window.stride[1] > 1 { STRIDED_WINDOW_SLOWDOWN } else { WINDOW_SLOWDOWN });
@@ -112,12 +117,11 @@ impl Model<'_> {
             (SHARED_LOAD + (1.0 - SHARED_LOAD) / readers.min(active).sqrt())
                 * [1.0, PAIR_LOAD, QUARTET_LOAD][team.ilog2() as usize]
         };
-        let w_readers = f64::from(shape.tiles_m) * if problem.w.broadcast { problem.batch as f64 } else { 1.0 };
         // A tap's last panel is filled with zeros, which come from nowhere.
         let tap_bytes = (problem.tap_length() * problem.dtype.size_bytes()) as f64;
         let filled = tap_bytes / (128.0 * (tap_bytes / 128.0).ceil());
         let l2_rows = filled * x[1] * self.loaded[0] * share(f64::from(shape.tiles_n), tiling.team[1])
-            + w[1] * taps * self.loaded[1] * share(w_readers, tiling.team[0]);
+            + w[1] * taps * self.loaded[1] * share(self.w_readers(), tiling.team[0]);
         let row_bytes = self.arithmetic.stage_row_bytes() as f64;
         sharply_limited_by([
             (self.rows + taps * self.columns) * row_bytes / SM_BYTES_A_CYCLE,
