@@ -17,9 +17,9 @@ fn a_list_gives_the_first_word_of_each_line() {
 }
 
 #[test]
-fn the_layers_of_networks_are_workloads_with_ranked_schedules() {
+fn the_benchmark_lists_hold_workloads_with_ranked_schedules() {
     let [h100, ..] = purlin_core::internal::cards();
-    for list in ["conv-layers.txt", "dense-layers.txt"] {
+    for list in ["conv-layers.txt", "dense-layers.txt", "dense-random.txt"] {
         let text = std::fs::read_to_string(purlin_harness::fixtures_dir().join("bench").join(list)).unwrap();
         assert!(workloads_in(&text).count() >= 50);
         for name in workloads_in(&text) {
