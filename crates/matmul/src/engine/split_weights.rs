@@ -70,18 +70,18 @@ impl SplitLayout {
     }
 
     /// How often each thread of the splitting kernel waits for memory, in each of its two passes.
-    pub fn rounds(&self, k_outermost: bool) -> usize {
+    pub(super) fn rounds(&self, k_outermost: bool) -> usize {
         let [lanes, _, warps] = self.block(k_outermost);
         self.slice_k.div_ceil(lanes * warps * THREAD_VALUES)
     }
 
     /// How many values one block of the splitting kernel takes.
-    pub fn block_values(&self, k_outermost: bool) -> usize {
+    pub(super) fn block_values(&self, k_outermost: bool) -> usize {
         self.block(k_outermost)[1].min(self.n) * self.slice_k.min(self.k)
     }
 
     /// The blocks that splitting launches, whatever the strides.
-    pub fn most_blocks(&self) -> usize {
+    pub(super) fn most_blocks(&self) -> usize {
         self.scales().div_ceil(self.block(false)[1].min(SCALE_GROUP))
     }
 

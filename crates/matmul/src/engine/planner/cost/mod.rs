@@ -119,10 +119,15 @@ pub(super) fn cost_us(schedule: &Schedule, card: &GpuInfo) -> f64 {
 
 /// Each class gives the cycles that nothing overlaps, and those of the work that runs beside DRAM's.
 impl Model<'_> {
+    /// Whether a row of `length` elements ends within a vector of 16 bytes.
+    fn is_ragged(&self, length: usize) -> bool {
+        !(length * self.schedule.problem.dtype.size_bytes()).is_multiple_of(16)
+    }
+
     /// The mean, over a tile's rows of X and W, of what a row adds that is transposed, or else not aligned.
     fn mean_over_rows(&self, transposed: f64, ragged: f64) -> f64 {
         let problem = &self.schedule.problem;
-        let ragged = when(!(problem.k * problem.dtype.size_bytes()).is_multiple_of(16), ragged);
+        let ragged = when(self.is_ragged(problem.k), ragged);
         let x = if problem.x.transposed { transposed } else { ragged };
         let w = if problem.w.transposed { transposed } else { when(!problem.packed, ragged) };
         (x * self.rows + w * self.columns) / (self.rows + self.columns)

@@ -25,9 +25,8 @@ impl Model<'_> {
         let rounds = (terms / dot::ROUND_TERMS as f64).ceil();
         let rows_a_line =
             if dot::has_adjacent_rows(problem) { 32.0 } else { 128.0 / (self.depth * self.element_bytes) };
-        let shared_is_scattered = if problem.n > 1 { problem.x.transposed } else { problem.w.transposed };
-        let lines = (32.0 / lanes / rows_a_line.max(1.0)).max(1.0)
-            + if shared_is_scattered && problem.m.min(problem.n) > 1 { lanes } else { 1.0 };
+        let x_is_scattered = problem.x.transposed && problem.m.min(problem.n) > 1;
+        let lines = (32.0 / lanes / rows_a_line.max(1.0)).max(1.0) + if x_is_scattered { lanes } else { 1.0 };
         let resident = (32.0 / self.warps).floor();
         let work = limited_by([
             (per_sm / resident).ceil() * (rounds * DOT_LATENCY + DOT_BLOCK + DOT_PART * parts),

@@ -36,8 +36,7 @@ impl Model<'_> {
 
         let Schedule { problem, variant, tiling, launch, .. } = self.schedule;
         let (chunks, width, is_half) = (problem.chunks() as f64, variant.tile[1] as f64, self.arithmetic.is_half());
-        let is_ragged = |length: usize| !(length * problem.dtype.size_bytes()).is_multiple_of(16);
-        let has_pieces = !problem.x.transposed && !is_ragged(problem.tap_length());
+        let has_pieces = !problem.x.transposed && !self.is_ragged(problem.tap_length());
         let load = if problem.x.transposed {
             when(is_half && problem.window.is_none(), TRANSPOSED_HALF_LOAD)
         } else {
@@ -66,7 +65,7 @@ impl Model<'_> {
             self.per_sm * block_bytes / THIN_L2_BYTES_A_CYCLE,
         ]);
         let w_bytes = self.loaded[1] * chunks * 64.0;
-        let w_is_scattered = !problem.packed && (problem.w.transposed || is_ragged(problem.k));
+        let w_is_scattered = !problem.packed && (problem.w.transposed || self.is_ragged(problem.k));
         let copying = when(w_is_scattered, THIN_SCATTERED_W * w_bytes / (512.0 * self.warps * self.element_bytes));
         (THIN_FIXED + waves * (THIN_BLOCK + copying) + THIN_W_BYTE * self.per_sm * w_bytes, work)
     }
@@ -87,7 +86,7 @@ impl Model<'_> {
         const STRIDED_RAGGED_TILE: f64 = 741.0;
 
         let Schedule { problem, launch, shape, .. } = self.schedule;
-        let copying = |storage: Storage, rows: usize, is_packed: bool, half_copies: f64| {
+        let copying_one = |storage: Storage, rows: usize, is_packed: bool, half_copies: f64| {
             let line = if storage.transposed { rows } else { problem.k };
             match line * problem.dtype.size_bytes() % 16 {
                 offset if offset == 0 || is_packed => 0.0,
@@ -96,7 +95,7 @@ impl Model<'_> {
             }
         };
         let copying = |halves| {
-            copying(problem.x, problem.m, false, halves) + copying(problem.w, problem.n, problem.packed, halves)
+            copying_one(problem.x, problem.m, false, halves) + copying_one(problem.w, problem.n, problem.packed, halves)
         };
         let (latency, stage, most_resident) = if self.arithmetic.is_half() {
             (HALF_STAGE_LATENCY, HALF_STAGE, 4)
