@@ -30,7 +30,13 @@ impl<'a> Factor<'a> {
         let values = Input::bind(name, view, device, problem.dtype, shape)?;
         let [batch, outer, inner] = values.strides();
         let batch = if matrices == 1 { 0 } else { batch };
-        Ok(Self { values, strides: if storage.transposed { [batch, inner, outer] } else { [batch, outer, inner] } })
+        let strides = match (storage.transposed, rows) {
+            // The step of a lone row is free, and this one lets kernels see that the row is aligned.
+            (true, 1) => [batch, problem.k, outer],
+            (true, _) => [batch, inner, outer],
+            (false, _) => [batch, outer, inner],
+        };
+        Ok(Self { values, strides })
     }
 }
 

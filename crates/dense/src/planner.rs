@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use purlin_core::internal::{FreeLaunch, Variant as Named, choose_rank, choose_variant};
 use purlin_core::{GpuInfo, PlanOptions, Result};
-use purlin_matmul::engine::{self, Problem};
+use purlin_matmul::engine::{self, Problem, Storage};
 
 use crate::{Dense, Product, channel};
 
@@ -71,6 +71,9 @@ pub(crate) fn schedule(
     card: &GpuInfo,
     options: &PlanOptions,
 ) -> Result<Schedule> {
+    // A lone row lies in memory as its transpose does.
+    let stored = |storage: Storage, rows: usize| Storage { transposed: storage.transposed && rows != 1, ..storage };
+    let problem = &Problem { x: stored(problem.x, problem.m), w: stored(problem.w, problem.n), ..*problem };
     if let Some(chosen) = choose_rank(options, || engine::ranked(problem, card)) {
         return chosen.map(Schedule::Product);
     }

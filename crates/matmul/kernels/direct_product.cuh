@@ -11,6 +11,7 @@
 #include "mma.cuh"
 #include "scattered.cuh"
 #include "split_tf32.cuh"
+#include "vector.cuh"
 
 // The 32 bytes that a lane holds of one row of a chunk: 16 from each half.
 struct Fragment {
@@ -32,7 +33,7 @@ struct FragmentReader {
       rows[i] = reinterpret_cast<const char*>(matrix.at<T>(batch, min(first_row + 8 * i + lane_index() / 4, row_count - 1), 0));
   }
 
-  __device__ static void load_vector(uint32_t* words, const char* address) {
+  __device__ static void load_whole(uint32_t* words, const char* address) {
     if constexpr (STREAMED)
       asm volatile("ld.global.L1::no_allocate.L2::256B.v4.b32 {%0, %1, %2, %3}, [%4];"
                    : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3]) : "l"(address));
@@ -46,17 +47,28 @@ struct FragmentReader {
     if (has_vectors && chunk_k + CHUNK <= k_end) {
 #pragma unroll
       for (int i = 0; i < ROWS; i++) {
-        load_vector(fragments[i].words, rows[i] + size_t(k) * sizeof(T));
-        load_vector(fragments[i].words + 4, rows[i] + size_t(k) * sizeof(T) + 64);
+        load_whole(fragments[i].words, rows[i] + size_t(k) * sizeof(T));
+        load_whole(fragments[i].words + 4, rows[i] + size_t(k) * sizeof(T) + 64);
       }
       return;
     }
-    if (k_stride == 1) read_elements(fragments, k, k_end - k, sizeof(T));
+    if (has_vectors && k_end % VECTOR == 0) read_vectors(fragments, k, k_end - k);
+    else if (k_stride == 1) read_elements(fragments, k, k_end - k, sizeof(T));
     else read_elements(fragments, k, k_end - k, k_stride * sizeof(T));
   }
 
  private:
-  // Elements from `count` on are zeros. They are `step` bytes apart.
+  // Elements from `count` on are zeros.
+  __device__ void read_vectors(Fragment (&fragments)[ROWS], int k, int count) const {
+#pragma unroll
+    for (int i = 0; i < 2 * ROWS; i++) {
+      const Vector vector = load_vector(rows[i / 2] + size_t(k) * sizeof(T) + i % 2 * 64, i % 2 * CHUNK / 2, count);
+#pragma unroll
+      for (int word = 0; word < 4; word++) fragments[i / 2].words[i % 2 * 4 + word] = vector.words[word];
+    }
+  }
+
+  // The same for elements that are `step` bytes apart.
   __device__ void read_elements(Fragment (&fragments)[ROWS], int k, int count, int64_t step) const {
     constexpr int PER_WORD = 4 / sizeof(T);
 #pragma unroll

@@ -23,6 +23,7 @@ fn schedules() {
     let products = [
         ("gradient of the weights", Product::new(256, 256, 100_000).transpose_a(true)),
         ("attention scores", Product::new(512, 512, 64).batch(96).transpose_b(true).dtype(DType::BF16)),
+        ("values of one token", Product::new(1, 128, 2048).batch(256).dtype(DType::F16)),
         ("many tiny products", Product::new(4, 4, 4).batch(1 << 20)),
     ];
     let mut text = String::new();
@@ -50,6 +51,16 @@ fn ranks_begin_with_the_choice_and_grow_dearer() {
             assert!(ranked.is_sorted_by_key(|schedule| schedule.cost_us()), "{product:?}");
             assert!(ranked[0].cost_us() < ranked[3].cost_us(), "{product:?}");
         }
+    }
+}
+
+#[test]
+fn a_lone_row_is_planned_alike_whether_or_not_it_is_transposed() {
+    let [h100, ..] = cards();
+    let plan = |product: Product| product_schedule(&product.dtype(DType::F16), &h100, &PlanOptions::new()).unwrap();
+    let (row, column) = (Product::new(1, 64, 352).batch(279).transpose_b(true), Product::new(4096, 1, 1024));
+    for (plain, transposed) in [(row, row.transpose_a(true)), (column, column.transpose_b(true))] {
+        assert_eq!(plan(plain).cost_us(), plan(transposed).cost_us());
     }
 }
 

@@ -71,15 +71,22 @@ fn every_schedule_of_a_layer_is_right() {
 #[ignore = "needs a GPU"]
 fn every_schedule_of_a_product_is_right() {
     let gpu = Gpu::new(0).unwrap();
-    let [batch, m, n] = [2, 136, 72];
-    for (dtype, transposed, k) in [
-        (DType::F32, [true, false], 1100),
-        (DType::F32, [false, true], 1101),
-        (DType::F16, [true, false], 520),
-        (DType::F16, [false, false], 520),
+    let batch = 2;
+    for (dtype, transposed, [m, n, k]) in [
+        (DType::F32, [true, false], [136, 72, 1100]),
+        (DType::F32, [false, true], [136, 72, 1101]),
+        (DType::F16, [true, false], [136, 72, 520]),
+        (DType::F16, [false, false], [136, 72, 520]),
         // Rows that are aligned to four bytes, and to two.
-        (DType::F16, [false, true], 266),
-        (DType::BF16, [false, false], 267),
+        (DType::F16, [false, true], [136, 72, 266]),
+        (DType::BF16, [false, false], [136, 72, 267]),
+        // Rows of the output start at each place in a sector, and the last strip of columns is nearly whole.
+        (DType::F32, [false, true], [40, 317, 72]),
+        (DType::BF16, [false, true], [40, 317, 72]),
+        // A lone row is the same when transposed. Its last chunk has only some of its vectors.
+        (DType::F32, [true, true], [1, 72, 4108]),
+        (DType::BF16, [true, true], [1, 72, 4120]),
+        (DType::F16, [true, false], [72, 1, 296]),
     ] {
         let product = Product::new(m, n, k).batch(batch).dtype(dtype);
         let product = product.transpose_a(transposed[0]).transpose_b(transposed[1]);

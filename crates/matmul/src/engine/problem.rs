@@ -14,6 +14,9 @@ pub const MAX_AXIS: usize = 1 << 30;
 pub(super) const PIECE_BYTES: usize = 16;
 pub(super) const CHUNK_BYTES: usize = 4 * PIECE_BYTES;
 
+/// Rows of Y that are no longer than this share their stores. `warp_tile.cuh` has the same.
+pub(super) const FEW_COLUMNS: usize = 12;
+
 /// How X or W is expected to be stored. Runs may bring other strides, and are then slower at worst.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub struct Storage {
@@ -81,8 +84,6 @@ impl Problem {
 
     /// Whether Y is written a row at a time, and each row in parts of sectors.
     pub(super) fn has_ragged_outputs(&self) -> bool {
-        /// As `warp_tile.cuh` has it.
-        const FEW_COLUMNS: usize = 12;
         !self.y_transposed && !self.n.is_multiple_of(4) && self.n > FEW_COLUMNS
     }
 

@@ -100,6 +100,8 @@ pub static VARIANTS: &[Variant] = &[
     tiled!("fma", Class::Fma, 64 x 64, ALL),
     tiled!("fma", Class::Fma, 128 x 128, F32),
     tiled!("dot", Class::Dot, 1 x 1, ALL),
+    tiled!("dot", Class::Dot, 1 x 4, F32),
+    tiled!("dot", Class::Dot, 1 x 8, HALF),
     tiled!("stream", Class::Stream, 1 x 4, F32),
     tiled!("stream", Class::Stream, 2 x 4, F32),
     tiled!("stream", Class::Stream, 4 x 4, F32),

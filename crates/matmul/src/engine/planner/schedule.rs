@@ -30,7 +30,7 @@ pub struct Tiling {
     pub team: [usize; 2],
     /// The warps that multiply.
     pub warps: usize,
-    /// The threads of `dot-1x1` that share an output.
+    /// The threads of `dot-1xN` that share an item.
     pub sharers: usize,
     /// The taps of a filter's row that share a stage's pixels: all of them, or 1.
     pub taps: usize,

@@ -11,6 +11,7 @@ mod wgmma;
 use purlin_core::GpuInfo;
 
 use super::schedule::Schedule;
+use crate::engine::problem::{FEW_COLUMNS, Problem};
 use crate::engine::variants::{Arithmetic, Class};
 
 /// The share of the highest clock that a card keeps under load, and of its peak bandwidth that it reaches.
@@ -49,24 +50,46 @@ struct Model<'a> {
     element_bytes: f64,
 }
 
+fn y_bytes(problem: &Problem) -> f64 {
+    (problem.outputs() * problem.output.size_bytes()) as f64
+}
+
+/// How many bytes could be read while Y is written. L2 takes the parts of a sector one by one.
+fn writing(problem: &Problem) -> f64 {
+    const WHOLE_WRITES: f64 = 1.03;
+    const SPLIT_WRITES: f64 = 1.15;
+    const SINGLE_HALVES: f64 = 2.97;
+
+    let row = if problem.y_transposed { problem.m } else { problem.n };
+    let slowdown = match problem.output.size_bytes() {
+        size if (row * size).is_multiple_of(32) || row <= FEW_COLUMNS => WHOLE_WRITES,
+        2 if !row.is_multiple_of(4) => SINGLE_HALVES,
+        _ => SPLIT_WRITES,
+    };
+    slowdown * y_bytes(problem)
+}
+
 pub(super) fn cost_us(schedule: &Schedule, card: &GpuInfo) -> f64 {
     /// Over a copy. The shorter a kernel's runs of adjacent bytes are, the more DRAM's pages are opened.
-    const DOT_DRAM: f64 = 1.0;
-    const STREAM_DRAM: f64 = 0.873;
-    const DIRECT_DRAM: f64 = 1.02;
-    const SMALL_DRAM: f64 = 0.95;
+    const DOT_DRAM: f64 = 0.955;
+    const STREAM_DRAM: f64 = 0.81;
+    const DIRECT_DRAM: f64 = 1.03;
+    const SMALL_DRAM: f64 = 0.886;
     const THIN_DRAM: f64 = 1.63;
-    const PREFETCHING_DRAM: f64 = 1.04;
-    const STRIDED_DRAM: f64 = 1.02;
+    const PREFETCHING_DRAM: f64 = 0.963;
+    const STRIDED_DRAM: f64 = 0.965;
     const PLAIN_DRAM: f64 = 1.1;
-    const WGMMA_DRAM: f64 = 0.873;
+    const WGMMA_DRAM: f64 = 0.781;
     /// What it adds when few stages fit, and their loads wait for the epilogue.
-    const FEW_STAGES_DRAM: f64 = 0.393;
+    const FEW_STAGES_DRAM: f64 = 0.639;
     /// What it adds, over a tile's rows, when a product of f32 reads a K-outermost X.
-    const SHORT_RUNS_ROWS: f64 = 15.5;
+    const SHORT_RUNS_ROWS: f64 = 17.4;
+
+    /// Until DRAM's first bytes arrive.
+    const DRAM_LATENCY: f64 = 910.0;
 
     /// Where DRAM is the limit, blocks that share W wait for each other's X too. This is for each doubling of them.
-    const TEAM_WAIT: f64 = 0.062;
+    const TEAM_WAIT: f64 = 0.061;
 
     let (problem, columns) = (&schedule.problem, schedule.tiling.columns);
     let (items, sms, clock) =
@@ -106,7 +129,8 @@ pub(super) fn cost_us(schedule: &Schedule, card: &GpuInfo) -> f64 {
     let dram_cycles_a_byte = clock / (SUSTAINED * 1e-6 * card.peak_bytes_per_second());
     // Operands that stream through L2 push the slices' sums out of it.
     let sums_bytes = schedule.scratch_parts()[2] as f64;
-    let dram = dram_slowdown * (problem.touched_bytes() + sums_bytes) * dram_cycles_a_byte;
+    let bytes = dram_slowdown * (problem.touched_bytes() - y_bytes(problem) + sums_bytes) + writing(problem);
+    let dram = DRAM_LATENCY + bytes * dram_cycles_a_byte;
     let limits = [work, dram * (1.0 + TEAM_WAIT * f64::from(schedule.tiling.team[0].ilog2()))];
     // Over many waves, the loaders of persistent blocks run far enough ahead to hide the lesser limit.
     let is_long = schedule.variant.class == Class::Wgmma
@@ -119,6 +143,11 @@ pub(super) fn cost_us(schedule: &Schedule, card: &GpuInfo) -> f64 {
 
 /// Each class gives the cycles that nothing overlaps, and those of the work that runs beside DRAM's.
 impl Model<'_> {
+    /// Whether some of `blocks` find no room beside those of the previous call, where an SM holds `resident`.
+    fn starts_late(&self, blocks: f64, resident: f64) -> bool {
+        2.0 * blocks > resident * self.sms
+    }
+
     /// Whether a row of `length` elements ends within a vector of 16 bytes.
     fn is_ragged(&self, length: usize) -> bool {
         !(length * self.schedule.problem.dtype.size_bytes()).is_multiple_of(16)
@@ -143,20 +172,28 @@ impl Model<'_> {
         self.schedule.problem.y_transposed || !self.schedule.problem.n.is_multiple_of(4)
     }
 
+    /// Whether the kernel writes rows that have no aligned quads, which it turns in shared memory.
+    fn turns_outputs(&self) -> bool {
+        let Schedule { problem, shape, .. } = self.schedule;
+        shape.slices == 1 && !problem.y_transposed && !problem.n.is_multiple_of(4)
+    }
+
     /// The kernels that fill and empty the scratch: a fixed time each, and so many trips of its bytes through DRAM.
     fn other_kernels(&self, dram_cycles_a_byte: f64) -> f64 {
-        const COPY: f64 = 4250.0;
-        const COPY_TRIPS: f64 = 2.43;
-        const SPLITTING: f64 = 3290.0;
-        const SPLITTING_TRIPS: f64 = 2.3;
-        const SPLITTING_A_ROUND: f64 = 1540.0;
+        const COPY: f64 = 4380.0;
+        const COPY_TRIPS: f64 = 2.16;
+        const SPLITTING: f64 = 3640.0;
+        const SPLITTING_TRIPS: f64 = 2.21;
+        const SPLITTING_A_ROUND: f64 = 1670.0;
         /// Each value of one block, where K is innermost and where it is outermost.
-        const SPLITTING_A_VALUE: f64 = 0.0527;
-        const SPLITTING_A_STRIDED_VALUE: f64 = 0.553;
-        const SPLITTING_STRIDED_TRIPS: f64 = 3.41;
-        const ADDING: f64 = 4190.0;
-        const ADDING_TRIPS: f64 = 0.967;
-        const ADDING_A_ROUND: f64 = 489.0;
+        const SPLITTING_A_VALUE: f64 = 0.054;
+        const SPLITTING_A_STRIDED_VALUE: f64 = 0.689;
+        const SPLITTING_STRIDED_TRIPS: f64 = 2.88;
+        const ADDING: f64 = 4220.0;
+        const ADDING_TRIPS: f64 = 0.952;
+        const ADDING_A_ROUND: f64 = 519.0;
+        /// Each output of a transposed Y, which is a store of its own.
+        const ADDING_TRANSPOSED: f64 = 0.102;
 
         let w = self.schedule.split_layout().map_or((COPY, COPY_TRIPS), |layout| {
             let k_outermost = self.schedule.problem.w.transposed;
@@ -169,8 +206,11 @@ impl Model<'_> {
                 [layout.rounds(k_outermost), layout.block_values(k_outermost)].map(|count| count as f64);
             (SPLITTING + SPLITTING_A_ROUND * rounds + value * values, trips)
         });
-        let kernels =
-            [(COPY, COPY_TRIPS), w, (ADDING + ADDING_A_ROUND * self.schedule.adding_rounds() as f64, ADDING_TRIPS)];
+        let problem = &self.schedule.problem;
+        let adding = ADDING
+            + ADDING_A_ROUND * self.schedule.adding_rounds() as f64
+            + when(problem.y_transposed, ADDING_TRANSPOSED * problem.outputs() as f64);
+        let kernels = [(COPY, COPY_TRIPS), w, (adding, ADDING_TRIPS)];
         let cycles = |(bytes, (fixed, trips)): (usize, (f64, f64))| {
             when(bytes > 0, fixed + trips * bytes as f64 * dram_cycles_a_byte)
         };

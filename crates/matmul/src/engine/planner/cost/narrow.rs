@@ -4,49 +4,63 @@ use purlin_core::GpuInfo;
 
 use super::{Model, limited_by, when};
 use crate::Precision;
-use crate::engine::planner::{Schedule, dot};
+use crate::engine::planner::Schedule;
+use crate::engine::planner::dot::{self, Load};
 
 impl Model<'_> {
     pub(super) fn dot(&self) -> (f64, f64) {
-        const DOT_FIXED: f64 = 1390.0;
-        const DOT_LATENCY: f64 = 1280.0;
-        const DOT_BLOCK: f64 = 802.0;
-        const DOT_PART: f64 = 32.8;
-        /// A warp's issue slots: once, and for each round of terms.
-        const DOT_WARP: f64 = 192.0;
-        const DOT_ROUND: f64 = 143.0;
+        const DOT_FIXED: f64 = 1920.0;
+        const DOT_LATE_START: f64 = 549.0;
+        const DOT_LATENCY: f64 = 1110.0;
+        const DOT_BLOCK: f64 = 129.0;
+        const DOT_PART: f64 = 26.6;
+        /// A warp's issue slots: once, for each round of loads, and for each term in them.
+        const DOT_WARP: f64 = 152.0;
+        const DOT_ROUND: f64 = 151.0;
+        const DOT_TERM: f64 = 2.09;
         /// Each cache line that one load of a warp touches.
-        const DOT_LINE: f64 = 1.22;
-        const DOT_SM_BYTES_A_CYCLE: f64 = 45.5;
+        const DOT_LINE: f64 = 1.66;
+        const DOT_SM_BYTES_A_CYCLE: f64 = 40.6;
+        const DOT_L2_BYTES_A_CYCLE_AND_SM: f64 = 99.0;
 
         let Schedule { problem, tiling, launch, .. } = self.schedule;
-        let ([lanes, outputs, parts], sharers) = (launch.block.map(f64::from), tiling.sharers as f64);
-        let (per_sm, terms) = ((f64::from(launch.grid[0]) / self.sms).ceil(), (self.depth / sharers).ceil());
-        let rounds = (terms / dot::ROUND_TERMS as f64).ceil();
-        let rows_a_line =
-            if dot::has_adjacent_rows(problem) { 32.0 } else { 128.0 / (self.depth * self.element_bytes) };
+        let ([lanes, items, parts], load) = (launch.block.map(f64::from), Load::of(problem, tiling.columns));
+        let (blocks, terms) = (f64::from(launch.grid[0]), (self.depth / tiling.sharers as f64).ceil());
+        let (passes, width) = match load {
+            Load::Element => (self.columns, 1.0),
+            Load::Terms => (1.0, 16.0 / self.element_bytes),
+            Load::Outputs => (1.0, 1.0),
+        };
+        let round_terms = load.round_terms(problem) as f64;
+        let rounds = passes * (terms / round_terms).ceil();
+        let row_bytes =
+            self.element_bytes * self.columns * if dot::has_adjacent_rows(problem) { 1.0 } else { self.depth };
         let x_is_scattered = problem.x.transposed && problem.m.min(problem.n) > 1;
-        let lines = (32.0 / lanes / rows_a_line.max(1.0)).max(1.0) + if x_is_scattered { lanes } else { 1.0 };
-        let resident = (32.0 / self.warps).floor();
+        let runs = if dot::has_adjacent_rows(problem) { (32.0 / items).max(1.0) } else { 1.0 };
+        let lines = (32.0 / lanes * (row_bytes / 128.0).min(1.0)).max(runs) + if x_is_scattered { lanes } else { 1.0 };
+        let (per_sm, resident) = ((blocks / self.sms).ceil(), (32.0 / self.warps).floor());
+        let item_bytes = self.columns * self.depth * self.element_bytes;
+        let round = DOT_ROUND + DOT_TERM * round_terms * self.columns / passes;
         let work = limited_by([
             (per_sm / resident).ceil() * (rounds * DOT_LATENCY + DOT_BLOCK + DOT_PART * parts),
-            per_sm * self.warps / 4.0 * (DOT_WARP + rounds * DOT_ROUND),
-            per_sm * self.warps * terms * lines * DOT_LINE,
-            per_sm * outputs * self.depth * self.element_bytes / DOT_SM_BYTES_A_CYCLE,
+            per_sm * self.warps / 4.0 * (DOT_WARP + rounds * round),
+            per_sm * self.warps * passes * (terms / width).ceil() * lines * DOT_LINE,
+            per_sm * items * item_bytes / DOT_SM_BYTES_A_CYCLE,
+            self.items * item_bytes / (DOT_L2_BYTES_A_CYCLE_AND_SM * self.sms),
         ]);
-        (DOT_FIXED, work)
+        (DOT_FIXED + when(self.starts_late(blocks, resident), DOT_LATE_START), work)
     }
 
     pub(super) fn stream(&self) -> (f64, f64) {
-        const STREAM_FIXED: f64 = 1340.0;
-        const STREAM_LATENCY: f64 = 1290.0;
-        const STREAM_BLOCK: f64 = 76.3;
-        const STREAM_VECTOR: f64 = 14.2;
-        const STREAM_ROW: f64 = 48.9;
-        const STREAM_SCATTERED: f64 = 4.58;
-        const STREAM_TRANSPOSED: f64 = 6.71;
+        const STREAM_FIXED: f64 = 1580.0;
+        const STREAM_LATENCY: f64 = 1280.0;
+        const STREAM_BLOCK: f64 = 73.3;
+        const STREAM_VECTOR: f64 = 14.7;
+        const STREAM_ROW: f64 = 40.0;
+        const STREAM_SCATTERED: f64 = 4.0;
+        const STREAM_TRANSPOSED: f64 = 5.89;
         /// What each row adds that is read through the caches, but by no other block.
-        const UNSHARED_ROW: f64 = 67.3;
+        const UNSHARED_ROW: f64 = 84.2;
 
         let Schedule { problem, shape, .. } = self.schedule;
         let slowdown = 1.0 + self.mean_over_rows(STREAM_TRANSPOSED, STREAM_SCATTERED);
@@ -61,28 +75,29 @@ impl Model<'_> {
     }
 
     pub(super) fn direct(&self, max_warps: usize) -> (f64, f64) {
-        const DIRECT_FIXED: f64 = 644.0;
-        /// Where some blocks find no room beside those of the previous call.
-        const DIRECT_LATE_START: f64 = 784.0;
-        const CHUNK_LATENCY: f64 = 1440.0;
-        const DIRECT_BLOCK: f64 = 1350.0;
-        const DIRECT_WARP: f64 = 519.0;
-        const DIRECT_SCATTERED_OUTPUT: f64 = 1.42;
-        const SPLIT_FRAGMENT: f64 = 123.0;
-        const HALF_FRAGMENT: f64 = 95.7;
+        const DIRECT_FIXED: f64 = 455.0;
+        const DIRECT_LATE_START: f64 = 751.0;
+        /// W is asked for only when the previous kernel has finished.
+        const DIRECT_UNPACKED: f64 = 399.0;
+        const CHUNK_LATENCY: f64 = 1200.0;
+        const DIRECT_BLOCK: f64 = 1820.0;
+        const DIRECT_WARP: f64 = 531.0;
+        const DIRECT_SCATTERED_OUTPUT: f64 = 1.4;
+        const SPLIT_FRAGMENT: f64 = 125.0;
+        const HALF_FRAGMENT: f64 = 76.5;
         const STRICT_CHUNK: f64 = 277.0;
         const STRICT_OUTPUT: f64 = 4.15;
         /// What loads of single elements add: to the arithmetic, and to the time of the bytes.
-        const SCATTERED_ISSUE: f64 = 0.669;
-        const SCATTERED_HALF_ISSUE: f64 = 2.01;
-        const DIRECT_TRANSPOSED: f64 = 1.03;
-        const DIRECT_RAGGED: f64 = 1.33;
-        const DIRECT_TRANSPOSED_HALF: f64 = 1.99;
-        const DIRECT_RAGGED_HALF: f64 = 2.18;
-        const DIRECT_SM_BYTES_A_CYCLE: f64 = 35.0;
-        const DIRECT_L2_BYTES_A_CYCLE_AND_SM: f64 = 39.2;
+        const SCATTERED_ISSUE: f64 = 0.571;
+        const SCATTERED_HALF_ISSUE: f64 = 4.16;
+        const DIRECT_TRANSPOSED: f64 = 0.987;
+        const DIRECT_RAGGED: f64 = 1.35;
+        const DIRECT_TRANSPOSED_HALF: f64 = 2.11;
+        const DIRECT_RAGGED_HALF: f64 = 1.64;
+        const DIRECT_SM_BYTES_A_CYCLE: f64 = 35.2;
+        const DIRECT_L2_BYTES_A_CYCLE_AND_SM: f64 = 31.1;
         /// W bypasses L1, and L2 serves one line to one block at a time.
-        const W_READER: f64 = 12.8;
+        const W_READER: f64 = 18.5;
 
         let Self { schedule: Schedule { problem, tiling, .. }, rows, columns, .. } = *self;
         let (fragment, issue, [transposed, ragged]) = if self.arithmetic.is_half() {
@@ -90,8 +105,8 @@ impl Model<'_> {
         } else {
             (SPLIT_FRAGMENT, SCATTERED_ISSUE, [DIRECT_TRANSPOSED, DIRECT_RAGGED])
         };
-        // A chunk that K does not fill is read by elements too.
-        let is_short = self.depth * self.element_bytes < 128.0;
+        // A chunk in which K ends within a vector is read by elements too.
+        let is_short = self.depth * self.element_bytes < 128.0 && self.is_ragged(problem.k);
         let chunk = (1.0 + if is_short { issue } else { self.mean_over_rows(issue, issue) })
             * match problem.precision {
                 Precision::Strict => STRICT_CHUNK + STRICT_OUTPUT * self.loaded[0] * columns,
@@ -108,18 +123,21 @@ impl Model<'_> {
             self.items * item_bytes / (DIRECT_L2_BYTES_A_CYCLE_AND_SM * self.sms),
             W_READER * self.w_readers(),
         ]);
-        (DIRECT_FIXED + when(2.0 * self.items > resident * self.sms, DIRECT_LATE_START), work)
+        let waiting =
+            when(!problem.packed, DIRECT_UNPACKED) + when(self.starts_late(self.items, resident), DIRECT_LATE_START);
+        (DIRECT_FIXED + waiting, work)
     }
 
     pub(super) fn small(&self, card: &GpuInfo) -> (f64, f64) {
-        const SMALL_FIXED: f64 = 549.0;
+        const SMALL_FIXED: f64 = 527.0;
         /// Where three quarters of the rows of X or of W lie past their end.
-        const MOSTLY_EMPTY: f64 = 1.43;
-        const ROUND_LATENCY: f64 = 2680.0;
-        const SMALL_COLUMN: f64 = 4.33;
-        const SMALL_OUTPUT: f64 = 8.21;
-        const SMALL_TAIL: f64 = 2720.0;
-        const SMALL_SM_BYTES_A_CYCLE: f64 = 31.1;
+        const MOSTLY_EMPTY: f64 = 1.54;
+        const SMALL_LATE_START: f64 = 1030.0;
+        const ROUND_LATENCY: f64 = 2370.0;
+        const SMALL_COLUMN: f64 = 3.72;
+        const SMALL_OUTPUT: f64 = 7.18;
+        const SMALL_TAIL: f64 = 2920.0;
+        const SMALL_SM_BYTES_A_CYCLE: f64 = 48.3;
 
         let rounds = ((self.depth / 64.0).ceil() / self.warps).ceil();
         let warps_an_sm = if self.columns > 32.0 { 12 } else { 16 };
@@ -130,6 +148,7 @@ impl Model<'_> {
             * (rounds * ROUND_LATENCY + SMALL_TAIL + SMALL_OUTPUT * self.rows * self.columns / self.warps);
         let is_mostly_empty = 4.0 * self.loaded[0] <= self.rows || 4.0 * self.loaded[1] <= self.columns;
         let work = limited_by([latency, self.per_sm * rounds * self.warps * stage]);
-        (SMALL_FIXED, if is_mostly_empty { MOSTLY_EMPTY * work } else { work })
+        let waiting = when(self.starts_late(self.items, f64::from(resident)), SMALL_LATE_START);
+        (SMALL_FIXED + waiting, if is_mostly_empty { MOSTLY_EMPTY * work } else { work })
     }
 }

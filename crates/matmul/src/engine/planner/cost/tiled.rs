@@ -9,30 +9,33 @@ use crate::engine::variants::Arithmetic;
 
 impl Model<'_> {
     pub(super) fn thin(&self, card: &GpuInfo) -> (f64, f64) {
-        const THIN_FIXED: f64 = 643.0;
+        const THIN_FIXED: f64 = 510.0;
+        /// W is asked for only when the previous kernel has finished.
+        const THIN_UNPACKED: f64 = 1380.0;
         /// A block's wait for W, and what each of its bytes adds.
-        const THIN_BLOCK: f64 = 1500.0;
-        const THIN_W_BYTE: f64 = 0.0596;
+        const THIN_BLOCK: f64 = 1130.0;
+        const THIN_W_BYTE: f64 = 0.031;
         /// Each round in which a block copies a W without aligned pieces.
-        const THIN_SCATTERED_W: f64 = 901.0;
+        const THIN_SCATTERED_W: f64 = 921.0;
         /// The waits of a warp: for a strip, and for each group of chunks that it loads together.
-        const STRIP_LATENCY: f64 = 815.0;
-        const LOAD_LATENCY: f64 = 638.0;
+        const STRIP_LATENCY: f64 = 627.0;
+        const LOAD_LATENCY: f64 = 725.0;
         /// The issue slots of a strip: for each column that it writes, each chunk that it loads, and each of both.
-        const THIN_STRIP: f64 = 12.7;
-        const THIN_COLUMN: f64 = 7.23;
-        const THIN_CHUNK: f64 = 158.0;
-        const THIN_HALF_PRODUCT: f64 = 2.77;
-        const THIN_SPLIT_PRODUCT: f64 = 7.2;
-        const WINDOW_GATHER: f64 = 37.1;
-        const THIN_WINDOW: f64 = 48.9;
+        const THIN_STRIP: f64 = 12.2;
+        const THIN_COLUMN: f64 = 6.27;
+        const THIN_CHUNK: f64 = 140.0;
+        const THIN_HALF_PRODUCT: f64 = 2.93;
+        const THIN_SPLIT_PRODUCT: f64 = 7.95;
+        const WINDOW_GATHER: f64 = 48.7;
+        const THIN_WINDOW: f64 = 66.4;
         /// What it adds when elements are loaded or stored one by one.
-        const RAGGED_LOAD: f64 = 179.0;
-        const TRANSPOSED_HALF_LOAD: f64 = 253.0;
-        const RAGGED_STORE: f64 = 14.7;
-        const TRANSPOSED_HALF_STORE: f64 = 13.4;
-        const TRANSPOSED_STORE: f64 = 8.28;
-        const THIN_L2_BYTES_A_CYCLE: f64 = 78.6;
+        const RAGGED_LOAD: f64 = 92.5;
+        const TRANSPOSED_HALF_LOAD: f64 = 245.0;
+        const RAGGED_STORE: f64 = 10.8;
+        const TRANSPOSED_HALF_STORE: f64 = 11.9;
+        const TRANSPOSED_STORE: f64 = 9.52;
+        const THIN_L2_BYTES_A_CYCLE: f64 = 78.4;
+        const THIN_TURNING: f64 = 571.0;
 
         let Schedule { problem, variant, tiling, launch, .. } = self.schedule;
         let (chunks, width, is_half) = (problem.chunks() as f64, variant.tile[1] as f64, self.arithmetic.is_half());
@@ -55,8 +58,9 @@ impl Model<'_> {
             THIN_STRIP + width * (THIN_COLUMN + store) + chunks * (THIN_CHUNK + load + window + width * product);
         let (down, across) = ((self.loaded[0] / 16.0).ceil(), (self.loaded[1] / width).ceil());
         let resident = (card.shared_bytes_per_block / launch.shared_bytes).min(16 / tiling.warps as u32);
-        let warp =
-            (down / self.warps).ceil() * across * (STRIP_LATENCY + (chunks / in_flight).ceil() * LOAD_LATENCY + issue);
+        let waiting =
+            STRIP_LATENCY + when(self.turns_outputs(), THIN_TURNING) + (chunks / in_flight).ceil() * LOAD_LATENCY;
+        let warp = (down / self.warps).ceil() * across * (waiting + issue);
         let waves = (self.per_sm / f64::from(resident.max(1))).ceil();
         let block_bytes = (self.loaded[0] + self.loaded[1]) * chunks * 64.0;
         let work = limited_by([
@@ -67,23 +71,28 @@ impl Model<'_> {
         let w_bytes = self.loaded[1] * chunks * 64.0;
         let w_is_scattered = !problem.packed && (problem.w.transposed || self.is_ragged(problem.k));
         let copying = when(w_is_scattered, THIN_SCATTERED_W * w_bytes / (512.0 * self.warps * self.element_bytes));
-        (THIN_FIXED + waves * (THIN_BLOCK + copying) + THIN_W_BYTE * self.per_sm * w_bytes, work)
+        let fetching = when(!problem.packed, THIN_UNPACKED) + waves * (THIN_BLOCK + copying);
+        (THIN_FIXED + fetching + THIN_W_BYTE * self.per_sm * w_bytes, work)
     }
 
     pub(super) fn strided(&self, card: &GpuInfo) -> (f64, f64) {
-        const STRIDED_FIXED: f64 = 2830.0;
-        const STRIDED_BLOCK: f64 = 732.0;
+        const STRIDED_FIXED: f64 = 2180.0;
+        const STRIDED_LATE_START: f64 = 562.0;
+        const STRIDED_BLOCK: f64 = 866.0;
         /// A stage's time in a lone block, and its share of a busy SM.
-        const SPLIT_STAGE_LATENCY: f64 = 1370.0;
-        const SPLIT_STAGE: f64 = 1030.0;
-        const HALF_STAGE_LATENCY: f64 = 985.0;
-        const HALF_STAGE: f64 = 638.0;
+        const SPLIT_STAGE_LATENCY: f64 = 1520.0;
+        const SPLIT_STAGE: f64 = 963.0;
+        const HALF_STAGE_LATENCY: f64 = 936.0;
+        const HALF_STAGE: f64 = 615.0;
         /// What an operand adds to a stage that is copied by words, or by halves of them.
-        const WORD_COPIES: f64 = 105.0;
-        const HALF_COPIES: f64 = 339.0;
-        const HALF_COPIES_LATENCY: f64 = 1010.0;
-        const STRIDED_TILE: f64 = 1200.0;
-        const STRIDED_RAGGED_TILE: f64 = 741.0;
+        const WORD_COPIES: f64 = 97.1;
+        const HALF_COPIES: f64 = 315.0;
+        const HALF_COPIES_LATENCY: f64 = 883.0;
+        const STRIDED_TILE: f64 = 1140.0;
+        const STRIDED_RAGGED_TILE: f64 = 576.0;
+        const STRIDED_TRANSPOSED_TILE: f64 = 419.0;
+        /// The wait for rows that are turned in shared memory, however few they are.
+        const STRIDED_TURNING: f64 = 1200.0;
 
         let Schedule { problem, launch, shape, .. } = self.schedule;
         let copying_one = |storage: Storage, rows: usize, is_packed: bool, half_copies: f64| {
@@ -103,16 +112,19 @@ impl Model<'_> {
             (SPLIT_STAGE_LATENCY, SPLIT_STAGE, 3)
         };
         let stages = (self.depth * self.element_bytes / 128.0).ceil();
-        let tile = (STRIDED_TILE + when(shape.slices == 1 && self.has_scattered_outputs(), STRIDED_RAGGED_TILE))
+        let tile = (STRIDED_TILE
+            + when(self.turns_outputs(), STRIDED_RAGGED_TILE)
+            + when(shape.slices == 1 && problem.y_transposed, STRIDED_TRANSPOSED_TILE))
             * (self.loaded[0] * self.loaded[1] / (self.rows * self.columns)).sqrt();
         // The driver keeps a KiB of each block.
         let resident = ((card.shared_bytes_per_block + 1024) / (launch.shared_bytes + 1024)).min(most_resident);
         let waves = (self.per_sm / f64::from(resident)).ceil();
+        let block = STRIDED_BLOCK + when(self.turns_outputs(), STRIDED_TURNING);
         let work = limited_by([
-            waves * (stages * (latency + copying(HALF_COPIES_LATENCY)) + STRIDED_BLOCK + tile),
+            waves * (stages * (latency + copying(HALF_COPIES_LATENCY)) + block + tile),
             self.per_sm * (stages * (stage + copying(HALF_COPIES)) + tile),
         ]);
-        (STRIDED_FIXED, work)
+        (STRIDED_FIXED + when(self.starts_late(self.items, f64::from(resident)), STRIDED_LATE_START), work)
     }
 
     pub(super) fn mma(&self) -> (f64, f64) {
@@ -120,6 +132,7 @@ impl Model<'_> {
         const MMA_SLOWDOWN: f64 = 2.69;
         const MMA_STEP: f64 = 3230.0;
         const MMA_TILE: f64 = 2240.0;
+        const MMA_RAGGED_TILE: f64 = 2400.0;
 
         let (products, step) = match self.arithmetic {
             Arithmetic::Split => (3.0, MMA_STEP),
@@ -128,20 +141,21 @@ impl Model<'_> {
         };
         let outputs = self.rows * self.columns;
         let step = step + MMA_SLOWDOWN * products * outputs / 32.0;
-        (MMA_FIXED, self.per_sm * ((self.depth / 64.0).ceil() * step + MMA_TILE * outputs / 8192.0))
+        let tile = MMA_TILE + when(self.turns_outputs(), MMA_RAGGED_TILE);
+        (MMA_FIXED, self.per_sm * ((self.depth / 64.0).ceil() * step + tile * outputs / 8192.0))
     }
 
     pub(super) fn fma(&self) -> (f64, f64) {
-        const FMA_FIXED: f64 = 3400.0;
+        const FMA_FIXED: f64 = 2910.0;
         const LARGE_SLOWDOWN: f64 = 1.47;
-        const SMALL_SLOWDOWN: f64 = 1.89;
-        const FMA_WINDOW_SLOWDOWN: f64 = 1.6;
-        const FMA_TILE: f64 = 1400.0;
-        const FMA_SCATTERED_TILE: f64 = 2220.0;
-        const HALF_SLOWDOWN: f64 = 1.09;
+        const SMALL_SLOWDOWN: f64 = 1.92;
+        const FMA_WINDOW_SLOWDOWN: f64 = 1.46;
+        const FMA_TILE: f64 = 1450.0;
+        const FMA_SCATTERED_TILE: f64 = 3700.0;
+        const HALF_SLOWDOWN: f64 = 1.4;
         /// Of one step, which the other blocks of an SM hide.
         const LARGE_LATENCY: f64 = 2800.0;
-        const SMALL_LATENCY: f64 = 1680.0;
+        const SMALL_LATENCY: f64 = 1410.0;
 
         let (slowdown, latency, resident) = if self.columns > 64.0 {
             (LARGE_SLOWDOWN, LARGE_LATENCY, 2.0)

@@ -8,20 +8,20 @@ use crate::engine::variants::Arithmetic;
 
 impl Model<'_> {
     pub(super) fn wgmma(&self, card: &GpuInfo) -> (f64, f64) {
-        const WGMMA_FIXED: f64 = 783.0;
-        const THIRD_GROUP_FIXED: f64 = 397.0;
+        const WGMMA_FIXED: f64 = 750.0;
+        const THIRD_GROUP_FIXED: f64 = 323.0;
         /// Blocks that find no free SM cannot set up, nor fetch W, while the previous kernel runs.
-        const LATE_START: f64 = 940.0;
-        const LATE_MAJORITY: f64 = 604.0;
+        const LATE_START: f64 = 532.0;
+        const LATE_MAJORITY: f64 = 380.0;
         /// Blocks that split K take one tile, so each further wave starts with empty stages.
-        const RELAUNCH: f64 = 3010.0;
-        const FIRST_STAGE_BYTE: f64 = 0.0405;
-        const SM_DRAM_BYTES_A_CYCLE: f64 = 24.8;
+        const RELAUNCH: f64 = 3510.0;
+        const FIRST_STAGE_BYTE: f64 = 0.0432;
+        const SM_DRAM_BYTES_A_CYCLE: f64 = 25.1;
         /// TMA is slow on a row that ends within its box.
-        const RAGGED_ROW: f64 = 0.86;
-        const RAGGED_TAP_ROW: f64 = 1.47;
+        const RAGGED_ROW: f64 = 0.95;
+        const RAGGED_TAP_ROW: f64 = 2.3;
         /// The share of a tile's end during which the loaders wait too.
-        const STALLED: f64 = 0.692;
+        const STALLED: f64 = 0.796;
 
         let Self { schedule: Schedule { problem, tiling, .. }, rows, columns, .. } = *self;
         let (cluster, splits) = (tiling.cluster_blocks(), tiling.splits as f64);
@@ -35,7 +35,7 @@ impl Model<'_> {
         let ragged = when(is_ragged, (RAGGED_ROW + RAGGED_TAP_ROW * taps as f64) * rows / tiling.team[1] as f64);
         let work = sharply_limited_by([
             waves * (steps * self.multiplying() + tile),
-            waves * (steps * self.loading(active) + ragged) + STALLED * tile,
+            waves * (steps * self.loading(active, resident) + ragged) + STALLED * tile,
         ]);
         let stage_bytes = (rows + tiling.taps as f64 * columns) * self.arithmetic.stage_row_bytes() as f64;
         let fixed = WGMMA_FIXED
@@ -50,16 +50,16 @@ impl Model<'_> {
 
     /// Of one stage.
     fn multiplying(&self) -> f64 {
-        const TENSOR_SLOWDOWN: f64 = 1.09;
+        const TENSOR_SLOWDOWN: f64 = 1.02;
         /// Narrow tiles are limited by reading X from shared memory.
-        const GROUP_STEP: f64 = 47.5;
-        const GROUP_COLUMN: f64 = 1.03;
-        const PLAIN_STEP: f64 = 224.0;
+        const GROUP_STEP: f64 = 41.2;
+        const GROUP_COLUMN: f64 = 0.799;
+        const PLAIN_STEP: f64 = 212.0;
         /// A warp's splitting and adding, and what each column adds, with one warpgroup and with two.
-        const SPLIT_STEP_ALONE: f64 = 613.0;
-        const SPLIT_COLUMN_ALONE: f64 = 6.57;
-        const SPLIT_STEP: f64 = 953.0;
-        const SPLIT_COLUMN: f64 = 9.25;
+        const SPLIT_STEP_ALONE: f64 = 565.0;
+        const SPLIT_COLUMN_ALONE: f64 = 7.8;
+        const SPLIT_STEP: f64 = 813.0;
+        const SPLIT_COLUMN: f64 = 11.5;
 
         let (groups, is_split) = (self.warps / 4.0, self.arithmetic == Arithmetic::Split);
         let issuing = match (is_split, self.schedule.tiling.warps) {
@@ -71,25 +71,31 @@ impl Model<'_> {
         self.schedule.tiling.taps as f64 * sharply_limited_by([TENSOR_SLOWDOWN * products, issuing])
     }
 
-    /// Of one stage, while so many clusters are at work.
-    fn loading(&self, active: f64) -> f64 {
-        const SM_BYTES_A_CYCLE: f64 = 70.4;
-        const TMA_BYTES_A_CYCLE: f64 = 115.0;
+    /// Of one stage, while `active` of the clusters that fit are at work.
+    fn loading(&self, active: f64, resident: f64) -> f64 {
+        const SM_BYTES_A_CYCLE: f64 = 123.0;
+        const TMA_BYTES_A_CYCLE: f64 = 159.0;
         /// TMA gathers windows a pixel at a time.
-        const WINDOW_SLOWDOWN: f64 = 3.34;
+        const WINDOW_SLOWDOWN: f64 = 2.85;
         const STRIDED_WINDOW_SLOWDOWN: f64 = 1.51;
-        const L2_BYTES_A_CYCLE_AND_SM: f64 = 25.0;
+        const L2_BYTES_A_CYCLE_AND_SM: f64 = 29.1;
         /// What a load costs L2 that other blocks ask for at about the same time, and one that a team shares.
-        const SHARED_LOAD: f64 = 0.533;
-        const PAIR_LOAD: f64 = 0.585;
-        const QUARTET_LOAD: f64 = 0.246;
+        const SHARED_LOAD: f64 = 0.794;
+        const PAIR_LOAD: f64 = 0.573;
+        const QUARTET_LOAD: f64 = 0.321;
         /// What a row costs TMA and L2 that starts within a sector of 32 bytes, and L2 if only within a cache line.
-        const SPLIT_SECTORS: f64 = 3.95;
-        const SPLIT_SECTORS_L2: f64 = 1.51;
-        const SPLIT_LINES_L2: f64 = 1.06;
+        const SPLIT_SECTORS: f64 = 5.2;
+        const SPLIT_SECTORS_L2: f64 = 1.28;
+        const SPLIT_LINES_L2: f64 = 0.98;
         /// What multiplies both where the boxes of a K-outermost W are half a cache line wide.
-        const HALF_BOXES: f64 = 1.84;
-        const HALF_BOXES_L2: f64 = 1.44;
+        const HALF_BOXES: f64 = 1.56;
+        const HALF_BOXES_L2: f64 = 1.19;
+        /// The zeros of a row past the end take the same way as loads do.
+        const MISSING_ROW: f64 = 1.43;
+        /// The SMs of a GPC share one link to L2, and the fullest GPC sets the pace. Once over half of the clusters are
+        /// at work, this share of the idle ones counts as busy: of large clusters, and of small ones.
+        const CROWDED: f64 = 0.507;
+        const CROWDED_SMALL: f64 = 0.0799;
 
         let Schedule { problem, tiling, shape, shared, copies, .. } = self.schedule;
         let slowdowns = |row_length: usize, is_aligned: bool| match row_length * problem.dtype.size_bytes() % 128 {
@@ -122,44 +128,51 @@ impl Model<'_> {
         let filled = tap_bytes / (128.0 * (tap_bytes / 128.0).ceil());
         let l2_rows = filled * x[1] * self.loaded[0] * share(f64::from(shape.tiles_n), tiling.team[1])
             + w[1] * taps * self.loaded[1] * share(self.w_readers(), tiling.team[0]);
+        let missing = |length: u32, tiles: u32, tile: f64| tile - f64::from(length) / f64::from(tiles);
+        let missing_rows = missing(shape.m, shape.tiles_m, self.rows * down)
+            + taps * missing(shape.n, shape.tiles_n, self.columns * across);
+        let l2_rows = l2_rows + MISSING_ROW * missing_rows / (down * across);
+        let crowding = if tiling.cluster_blocks() > 4 { CROWDED } else { CROWDED_SMALL };
+        let busy = active + when(2.0 * active > resident, crowding * (resident - active));
         let row_bytes = self.arithmetic.stage_row_bytes() as f64;
         sharply_limited_by([
             (self.rows + taps * self.columns) * row_bytes / SM_BYTES_A_CYCLE,
             (x[0].max(gathering) * self.rows / across + w[0] * taps * self.columns / down) * row_bytes
                 / TMA_BYTES_A_CYCLE,
-            active * tiling.cluster_blocks() as f64 * l2_rows * row_bytes / (L2_BYTES_A_CYCLE_AND_SM * self.sms),
+            busy * tiling.cluster_blocks() as f64 * l2_rows * row_bytes / (L2_BYTES_A_CYCLE_AND_SM * self.sms),
         ])
     }
 
     /// From a tile's last product to the next one's first.
     fn tile_end(&self) -> f64 {
-        const TILE: f64 = 1690.0;
-        const TILE_COLUMN: f64 = 2.61;
-        const UNSCALE: f64 = 370.0;
+        const TILE: f64 = 1670.0;
+        const TILE_COLUMN: f64 = 4.4;
+        const UNSCALE: f64 = 313.0;
         /// Each 16-bit output that TMA stores.
-        const OUTPUT: f64 = 0.0403;
+        const OUTPUT: f64 = 0.0222;
         /// Of rows that start within a sector.
-        const SPLIT_OUTPUT: f64 = 0.0882;
+        const SPLIT_OUTPUT: f64 = 0.0571;
         /// What 16-bit outputs cost of which TMA leaves some to the lanes.
-        const PART_BOXES: f64 = 2.03;
+        const PART_BOXES: f64 = 2.13;
         /// Outputs that the lanes store: 16-bit ones, f32, and transposed ones.
-        const LANE_OUTPUT: f64 = 0.138;
-        const WIDE_OUTPUT: f64 = 0.0964;
-        const TRANSPOSED_OUTPUT: f64 = 0.226;
+        const LANE_OUTPUT: f64 = 0.15;
+        const WIDE_OUTPUT: f64 = 0.112;
+        const TRANSPOSED_OUTPUT: f64 = 0.248;
         /// What ragged rows add for each of a warp's columns.
-        const SCATTERED_COLUMN: f64 = 52.4;
+        const SCATTERED_COLUMN: f64 = 40.0;
+        const SCATTERED_OUTPUT: f64 = 0.0257;
         /// The adding of splits: two, or more.
-        const HALF_EXCHANGE: f64 = 434.0;
-        const EXCHANGE: f64 = 522.0;
-        const EXCHANGED_SUM: f64 = 0.256;
-        const EXCHANGED_COLUMN: f64 = 0.577;
-        const EXCHANGE_A_SPLIT: f64 = 62.1;
+        const HALF_EXCHANGE: f64 = 310.0;
+        const EXCHANGE: f64 = 580.0;
+        const EXCHANGED_SUM: f64 = 0.178;
+        const EXCHANGED_COLUMN: f64 = 0.595;
+        const EXCHANGE_A_SPLIT: f64 = 88.8;
 
         let Self { schedule: Schedule { problem, tiling, shape, .. }, rows, columns, .. } = *self;
         let splits = tiling.splits as f64;
         let is_scattered = shape.slices == 1 && problem.has_ragged_outputs();
         let output = match columns as usize % 32 {
-            _ if is_scattered => OUTPUT,
+            _ if is_scattered => SCATTERED_OUTPUT,
             _ if shape.slices == 1 && problem.y_transposed => TRANSPOSED_OUTPUT,
             _ if shape.slices > 1 || !self.arithmetic.is_half() => WIDE_OUTPUT,
             _ if tiling.splits > 2 || !problem.n.is_multiple_of(8) => LANE_OUTPUT,
