@@ -1,5 +1,6 @@
 //! What the planner chooses, and what the kernels cost.
 
+use std::collections::HashSet;
 use std::fmt::Write;
 
 use purlin_core::internal::{cards, with_rank};
@@ -51,6 +52,17 @@ fn ranks_begin_with_the_choice_and_grow_dearer() {
             assert!(ranked.is_sorted_by_key(|schedule| schedule.cost_us()), "{product:?}");
             assert!(ranked[0].cost_us() < ranked[3].cost_us(), "{product:?}");
         }
+    }
+}
+
+#[test]
+fn no_schedule_is_ranked_twice() {
+    let [_, a100, _] = cards();
+    for product in [Product::new(128, 64, 8768).transpose_a(true), Product::new(1, 72, 4108)] {
+        let ranked = (0..).map_while(|rank| product_schedule(&product, &a100, &with_rank(rank)).ok());
+        let all: Vec<_> = ranked.map(|schedule| schedule.to_string()).collect();
+        assert!(all.len() > 20);
+        assert_eq!(all.iter().collect::<HashSet<_>>().len(), all.len(), "{product:?}");
     }
 }
 

@@ -77,9 +77,12 @@ pub(super) fn for_each_schedule(
             };
             for blocks_an_sm in fillings {
                 let slices = (blocks_an_sm * card.sms as usize / blocks).min(most_slices);
-                if slices > previous {
-                    lay_out(variant, problem, swapped, Tiling { slices, ..tiling }, card).map(&mut visit);
-                    previous = slices;
+                let sliced =
+                    (slices > 1).then(|| lay_out(variant, problem, swapped, Tiling { slices, ..tiling }, card));
+                // A slice is whole stages, so two counts may come to the same.
+                if let Some(sliced) = sliced.flatten().filter(|sliced| sliced.shape.slices > previous) {
+                    previous = sliced.shape.slices;
+                    visit(sliced);
                 }
             }
         });
