@@ -54,7 +54,8 @@ struct Destination {
   Access access;
   uint32_t image_rows;  // 0 if there are no skips
   uint32_t bias_batch_stride;
-  uint32_t is_transposed, padding;  // the bias then goes by row, which only `TileWriter` can do
+  uint32_t is_transposed;  // the bias then goes by row, which only `TileWriter` can do
+  uint32_t has_ragged_rows;  // columns are adjacent and there are no skips, but Y's rows start within sectors
 
   __device__ uint32_t image_of(int row) const { return image_rows ? row / image_rows : 0; }
   __device__ int64_t y_offset(int batch, int row, int column) const {
@@ -175,6 +176,13 @@ __device__ __forceinline__ void operator+=(float4& sum, const float4& term) {
 constexpr uint32_t ALL_LANES = 0xFFFFFFFFu;
 
 __device__ __forceinline__ int lane_index() { return threadIdx.x % 32; }
+
+// For rare paths. The compiler cannot see through it, and so keeps none of their addresses in registers across a loop.
+__device__ __forceinline__ int fresh_lane_index() {
+  int lane = lane_index();
+  asm volatile("" : "+r"(lane));
+  return lane;
+}
 
 // The shuffle tells the compiler that the value is the same in all lanes.
 __device__ __forceinline__ int warp_index() { return __shfl_sync(ALL_LANES, threadIdx.x / 32, 0); }

@@ -5,6 +5,7 @@
 
 #include "mma.cuh"
 #include "product.cuh"
+#include "ragged_rows.cuh"
 
 // Sums pass through a warp's staging panel 32 columns at a time.
 constexpr int STRIP_COLUMNS = 32;
@@ -17,6 +18,7 @@ struct WarpTile {
 
   // Whether the lane's row g, or g + 8, belongs to the tile.
   __device__ bool has_row(int half) const { return first_row + lane_index() / 4 + 8 * half < row_end; }
+  __device__ int columns() const { return column_end - first_column; }
   __device__ WarpTile strip(int index) const {
     const int first = first_column + index * STRIP_COLUMNS;
     return {output_batch, first_row, first, row_end, min(column_end, first + STRIP_COLUMNS)};
@@ -41,7 +43,7 @@ __device__ __forceinline__ void take_strip(float (&values)[16], const float (&su
 
 // Asks for the residual, so that it arrives during the main loop.
 __device__ __forceinline__ void prefetch_residual(const Destination& to, const WarpTile& tile) {
-  const int lane = lane_index(), row = tile.first_row + lane / 2, columns = tile.column_end - tile.first_column;
+  const int lane = lane_index(), row = tile.first_row + lane / 2, columns = tile.columns();
   if (tile.first_row >= tile.row_end) return;
   const int bytes = size_bytes(to.type);
   if (to.residual.column_stride != 1) {
@@ -69,7 +71,7 @@ struct LaneElements {
 #pragma unroll
     for (int half = 0; half < 2; half++) {
       const uint32_t row = tile.first_row + lane_index() / 4 + 8 * half;
-      const int64_t offset = PAIRS ? row * matrix.row_stride + column : row + uint64_t(column) * column_stride + to.image_of(row) * image_skip;
+      const int64_t offset = row * matrix.row_stride + (PAIRS ? column : uint64_t(column) * column_stride + to.image_of(row) * image_skip);
       rows[half] = matrix.base + (uint32_t(tile.output_batch) * matrix.batch_stride + offset) * sizeof(T);
       columns_left[half] = tile.has_row(half) ? tile.column_end - column : 0;
       asm volatile("" : "+l"(rows[half]));  // or each access would compute it anew
@@ -156,9 +158,11 @@ struct TileWriter {
   __device__ void write(float (&sums)[SUMS], StorePairs store_pairs) const {
     if (tile.first_row >= tile.row_end) return;
     scale_and_add_bias(sums);
-    // Wide outputs of narrow operands in adjacent rows are too rare to be worth their code.
-    const bool has_rows = to.access >= Access::AdjacentRows && (sizeof(T) == 4 || is_narrow());
-    if (__builtin_expect(!has_pairs() && !has_rows, false)) return write_by_strips(sums);
+    // Wide outputs of narrow operands without pairs are too rare to be worth their code.
+    const bool has_own_type = sizeof(T) == 4 || is_narrow(), has_rows = to.access >= Access::AdjacentRows && has_own_type;
+    // Rows of one strip are mostly ends, and gain nothing.
+    const bool is_ragged = 2 * SUMS > STRIP_COLUMNS && to.has_ragged_rows && has_own_type && tile.columns() > STRIP_COLUMNS;
+    if (__builtin_expect(!has_pairs() && !has_rows && !is_ragged, false)) return write_by_strips(sums);
     if (to.epilogue.residual || to.epilogue.activation != Activation::Identity) {
 #pragma unroll 1
       for (uint32_t after = 0; after < 2; after++) {
@@ -168,6 +172,7 @@ struct TileWriter {
       }
     }
     if (has_pairs() && store_pairs()) return;
+    if (__builtin_expect(is_ragged, false)) return store_ragged_rows(sums);
     if constexpr (sizeof(T) == 2)
       if (to.access == Access::RowQuads && (tile.first_row | tile.row_end) % 4 == 0) return store_row_quads(sums);
     with_elements(to.y, to.y_image_skip, [&](const auto& y) { y.store(sums); });
@@ -179,12 +184,22 @@ struct TileWriter {
   }
 
  private:
+  using Own = std::conditional_t<sizeof(T) == 2, T, float>;
+
   template <class Visit>
   __device__ void with_elements(const Matrix& matrix, int64_t image_skip, Visit visit) const {
-    using Own = std::conditional_t<sizeof(T) == 2, T, float>;
     if (!has_pairs()) visit(LaneElements<Own, false>(to, matrix, image_skip, tile));
     else if (is_narrow()) visit(LaneElements<Own, true>(to, matrix, image_skip, tile));
     else visit(LaneElements<float, true>(to, matrix, image_skip, tile));
+  }
+
+  template <int SUMS>
+  __device__ void store_ragged_rows(const float (&sums)[SUMS]) const {
+    static_assert(8 * RaggedRows<Own>::PITCH <= STAGING_BYTES);
+    constexpr uint32_t SIZE = sizeof(Own);
+    char* const first_row = to.y.base + to.y.offset(tile.output_batch, tile.first_row, tile.first_column) * SIZE;
+    RaggedRows<Own>{first_row, uint32_t(to.y.row_stride) * SIZE, min(16, tile.row_end - tile.first_row),
+                    tile.columns() * SIZE, staging}.store(sums);
   }
 
   // 16-bit outputs whose rows are adjacent. Each block is transposed, so that four lanes fill a sector of one column.
@@ -226,8 +241,7 @@ struct TileWriter {
   // For any strides. Each strip is turned in shared memory, so that lanes store adjacent columns.
   template <int SUMS>
   __device__ void write_by_strips(const float (&sums)[SUMS]) const {
-    int lane = lane_index();
-    asm volatile("" : "+r"(lane));  // or callers' loops would keep this rare path's addresses in registers
+    const int lane = fresh_lane_index();
 #pragma unroll 1
     for (int strip = 0; tile.first_column + strip * STRIP_COLUMNS < tile.column_end; strip++) {
       float values[16];

@@ -23,8 +23,12 @@ struct NarrowStorer {
 
   __device__ bool store(const float (&sums)[COLUMNS / 2], const WarpTile& tile) const {
     if constexpr (sizeof(T) == 2) {
+      if (!p.stores_by_tma) return false;
       // TMA stops at the end of Y, but not at that of a line or a tile.
-      if (!p.stores_by_tma || (tile.row_end - tile.first_row < 16 && (p.taps > 1 || tile.row_end < p.factors.shape.m))) return false;
+      if (tile.row_end - tile.first_row < 16 && (p.taps > 1 || tile.row_end < p.factors.shape.m)) {
+        if (p.factors.to.has_ragged_rows) wait_until_read();  // the lanes will need the panel
+        return false;
+      }
       // A box is swizzled as wide as its rows are, and is written 16 columns at a time.
       constexpr int STEPS = BOX_COLUMNS / 16;
       const int row = lane_index() % 16, chunk = (lane_index() / 16 ^ row * ROW_BYTES / 128) % (2 * STEPS);

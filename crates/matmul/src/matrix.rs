@@ -66,6 +66,9 @@ impl Matrix {
     }
 }
 
+/// What L2 reads and writes at a time.
+pub(crate) const SECTOR_BYTES: usize = 32;
+
 /// Mirrors `Access` in `product.cuh`.
 #[derive(Debug, Clone, Copy)]
 #[repr(u32)]
@@ -91,7 +94,7 @@ pub struct Destination {
     image_rows: u32,
     bias_batch_stride: u32,
     is_transposed: u32,
-    padding: u32,
+    has_ragged_rows: u32,
 }
 
 const _: () = assert!(size_of::<Shape>() == 32 && size_of::<Matrix>() == 32 && size_of::<Destination>() == 144);
@@ -113,7 +116,7 @@ impl Destination {
             image_rows,
             bias_batch_stride,
             is_transposed: 0,
-            padding: 0,
+            has_ragged_rows: 0,
         }
         .with_access()
     }
@@ -171,7 +174,12 @@ impl Destination {
         } else {
             Access::Scattered
         };
-        Self { access, ..self }
+        // `ragged_rows.cuh` holds the bytes between rows in 32 bits.
+        let has_ragged_rows = self.image_rows == 0
+            && both(&|matrix| matrix.strides[2] == 1)
+            && self.y.strides[1] < 1 << 30
+            && !self.y.has_vectors(SECTOR_BYTES / self.dtype.size_bytes(), self.dtype);
+        Self { access, has_ragged_rows: has_ragged_rows.into(), ..self }
     }
 
     /// Y and its type, if it can be accessed in quads.

@@ -7,6 +7,7 @@ use crate::runner::{Runner, Sums, on_every_runner};
 
 on_every_runner!(
     a_views_offset_and_stride_count,
+    rows_of_the_output_may_start_and_end_anywhere,
     either_side_can_be_broadcast,
     empty_shapes_give_zeros_or_the_bias,
     the_old_output_does_not_leak_in,
@@ -32,6 +33,27 @@ fn a_views_offset_and_stride_count(runner: &Runner) {
         plan.run(runner.guarded(&a, &wide(64, 256)).view(), runner.guarded(&b, &wide(256, 24)).view(), c.view_mut())
             .unwrap();
         assert_eq!(c.read().unwrap().to_f64(), expected);
+    }
+}
+
+fn rows_of_the_output_may_start_and_end_anywhere(runner: &Runner) {
+    const M: usize = 27;
+    const K: usize = 8;
+    for (dtype, n) in [DType::F32, DType::F16].into_iter().flat_map(|dtype| [33, 64, 79, 136, 263].map(|n| (dtype, n)))
+    {
+        let integers = |len, period: usize| Values::from_fn(dtype, len, |at| (at * at % period % 7) as f64).unwrap();
+        let (a, b, old) = (integers(M * K, 31), integers(n * K, 37), integers(M * n, 41));
+        let product = Product::new(M, n, K).transpose_b(true).dtype(dtype);
+        let Some(mut plan) = runner.planned(|options| product.plan_with(&runner.device, options)) else { continue };
+        let sum = |at: usize| (0..K).map(|k| a.get(at / n * K + k) * b.get(at % n * K + k)).sum::<f64>();
+        let expected: Vec<f64> = (0..M * n).map(|at| sum(at) - old.get(at)).collect();
+        let (a, b) = (a.upload(&runner.device).unwrap(), b.upload(&runner.device).unwrap());
+        // An odd step starts a row at each place in a sector, and the guards in the gaps show a store past its ends.
+        for (step, offset) in [(n | 1, 0), (n.next_multiple_of(16) + 4, 0), (n.next_multiple_of(16), 3)] {
+            let mut c = runner.guarded(&old, &Placement::new(&[M, n]).strides(&[step, 1]).misaligned(offset));
+            plan.run_with(ProductOperands::new(a.view(), b.view(), c.view_mut()).beta(-1.0)).unwrap();
+            assert_eq!(c.read().unwrap().to_f64(), expected, "{dtype}, {n} columns, step {step}, offset {offset}");
+        }
     }
 }
 

@@ -159,7 +159,7 @@ impl Launcher {
             .map(|window| WindowParams::new(&window, problem.batch, operands.image_strides));
         let factors = Factors {
             shape: *shape,
-            order: Order::new(schedule),
+            order: Order::new(schedule, self.gpu.info()),
             x: operands.x,
             w: operands.w,
             window: window.unwrap_or_default(),

@@ -7,10 +7,10 @@ use super::split_weights::SplitWeights;
 use super::window::WindowParams;
 use crate::matrix::{Destination, Matrix, Shape};
 use purlin_core::internal::{Divisor, MapSource, Swizzle, TensorMap, WindowWalk};
-use purlin_core::{DType, Gpu, Result};
+use purlin_core::{DType, Gpu, GpuInfo, Result};
 
 use crate::engine::planner::{Schedule, packed_pitch};
-use crate::engine::variants::{Arithmetic, Class};
+use crate::engine::variants::Arithmetic;
 
 /// Mirrors `Order` in `product.cuh`.
 #[derive(Debug, Clone, Copy)]
@@ -21,14 +21,8 @@ pub(super) struct Order {
 }
 
 impl Order {
-    pub(super) fn new(Schedule { variant, tiling, shape, .. }: &Schedule) -> Self {
-        let band = match variant.class {
-            // About as tall as a wave of tiles is then wide.
-            Class::Wgmma => 2048 / (tiling.rows * tiling.team[0]),
-            Class::Fma | Class::Strided | Class::Mma => 8,
-            Class::Stream | Class::Direct { .. } | Class::Small => 16,
-            Class::Dot | Class::Thin => 1,
-        };
+    pub(super) fn new(schedule: &Schedule, card: &GpuInfo) -> Self {
+        let (shape, band) = (&schedule.shape, schedule.band_height(card));
         let [tiles_m, tiles_n, slices] = [shape.tiles_m, shape.tiles_n, shape.slices].map(|count| count as usize);
         let (height, last_band) = (band.min(tiles_m), tiles_m.saturating_sub(1) / band);
         let divisors = [tiles_m * tiles_n, slices, height * tiles_n, height, tiles_m - last_band * band];

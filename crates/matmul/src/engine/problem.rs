@@ -4,6 +4,7 @@
 use super::window::Window;
 use crate::Precision;
 use crate::internal::check_types;
+use crate::matrix::SECTOR_BYTES;
 use purlin_core::internal::{element_count, too_large};
 use purlin_core::{DType, Result};
 
@@ -85,6 +86,12 @@ impl Problem {
     /// Whether Y is written a row at a time, and each row in parts of sectors.
     pub(super) fn has_ragged_outputs(&self) -> bool {
         !self.y_transposed && !self.n.is_multiple_of(4) && self.n > FEW_COLUMNS
+    }
+
+    /// Whether the runs of adjacent outputs start within sectors.
+    pub(super) fn splits_sectors(&self) -> bool {
+        let run = if self.y_transposed { self.m } else { self.n };
+        run > FEW_COLUMNS && !(run * self.output.size_bytes()).is_multiple_of(SECTOR_BYTES)
     }
 
     pub(super) fn chunks(&self) -> usize {

@@ -13,6 +13,9 @@ use crate::matrix::Shape;
 /// Weights that take more than one of this many shares of L2 would crowd out the operands of other kernels.
 pub(super) const L2_SHARES: usize = 3;
 
+/// An operand stays in L2 while Y streams through, if it takes at most one of this many shares.
+const PASSED_SHARES: usize = 6;
+
 /// A warp's 16 rows of 32 sums.
 pub(super) const STRIP_BYTES: usize = 2048;
 
@@ -138,6 +141,34 @@ impl Schedule {
         let Self { problem, shape, tiling, .. } = self;
         let readers = shape.tiles_m as usize * tiling.team[0] * problem.batch / problem.matrices(problem.w).max(1);
         readers == 1 && problem.w_bytes() > card.l2_bytes / L2_SHARES
+    }
+
+    /// Whether rows of the kernel's outputs, or columns if it writes them transposed, start within sectors.
+    pub(super) fn splits_sectors(&self) -> bool {
+        self.shape.slices == 1 && self.problem.splits_sectors()
+    }
+
+    /// The rows of tiles in a band. Tiles are taken down a band, and then along it.
+    pub(in crate::engine) fn band_height(&self, card: &GpuInfo) -> usize {
+        let Self { problem, tiling, shape, variant, .. } = self;
+        // Tiles that share sectors of Y go one after the other, so that L2 need not fetch what the first leaves out.
+        // Each such pass over Y reads one of the operands whole.
+        let passed_rows = if problem.y_transposed { problem.m } else { problem.n };
+        let stays_in_l2 = passed_rows * problem.k * problem.dtype.size_bytes() <= card.l2_bytes / PASSED_SHARES;
+        match variant.class {
+            Class::Dot | Class::Thin => 1,
+            _ if self.splits_sectors() && stays_in_l2 && problem.window.is_none() => {
+                if problem.y_transposed {
+                    shape.tiles_m.max(1) as usize
+                } else {
+                    1
+                }
+            }
+            // About as tall as a wave of tiles is then wide.
+            Class::Wgmma => 2048 / (tiling.rows * tiling.team[0]),
+            Class::Fma | Class::Strided | Class::Mma => 8,
+            Class::Stream | Class::Direct { .. } | Class::Small => 16,
+        }
     }
 
     /// The step between the rows of a slice's sums.
