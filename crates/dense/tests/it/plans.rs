@@ -77,6 +77,17 @@ fn a_lone_row_is_planned_alike_whether_or_not_it_is_transposed() {
 }
 
 #[test]
+fn long_odd_rows_of_a_short_product_are_not_written_as_columns() {
+    let [h100, ..] = cards();
+    for (dtype, [m, n, k]) in
+        [(DType::BF16, [400, 5001, 33]), (DType::F16, [3000, 3001, 48]), (DType::F32, [2000, 3001, 64])]
+    {
+        let schedule = product_schedule(&Product::new(m, n, k).dtype(dtype), &h100, &PlanOptions::new()).unwrap();
+        assert!(!schedule.to_string().contains("swapped"), "{schedule}");
+    }
+}
+
+#[test]
 fn kernel_resources() {
     let manifests =
         [include_str!("../../../matmul/kernels/built/manifest.txt"), include_str!("../../kernels/built/manifest.txt")];

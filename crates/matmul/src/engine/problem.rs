@@ -83,11 +83,6 @@ impl Problem {
         (self.tap_length() * self.dtype.size_bytes()).div_ceil(PIECE_BYTES)
     }
 
-    /// Whether Y is written a row at a time, and each row in parts of sectors.
-    pub(super) fn has_ragged_outputs(&self) -> bool {
-        !self.y_transposed && !self.n.is_multiple_of(4) && self.n > FEW_COLUMNS
-    }
-
     /// Whether the runs of adjacent outputs start within sectors.
     pub(super) fn splits_sectors(&self) -> bool {
         let run = if self.y_transposed { self.m } else { self.n };

@@ -5,13 +5,14 @@
 //! random ones, the layers of well-known networks, and those of `docs/performance.md`.
 
 mod narrow;
+mod outputs;
 mod tiled;
 mod wgmma;
 
 use purlin_core::GpuInfo;
 
+use self::outputs::Outputs;
 use super::schedule::Schedule;
-use crate::engine::problem::{FEW_COLUMNS, Problem};
 use crate::engine::variants::{Arithmetic, Class};
 
 /// The share of the highest clock that a card keeps under load, and of its peak bandwidth that it reaches.
@@ -35,6 +36,7 @@ fn when(condition: bool, cycles: f64) -> f64 {
 struct Model<'a> {
     schedule: &'a Schedule,
     arithmetic: Arithmetic,
+    outputs: Outputs,
     sms: f64,
     items: f64,
     /// The items of the busiest SM, where each is a block.
@@ -48,25 +50,6 @@ struct Model<'a> {
     /// The values of K of one item.
     depth: f64,
     element_bytes: f64,
-}
-
-fn y_bytes(problem: &Problem) -> f64 {
-    (problem.outputs() * problem.output.size_bytes()) as f64
-}
-
-/// How many bytes could be read while Y is written. L2 takes the parts of a sector one by one.
-fn writing(problem: &Problem) -> f64 {
-    const WHOLE_WRITES: f64 = 1.03;
-    const SPLIT_WRITES: f64 = 1.15;
-    const SINGLE_HALVES: f64 = 2.97;
-
-    let row = if problem.y_transposed { problem.m } else { problem.n };
-    let slowdown = match problem.output.size_bytes() {
-        size if (row * size).is_multiple_of(32) || row <= FEW_COLUMNS => WHOLE_WRITES,
-        2 if !row.is_multiple_of(4) => SINGLE_HALVES,
-        _ => SPLIT_WRITES,
-    };
-    slowdown * y_bytes(problem)
 }
 
 pub(super) fn cost_us(schedule: &Schedule, card: &GpuInfo) -> f64 {
@@ -97,6 +80,7 @@ pub(super) fn cost_us(schedule: &Schedule, card: &GpuInfo) -> f64 {
     let model = Model {
         schedule,
         arithmetic: schedule.arithmetic(),
+        outputs: Outputs::of(schedule),
         sms,
         items,
         per_sm: (items / sms).ceil(),
@@ -129,7 +113,9 @@ pub(super) fn cost_us(schedule: &Schedule, card: &GpuInfo) -> f64 {
     let dram_cycles_a_byte = clock / (SUSTAINED * 1e-6 * card.peak_bytes_per_second());
     // Operands that stream through L2 push the slices' sums out of it.
     let sums_bytes = schedule.scratch_parts()[2] as f64;
-    let bytes = dram_slowdown * (problem.touched_bytes() - y_bytes(problem) + sums_bytes) + writing(problem);
+    let y_bytes = (problem.outputs() * problem.output.size_bytes()) as f64;
+    let bytes = dram_slowdown * (problem.touched_bytes() - y_bytes + sums_bytes)
+        + model.outputs.write_slowdown(schedule) * y_bytes;
     let dram = DRAM_LATENCY + bytes * dram_cycles_a_byte;
     let limits = [work, dram * (1.0 + TEAM_WAIT * f64::from(schedule.tiling.team[0].ilog2()))];
     // Over many waves, the loaders of persistent blocks run far enough ahead to hide the lesser limit.
@@ -170,12 +156,6 @@ impl Model<'_> {
 
     fn has_scattered_outputs(&self) -> bool {
         self.schedule.problem.y_transposed || !self.schedule.problem.n.is_multiple_of(4)
-    }
-
-    /// Whether the kernel writes rows that have no aligned quads, which it turns in shared memory.
-    fn turns_outputs(&self) -> bool {
-        let Schedule { problem, shape, .. } = self.schedule;
-        shape.slices == 1 && !problem.y_transposed && !problem.n.is_multiple_of(4)
     }
 
     /// The kernels that fill and empty the scratch: a fixed time each, and so many trips of its bytes through DRAM.

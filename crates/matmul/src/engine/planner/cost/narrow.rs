@@ -2,7 +2,7 @@
 
 use purlin_core::GpuInfo;
 
-use super::{Model, limited_by, when};
+use super::{Model, Outputs, limited_by, when};
 use crate::Precision;
 use crate::engine::planner::Schedule;
 use crate::engine::planner::dot::{self, Load};
@@ -83,6 +83,8 @@ impl Model<'_> {
         const DIRECT_BLOCK: f64 = 1820.0;
         const DIRECT_WARP: f64 = 531.0;
         const DIRECT_SCATTERED_OUTPUT: f64 = 1.4;
+        const DIRECT_RAGGED_HALF_OUTPUT: f64 = 0.746;
+        const DIRECT_RAGGED_OUTPUT: f64 = 3.34;
         const SPLIT_FRAGMENT: f64 = 125.0;
         const HALF_FRAGMENT: f64 = 76.5;
         const STRICT_CHUNK: f64 = 277.0;
@@ -112,7 +114,12 @@ impl Model<'_> {
                 Precision::Strict => STRICT_CHUNK + STRICT_OUTPUT * self.loaded[0] * columns,
                 _ => fragment * (rows * columns / 128.0 + (rows + columns) / 24.0),
             };
-        let writing = when(self.has_scattered_outputs(), DIRECT_SCATTERED_OUTPUT * rows * columns);
+        let output = match self.outputs {
+            Outputs::Strips if self.arithmetic.is_half() => DIRECT_RAGGED_HALF_OUTPUT,
+            Outputs::Strips => DIRECT_RAGGED_OUTPUT,
+            _ => when(self.has_scattered_outputs(), DIRECT_SCATTERED_OUTPUT),
+        };
+        let writing = output * rows * columns;
         let all_chunks = (self.depth * self.element_bytes / 128.0).ceil();
         let (chunks, resident) = ((all_chunks / self.warps).ceil(), (max_warps / tiling.warps) as f64);
         let item_bytes = (self.loaded[0] + self.loaded[1]) * self.depth * self.element_bytes;

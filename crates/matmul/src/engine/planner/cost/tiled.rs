@@ -2,7 +2,7 @@
 
 use purlin_core::GpuInfo;
 
-use super::{Model, limited_by, when};
+use super::{Model, Outputs, limited_by, when};
 use crate::engine::planner::Schedule;
 use crate::engine::problem::Storage;
 use crate::engine::variants::Arithmetic;
@@ -31,11 +31,13 @@ impl Model<'_> {
         /// What it adds when elements are loaded or stored one by one.
         const RAGGED_LOAD: f64 = 92.5;
         const TRANSPOSED_HALF_LOAD: f64 = 245.0;
-        const RAGGED_STORE: f64 = 10.8;
+        const STRIP_STORE: f64 = 9.3;
+        const STAGED_STORE: f64 = 2.28;
         const TRANSPOSED_HALF_STORE: f64 = 11.9;
         const TRANSPOSED_STORE: f64 = 9.52;
         const THIN_L2_BYTES_A_CYCLE: f64 = 78.4;
-        const THIN_TURNING: f64 = 571.0;
+        const THIN_TURNING: f64 = 577.0;
+        const THIN_STAGING: f64 = 313.0;
 
         let Schedule { problem, variant, tiling, launch, .. } = self.schedule;
         let (chunks, width, is_half) = (problem.chunks() as f64, variant.tile[1] as f64, self.arithmetic.is_half());
@@ -51,15 +53,23 @@ impl Model<'_> {
             true => 1.0,
             false => 2.0,
         };
-        let store = when(problem.y_transposed, if is_half { TRANSPOSED_HALF_STORE } else { TRANSPOSED_STORE })
-            + when(problem.has_ragged_outputs(), RAGGED_STORE);
+        let store = match (self.outputs, is_half) {
+            (Outputs::Strips, _) => STRIP_STORE,
+            (Outputs::StagedRows, _) => STAGED_STORE,
+            (Outputs::Columns, true) => TRANSPOSED_HALF_STORE,
+            (Outputs::Columns, false) => TRANSPOSED_STORE,
+            (Outputs::Sums | Outputs::Quads | Outputs::ShortRows, _) => 0.0,
+        };
+        let turning = match self.outputs {
+            Outputs::StagedRows => THIN_STAGING,
+            outputs => when(outputs.are_turned(), THIN_TURNING),
+        };
         let product = if is_half { THIN_HALF_PRODUCT } else { THIN_SPLIT_PRODUCT };
         let issue =
             THIN_STRIP + width * (THIN_COLUMN + store) + chunks * (THIN_CHUNK + load + window + width * product);
         let (down, across) = ((self.loaded[0] / 16.0).ceil(), (self.loaded[1] / width).ceil());
         let resident = (card.shared_bytes_per_block / launch.shared_bytes).min(16 / tiling.warps as u32);
-        let waiting =
-            STRIP_LATENCY + when(self.turns_outputs(), THIN_TURNING) + (chunks / in_flight).ceil() * LOAD_LATENCY;
+        let waiting = STRIP_LATENCY + turning + (chunks / in_flight).ceil() * LOAD_LATENCY;
         let warp = (down / self.warps).ceil() * across * (waiting + issue);
         let waves = (self.per_sm / f64::from(resident.max(1))).ceil();
         let block_bytes = (self.loaded[0] + self.loaded[1]) * chunks * 64.0;
@@ -89,12 +99,12 @@ impl Model<'_> {
         const HALF_COPIES: f64 = 315.0;
         const HALF_COPIES_LATENCY: f64 = 883.0;
         const STRIDED_TILE: f64 = 1140.0;
-        const STRIDED_RAGGED_TILE: f64 = 576.0;
+        const STRIDED_RAGGED_TILE: f64 = 643.0;
         const STRIDED_TRANSPOSED_TILE: f64 = 419.0;
         /// The wait for rows that are turned in shared memory, however few they are.
-        const STRIDED_TURNING: f64 = 1200.0;
+        const STRIDED_TURNING: f64 = 1690.0;
 
-        let Schedule { problem, launch, shape, .. } = self.schedule;
+        let Schedule { problem, launch, .. } = self.schedule;
         let copying_one = |storage: Storage, rows: usize, is_packed: bool, half_copies: f64| {
             let line = if storage.transposed { rows } else { problem.k };
             match line * problem.dtype.size_bytes() % 16 {
@@ -113,13 +123,13 @@ impl Model<'_> {
         };
         let stages = (self.depth * self.element_bytes / 128.0).ceil();
         let tile = (STRIDED_TILE
-            + when(self.turns_outputs(), STRIDED_RAGGED_TILE)
-            + when(shape.slices == 1 && problem.y_transposed, STRIDED_TRANSPOSED_TILE))
+            + when(self.outputs.are_turned(), STRIDED_RAGGED_TILE)
+            + when(self.outputs == Outputs::Columns, STRIDED_TRANSPOSED_TILE))
             * (self.loaded[0] * self.loaded[1] / (self.rows * self.columns)).sqrt();
         // The driver keeps a KiB of each block.
         let resident = ((card.shared_bytes_per_block + 1024) / (launch.shared_bytes + 1024)).min(most_resident);
         let waves = (self.per_sm / f64::from(resident)).ceil();
-        let block = STRIDED_BLOCK + when(self.turns_outputs(), STRIDED_TURNING);
+        let block = STRIDED_BLOCK + when(self.outputs.are_turned(), STRIDED_TURNING);
         let work = limited_by([
             waves * (stages * (latency + copying(HALF_COPIES_LATENCY)) + block + tile),
             self.per_sm * (stages * (stage + copying(HALF_COPIES)) + tile),
@@ -132,7 +142,7 @@ impl Model<'_> {
         const MMA_SLOWDOWN: f64 = 2.69;
         const MMA_STEP: f64 = 3230.0;
         const MMA_TILE: f64 = 2240.0;
-        const MMA_RAGGED_TILE: f64 = 2400.0;
+        const MMA_RAGGED_TILE: f64 = 1320.0;
 
         let (products, step) = match self.arithmetic {
             Arithmetic::Split => (3.0, MMA_STEP),
@@ -141,7 +151,7 @@ impl Model<'_> {
         };
         let outputs = self.rows * self.columns;
         let step = step + MMA_SLOWDOWN * products * outputs / 32.0;
-        let tile = MMA_TILE + when(self.turns_outputs(), MMA_RAGGED_TILE);
+        let tile = MMA_TILE + when(self.outputs.are_turned(), MMA_RAGGED_TILE);
         (MMA_FIXED, self.per_sm * ((self.depth / 64.0).ceil() * step + tile * outputs / 8192.0))
     }
 

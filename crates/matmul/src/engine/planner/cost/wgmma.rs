@@ -2,7 +2,7 @@
 
 use purlin_core::GpuInfo;
 
-use super::{Model, limited_by, sharply_limited_by, when};
+use super::{Model, Outputs, limited_by, sharply_limited_by, when};
 use crate::engine::planner::Schedule;
 use crate::engine::variants::Arithmetic;
 
@@ -15,6 +15,8 @@ impl Model<'_> {
         const LATE_MAJORITY: f64 = 380.0;
         /// Blocks that split K take one tile, so each further wave starts with empty stages.
         const RELAUNCH: f64 = 3510.0;
+        /// What rows without quads add, however many tiles there are.
+        const TURNING_FIXED: f64 = 351.0;
         const FIRST_STAGE_BYTE: f64 = 0.0432;
         const SM_DRAM_BYTES_A_CYCLE: f64 = 25.1;
         /// TMA is slow on a row that ends within its box.
@@ -43,6 +45,7 @@ impl Model<'_> {
             + LATE_START * (active / resident).powi(3)
             + when(2.0 * active > resident, LATE_MAJORITY)
             + when(tiling.splits > 1, RELAUNCH * (waves - 1.0))
+            + when(self.outputs.are_turned(), TURNING_FIXED)
             + FIRST_STAGE_BYTE * stage_bytes;
         let reading = problem.touched_bytes() / (active * cluster as f64 * SM_DRAM_BYTES_A_CYCLE);
         (fixed, limited_by([work, reading]))
@@ -158,9 +161,14 @@ impl Model<'_> {
         const LANE_OUTPUT: f64 = 0.15;
         const WIDE_OUTPUT: f64 = 0.112;
         const TRANSPOSED_OUTPUT: f64 = 0.248;
-        /// What ragged rows add for each of a warp's columns.
-        const SCATTERED_COLUMN: f64 = 40.0;
-        const SCATTERED_OUTPUT: f64 = 0.0257;
+        /// Rows that start within sectors: what each of a warp's columns adds, and what each output costs.
+        const STRIP_COLUMN: f64 = 42.9;
+        const STRIP_OUTPUT: f64 = 0.0257;
+        const STAGED_COLUMN: f64 = 15.5;
+        const STAGED_OUTPUT: f64 = 0.0548;
+        const STAGED_HALF_COLUMN: f64 = 10.5;
+        const STAGED_HALF_OUTPUT: f64 = 0.0451;
+        const STAGED_QUAD_COLUMN: f64 = 8.67;
         /// The adding of splits: two, or more.
         const HALF_EXCHANGE: f64 = 310.0;
         const EXCHANGE: f64 = 580.0;
@@ -168,23 +176,26 @@ impl Model<'_> {
         const EXCHANGED_COLUMN: f64 = 0.595;
         const EXCHANGE_A_SPLIT: f64 = 88.8;
 
-        let Self { schedule: Schedule { problem, tiling, shape, .. }, rows, columns, .. } = *self;
+        let Self { schedule: Schedule { problem, tiling, .. }, rows, columns, .. } = *self;
         let splits = tiling.splits as f64;
-        let is_scattered = shape.slices == 1 && problem.has_ragged_outputs();
-        let output = match columns as usize % 32 {
-            _ if is_scattered => SCATTERED_OUTPUT,
-            _ if shape.slices == 1 && problem.y_transposed => TRANSPOSED_OUTPUT,
-            _ if shape.slices > 1 || !self.arithmetic.is_half() => WIDE_OUTPUT,
-            _ if tiling.splits > 2 || !problem.n.is_multiple_of(8) => LANE_OUTPUT,
-            _ if !problem.n.is_multiple_of(16) => SPLIT_OUTPUT,
-            0 => OUTPUT,
-            _ => PART_BOXES * OUTPUT,
+        let is_half = self.arithmetic.is_half();
+        let (column, output) = match self.outputs {
+            Outputs::Strips => (STRIP_COLUMN, STRIP_OUTPUT),
+            Outputs::StagedRows if is_half => (STAGED_HALF_COLUMN, STAGED_HALF_OUTPUT),
+            Outputs::StagedRows => (STAGED_COLUMN, STAGED_OUTPUT),
+            Outputs::Columns => (0.0, TRANSPOSED_OUTPUT),
+            Outputs::Quads if !is_half && problem.splits_sectors() => (STAGED_QUAD_COLUMN, WIDE_OUTPUT),
+            outputs if outputs == Outputs::Sums || !is_half => (0.0, WIDE_OUTPUT),
+            _ if tiling.splits > 2 || !problem.n.is_multiple_of(8) => (0.0, LANE_OUTPUT),
+            _ if !problem.n.is_multiple_of(16) => (0.0, SPLIT_OUTPUT),
+            _ if tiling.columns.is_multiple_of(32) => (0.0, OUTPUT),
+            _ => (0.0, PART_BOXES * OUTPUT),
         };
         let exchange = (EXCHANGED_SUM * rows + EXCHANGED_COLUMN) * columns * (1.0 - 1.0 / splits)
             + if tiling.splits == 2 { HALF_EXCHANGE } else { EXCHANGE + EXCHANGE_A_SPLIT * splits };
         // Two splits leave each warp's rows whole, and more share them out.
         let warp_columns = if tiling.splits > 2 { columns / splits } else { columns };
-        TILE + (TILE_COLUMN + when(is_scattered, SCATTERED_COLUMN)) * warp_columns
+        TILE + (TILE_COLUMN + column) * warp_columns
             + when(self.arithmetic == Arithmetic::Split, UNSCALE)
             + output * rows * self.loaded[1] / splits
             + when(tiling.splits > 1, exchange)

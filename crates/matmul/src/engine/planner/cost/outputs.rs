@@ -1,0 +1,77 @@
+//! The ways in which sums leave a kernel, and what each costs the memory system.
+
+use crate::engine::planner::Schedule;
+use crate::engine::problem::{FEW_COLUMNS, Problem};
+use crate::engine::variants::Class;
+
+/// `warp_tile.cuh` has the same.
+const STRIP_COLUMNS: usize = 32;
+
+/// How a schedule's kernel stores a Y without gaps. `TileWriter` in `warp_tile.cuh` makes the choice.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Outputs {
+    /// Each slice's sums go to the scratch.
+    Sums,
+    /// Rows of aligned quads.
+    Quads,
+    /// Rows without them, so short that they share stores.
+    ShortRows,
+    /// Longer ones, which are stored an element at a time.
+    Strips,
+    /// Longer ones, which are staged and leave in whole sectors.
+    StagedRows,
+    /// Y is transposed.
+    Columns,
+}
+
+impl Outputs {
+    pub(super) fn of(schedule: &Schedule) -> Self {
+        let Schedule { problem, variant, tiling, shape, .. } = schedule;
+        // More than two splits of K share a tile out by strips.
+        let can_stage = matches!(variant.class, Class::Wgmma | Class::Mma | Class::Thin)
+            && tiling.splits <= 2
+            && variant.tile[1].min(problem.n) > STRIP_COLUMNS
+            && problem.output == problem.dtype;
+        match problem.n {
+            _ if shape.slices > 1 => Self::Sums,
+            _ if problem.y_transposed => Self::Columns,
+            n if n.is_multiple_of(4) => Self::Quads,
+            ..=FEW_COLUMNS => Self::ShortRows,
+            _ if can_stage => Self::StagedRows,
+            _ => Self::Strips,
+        }
+    }
+
+    /// Whether they pass through shared memory on their way to rows without quads.
+    pub(super) fn are_turned(self) -> bool {
+        matches!(self, Self::ShortRows | Self::Strips | Self::StagedRows)
+    }
+
+    /// How many bytes could be read while one of Y is written. L2 takes the parts of a sector one by one.
+    pub(super) fn write_slowdown(self, schedule: &Schedule) -> f64 {
+        const WHOLE_WRITES: f64 = 1.03;
+        const SPLIT_WRITES: f64 = 1.15;
+        /// 16-bit outputs in runs without quads, by how they are stored.
+        const SINGLE_HALVES: f64 = 2.97;
+        const THIN_STAGED_HALVES: f64 = 1.95;
+        const STRIP_HALVES: f64 = 4.98;
+        const DIRECT_HALVES: f64 = 21.1;
+        /// Of a swapped problem, whose tiles leave only short runs of each of the caller's rows.
+        const SWAPPED_WRITES: f64 = 2.82;
+        const SWAPPED_HALVES: f64 = 4.53;
+
+        let Problem { m, n, output, y_transposed, .. } = schedule.problem;
+        let (run, is_half) = (if y_transposed { m } else { n }, output.size_bytes() == 2);
+        match (self, schedule.variant.class, is_half) {
+            _ if !schedule.problem.splits_sectors() => WHOLE_WRITES,
+            (Self::StagedRows, Class::Thin, true) => THIN_STAGED_HALVES,
+            (Self::StagedRows, ..) => WHOLE_WRITES,
+            (Self::Strips, Class::Direct { .. }, true) => DIRECT_HALVES,
+            (Self::Strips, _, true) => STRIP_HALVES,
+            (Self::Columns, _, true) if schedule.swapped => SWAPPED_HALVES,
+            (Self::Columns, _, false) if schedule.swapped => SWAPPED_WRITES,
+            (.., true) if !run.is_multiple_of(4) => SINGLE_HALVES,
+            _ => SPLIT_WRITES,
+        }
+    }
+}
