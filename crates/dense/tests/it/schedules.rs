@@ -1,5 +1,7 @@
 //! A forced variant runs only its cheapest schedule, but the planner and `tune` may pick any.
 
+use std::thread;
+
 use purlin_core::Result;
 use purlin_core::internal::with_rank;
 use purlin_dense::internal::{Reference, Schedule, layer_schedule, product_schedule};
@@ -28,14 +30,30 @@ fn check_all<P>(
         let mut plan = plan(&with_rank(rank)).unwrap();
         let mut output = Guarded::output(gpu, dtype, &Placement::new(shape)).unwrap();
         (0..2).for_each(|_| run(&mut plan, &mut output));
-        compare(&output.read().unwrap(), shape, |index| expected[index]).unwrap();
+        compare(&output.read().unwrap(), shape, |index| expected[index])
+            .unwrap_or_else(|error| panic!("{shape:?} in {dtype} with {schedule}: {error}"));
     }
+}
+
+fn check_layer(dtype: DType, [m, n, k]: [usize; 3]) {
+    let gpu = Gpu::new(0).unwrap();
+    let [x, w, bias, residual] =
+        [m * k, n * k, n, m * n].map(|len| Values::random(dtype, len, -1.0..1.0, len as u64).unwrap());
+    let layer = Dense::new(n, k).dtype(dtype).activation(Activation::LeakyRelu(0.5));
+    let addend = Some((residual.view(), purlin_dense::internal::ResidualOrder::BeforeActivation));
+    let reference = Reference::layer(&layer, Weights::new(w.view()).bias(bias.view()), m, x.view(), addend).unwrap();
+    let [x, w, bias, residual] = [x, w, bias, residual].map(|values| values.upload(&gpu).unwrap());
+    let packed = layer.pack(&gpu, Weights::new(w.view()).bias(bias.view())).unwrap();
+    let schedule = |options: &_| layer_schedule(&layer, m, gpu.info(), options);
+    let plan = |options: &_| packed.plan_with(m, options);
+    check_all(&gpu, schedule, plan, &reference, dtype, &[m, n], |plan, y| {
+        plan.run_with(Operands::new(x.view(), y.view_mut()).residual(residual.view())).unwrap()
+    });
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn every_schedule_of_a_layer_is_right() {
-    let gpu = Gpu::new(0).unwrap();
     let sizes = [
         // An odd number of tiles leaves a block of a team empty.
         [300, 200, 616],
@@ -49,22 +67,14 @@ fn every_schedule_of_a_layer_is_right() {
         // Lanes share the adding of so many slices, and the last warp has outputs for only some of them.
         [9, 11, 20_002],
     ];
-    for (dtype, [m, n, k]) in [DType::F32, DType::BF16].into_iter().flat_map(|dtype| sizes.map(|sizes| (dtype, sizes)))
-    {
-        let [x, w, bias, residual] =
-            [m * k, n * k, n, m * n].map(|len| Values::random(dtype, len, -1.0..1.0, len as u64).unwrap());
-        let layer = Dense::new(n, k).dtype(dtype).activation(Activation::LeakyRelu(0.5));
-        let addend = Some((residual.view(), purlin_dense::internal::ResidualOrder::BeforeActivation));
-        let reference =
-            Reference::layer(&layer, Weights::new(w.view()).bias(bias.view()), m, x.view(), addend).unwrap();
-        let [x, w, bias, residual] = [x, w, bias, residual].map(|values| values.upload(&gpu).unwrap());
-        let packed = layer.pack(&gpu, Weights::new(w.view()).bias(bias.view())).unwrap();
-        let schedule = |options: &_| layer_schedule(&layer, m, gpu.info(), options);
-        let plan = |options: &_| packed.plan_with(m, options);
-        check_all(&gpu, schedule, plan, &reference, dtype, &[m, n], |plan, y| {
-            plan.run_with(Operands::new(x.view(), y.view_mut()).residual(residual.view())).unwrap()
-        });
-    }
+    // Each needs hundreds of plans and comparisons on the host.
+    thread::scope(|scope| {
+        for dtype in [DType::F32, DType::BF16] {
+            for sizes in sizes {
+                scope.spawn(move || check_layer(dtype, sizes));
+            }
+        }
+    });
 }
 
 #[test]
