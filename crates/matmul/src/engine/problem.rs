@@ -83,9 +83,14 @@ impl Problem {
         (self.tap_length() * self.dtype.size_bytes()).div_ceil(PIECE_BYTES)
     }
 
+    /// The length of a run of adjacent outputs: a row of Y, or a column if it is transposed.
+    pub(super) fn output_run(&self) -> usize {
+        if self.y_transposed { self.m } else { self.n }
+    }
+
     /// Whether the runs of adjacent outputs start within sectors.
     pub(super) fn splits_sectors(&self) -> bool {
-        let run = if self.y_transposed { self.m } else { self.n };
+        let run = self.output_run();
         run > FEW_COLUMNS && !(run * self.output.size_bytes()).is_multiple_of(SECTOR_BYTES)
     }
 

@@ -143,21 +143,17 @@ impl Schedule {
         readers == 1 && problem.w_bytes() > card.l2_bytes / L2_SHARES
     }
 
-    /// Whether rows of the kernel's outputs, or columns if it writes them transposed, start within sectors.
-    pub(super) fn splits_sectors(&self) -> bool {
-        self.shape.slices == 1 && self.problem.splits_sectors()
-    }
-
     /// The rows of tiles in a band. Tiles are taken down a band, and then along it.
     pub(in crate::engine) fn band_height(&self, card: &GpuInfo) -> usize {
         let Self { problem, tiling, shape, variant, .. } = self;
         // Tiles that share sectors of Y go one after the other, so that L2 need not fetch what the first leaves out.
         // Each such pass over Y reads one of the operands whole.
-        let passed_rows = if problem.y_transposed { problem.m } else { problem.n };
-        let stays_in_l2 = passed_rows * problem.k * problem.dtype.size_bytes() <= card.l2_bytes / PASSED_SHARES;
+        let shares_sectors = shape.slices == 1 && problem.splits_sectors();
+        let stays_in_l2 =
+            problem.output_run() * problem.k * problem.dtype.size_bytes() <= card.l2_bytes / PASSED_SHARES;
         match variant.class {
             Class::Dot | Class::Thin => 1,
-            _ if self.splits_sectors() && stays_in_l2 && problem.window.is_none() => {
+            _ if shares_sectors && stays_in_l2 && problem.window.is_none() => {
                 if problem.y_transposed {
                     shape.tiles_m.max(1) as usize
                 } else {

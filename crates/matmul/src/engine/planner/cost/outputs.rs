@@ -1,7 +1,7 @@
 //! The ways in which sums leave a kernel, and what each costs the memory system.
 
 use crate::engine::planner::Schedule;
-use crate::engine::problem::{FEW_COLUMNS, Problem};
+use crate::engine::problem::FEW_COLUMNS;
 use crate::engine::variants::Class;
 
 /// `warp_tile.cuh` has the same.
@@ -60,17 +60,17 @@ impl Outputs {
         const SWAPPED_WRITES: f64 = 2.82;
         const SWAPPED_HALVES: f64 = 4.53;
 
-        let Problem { m, n, output, y_transposed, .. } = schedule.problem;
-        let (run, is_half) = (if y_transposed { m } else { n }, output.size_bytes() == 2);
+        let problem = &schedule.problem;
+        let is_half = problem.output.size_bytes() == 2;
         match (self, schedule.variant.class, is_half) {
-            _ if !schedule.problem.splits_sectors() => WHOLE_WRITES,
+            _ if !problem.splits_sectors() => WHOLE_WRITES,
             (Self::StagedRows, Class::Thin, true) => THIN_STAGED_HALVES,
             (Self::StagedRows, ..) => WHOLE_WRITES,
             (Self::Strips, Class::Direct { .. }, true) => DIRECT_HALVES,
             (Self::Strips, _, true) => STRIP_HALVES,
             (Self::Columns, _, true) if schedule.swapped => SWAPPED_HALVES,
             (Self::Columns, _, false) if schedule.swapped => SWAPPED_WRITES,
-            (.., true) if !run.is_multiple_of(4) => SINGLE_HALVES,
+            (.., true) if !problem.output_run().is_multiple_of(4) => SINGLE_HALVES,
             _ => SPLIT_WRITES,
         }
     }

@@ -28,7 +28,7 @@ impl Model<'_> {
         const THIN_SPLIT_PRODUCT: f64 = 7.95;
         const WINDOW_GATHER: f64 = 48.7;
         const THIN_WINDOW: f64 = 66.4;
-        /// What it adds when elements are loaded or stored one by one.
+        /// What it adds when loads or stores have no aligned vectors.
         const RAGGED_LOAD: f64 = 92.5;
         const TRANSPOSED_HALF_LOAD: f64 = 245.0;
         const STRIP_STORE: f64 = 9.3;
