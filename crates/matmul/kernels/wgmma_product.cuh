@@ -182,15 +182,16 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
     if (meets_cluster()) cluster_arrive();
     const Work first = this->work_of(blockIdx.y);
     block_sync();  // the barriers exist
-    const bool multicasts = (warp == 0 && p.x_sharers.shift > 0) || (warp == 1 && p.w_sharers.shift > 0);
-    if (multicasts) cluster_wait();  // and so do the other blocks'
+    // Racecheck lets no warp past this barrier until all wait at it, so one that will wait for free stages goes there first.
+    const bool fills = warp < 2;
+    if (meets_cluster() && fills) cluster_wait();  // the other blocks' barriers exist
     if (is_elected_lane()) {
       if (warp == 0) loaders.load_x(ring, first);
       else if (warp == 1) loaders.load_w(ring, first);
       else if (warp == 2) loaders.prefetch_w(started);
     }
     __syncwarp();
-    if (meets_cluster() && !multicasts) cluster_wait();
+    if (meets_cluster() && !fills) cluster_wait();
     wait_for_previous_kernel();
     if (warp == 3 && lane_index() == 0) barrier_arrive(started);
   }

@@ -14,7 +14,7 @@ Without a step, runs them all in this order.
   tests       The tests that need a GPU; ARGS go to each test program
   check       purlin check ARGS
   portable    The same on the compute_80 PTX, which is what later cards run
-  memcheck    The same under compute-sanitizer's memcheck, by default on a few cases
+  memcheck    The same under compute-sanitizer's memcheck, by default on a few cases, and then each kind of cluster
   racecheck   The same under compute-sanitizer's racecheck
   bench       purlin bench ARGS
 EOF
@@ -32,7 +32,9 @@ sanitize() {
   local tool=$1
   shift
   [[ " $*" == *" --cases"* ]] || set -- "$@" --cases 8
-  compute-sanitizer --tool "$tool" --error-exitcode 1 "$PURLIN_BIN" check --device cuda "$@"
+  local sanitizer=(compute-sanitizer --tool "$tool" --error-exitcode 1)
+  "${sanitizer[@]}" "$PURLIN_BIN" check --device cuda "$@" &&
+    "${sanitizer[@]}" "$here/tests/dense-it" --ignored every_kind_of_cluster
 }
 
 run_step() {

@@ -1,19 +1,36 @@
 //! A forced variant runs only its cheapest schedule, but the planner and `tune` may pick any.
 
+use std::collections::HashSet;
 use std::thread;
 
 use purlin_core::Result;
-use purlin_core::internal::with_rank;
+use purlin_core::internal::{cards, with_rank};
 use purlin_dense::internal::{Reference, Schedule, layer_schedule, product_schedule};
 use purlin_dense::{Activation, DType, Dense, Gpu, Operands, PlanOptions, Product, Weights};
 use purlin_harness::{Expected, Guarded, Placement, Values, compare};
 
 use crate::runner::signed;
 
-/// Plans every schedule and runs it twice in a row, since a block that leaves too early shows in the next launch.
+const CLUSTERED_SIZES: [usize; 3] = [300, 512, 2100];
+
+/// What decides how a cluster's blocks wait for each other, if its loaders also have to wait for free stages.
+fn cluster_kind(schedule: &Schedule) -> Option<([usize; 2], usize, bool)> {
+    let Schedule::Product(schedule) = schedule else { return None };
+    let (tiling, shared) = (schedule.tiling, schedule.shared);
+    let refills = schedule.problem.k / tiling.splits > 64 * shared.stages;
+    let kind = (tiling.team, tiling.splits.min(3), shared.slots_offset == 0);
+    (schedule.variant().starts_with("wgmma") && refills).then_some(kind)
+}
+
+/// Every schedule, with its rank.
+fn ranked(schedule: impl Fn(&PlanOptions) -> Result<Schedule>) -> Vec<(usize, Schedule)> {
+    (0..).map_while(|rank| Some((rank, schedule(&with_rank(rank)).ok()?))).collect()
+}
+
+/// Runs each schedule twice in a row, since a block that leaves too early shows in the next launch.
 fn check_all<P>(
     gpu: &Gpu,
-    schedule: impl Fn(&PlanOptions) -> Result<Schedule>,
+    schedules: &[(usize, Schedule)],
     plan: impl Fn(&PlanOptions) -> Result<P>,
     reference: &Reference,
     dtype: DType,
@@ -23,11 +40,10 @@ fn check_all<P>(
     let exact = (0..shape.iter().product()).map(|index| reference.at(index));
     let expected: Vec<_> =
         exact.map(|exact| Expected::within(exact.value, exact.tolerance).rounded_to(dtype)).collect();
-    let all: Vec<_> = (0..).map_while(|rank| schedule(&with_rank(rank)).ok()).collect();
-    assert!(all.len() > 20);
-    for (rank, schedule) in all.iter().enumerate() {
+    assert!(schedules.len() > 20);
+    for (rank, schedule) in schedules {
         println!("{schedule}");
-        let mut plan = plan(&with_rank(rank)).unwrap();
+        let mut plan = plan(&with_rank(*rank)).unwrap();
         let mut output = Guarded::output(gpu, dtype, &Placement::new(shape)).unwrap();
         (0..2).for_each(|_| run(&mut plan, &mut output));
         compare(&output.read().unwrap(), shape, |index| expected[index])
@@ -35,7 +51,7 @@ fn check_all<P>(
     }
 }
 
-fn check_layer(dtype: DType, [m, n, k]: [usize; 3]) {
+fn check_layer(dtype: DType, [m, n, k]: [usize; 3], mut is_wanted: impl FnMut(&Schedule) -> bool) {
     let gpu = Gpu::new(0).unwrap();
     let [x, w, bias, residual] =
         [m * k, n * k, n, m * n].map(|len| Values::random(dtype, len, -1.0..1.0, len as u64).unwrap());
@@ -44,9 +60,10 @@ fn check_layer(dtype: DType, [m, n, k]: [usize; 3]) {
     let reference = Reference::layer(&layer, Weights::new(w.view()).bias(bias.view()), m, x.view(), addend).unwrap();
     let [x, w, bias, residual] = [x, w, bias, residual].map(|values| values.upload(&gpu).unwrap());
     let packed = layer.pack(&gpu, Weights::new(w.view()).bias(bias.view())).unwrap();
-    let schedule = |options: &_| layer_schedule(&layer, m, gpu.info(), options);
+    let mut schedules = ranked(|options| layer_schedule(&layer, m, gpu.info(), options));
+    schedules.retain(|(_, schedule)| is_wanted(schedule));
     let plan = |options: &_| packed.plan_with(m, options);
-    check_all(&gpu, schedule, plan, &reference, dtype, &[m, n], |plan, y| {
+    check_all(&gpu, &schedules, plan, &reference, dtype, &[m, n], |plan, y| {
         plan.run_with(Operands::new(x.view(), y.view_mut()).residual(residual.view())).unwrap()
     });
 }
@@ -71,10 +88,34 @@ fn every_schedule_of_a_layer_is_right() {
     thread::scope(|scope| {
         for dtype in [DType::F32, DType::BF16] {
             for sizes in sizes {
-                scope.spawn(move || check_layer(dtype, sizes));
+                scope.spawn(move || check_layer(dtype, sizes, |_| true));
             }
         }
     });
+}
+
+/// The bundle's script runs this under compute-sanitizer, where few random cases would meet few of these kinds.
+#[test]
+#[ignore = "needs a GPU"]
+fn every_kind_of_cluster_is_right() {
+    if !Gpu::new(0).unwrap().info().runs_sm90a {
+        return;
+    }
+    for dtype in [DType::F32, DType::BF16] {
+        let mut seen = HashSet::new();
+        check_layer(dtype, CLUSTERED_SIZES, |schedule| cluster_kind(schedule).is_some_and(|kind| seen.insert(kind)));
+    }
+}
+
+#[test]
+fn the_clustered_layer_has_every_kind_of_cluster() {
+    let ([m, n, k], [h100, ..]) = (CLUSTERED_SIZES, cards());
+    for dtype in [DType::F32, DType::BF16] {
+        let schedules = ranked(|options| layer_schedule(&Dense::new(n, k).dtype(dtype), m, &h100, options));
+        let kinds: HashSet<_> = schedules.iter().filter_map(|(_, schedule)| cluster_kind(schedule)).collect();
+        // Teams of one and two blocks have five kinds each, and those of four have room for only two splits.
+        assert_eq!(kinds.len(), 3 * 5 + 3 * 3, "{dtype}: {kinds:?}");
+    }
 }
 
 #[test]
@@ -112,9 +153,9 @@ fn every_schedule_of_a_product_is_right() {
         let [a, b] = [operand(m, transposed[0], 6.0), operand(n, !transposed[1], -6.0)];
         let reference = Reference::product(&product, a.view(), b.view(), 1.0, None).unwrap();
         let [a, b] = [a, b].map(|values| values.upload(&gpu).unwrap());
-        let schedule = |options: &_| product_schedule(&product, gpu.info(), options);
+        let schedules = ranked(|options| product_schedule(&product, gpu.info(), options));
         let plan = |options: &_| product.plan_with(&gpu, options);
-        check_all(&gpu, schedule, plan, &reference, dtype, &[batch, m, n], |plan, c| {
+        check_all(&gpu, &schedules, plan, &reference, dtype, &[batch, m, n], |plan, c| {
             plan.run(a.view(), b.view(), c.view_mut()).unwrap()
         });
     }
