@@ -3,9 +3,15 @@
 use std::collections::HashSet;
 use std::fmt::Write;
 
+use purlin_core::Result;
 use purlin_core::internal::{cards, with_rank};
-use purlin_dense::internal::{layer_schedule, product_schedule};
+use purlin_dense::internal::{Schedule, layer_schedule, product_schedule};
 use purlin_dense::{DType, Dense, PlanOptions, Precision, Product};
+
+/// Every schedule, with its rank.
+pub fn ranked(schedule: impl Fn(&PlanOptions) -> Result<Schedule>) -> Vec<(usize, Schedule)> {
+    (0..).map_while(|rank| Some((rank, schedule(&with_rank(rank)).ok()?))).collect()
+}
 
 #[test]
 fn schedules() {
@@ -59,8 +65,8 @@ fn ranks_begin_with_the_choice_and_grow_dearer() {
 fn no_schedule_is_ranked_twice() {
     let [_, a100, _] = cards();
     for product in [Product::new(128, 64, 8768).transpose_a(true), Product::new(1, 72, 4108)] {
-        let ranked = (0..).map_while(|rank| product_schedule(&product, &a100, &with_rank(rank)).ok());
-        let all: Vec<_> = ranked.map(|schedule| schedule.to_string()).collect();
+        let schedules = ranked(|options| product_schedule(&product, &a100, options));
+        let all: Vec<_> = schedules.iter().map(|(_, schedule)| schedule.to_string()).collect();
         assert!(all.len() > 20);
         assert_eq!(all.iter().collect::<HashSet<_>>().len(), all.len(), "{product:?}");
     }

@@ -9,6 +9,7 @@ use purlin_dense::internal::{Reference, Schedule, layer_schedule, product_schedu
 use purlin_dense::{Activation, DType, Dense, Gpu, Operands, PlanOptions, Product, Weights};
 use purlin_harness::{Expected, Guarded, Placement, Values, compare};
 
+use crate::plans::ranked;
 use crate::runner::signed;
 
 const CLUSTERED_SIZES: [usize; 3] = [300, 512, 2100];
@@ -20,11 +21,6 @@ fn cluster_kind(schedule: &Schedule) -> Option<([usize; 2], usize, bool)> {
     let refills = schedule.problem.k / tiling.splits > 64 * shared.stages;
     let kind = (tiling.team, tiling.splits.min(3), shared.slots_offset == 0);
     (schedule.variant().starts_with("wgmma") && refills).then_some(kind)
-}
-
-/// Every schedule, with its rank.
-fn ranked(schedule: impl Fn(&PlanOptions) -> Result<Schedule>) -> Vec<(usize, Schedule)> {
-    (0..).map_while(|rank| Some((rank, schedule(&with_rank(rank)).ok()?))).collect()
 }
 
 /// Runs each schedule twice in a row, since a block that leaves too early shows in the next launch.
