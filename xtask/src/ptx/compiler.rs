@@ -5,12 +5,12 @@ use std::process::Command;
 use std::time::Instant;
 use std::{env, fs};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use xshell::{Shell, cmd};
 
 use super::manifest::Entry;
-use super::ptxas;
 use super::source::{Source, digest};
+use super::{ptxas, registers};
 use crate::workspace::{Workspace, names_in, read_text};
 
 const VERSION: &str = "13.0.88";
@@ -74,6 +74,13 @@ impl Compiler {
         let is_for_reading = |name: &str| name == FATBIN || name.ends_with(".ptx") || name.ends_with(".cubin");
         for name in names_in(&folder)?.into_iter().filter(|name| !is_for_reading(name)) {
             shell.remove_path(folder.join(name))?;
+        }
+        for name in names_in(&folder)?.into_iter().filter(|name| name.ends_with(".ptx")) {
+            if let Some((function, register)) = registers::first_unwritten(&read_text(&folder.join(&name))?) {
+                bail!(
+                    "{function} in {name} reads {register}, which nothing writes: nvcc took part of {source} for undefined"
+                );
+            }
         }
         shell.write_file(folder.join(LOG), log)?;
         shell.write_file(folder.join(STAMP), &source.inputs)?;

@@ -4,6 +4,7 @@ mod attempts;
 mod compiler;
 mod manifest;
 mod ptxas;
+mod registers;
 mod source;
 
 use std::collections::BTreeSet;
