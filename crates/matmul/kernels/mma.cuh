@@ -36,6 +36,18 @@ __device__ __forceinline__ void load_a(uint32_t (&a)[4], uint32_t panel, int fir
   load_matrices(a, panel + panel_offset(first_row + lane % 16, 2 * step + lane / 16));
 }
 
+// The tensor cores would truncate f32 to tf32, with twice the error of rounding and a bias.
+template <class T>
+__device__ __forceinline__ void round_if_tf32(uint32_t (&words)[4]) {
+#pragma unroll
+  for (int i = 0; i < 4 && std::is_same_v<T, tf32>; i++)
+#if __CUDA_ARCH__ >= 900
+    asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(words[i]) : "f"(__uint_as_float(words[i])));  // one instruction, and not two
+#else
+    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(words[i]) : "f"(__uint_as_float(words[i])));
+#endif
+}
+
 // sums += A B, for 32 bytes of K.
 template <class T>
 __device__ __forceinline__ void mma(float* sums, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {

@@ -32,21 +32,15 @@ struct MmaProduct {
     }
   }
 
-  // The tensor cores would truncate f32 to tf32, with twice the error of rounding and a bias.
-  __device__ static void round_if_tf32(uint32_t (&words)[4]) {
-#pragma unroll
-    for (int i = 0; i < 4 && std::is_same_v<T, tf32>; i++) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(words[i]) : "f"(__uint_as_float(words[i])));
-  }
-
   __device__ static void multiply(float (&sums)[SLABS][SUMS], uint32_t stage, int first_row) {
 #pragma unroll
     for (int step = 0; step < 4; step++) {
       uint32_t a[SLABS][4], b[4];
 #pragma unroll
-      for (int slab = 0; slab < SLABS; slab++) load_a(a[slab], stage, first_row + 16 * slab, step), round_if_tf32(a[slab]);
+      for (int slab = 0; slab < SLABS; slab++) load_a(a[slab], stage, first_row + 16 * slab, step), round_if_tf32<T>(a[slab]);
 #pragma unroll
       for (int column = 0; column < COLUMNS; column += 16) {
-        load_b(b, stage + X_PANEL_BYTES, column, step), round_if_tf32(b);
+        load_b(b, stage + X_PANEL_BYTES, column, step), round_if_tf32<T>(b);
 #pragma unroll
         for (int slab = 0; slab < SLABS; slab++) {
           mma<T>(sums[slab] + column / 2, a[slab], b[0], b[1]);

@@ -153,9 +153,9 @@ struct TileWriter {
   __device__ bool is_narrow() const { return sizeof(T) == 2 && to.type != DType::F32; }
   __device__ bool has_pairs() const { return to.access == Access::Quads && tile.column_end % 4 == 0; }
 
-  // Where Y has pairs, `store_pairs()` may store the finished sums in the place of this, and then returns true.
-  template <int SUMS, class StorePairs>
-  __device__ void write(float (&sums)[SUMS], StorePairs store_pairs) const {
+  // Where Y has pairs or adjacent rows, `take_over()` may see to the finished sums in the place of this, and then returns true.
+  template <int SUMS, class TakeOver>
+  __device__ void write(float (&sums)[SUMS], TakeOver take_over) const {
     if (tile.first_row >= tile.row_end) return;
     scale_and_add_bias(sums);
     // Wide outputs of narrow operands without pairs are too rare to be worth their code.
@@ -171,7 +171,7 @@ struct TileWriter {
         if (!after) activate(sums, to.epilogue);
       }
     }
-    if (has_pairs() && store_pairs()) return;
+    if (take_over()) return;
     if (__builtin_expect(is_ragged, false)) return store_ragged_rows(sums);
     if constexpr (sizeof(T) == 2)
       if (to.access == Access::RowQuads && (tile.first_row | tile.row_end) % 4 == 0) return store_row_quads(sums);

@@ -62,7 +62,8 @@ __device__ __forceinline__ void pin(uint32_t (&values)[N]) {
 #define SUMS_192 SUMS_176, SUMS_AT(88)
 #define SUMS_208 SUMS_192, SUMS_AT(96)
 #define SUMS_224 SUMS_208, SUMS_AT(104)
-#define SUMS_256 SUMS_224, SUMS_AT(112), SUMS_AT(120)
+#define SUMS_240 SUMS_224, SUMS_AT(112)
+#define SUMS_256 SUMS_240, SUMS_AT(120)
 #define NAMES_32 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
 #define NAMES_48 NAMES_32 ",%16,%17,%18,%19,%20,%21,%22,%23"
 #define NAMES_64 NAMES_48 ",%24,%25,%26,%27,%28,%29,%30,%31"
@@ -76,7 +77,8 @@ __device__ __forceinline__ void pin(uint32_t (&values)[N]) {
 #define NAMES_192 NAMES_176 ",%88,%89,%90,%91,%92,%93,%94,%95"
 #define NAMES_208 NAMES_192 ",%96,%97,%98,%99,%100,%101,%102,%103"
 #define NAMES_224 NAMES_208 ",%104,%105,%106,%107,%108,%109,%110,%111"
-#define NAMES_256 NAMES_224 ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
+#define NAMES_240 NAMES_224 ",%112,%113,%114,%115,%116,%117,%118,%119"
+#define NAMES_256 NAMES_240 ",%120,%121,%122,%123,%124,%125,%126,%127"
 
 // Each width, and the numbers of the operands that follow its sums.
 #define WIDTHS(EACH) \
@@ -93,6 +95,7 @@ __device__ __forceinline__ void pin(uint32_t (&values)[N]) {
   EACH(192, 96, 97, 98, 99, 100, 101) \
   EACH(208, 104, 105, 106, 107, 108, 109) \
   EACH(224, 112, 113, 114, 115, 116, 117) \
+  EACH(240, 120, 121, 122, 123, 124, 125) \
   EACH(256, 128, 129, 130, 131, 132, 133)
 
 // d += A B, with both in shared memory. Only 16-bit types can have K outermost.

@@ -13,6 +13,9 @@ struct Sharers {
   uint32_t ranks;  // as bits, if the first were block 0 of the cluster
 };
 
+// Which runs of Y are adjacent, if TMA can store them.
+enum class TmaStores : uint32_t { None, Rows, Columns };
+
 struct WgmmaParams {
   TensorMap x_map, w_map, y_map;
   Factors factors;
@@ -24,7 +27,7 @@ struct WgmmaParams {
   uint32_t slots_offset;  // of the sums that other blocks send; 0 if they reuse the stages
   uint32_t terms_offset, terms_end;
   uint32_t x_k_outermost, w_k_outermost;
-  uint32_t stores_by_tma;
+  TmaStores tma_stores;
   uint32_t prefetchers;  // about as many blocks as find a free SM while the previous kernel runs
   // With several taps a stage, X's windows are one pixel wide, and its lines are longer than Y's by the filter's reach
   // and a multiple of 16. Each tap of a filter's row then reads the same pixels, from a later one on.

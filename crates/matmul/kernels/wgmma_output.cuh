@@ -5,16 +5,18 @@
 #include "wgmma_block.cuh"
 
 // Leaves the stores of finished 16-bit outputs to TMA, while the next tile is multiplied.
-template <class T, int COLUMNS>
+template <class T, int GROUPS, int COLUMNS>
 struct NarrowStorer {
   // L2 takes a whole line as fast as a part of one, so boxes are as wide as divides the tile. `params.rs` has the same.
   static constexpr int BOX_COLUMNS = COLUMNS % 64 == 0 ? 64 : 32, ROW_BYTES = 2 * BOX_COLUMNS, BOXES = COLUMNS / BOX_COLUMNS;
-  // The widest tiles have room for only 128 columns of outputs beside four stages. `tilings.rs` has the same.
-  static constexpr int BOXES_AT_ONCE = COLUMNS > 192 ? 128 / BOX_COLUMNS : BOXES, STAGED_BYTES = BOXES_AT_ONCE * 16 * ROW_BYTES;
+  // The largest tiles have room for only some of their outputs beside four stages. `planner/wgmma.rs` has the same.
+  static constexpr int STAGED_COLUMNS = COLUMNS > 192 ? 128 : GROUPS == 3 && COLUMNS > 160 ? 64 : GROUPS == 3 && COLUMNS > 128 ? 96 : COLUMNS;
+  static constexpr int BOXES_AT_ONCE = STAGED_COLUMNS / BOX_COLUMNS, STAGED_BYTES = BOXES_AT_ONCE * 16 * ROW_BYTES;
   static constexpr int BYTES = sizeof(T) == 2 && STAGED_BYTES > STAGING_BYTES ? STAGED_BYTES : STAGING_BYTES;
 
   const WgmmaParams& p;
   char* const staging;
+  const int warp, top_row;  // of its warpgroup
 
   __device__ static void wait_until_read() {
     if (is_elected_lane()) tma_wait_for_sources();
@@ -23,7 +25,7 @@ struct NarrowStorer {
 
   __device__ bool store(const float (&sums)[COLUMNS / 2], const WarpTile& tile) const {
     if constexpr (sizeof(T) == 2) {
-      if (!p.stores_by_tma) return false;
+      if (p.tma_stores != TmaStores::Rows) return takes_columns(tile) && (store_columns(sums, tile), true);
       // TMA stops at the end of Y, but not at that of a line or a tile.
       if (tile.row_end - tile.first_row < 16 && (p.taps > 1 || tile.row_end < p.factors.shape.m)) {
         if (p.factors.to.has_ragged_rows) wait_until_read();  // the lanes will need the panel
@@ -37,12 +39,8 @@ struct NarrowStorer {
       for (int first = 0; first < BOXES; first += BOXES_AT_ONCE) {
         wait_until_read();
 #pragma unroll
-        for (int step = 0; step < STEPS * BOXES_AT_ONCE && first + step / STEPS < BOXES; step++) {
-          const float* const values = sums + 8 * (first * STEPS + step);
-          const auto pair = [&](int i) { return narrow_pair(values[2 * i], values[2 * i + 1], TYPE_OF<T>); };
-          asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
-                       ::"r"((lane_start ^ step % STEPS * 32) + step / STEPS * 16 * ROW_BYTES), "r"(pair(0)), "r"(pair(1)), "r"(pair(2)), "r"(pair(3)) : "memory");
-        }
+        for (int step = 0; step < STEPS * BOXES_AT_ONCE && first + step / STEPS < BOXES; step++)
+          stage_square<false>((lane_start ^ step % STEPS * 32) + step / STEPS * 16 * ROW_BYTES, sums + 8 * (first * STEPS + step));
         fence_async_proxy();
         __syncwarp();  // the boxes have been written
         if (is_elected_lane()) {
@@ -56,6 +54,49 @@ struct NarrowStorer {
     }
     return sizeof(T) == 2;
   }
+
+  // Whether the whole warpgroup stores its rows as one.
+  __device__ bool takes_columns(const WarpTile& tile) const {
+    return sizeof(T) == 2 && p.tma_stores == TmaStores::Columns && (tile.row_end - top_row >= 64 || tile.row_end == p.factors.shape.m);
+  }
+
+ private:
+  // For a transposed Y. A warp has only 32 bytes of each column, so a warpgroup pools its staging areas for whole lines.
+  __device__ void store_columns(const float (&sums)[COLUMNS / 2], const WarpTile& tile) const {
+    constexpr int BOX_BYTES = 16 * PANEL_ROW_BYTES, AT_ONCE = 4 * BYTES / BOX_BYTES, ALL = COLUMNS / 16;
+    const int lane = fresh_lane_index(), member = warp % 4;
+    const uint32_t start = shared_address(staging) - member * BYTES;
+    const uint32_t lane_start = start + panel_offset(lane / 16 * 8 + lane % 8, 2 * member + lane / 8 % 2);
+#pragma unroll
+    for (int first = 0; first < ALL; first += AT_ONCE) {
+      wait_until_read();
+      group_sync();  // the previous boxes have been read
+#pragma unroll
+      for (int box = 0; box < AT_ONCE && first + box < ALL; box++) stage_square<true>(lane_start + box * BOX_BYTES, sums + 8 * (first + box));
+      fence_async_proxy();
+      group_sync();  // these have been written
+      if (is_elected_lane()) {
+#pragma unroll 1
+        for (int box = member; box < min(AT_ONCE, ALL - first); box += 4)
+          tma_store(p.y_map, {top_row, tile.first_column + 16 * (first + box), tile.output_batch}, start + box * BOX_BYTES);
+        tma_commit_stores();
+      }
+    }
+  }
+
+  // Stages 16 columns of the warp's rows. The lanes give the addresses of runs of eight, as for `load_matrices`.
+  template <bool TRANSPOSED>
+  __device__ static void stage_square(uint32_t address, const float* values) {
+    const auto pair = [&](int i) { return narrow_pair(values[2 * i], values[2 * i + 1], TYPE_OF<T>); };
+#define STAGE(layout)                                                                    \
+  asm volatile("stmatrix.sync.aligned.m8n8.x4" layout ".shared.b16 [%0], {%1, %2, %3, %4};" \
+               ::"r"(address), "r"(pair(0)), "r"(pair(1)), "r"(pair(2)), "r"(pair(3)) : "memory")
+    if constexpr (TRANSPOSED) STAGE(".trans");
+    else STAGE("");
+#undef STAGE
+  }
+
+  __device__ void group_sync() const { asm volatile("bar.sync %0, 128;" ::"r"(warp / 4 + 1) : "memory"); }
 };
 
 // Adds the sums of two blocks that split K. Each owns every other warp's rows, and keeps those sums in registers.

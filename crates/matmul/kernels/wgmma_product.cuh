@@ -124,7 +124,7 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
   __device__ void multiply(Ring ring, int warp, char* shared) const {
     const Factors& f = p.factors;
     const int group = warp / 4, warp_row = warp * 16;
-    using Storer = NarrowStorer<T, COLUMNS>;
+    using Storer = NarrowStorer<T, GROUPS, COLUMNS>;
     char* const staging = shared + p.staging_offset + warp * Storer::BYTES;
     const uint32_t emptied = ring.barriers + offsetof(Barriers, emptied);
     ring.released = kept(lane_index() < p.team ? in_block(emptied, blockIdx.x - this->team_rank() + lane_index()) : 0);
@@ -142,8 +142,12 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
       const float* const bias = reinterpret_cast<const float*>(shared + terms + Block::SCALES_BYTES);
       if (p.splits.value > 2) return add_splits(sums, work, warp, warp_row, shared, received, bias, staging);
       if (p.splits.value == 2 && !add_other_half(sums, work, warp, shared, received)) return;
-      const WarpTile tile = this->tile_of(work, warp_row);
-      TileWriter<T>{f.to, tile, bias + (HALF && f.to.is_transposed ? warp_row : 0), staging}.write(sums, [&] { return Storer{p, staging}.store(sums, tile); });
+      WarpTile tile = this->tile_of(work, warp_row);
+      const Storer storer{p, staging, warp, work.first_row + 64 * group};
+      // A warp below Y would leave its warpgroup waiting, so it goes through the motions with the top rows.
+      if (storer.takes_columns(tile) && tile.first_row >= tile.row_end) tile.first_row = storer.top_row;
+      const float* const tile_bias = bias + (HALF && f.to.is_transposed ? tile.first_row - work.first_row : 0);
+      TileWriter<T>{f.to, tile, tile_bias, staging}.write(sums, [&] { return storer.store(sums, tile); });
     }
     if (HALF) Storer::wait_until_read();
   }
@@ -177,7 +181,7 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
   __device__ void load(const Ring& ring, int warp) const {
     const WgmmaLoaders<T, COLUMNS> loaders{p};
     const uint32_t started = ring.barriers + offsetof(Barriers, started);
-    if ((warp < 2 || (warp == 2 && p.stores_by_tma)) && is_elected_lane()) prefetch_map((&p.x_map)[warp]);
+    if ((warp < 2 || (warp == 2 && p.tma_stores != TmaStores::None)) && is_elected_lane()) prefetch_map((&p.x_map)[warp]);
     __syncwarp();
     if (meets_cluster()) cluster_arrive();
     const Work first = this->work_of(blockIdx.y);

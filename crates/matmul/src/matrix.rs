@@ -186,4 +186,13 @@ impl Destination {
     pub(crate) fn quads(&self) -> Option<(Matrix, DType)> {
         matches!(self.access, Access::Quads).then_some((self.y, self.dtype))
     }
+
+    /// The same for quads of adjacent rows, if there is no image.
+    pub(crate) fn row_quads(&self) -> Option<(Matrix, DType)> {
+        (matches!(self.access, Access::RowQuads) && !self.has_images()).then_some((self.y, self.dtype))
+    }
+
+    pub(crate) fn has_images(&self) -> bool {
+        self.image_rows != 0
+    }
 }

@@ -13,5 +13,6 @@ mod plans;
 mod properties;
 mod runner;
 mod small;
+mod swapped;
 mod teams;
 mod weights;

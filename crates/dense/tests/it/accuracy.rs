@@ -96,6 +96,10 @@ fn reduced_precisions_keep_their_error_and_range(runner: &Runner) {
     // Rounding this to tf32 overflows.
     let largest = Sums::new(DType::F32, [3, 4, 4], |_, _| f32::MAX.into(), |_, _| 0.125);
     runner.verify(&largest.precision(Precision::Tf32));
+    // The sums beside those that overflow may be redone too, and must stay in their places.
+    let x = |row, k| if (row % 9, k) == (0, 3) { f32::MAX.into() } else { signed(1, row, k) };
+    let some_rows = Sums::new(DType::F32, [70, 132, 40], x, |row, k| signed(2, row, k) / 8.0);
+    runner.verify(&some_rows.precision(Precision::Tf32));
 }
 
 fn runs_repeat_their_bits(runner: &Runner) {

@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 use std::fmt::Write;
 
-use purlin_core::Result;
 use purlin_core::internal::{cards, with_rank};
-use purlin_dense::internal::{Schedule, layer_schedule, product_schedule};
+use purlin_core::{Error, Result};
+use purlin_dense::internal::{Schedule, layer_schedule, product_schedule, variant_names};
 use purlin_dense::{DType, Dense, PlanOptions, Precision, Product};
 
 /// Every schedule, with its rank.
@@ -90,6 +90,24 @@ fn long_odd_rows_of_a_short_product_are_not_written_as_columns() {
     {
         let schedule = product_schedule(&Product::new(m, n, k).dtype(dtype), &h100, &PlanOptions::new()).unwrap();
         assert!(!schedule.to_string().contains("swapped"), "{schedule}");
+    }
+}
+
+#[test]
+fn every_variant_is_planned_or_refused_whichever_sizes_are_zero() {
+    let sizes = [0, 1, 72];
+    for (card, dtype) in cards().iter().zip([DType::BF16, DType::F32, DType::F16]) {
+        for index in 0..sizes.len().pow(4) {
+            let [batch, m, n, k] = [0, 1, 2, 3].map(|axis| sizes[index / sizes.len().pow(axis) % sizes.len()]);
+            let product = Product::new(m, n, k).batch(batch).transpose_b(index % 2 == 0);
+            for product in [product, product.dtype(dtype)] {
+                product_schedule(&product, card, &PlanOptions::new()).unwrap();
+                for variant in variant_names() {
+                    let planned = product_schedule(&product, card, &PlanOptions::new().variant(variant));
+                    assert!(matches!(planned, Ok(_) | Err(Error::UnsuitableVariant { .. })), "{variant}: {product:?}");
+                }
+            }
+        }
     }
 }
 

@@ -82,10 +82,12 @@ impl Launcher {
     pub unsafe fn run(&self, asked: Addresses<'_>, scratch: u64) -> Result<()> {
         let swapped = || Addresses { x: asked.w, w: asked.x, to: asked.to.transposed(), ..asked };
         let operands = if self.schedule.swapped { swapped() } else { asked };
+        // Only the rows of Y can skip from image to image.
+        let can_write = !(self.schedule.swapped && asked.to.has_images());
         // SAFETY: the caller's promise; the fallback needs no scratch, and the main kernel can read what it gets.
         unsafe {
             match &self.fallback {
-                Some(fallback) if !self.schedule.can_read(&operands) => fallback.run(asked, scratch),
+                Some(fallback) if !(can_write && self.schedule.can_read(&operands)) => fallback.run(asked, scratch),
                 _ => self.enqueue(self.copy_to_scratch(operands, scratch)?, scratch),
             }
         }

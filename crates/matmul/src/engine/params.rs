@@ -98,6 +98,15 @@ impl Sharers {
     }
 }
 
+/// Mirrors `TmaStores` in `wgmma_block.cuh`.
+#[derive(Debug)]
+#[repr(u32)]
+enum TmaStores {
+    None,
+    Rows,
+    Columns,
+}
+
 /// Mirrors `WgmmaParams` in `wgmma_block.cuh`.
 #[derive(Debug)]
 #[repr(C)]
@@ -116,7 +125,7 @@ pub(super) struct WgmmaParams {
     slots_offset: u32,
     terms: [u32; 2],
     k_outermost: [u32; 2],
-    stores_by_tma: u32,
+    tma_stores: TmaStores,
     prefetchers: u32,
     taps: u32,
     line_outputs: u32,
@@ -196,6 +205,18 @@ impl Schedule {
         (self.copies[0] || x_is_aligned) && (self.copies[1] || self.split_layout().is_some() || w.has_aligned_rows())
     }
 
+    /// Y and whether it is transposed, if TMA can store it.
+    fn stored_by_tma(&self, to: &Destination) -> Option<(Tensor, bool)> {
+        let Self { problem, tiling, shape, .. } = self;
+        // Splits deal a tile out by warps or by strips, and columns take a whole warpgroup.
+        let rows = to.quads().filter(|_| tiling.splits <= 2).map(|y| (y, false));
+        let columns = || to.row_quads().filter(|_| tiling.splits == 1 && tiling.taps == 1).map(|y| (y, true));
+        let ((y, dtype), transposed) = rows.or_else(columns)?;
+        let y = Tensor::new(y, dtype, [problem.batch * shape.slices as usize, problem.m, problem.n], transposed);
+        // TMA stores whole 16-byte words at the end of a row.
+        (dtype != DType::F32 && y.has_aligned_rows() && y.shape[2].is_multiple_of(8)).then_some((y, transposed))
+    }
+
     /// X and W as the kernel reads them.
     pub(super) fn tensors(&self, x: Matrix, w: Matrix) -> [Tensor; 2] {
         let (problem, [x_transposed, w_transposed]) = (&self.problem, self.k_outermost());
@@ -220,15 +241,6 @@ impl WgmmaParams {
         }
         let [x_transposed, w_transposed] = schedule.k_outermost();
         let tf32 = schedule.arithmetic() == Arithmetic::Tf32;
-        let y_shape = [problem.batch * schedule.shape.slices as usize, problem.m, problem.n];
-        let y = factors
-            .to
-            .quads()
-            .filter(|(_, dtype)| *dtype != DType::F32)
-            .map(|(y, dtype)| Tensor::new(y, dtype, y_shape, false));
-        // TMA stores whole 16-byte words at the end of a row.
-        let y = y.filter(|y| y.has_aligned_rows() && (problem.n * y.dtype.size_bytes()).is_multiple_of(16));
-        let y = y.filter(|_| tiling.splits <= 2);
         let ([cluster, clusters, _], [down, across]) = (schedule.launch.grid, tiling.team);
         let x_map = match tiling.walked(problem).window.zip(schedule.image(factors.x, factors.window.image_strides)) {
             Some((window, image)) => {
@@ -243,10 +255,15 @@ impl WgmmaParams {
         };
         let box_row_bytes = if columns.is_multiple_of(64) { 128 } else { 64 };
         let (w_rows, w_row_bytes) = if w_transposed { (64, box_row_bytes) } else { (columns, 128) };
+        let (tma_stores, y_map) = match schedule.stored_by_tma(&factors.to) {
+            Some((y, false)) => (TmaStores::Rows, y.map(gpu, 16, box_row_bytes, false)?),
+            Some((y, true)) => (TmaStores::Columns, y.map(gpu, 16, 128, false)?),
+            None => (TmaStores::None, TensorMap::default()),
+        };
         Ok(Self {
             x_map,
             w_map: w.map(gpu, w_rows / down, w_row_bytes, tf32)?,
-            y_map: y.map(|y| y.map(gpu, 16, box_row_bytes, false)).transpose()?.unwrap_or_default(),
+            y_map,
             factors,
             tile_rows: tiling.rows as u32,
             stages: schedule.shared.stages as u32,
@@ -259,7 +276,7 @@ impl WgmmaParams {
             terms: schedule.shared.terms.map(|offset| offset as u32),
             prefetchers: gpu.info().clusters[cluster as usize - 1].saturating_sub(clusters).min(clusters) * cluster,
             k_outermost: [x_transposed.into(), w_transposed.into()],
-            stores_by_tma: y.is_some().into(),
+            tma_stores,
             taps: tiling.taps as u32,
             line_outputs: problem.window.map_or(0, |window| window.output[1] as u32),
             x_rows: tiling.x_rows(problem) as u32,

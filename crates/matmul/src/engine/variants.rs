@@ -51,7 +51,7 @@ pub enum Class {
     Direct { max_warps: usize },
     Small,
     Thin,
-    Strided,
+    Strided { warps: usize },
     Mma,
     Wgmma,
 }
@@ -83,6 +83,7 @@ use Arithmetic::{Bf16, F16, Split, Tf32};
 const ALL: &[Arithmetic] = &[Split, Tf32, F16, Bf16];
 const F32: &[Arithmetic] = &[Split, Tf32];
 const NOT_TF32: &[Arithmetic] = &[Split, F16, Bf16];
+const UNSPLIT: &[Arithmetic] = &[Tf32, F16, Bf16];
 const HALF: &[Arithmetic] = &[F16, Bf16];
 
 macro_rules! tiled {
@@ -112,8 +113,12 @@ pub static VARIANTS: &[Variant] = &[
     tiled!("small", Class::Small, 16 x 32, &[Split]),
     tiled!("small", Class::Small, 16 x 64, &[Split]),
     tiled!("thin", Class::Thin, 16 x 32, ALL),
-    tiled!("thin", Class::Thin, 16 x 64, HALF),
-    tiled!("strided", Class::Strided, 64 x 64, ALL),
+    tiled!("thin", Class::Thin, 16 x 64, ALL),
+    tiled!("strided", Class::Strided { warps: 1 }, 32 x 32, ALL),
+    tiled!("strided", Class::Strided { warps: 2 }, 64 x 32, ALL),
+    tiled!("strided", Class::Strided { warps: 4 }, 64 x 64, ALL),
+    tiled!("strided", Class::Strided { warps: 4 }, 64 x 128, ALL),
+    tiled!("strided", Class::Strided { warps: 8 }, 128 x 128, HALF),
     tiled!("mma", Class::Mma, 128 x 64, NOT_TF32),
     tiled!("mma", Class::Mma, 128 x 128, &[Tf32]),
     tiled!("mma", Class::Mma, 256 x 128, HALF),
@@ -127,26 +132,29 @@ pub static VARIANTS: &[Variant] = &[
     tiled!("wgmma", Class::Wgmma, 128 x 144, HALF),
     tiled!("wgmma", Class::Wgmma, 128 x 160, HALF),
     tiled!("wgmma", Class::Wgmma, 128 x 176, HALF),
-    tiled!("wgmma", Class::Wgmma, 128 x 192, &[Tf32, F16, Bf16]),
+    tiled!("wgmma", Class::Wgmma, 128 x 192, UNSPLIT),
     tiled!("wgmma", Class::Wgmma, 128 x 208, HALF),
     tiled!("wgmma", Class::Wgmma, 128 x 224, HALF),
-    tiled!("wgmma", Class::Wgmma, 128 x 256, &[Tf32, F16, Bf16]),
+    tiled!("wgmma", Class::Wgmma, 128 x 240, HALF),
+    tiled!("wgmma", Class::Wgmma, 128 x 256, UNSPLIT),
     tiled!("wgmma", Class::Wgmma, 192 x 64, HALF),
     tiled!("wgmma", Class::Wgmma, 192 x 96, HALF),
     tiled!("wgmma", Class::Wgmma, 192 x 128, HALF),
     tiled!("wgmma", Class::Wgmma, 192 x 160, HALF),
+    tiled!("wgmma", Class::Wgmma, 192 x 192, HALF),
 ];
 
 static FMA: Fatbin = fatbin!("fma_product");
 static DOT: Fatbin = fatbin!("dot_product");
 static STREAM: Fatbin = fatbin!("stream_product");
 static SMALL: Fatbin = fatbin!("small_product");
-static STRIDED: Fatbin = fatbin!("strided_product");
 static MMA: Fatbin = fatbin!("mma_product");
 
 /// In the order of [`Arithmetic`].
 static WGMMA: [Fatbin; 4] =
     [fatbin!("wgmma_f32_sm90"), fatbin!("wgmma_tf32_sm90"), fatbin!("wgmma_f16_sm90"), fatbin!("wgmma_bf16_sm90")];
+static STRIDED: [Fatbin; 4] =
+    [fatbin!("strided_f32"), fatbin!("strided_tf32"), fatbin!("strided_f16"), fatbin!("strided_bf16")];
 static DIRECT: [Fatbin; 3] = [fatbin!("direct_f32"), fatbin!("direct_f16"), fatbin!("direct_bf16")];
 static THIN: [Fatbin; 3] = [fatbin!("thin_f32"), fatbin!("thin_f16"), fatbin!("thin_bf16")];
 
@@ -167,7 +175,7 @@ impl Variant {
             Class::Dot => (&DOT, entry("dot", ["f32", "f32", "f16", "bf16"])),
             Class::Stream => (&STREAM, entry("stream", ["f32"; 4])),
             Class::Small => (&SMALL, entry("small", ["f32"; 4])),
-            Class::Strided => (&STRIDED, entry("strided", ["f32", "f32", "f16", "bf16"])),
+            Class::Strided { .. } => (&STRIDED[index], entry("strided", ["f32", "tf32", "f16", "bf16"])),
             Class::Mma => (&MMA, entry("mma", ["f32", "tf32", "f16", "bf16"])),
             Class::Wgmma => (&WGMMA[index], entry("wgmma", ["f32", "tf32", "f16", "bf16"])),
         }

@@ -6,15 +6,15 @@ use crate::matrix::Shape;
 use purlin_core::GpuInfo;
 use purlin_core::internal::{Launch, MAX_GRID_X};
 
-use super::schedule::{STRIP_BYTES, Schedule, SharedLayout, Tiling};
+use super::schedule::{RESERVED_SHARED_BYTES, STRIP_BYTES, Schedule, SharedLayout, Tiling, sm_shared_bytes};
 use super::{dot, wgmma};
 use crate::engine::problem::{CHUNK_BYTES, Problem, Storage};
 use crate::engine::variants::{Arithmetic, Class, Variant};
 
 const CORNER_BYTES: usize = 12;
 const MAX_SMALL_WARPS: usize = 11;
-/// Three stages of two panels, as `strided_product.cu` has them.
-const STRIDED_SHARED_BYTES: usize = 3 * 2 * 64 * 144;
+/// As `strided_product.cuh` has it.
+const STRIDED_STAGES: usize = 3;
 /// Slices of K shorter than this cannot pay for their trip through memory.
 const MIN_SLICE: usize = 256;
 
@@ -27,7 +27,7 @@ pub(super) fn obstacle(variant: &Variant, problem: &Problem, card: &GpuInfo) -> 
         Class::Fma => None,
         _ if problem.k == 0 => Some("it needs at least one term"),
         Class::Direct { .. } if strict && arithmetic.is_half() => Some("it multiplies 16-bit types on tensor cores"),
-        Class::Small | Class::Thin | Class::Strided | Class::Mma | Class::Wgmma if strict => {
+        Class::Small | Class::Thin | Class::Strided { .. } | Class::Mma | Class::Wgmma if strict => {
             Some("it uses tensor cores, which strict precision forbids")
         }
         Class::Wgmma if !card.runs_sm90a => Some("it needs a Hopper GPU"),
@@ -66,13 +66,14 @@ pub(super) fn for_each_schedule(
                 _ if tiling.taps > 1 => 1,
                 Class::Thin | Class::Dot => 1,
                 // Its warps do not share out K.
-                Class::Strided => 2 * problem.k / MIN_SLICE,
+                Class::Strided { .. } => 2 * problem.k / MIN_SLICE,
                 _ => problem.k / tiling.splits / MIN_SLICE,
             };
             let mut previous = 1;
             let fillings: &[usize] = match variant.class {
                 Class::Wgmma => &[1],
-                Class::Strided => &[1, 2, 3],
+                Class::Strided { warps: 1 } => &[2, 4, 8],
+                Class::Strided { .. } => &[1, 2, 3],
                 _ => &[1, 2, 4],
             };
             for blocks_an_sm in fillings {
@@ -89,12 +90,11 @@ pub(super) fn for_each_schedule(
     }
 }
 
-/// Whether `variant` can read a layer's operands in place with their sides changed, and so write a transposed Y by rows.
+/// Whether `variant` can read a layer's operands in place with their sides changed, which turns its tile.
 fn can_swap_layer(variant: &Variant, problem: &Problem) -> bool {
     let is_half_on_hopper = variant.class == Class::Wgmma && Arithmetic::of(problem).is_half();
     is_half_on_hopper
         && problem.packed
-        && problem.y_transposed
         && problem.window.is_none()
         && reads_in_place(variant, &Problem { packed: false, ..problem.swapped() }) == [true; 2]
 }
@@ -109,7 +109,7 @@ fn for_each_tiling(variant: &Variant, problem: &Problem, card: &GpuInfo, visit: 
     match variant.class {
         Class::Fma | Class::Mma => visit(plain),
         Class::Dot => dot::for_each_tiling(plain, problem, visit),
-        Class::Strided => visit(Tiling { warps: 4, ..plain }),
+        Class::Strided { warps } => visit(Tiling { warps, ..plain }),
         Class::Stream => [2, 4, 8].into_iter().for_each(|warps| visit(Tiling { warps, ..plain })),
         Class::Small => {
             let stage_bytes = (rows + variant.tile[1]) * Arithmetic::Split.stage_row_bytes();
@@ -199,11 +199,19 @@ fn lay_out(
     let (shared, launch) = match variant.class {
         Class::Fma => (with_stages(0), with_shared(0)),
         Class::Dot => (with_stages(0), dot::launch(problem, tiling, items)),
-        Class::Strided => {
+        Class::Strided { .. } => {
+            // As `strided_operand.cuh` has it.
+            let panel_bytes = |rows: usize| (144 * rows).max(128 * (rows + 8));
+            let stages = (k.min(slice_k) as usize * problem.dtype.size_bytes()).div_ceil(128).min(STRIDED_STAGES);
+            let bytes = stages * (panel_bytes(tile_rows) + panel_bytes(columns));
             // Blocks that start early go wherever there is room, so more room than they need would spread them unevenly.
-            let an_sm = items.div_ceil(card.sms);
-            let crowding = if items > card.sms { card.shared_bytes_per_block / (an_sm + 1) } else { 0 };
-            (with_stages(0), with_shared(STRIDED_SHARED_BYTES.max(crowding as usize)))
+            let too_many = items.div_ceil(card.sms) + 1;
+            let crowding = if items > card.sms {
+                (sm_shared_bytes(card) / too_many + 1).saturating_sub(RESERVED_SHARED_BYTES)
+            } else {
+                0
+            };
+            (with_stages(stages), with_shared(bytes.max(crowding as usize)))
         }
         Class::Small => (with_stages(0), with_shared(tiling.warps * stage_bytes)),
         Class::Stream | Class::Direct { .. } => {
@@ -219,7 +227,7 @@ fn lay_out(
                 ((card.shared_bytes_per_block as usize).saturating_sub(corner_bytes) / stage_bytes).clamp(2, 3);
             (with_stages(stages), with_shared(stages * stage_bytes + corner_bytes))
         }
-        Class::Wgmma => wgmma::lay_out(problem, swapped, &shape, tiling, stage_bytes, card)?,
+        Class::Wgmma => wgmma::lay_out(variant, problem, swapped, &shape, tiling, stage_bytes, card)?,
     };
     let copies = reads_in_place(variant, problem).map(|in_place| !in_place);
     let schedule =

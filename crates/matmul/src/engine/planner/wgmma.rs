@@ -6,7 +6,7 @@ use purlin_core::internal::Launch;
 use super::schedule::{L2_SHARES, STRIP_BYTES, SharedLayout, Tiling, packed_pitch};
 use crate::engine::problem::Problem;
 use crate::engine::split_weights::SCALE_BYTES;
-use crate::engine::variants::Arithmetic;
+use crate::engine::variants::{Arithmetic, Variant};
 use crate::matrix::Shape;
 
 const MAX_STAGES: usize = 16;
@@ -95,6 +95,7 @@ fn slots_bytes(tiling: Tiling, columns: usize) -> usize {
 }
 
 pub(super) fn lay_out(
+    variant: &Variant,
     problem: &Problem,
     swapped: bool,
     shape: &Shape,
@@ -119,12 +120,12 @@ pub(super) fn lay_out(
     let terms_bytes = |stages: usize| tile_terms_bytes * turns.min(stages.div_ceil(least_stages) + 1);
 
     // As `NarrowStorer` in `wgmma_output.cuh` has it.
-    let narrow_strips = if !arithmetic.is_half() {
-        0
-    } else if columns > 192 {
-        4
-    } else {
-        columns / 32
+    let narrow_strips = match (variant.tile[0] / GROUP_ROWS, columns) {
+        _ if !arithmetic.is_half() => 0,
+        (_, 193..) => 4,
+        (3, 161..) => 2,
+        (3, 129..) => 3,
+        _ => columns / 32,
     };
     let staging_bytes = tiling.warps * STRIP_BYTES.max(narrow_strips * STRIP_BYTES / 2);
     // With 16-bit types, a block that splits K stages its outputs only after it has read all of its stages.

@@ -2,10 +2,11 @@
 //!
 //! Constants are cycles unless named otherwise. They are fitted to the times of tens of thousands of schedules on an
 //! H100, for the least error and the best choice among them, so only their sums are meaningful. The problems are
-//! random ones, the layers of well-known networks, and those of `docs/performance.md`.
+//! random ones, the layers of well-known networks, and, with more weight, the headline ones of `docs/performance.md`.
 
 mod narrow;
 mod outputs;
+mod strided;
 mod tiled;
 mod wgmma;
 
@@ -54,25 +55,31 @@ struct Model<'a> {
 
 pub(super) fn cost_us(schedule: &Schedule, card: &GpuInfo) -> f64 {
     /// Over a copy. The shorter a kernel's runs of adjacent bytes are, the more DRAM's pages are opened.
-    const DOT_DRAM: f64 = 0.955;
-    const STREAM_DRAM: f64 = 0.81;
-    const DIRECT_DRAM: f64 = 1.03;
-    const SMALL_DRAM: f64 = 0.886;
-    const THIN_DRAM: f64 = 1.63;
-    const PREFETCHING_DRAM: f64 = 0.963;
-    const STRIDED_DRAM: f64 = 0.965;
-    const PLAIN_DRAM: f64 = 1.1;
-    const WGMMA_DRAM: f64 = 0.781;
+    const DOT_DRAM: f64 = 1.0;
+    const STREAM_DRAM: f64 = 0.833;
+    const DIRECT_DRAM: f64 = 1.22;
+    const SMALL_DRAM: f64 = 0.872;
+    const THIN_DRAM: f64 = 1.67;
+    const PREFETCHING_DRAM: f64 = 0.808;
+    /// What each KiB of a row adds that it prefetches.
+    const LONG_ROWS_DRAM: f64 = 1.33;
+    const STRIDED_DRAM: f64 = 1.16;
+    const PLAIN_DRAM: f64 = 1.32;
+    const WGMMA_DRAM: f64 = 0.677;
+    const WGMMA_UNPACKED_DRAM: f64 = 0.761;
     /// What it adds when few stages fit, and their loads wait for the epilogue.
-    const FEW_STAGES_DRAM: f64 = 0.639;
+    const FEW_STAGES_DRAM: f64 = 1.28;
     /// What it adds, over a tile's rows, when a product of f32 reads a K-outermost X.
-    const SHORT_RUNS_ROWS: f64 = 17.4;
+    const SHORT_RUNS_ROWS: f64 = 9.81;
+
+    /// What multiplies its time over many waves.
+    const LONG_DRAM: f64 = 1.15;
 
     /// Until DRAM's first bytes arrive.
-    const DRAM_LATENCY: f64 = 910.0;
+    const DRAM_LATENCY: f64 = 1040.0;
 
     /// Where DRAM is the limit, blocks that share W wait for each other's X too. This is for each doubling of them.
-    const TEAM_WAIT: f64 = 0.061;
+    const TEAM_WAIT: f64 = 0.0854;
 
     let (problem, columns) = (&schedule.problem, schedule.tiling.columns);
     let (items, sms, clock) =
@@ -95,18 +102,23 @@ pub(super) fn cost_us(schedule: &Schedule, card: &GpuInfo) -> f64 {
         Class::Wgmma => {
             let has_short_runs = problem.x.transposed && !problem.packed && model.arithmetic == Arithmetic::Split;
             let stages = schedule.shared.stages as f64;
-            (
-                model.wgmma(card),
-                WGMMA_DRAM + FEW_STAGES_DRAM / stages + when(has_short_runs, SHORT_RUNS_ROWS / model.rows),
-            )
+            let least = if problem.packed { WGMMA_DRAM } else { WGMMA_UNPACKED_DRAM };
+            (model.wgmma(card), least + FEW_STAGES_DRAM / stages + when(has_short_runs, SHORT_RUNS_ROWS / model.rows))
+        }
+        // Each row of Y reads all of its matrix of W.
+        Class::Dot if problem.m > 1 && model.matrix_w_bytes() > card.l2_bytes as f64 / 2.0 => {
+            (model.dot(), DOT_DRAM * problem.m as f64)
         }
         Class::Dot => (model.dot(), DOT_DRAM),
         Class::Stream => (model.stream(), STREAM_DRAM),
         Class::Direct { max_warps } => (model.direct(max_warps), DIRECT_DRAM),
         Class::Small => (model.small(card), SMALL_DRAM),
         Class::Thin if problem.x.transposed || problem.window.is_some() => (model.thin(card), THIN_DRAM),
-        Class::Thin => (model.thin(card), PREFETCHING_DRAM),
-        Class::Strided => (model.strided(card), STRIDED_DRAM),
+        Class::Thin => {
+            let row_kib = model.depth * model.element_bytes / 1024.0;
+            (model.thin(card), PREFETCHING_DRAM + LONG_ROWS_DRAM * row_kib.min(1.5))
+        }
+        Class::Strided { .. } => (model.strided(card), STRIDED_DRAM),
         Class::Mma => (model.mma(), PLAIN_DRAM),
         Class::Fma => (model.fma(), PLAIN_DRAM),
     };
@@ -117,13 +129,16 @@ pub(super) fn cost_us(schedule: &Schedule, card: &GpuInfo) -> f64 {
     let bytes = dram_slowdown * (problem.touched_bytes() - y_bytes + sums_bytes)
         + model.outputs.write_slowdown(schedule) * y_bytes;
     let dram = DRAM_LATENCY + bytes * dram_cycles_a_byte;
-    let limits = [work, dram * (1.0 + TEAM_WAIT * f64::from(schedule.tiling.team[0].ilog2()))];
+    let dram = dram * (1.0 + TEAM_WAIT * f64::from(schedule.tiling.team[0].ilog2()));
     // Over many waves, the loaders of persistent blocks run far enough ahead to hide the lesser limit.
     let is_long = schedule.variant.class == Class::Wgmma
         && items * schedule.tiling.team_blocks() as f64 > 3.0 * sms
         && schedule.tiling.splits == 1;
-    let overlapped =
-        if is_long { sharply_limited_by(limits.map(|limit| limit * limit)).sqrt() } else { limited_by(limits) };
+    let overlapped = if is_long {
+        sharply_limited_by([work, LONG_DRAM * dram].map(|limit| limit * limit)).sqrt()
+    } else {
+        limited_by([work, dram])
+    };
     (fixed + overlapped + model.other_kernels(dram_cycles_a_byte)) / clock
 }
 
@@ -154,26 +169,35 @@ impl Model<'_> {
         f64::from(shape.tiles_m) * if problem.w.broadcast { problem.batch as f64 } else { 1.0 }
     }
 
+    fn matrix_w_bytes(&self) -> f64 {
+        self.schedule.problem.n as f64 * self.schedule.problem.k as f64 * self.element_bytes
+    }
+
+    fn x_readers(&self) -> f64 {
+        let Schedule { problem, shape, .. } = self.schedule;
+        f64::from(shape.tiles_n) * if problem.x.broadcast { problem.batch as f64 } else { 1.0 }
+    }
+
     fn has_scattered_outputs(&self) -> bool {
         self.schedule.problem.y_transposed || !self.schedule.problem.n.is_multiple_of(4)
     }
 
     /// The kernels that fill and empty the scratch: a fixed time each, and so many trips of its bytes through DRAM.
     fn other_kernels(&self, dram_cycles_a_byte: f64) -> f64 {
-        const COPY: f64 = 4380.0;
-        const COPY_TRIPS: f64 = 2.16;
-        const SPLITTING: f64 = 3640.0;
-        const SPLITTING_TRIPS: f64 = 2.21;
-        const SPLITTING_A_ROUND: f64 = 1670.0;
+        const COPY: f64 = 3500.0;
+        const COPY_TRIPS: f64 = 2.25;
+        const SPLITTING: f64 = 4450.0;
+        const SPLITTING_TRIPS: f64 = 2.07;
+        const SPLITTING_A_ROUND: f64 = 1460.0;
         /// Each value of one block, where K is innermost and where it is outermost.
-        const SPLITTING_A_VALUE: f64 = 0.054;
-        const SPLITTING_A_STRIDED_VALUE: f64 = 0.689;
-        const SPLITTING_STRIDED_TRIPS: f64 = 2.88;
-        const ADDING: f64 = 4220.0;
-        const ADDING_TRIPS: f64 = 0.952;
-        const ADDING_A_ROUND: f64 = 519.0;
+        const SPLITTING_A_VALUE: f64 = 0.0582;
+        const SPLITTING_A_STRIDED_VALUE: f64 = 0.504;
+        const SPLITTING_STRIDED_TRIPS: f64 = 2.79;
+        const ADDING: f64 = 3160.0;
+        const ADDING_TRIPS: f64 = 0.747;
+        const ADDING_A_ROUND: f64 = 1110.0;
         /// Each output of a transposed Y, which is a store of its own.
-        const ADDING_TRANSPOSED: f64 = 0.102;
+        const ADDING_TRANSPOSED: f64 = 0.0463;
 
         let w = self.schedule.split_layout().map_or((COPY, COPY_TRIPS), |layout| {
             let k_outermost = self.schedule.problem.w.transposed;

@@ -9,21 +9,23 @@ use crate::engine::planner::dot::{self, Load};
 
 impl Model<'_> {
     pub(super) fn dot(&self) -> (f64, f64) {
-        const DOT_FIXED: f64 = 1920.0;
-        const DOT_LATE_START: f64 = 549.0;
-        const DOT_LATENCY: f64 = 1110.0;
-        const DOT_BLOCK: f64 = 129.0;
-        const DOT_PART: f64 = 26.6;
+        const DOT_FIXED: f64 = 951.0;
+        const DOT_LATE_START: f64 = 217.0;
+        const DOT_LATENCY: f64 = 1210.0;
+        const DOT_BLOCK: f64 = 52.4;
+        const DOT_PART: f64 = 24.1;
         /// A warp's issue slots: once, for each round of loads, and for each term in them.
-        const DOT_WARP: f64 = 152.0;
-        const DOT_ROUND: f64 = 151.0;
-        const DOT_TERM: f64 = 2.09;
+        const DOT_WARP: f64 = 396.0;
+        const DOT_ROUND: f64 = 62.4;
+        const DOT_TERM: f64 = 4.71;
         /// Each cache line that one load of a warp touches.
         const DOT_LINE: f64 = 1.66;
-        const DOT_SM_BYTES_A_CYCLE: f64 = 40.6;
-        const DOT_L2_BYTES_A_CYCLE_AND_SM: f64 = 99.0;
+        const DOT_SM_BYTES_A_CYCLE: f64 = 55.1;
+        const DOT_L2_BYTES_A_CYCLE_AND_SM: f64 = 103.0;
+        /// Each output of a transposed Y, which is a store of its own.
+        const DOT_SCATTERED_OUTPUT: f64 = 12.6;
 
-        let Schedule { problem, tiling, launch, .. } = self.schedule;
+        let Schedule { problem, tiling, shape, launch, .. } = self.schedule;
         let ([lanes, items, parts], load) = (launch.block.map(f64::from), Load::of(problem, tiling.columns));
         let (blocks, terms) = (f64::from(launch.grid[0]), (self.depth / tiling.sharers as f64).ceil());
         let (passes, width) = match load {
@@ -37,7 +39,11 @@ impl Model<'_> {
             self.element_bytes * self.columns * if dot::has_adjacent_rows(problem) { 1.0 } else { self.depth };
         let x_is_scattered = problem.x.transposed && problem.m.min(problem.n) > 1;
         let runs = if dot::has_adjacent_rows(problem) { (32.0 / items).max(1.0) } else { 1.0 };
-        let lines = (32.0 / lanes * (row_bytes / 128.0).min(1.0)).max(runs) + if x_is_scattered { lanes } else { 1.0 };
+        // Where rows of Y are short, a warp has several, and each has its row of X.
+        let x_rows = if problem.n > 1 { (items.min(32.0 / lanes) / f64::from(shape.tiles_n)).max(1.0) } else { 1.0 };
+        let x_lines = if x_is_scattered { lanes } else { x_rows };
+        let lines = (32.0 / lanes * (row_bytes / 128.0).min(1.0)).max(runs) + x_lines;
+        let scatters_y = problem.y_transposed && problem.m.min(problem.n) > 1;
         let (per_sm, resident) = ((blocks / self.sms).ceil(), (32.0 / self.warps).floor());
         let item_bytes = self.columns * self.depth * self.element_bytes;
         let round = DOT_ROUND + DOT_TERM * round_terms * self.columns / passes;
@@ -47,20 +53,21 @@ impl Model<'_> {
             per_sm * self.warps * passes * (terms / width).ceil() * lines * DOT_LINE,
             per_sm * items * item_bytes / DOT_SM_BYTES_A_CYCLE,
             self.items * item_bytes / (DOT_L2_BYTES_A_CYCLE_AND_SM * self.sms),
+            when(scatters_y, DOT_SCATTERED_OUTPUT * problem.outputs() as f64 / self.sms),
         ]);
         (DOT_FIXED + when(self.starts_late(blocks, resident), DOT_LATE_START), work)
     }
 
     pub(super) fn stream(&self) -> (f64, f64) {
-        const STREAM_FIXED: f64 = 1580.0;
-        const STREAM_LATENCY: f64 = 1280.0;
-        const STREAM_BLOCK: f64 = 73.3;
-        const STREAM_VECTOR: f64 = 14.7;
-        const STREAM_ROW: f64 = 40.0;
-        const STREAM_SCATTERED: f64 = 4.0;
-        const STREAM_TRANSPOSED: f64 = 5.89;
+        const STREAM_FIXED: f64 = 1190.0;
+        const STREAM_LATENCY: f64 = 1200.0;
+        const STREAM_BLOCK: f64 = 69.3;
+        const STREAM_VECTOR: f64 = 14.0;
+        const STREAM_ROW: f64 = 35.4;
+        const STREAM_SCATTERED: f64 = 4.62;
+        const STREAM_TRANSPOSED: f64 = 4.71;
         /// What each row adds that is read through the caches, but by no other block.
-        const UNSHARED_ROW: f64 = 84.2;
+        const UNSHARED_ROW: f64 = 169.0;
 
         let Schedule { problem, shape, .. } = self.schedule;
         let slowdown = 1.0 + self.mean_over_rows(STREAM_TRANSPOSED, STREAM_SCATTERED);
@@ -75,31 +82,31 @@ impl Model<'_> {
     }
 
     pub(super) fn direct(&self, max_warps: usize) -> (f64, f64) {
-        const DIRECT_FIXED: f64 = 455.0;
-        const DIRECT_LATE_START: f64 = 751.0;
+        const DIRECT_FIXED: f64 = 96.8;
+        const DIRECT_LATE_START: f64 = 547.0;
         /// W is asked for only when the previous kernel has finished.
-        const DIRECT_UNPACKED: f64 = 399.0;
-        const CHUNK_LATENCY: f64 = 1200.0;
-        const DIRECT_BLOCK: f64 = 1820.0;
-        const DIRECT_WARP: f64 = 531.0;
-        const DIRECT_SCATTERED_OUTPUT: f64 = 1.4;
-        const DIRECT_RAGGED_HALF_OUTPUT: f64 = 0.746;
-        const DIRECT_RAGGED_OUTPUT: f64 = 3.34;
-        const SPLIT_FRAGMENT: f64 = 125.0;
-        const HALF_FRAGMENT: f64 = 76.5;
+        const DIRECT_UNPACKED: f64 = 659.0;
+        const CHUNK_LATENCY: f64 = 1300.0;
+        const DIRECT_BLOCK: f64 = 1450.0;
+        const DIRECT_WARP: f64 = 661.0;
+        const DIRECT_SCATTERED_OUTPUT: f64 = 1.12;
+        const DIRECT_RAGGED_HALF_OUTPUT: f64 = 0.572;
+        const DIRECT_RAGGED_OUTPUT: f64 = 2.21;
+        const SPLIT_FRAGMENT: f64 = 127.0;
+        const HALF_FRAGMENT: f64 = 55.0;
         const STRICT_CHUNK: f64 = 277.0;
         const STRICT_OUTPUT: f64 = 4.15;
         /// What loads of single elements add: to the arithmetic, and to the time of the bytes.
-        const SCATTERED_ISSUE: f64 = 0.571;
-        const SCATTERED_HALF_ISSUE: f64 = 4.16;
-        const DIRECT_TRANSPOSED: f64 = 0.987;
-        const DIRECT_RAGGED: f64 = 1.35;
-        const DIRECT_TRANSPOSED_HALF: f64 = 2.11;
-        const DIRECT_RAGGED_HALF: f64 = 1.64;
-        const DIRECT_SM_BYTES_A_CYCLE: f64 = 35.2;
-        const DIRECT_L2_BYTES_A_CYCLE_AND_SM: f64 = 31.1;
+        const SCATTERED_ISSUE: f64 = 0.376;
+        const SCATTERED_HALF_ISSUE: f64 = 5.72;
+        const DIRECT_TRANSPOSED: f64 = 1.15;
+        const DIRECT_RAGGED: f64 = 0.571;
+        const DIRECT_TRANSPOSED_HALF: f64 = 4.35;
+        const DIRECT_RAGGED_HALF: f64 = 3.82;
+        const DIRECT_SM_BYTES_A_CYCLE: f64 = 41.9;
+        const DIRECT_L2_BYTES_A_CYCLE_AND_SM: f64 = 22.2;
         /// W bypasses L1, and L2 serves one line to one block at a time.
-        const W_READER: f64 = 18.5;
+        const W_READER: f64 = 35.7;
 
         let Self { schedule: Schedule { problem, tiling, .. }, rows, columns, .. } = *self;
         let (fragment, issue, [transposed, ragged]) = if self.arithmetic.is_half() {
@@ -136,15 +143,15 @@ impl Model<'_> {
     }
 
     pub(super) fn small(&self, card: &GpuInfo) -> (f64, f64) {
-        const SMALL_FIXED: f64 = 527.0;
+        const SMALL_FIXED: f64 = 428.0;
         /// Where three quarters of the rows of X or of W lie past their end.
-        const MOSTLY_EMPTY: f64 = 1.54;
-        const SMALL_LATE_START: f64 = 1030.0;
-        const ROUND_LATENCY: f64 = 2370.0;
-        const SMALL_COLUMN: f64 = 3.72;
-        const SMALL_OUTPUT: f64 = 7.18;
-        const SMALL_TAIL: f64 = 2920.0;
-        const SMALL_SM_BYTES_A_CYCLE: f64 = 48.3;
+        const MOSTLY_EMPTY: f64 = 1.57;
+        const SMALL_LATE_START: f64 = 1400.0;
+        const ROUND_LATENCY: f64 = 1740.0;
+        const SMALL_COLUMN: f64 = 4.54;
+        const SMALL_OUTPUT: f64 = 7.9;
+        const SMALL_TAIL: f64 = 2230.0;
+        const SMALL_SM_BYTES_A_CYCLE: f64 = 37.4;
 
         let rounds = ((self.depth / 64.0).ceil() / self.warps).ceil();
         let warps_an_sm = if self.columns > 32.0 { 12 } else { 16 };

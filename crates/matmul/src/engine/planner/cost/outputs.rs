@@ -49,16 +49,16 @@ impl Outputs {
 
     /// How many bytes could be read while one of Y is written. L2 takes the parts of a sector one by one.
     pub(super) fn write_slowdown(self, schedule: &Schedule) -> f64 {
-        const WHOLE_WRITES: f64 = 1.03;
-        const SPLIT_WRITES: f64 = 1.15;
+        const WHOLE_WRITES: f64 = 0.29;
+        const SPLIT_WRITES: f64 = 0.364;
         /// 16-bit outputs in runs without quads, by how they are stored.
-        const SINGLE_HALVES: f64 = 2.97;
-        const THIN_STAGED_HALVES: f64 = 1.95;
-        const STRIP_HALVES: f64 = 4.98;
-        const DIRECT_HALVES: f64 = 21.1;
+        const SINGLE_HALVES: f64 = 4.92;
+        const THIN_STAGED_HALVES: f64 = 1.29;
+        const STRIP_HALVES: f64 = 6.67;
+        const DIRECT_HALVES: f64 = 18.9;
         /// Of a swapped problem, whose tiles leave only short runs of each of the caller's rows.
-        const SWAPPED_WRITES: f64 = 2.82;
-        const SWAPPED_HALVES: f64 = 4.53;
+        const SWAPPED_WRITES: f64 = 2.48;
+        const SWAPPED_HALVES: f64 = 3.61;
 
         let problem = &schedule.problem;
         let is_half = problem.output.size_bytes() == 2;
@@ -66,6 +66,7 @@ impl Outputs {
             _ if !problem.splits_sectors() => WHOLE_WRITES,
             (Self::StagedRows, Class::Thin, true) => THIN_STAGED_HALVES,
             (Self::StagedRows, ..) => WHOLE_WRITES,
+            (Self::Columns, ..) if schedule.boxes_columns() => SPLIT_WRITES,
             (Self::Strips, Class::Direct { .. }, true) => DIRECT_HALVES,
             (Self::Strips, _, true) => STRIP_HALVES,
             (Self::Columns, _, true) if schedule.swapped => SWAPPED_HALVES,
@@ -73,5 +74,18 @@ impl Outputs {
             (.., true) if !problem.output_run().is_multiple_of(4) => SINGLE_HALVES,
             _ => SPLIT_WRITES,
         }
+    }
+}
+
+impl Schedule {
+    /// Whether TMA stores a transposed Y, as `NarrowStorer` in `wgmma_output.cuh` has it.
+    pub(super) fn boxes_columns(&self) -> bool {
+        let Self { problem, variant, tiling, .. } = self;
+        let image_rows = problem.window.map_or(problem.m, |window| window.output[0] * window.output[1]);
+        variant.class == Class::Wgmma
+            && problem.output.size_bytes() == 2
+            && (tiling.splits, tiling.taps, image_rows) == (1, 1, problem.m)
+            && problem.m.is_multiple_of(8)
+            && (tiling.rows.is_multiple_of(64) || tiling.rows >= problem.m)
     }
 }

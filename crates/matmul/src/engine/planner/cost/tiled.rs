@@ -4,40 +4,41 @@ use purlin_core::GpuInfo;
 
 use super::{Model, Outputs, limited_by, when};
 use crate::engine::planner::Schedule;
-use crate::engine::problem::Storage;
 use crate::engine::variants::Arithmetic;
 
 impl Model<'_> {
     pub(super) fn thin(&self, card: &GpuInfo) -> (f64, f64) {
-        const THIN_FIXED: f64 = 510.0;
+        const THIN_FIXED: f64 = 200.0;
         /// W is asked for only when the previous kernel has finished.
-        const THIN_UNPACKED: f64 = 1380.0;
+        const THIN_UNPACKED: f64 = 1220.0;
         /// A block's wait for W, and what each of its bytes adds.
-        const THIN_BLOCK: f64 = 1130.0;
-        const THIN_W_BYTE: f64 = 0.031;
+        const THIN_BLOCK: f64 = 656.0;
+        const THIN_W_BYTE: f64 = 0.0586;
         /// Each round in which a block copies a W without aligned pieces.
-        const THIN_SCATTERED_W: f64 = 921.0;
+        const THIN_SCATTERED_W: f64 = 861.0;
         /// The waits of a warp: for a strip, and for each group of chunks that it loads together.
-        const STRIP_LATENCY: f64 = 627.0;
-        const LOAD_LATENCY: f64 = 725.0;
+        const STRIP_LATENCY: f64 = 926.0;
+        const LOAD_LATENCY: f64 = 865.0;
         /// The issue slots of a strip: for each column that it writes, each chunk that it loads, and each of both.
-        const THIN_STRIP: f64 = 12.2;
-        const THIN_COLUMN: f64 = 6.27;
-        const THIN_CHUNK: f64 = 140.0;
-        const THIN_HALF_PRODUCT: f64 = 2.93;
-        const THIN_SPLIT_PRODUCT: f64 = 7.95;
-        const WINDOW_GATHER: f64 = 48.7;
-        const THIN_WINDOW: f64 = 66.4;
+        const THIN_STRIP: f64 = 11.4;
+        const THIN_COLUMN: f64 = 8.83;
+        const THIN_CHUNK: f64 = 38.8;
+        const THIN_HALF_PRODUCT: f64 = 1.79;
+        const THIN_SPLIT_PRODUCT: f64 = 10.2;
+        const WINDOW_GATHER: f64 = 23.7;
+        const STRIDED_GATHER: f64 = 127.0;
+        const THIN_WINDOW: f64 = 112.0;
         /// What it adds when loads or stores have no aligned vectors.
-        const RAGGED_LOAD: f64 = 92.5;
-        const TRANSPOSED_HALF_LOAD: f64 = 245.0;
-        const STRIP_STORE: f64 = 9.3;
-        const STAGED_STORE: f64 = 2.28;
-        const TRANSPOSED_HALF_STORE: f64 = 11.9;
-        const TRANSPOSED_STORE: f64 = 9.52;
-        const THIN_L2_BYTES_A_CYCLE: f64 = 78.4;
-        const THIN_TURNING: f64 = 577.0;
-        const THIN_STAGING: f64 = 313.0;
+        const RAGGED_LOAD: f64 = 59.8;
+        const RAGGED_HALF_LOAD: f64 = 30.0;
+        const TRANSPOSED_HALF_LOAD: f64 = 115.0;
+        const STRIP_STORE: f64 = 4.89;
+        const STAGED_STORE: f64 = 4.21;
+        const TRANSPOSED_HALF_STORE: f64 = 7.87;
+        const TRANSPOSED_STORE: f64 = 3.82;
+        const THIN_L2_BYTES_A_CYCLE: f64 = 64.1;
+        const THIN_TURNING: f64 = 1130.0;
+        const THIN_STAGING: f64 = 358.0;
 
         let Schedule { problem, variant, tiling, launch, .. } = self.schedule;
         let (chunks, width, is_half) = (problem.chunks() as f64, variant.tile[1] as f64, self.arithmetic.is_half());
@@ -45,9 +46,11 @@ impl Model<'_> {
         let load = if problem.x.transposed {
             when(is_half && problem.window.is_none(), TRANSPOSED_HALF_LOAD)
         } else {
-            when(!has_pieces, RAGGED_LOAD)
+            when(!has_pieces, if is_half { RAGGED_HALF_LOAD } else { RAGGED_LOAD })
         };
-        let window = when(problem.window.is_some(), THIN_WINDOW + when(!has_pieces, WINDOW_GATHER));
+        let window = problem.window.map_or(0.0, |window| {
+            THIN_WINDOW + when(!has_pieces, if window.stride[1] > 1 { STRIDED_GATHER } else { WINDOW_GATHER })
+        });
         let in_flight = match is_half {
             true if has_pieces => 4.0,
             true => 1.0,
@@ -85,58 +88,6 @@ impl Model<'_> {
         (THIN_FIXED + fetching + THIN_W_BYTE * self.per_sm * w_bytes, work)
     }
 
-    pub(super) fn strided(&self, card: &GpuInfo) -> (f64, f64) {
-        const STRIDED_FIXED: f64 = 2180.0;
-        const STRIDED_LATE_START: f64 = 562.0;
-        const STRIDED_BLOCK: f64 = 866.0;
-        /// A stage's time in a lone block, and its share of a busy SM.
-        const SPLIT_STAGE_LATENCY: f64 = 1520.0;
-        const SPLIT_STAGE: f64 = 963.0;
-        const HALF_STAGE_LATENCY: f64 = 936.0;
-        const HALF_STAGE: f64 = 615.0;
-        /// What an operand adds to a stage that is copied by words, or by halves of them.
-        const WORD_COPIES: f64 = 97.1;
-        const HALF_COPIES: f64 = 315.0;
-        const HALF_COPIES_LATENCY: f64 = 883.0;
-        const STRIDED_TILE: f64 = 1140.0;
-        const STRIDED_RAGGED_TILE: f64 = 643.0;
-        const STRIDED_TRANSPOSED_TILE: f64 = 419.0;
-        /// The wait for rows that are turned in shared memory, however few they are.
-        const STRIDED_TURNING: f64 = 1690.0;
-
-        let Schedule { problem, launch, .. } = self.schedule;
-        let copying_one = |storage: Storage, rows: usize, is_packed: bool, half_copies: f64| {
-            let line = if storage.transposed { rows } else { problem.k };
-            match line * problem.dtype.size_bytes() % 16 {
-                offset if offset == 0 || is_packed => 0.0,
-                4 | 8 | 12 => WORD_COPIES,
-                _ => half_copies,
-            }
-        };
-        let copying = |halves| {
-            copying_one(problem.x, problem.m, false, halves) + copying_one(problem.w, problem.n, problem.packed, halves)
-        };
-        let (latency, stage, most_resident) = if self.arithmetic.is_half() {
-            (HALF_STAGE_LATENCY, HALF_STAGE, 4)
-        } else {
-            (SPLIT_STAGE_LATENCY, SPLIT_STAGE, 3)
-        };
-        let stages = (self.depth * self.element_bytes / 128.0).ceil();
-        let tile = (STRIDED_TILE
-            + when(self.outputs.are_turned(), STRIDED_RAGGED_TILE)
-            + when(self.outputs == Outputs::Columns, STRIDED_TRANSPOSED_TILE))
-            * (self.loaded[0] * self.loaded[1] / (self.rows * self.columns)).sqrt();
-        // The driver keeps a KiB of each block.
-        let resident = ((card.shared_bytes_per_block + 1024) / (launch.shared_bytes + 1024)).min(most_resident);
-        let waves = (self.per_sm / f64::from(resident)).ceil();
-        let block = STRIDED_BLOCK + when(self.outputs.are_turned(), STRIDED_TURNING);
-        let work = limited_by([
-            waves * (stages * (latency + copying(HALF_COPIES_LATENCY)) + block + tile),
-            self.per_sm * (stages * (stage + copying(HALF_COPIES)) + tile),
-        ]);
-        (STRIDED_FIXED + when(self.starts_late(self.items, f64::from(resident)), STRIDED_LATE_START), work)
-    }
-
     pub(super) fn mma(&self) -> (f64, f64) {
         const MMA_FIXED: f64 = 1880.0;
         const MMA_SLOWDOWN: f64 = 2.69;
@@ -156,16 +107,16 @@ impl Model<'_> {
     }
 
     pub(super) fn fma(&self) -> (f64, f64) {
-        const FMA_FIXED: f64 = 2910.0;
-        const LARGE_SLOWDOWN: f64 = 1.47;
-        const SMALL_SLOWDOWN: f64 = 1.92;
-        const FMA_WINDOW_SLOWDOWN: f64 = 1.46;
-        const FMA_TILE: f64 = 1450.0;
-        const FMA_SCATTERED_TILE: f64 = 3700.0;
-        const HALF_SLOWDOWN: f64 = 1.4;
+        const FMA_FIXED: f64 = 2800.0;
+        const LARGE_SLOWDOWN: f64 = 1.4;
+        const SMALL_SLOWDOWN: f64 = 2.09;
+        const FMA_WINDOW_SLOWDOWN: f64 = 1.22;
+        const FMA_TILE: f64 = 1880.0;
+        const FMA_SCATTERED_TILE: f64 = 3920.0;
+        const HALF_SLOWDOWN: f64 = 1.18;
         /// Of one step, which the other blocks of an SM hide.
         const LARGE_LATENCY: f64 = 2800.0;
-        const SMALL_LATENCY: f64 = 1410.0;
+        const SMALL_LATENCY: f64 = 1350.0;
 
         let (slowdown, latency, resident) = if self.columns > 64.0 {
             (LARGE_SLOWDOWN, LARGE_LATENCY, 2.0)

@@ -8,22 +8,24 @@ use crate::engine::variants::Arithmetic;
 
 impl Model<'_> {
     pub(super) fn wgmma(&self, card: &GpuInfo) -> (f64, f64) {
-        const WGMMA_FIXED: f64 = 750.0;
-        const THIRD_GROUP_FIXED: f64 = 323.0;
+        const WGMMA_FIXED: f64 = 763.0;
+        /// W is asked for only when the previous kernel has finished.
+        const WGMMA_UNPACKED: f64 = 91.7;
+        const THIRD_GROUP_FIXED: f64 = 264.0;
         /// Blocks that find no free SM cannot set up, nor fetch W, while the previous kernel runs.
-        const LATE_START: f64 = 532.0;
-        const LATE_MAJORITY: f64 = 380.0;
+        const LATE_START: f64 = 907.0;
+        const LATE_MAJORITY: f64 = 413.0;
         /// Blocks that split K take one tile, so each further wave starts with empty stages.
-        const RELAUNCH: f64 = 3510.0;
+        const RELAUNCH: f64 = 4610.0;
         /// What rows without quads add, however many tiles there are.
-        const TURNING_FIXED: f64 = 351.0;
-        const FIRST_STAGE_BYTE: f64 = 0.0432;
-        const SM_DRAM_BYTES_A_CYCLE: f64 = 25.1;
+        const TURNING_FIXED: f64 = 772.0;
+        const FIRST_STAGE_BYTE: f64 = 0.036;
+        const SM_DRAM_BYTES_A_CYCLE: f64 = 23.8;
         /// TMA is slow on a row that ends within its box.
-        const RAGGED_ROW: f64 = 0.95;
-        const RAGGED_TAP_ROW: f64 = 2.3;
+        const RAGGED_ROW: f64 = 5.9;
+        const RAGGED_TAP_ROW: f64 = 0.984;
         /// The share of a tile's end during which the loaders wait too.
-        const STALLED: f64 = 0.796;
+        const STALLED: f64 = 0.558;
 
         let Self { schedule: Schedule { problem, tiling, .. }, rows, columns, .. } = *self;
         let (cluster, splits) = (tiling.cluster_blocks(), tiling.splits as f64);
@@ -41,6 +43,7 @@ impl Model<'_> {
         ]);
         let stage_bytes = (rows + tiling.taps as f64 * columns) * self.arithmetic.stage_row_bytes() as f64;
         let fixed = WGMMA_FIXED
+            + when(!problem.packed, WGMMA_UNPACKED)
             + when(self.schedule.variant.tile[0] > 128, THIRD_GROUP_FIXED)
             + LATE_START * (active / resident).powi(3)
             + when(2.0 * active > resident, LATE_MAJORITY)
@@ -53,16 +56,17 @@ impl Model<'_> {
 
     /// Of one stage.
     fn multiplying(&self) -> f64 {
-        const TENSOR_SLOWDOWN: f64 = 1.02;
+        const TENSOR_SLOWDOWN: f64 = 1.01;
+        const THREE_GROUPS_SLOWDOWN: f64 = 1.06;
         /// Narrow tiles are limited by reading X from shared memory.
-        const GROUP_STEP: f64 = 41.2;
-        const GROUP_COLUMN: f64 = 0.799;
-        const PLAIN_STEP: f64 = 212.0;
+        const GROUP_STEP: f64 = 38.0;
+        const GROUP_COLUMN: f64 = 0.729;
+        const PLAIN_STEP: f64 = 220.0;
         /// A warp's splitting and adding, and what each column adds, with one warpgroup and with two.
-        const SPLIT_STEP_ALONE: f64 = 565.0;
-        const SPLIT_COLUMN_ALONE: f64 = 7.8;
-        const SPLIT_STEP: f64 = 813.0;
-        const SPLIT_COLUMN: f64 = 11.5;
+        const SPLIT_STEP_ALONE: f64 = 584.0;
+        const SPLIT_COLUMN_ALONE: f64 = 6.94;
+        const SPLIT_STEP: f64 = 948.0;
+        const SPLIT_COLUMN: f64 = 8.05;
 
         let (groups, is_split) = (self.warps / 4.0, self.arithmetic == Arithmetic::Split);
         let issuing = match (is_split, self.schedule.tiling.warps) {
@@ -71,34 +75,35 @@ impl Model<'_> {
             (true, _) => SPLIT_STEP + SPLIT_COLUMN * self.columns,
         };
         let products = groups * self.columns * if is_split { 6.0 } else { 2.0 };
-        self.schedule.tiling.taps as f64 * sharply_limited_by([TENSOR_SLOWDOWN * products, issuing])
+        let slowdown = if groups > 2.0 { THREE_GROUPS_SLOWDOWN } else { TENSOR_SLOWDOWN };
+        self.schedule.tiling.taps as f64 * sharply_limited_by([slowdown * products, issuing])
     }
 
     /// Of one stage, while `active` of the clusters that fit are at work.
     fn loading(&self, active: f64, resident: f64) -> f64 {
-        const SM_BYTES_A_CYCLE: f64 = 123.0;
-        const TMA_BYTES_A_CYCLE: f64 = 159.0;
+        const SM_BYTES_A_CYCLE: f64 = 73.6;
+        const TMA_BYTES_A_CYCLE: f64 = 183.0;
         /// TMA gathers windows a pixel at a time.
-        const WINDOW_SLOWDOWN: f64 = 2.85;
+        const WINDOW_SLOWDOWN: f64 = 3.91;
         const STRIDED_WINDOW_SLOWDOWN: f64 = 1.51;
-        const L2_BYTES_A_CYCLE_AND_SM: f64 = 29.1;
+        const L2_BYTES_A_CYCLE_AND_SM: f64 = 27.5;
         /// What a load costs L2 that other blocks ask for at about the same time, and one that a team shares.
-        const SHARED_LOAD: f64 = 0.794;
-        const PAIR_LOAD: f64 = 0.573;
-        const QUARTET_LOAD: f64 = 0.321;
+        const SHARED_LOAD: f64 = 0.614;
+        const PAIR_LOAD: f64 = 0.552;
+        const QUARTET_LOAD: f64 = 0.182;
         /// What a row costs TMA and L2 that starts within a sector of 32 bytes, and L2 if only within a cache line.
-        const SPLIT_SECTORS: f64 = 5.2;
-        const SPLIT_SECTORS_L2: f64 = 1.28;
-        const SPLIT_LINES_L2: f64 = 0.98;
+        const SPLIT_SECTORS: f64 = 7.01;
+        const SPLIT_SECTORS_L2: f64 = 1.24;
+        const SPLIT_LINES_L2: f64 = 1.06;
         /// What multiplies both where the boxes of a K-outermost W are half a cache line wide.
-        const HALF_BOXES: f64 = 1.56;
-        const HALF_BOXES_L2: f64 = 1.19;
+        const HALF_BOXES: f64 = 1.95;
+        const HALF_BOXES_L2: f64 = 1.31;
         /// The zeros of a row past the end take the same way as loads do.
-        const MISSING_ROW: f64 = 1.43;
+        const MISSING_ROW: f64 = 2.02;
         /// The SMs of a GPC share one link to L2, and the fullest GPC sets the pace. Once over half of the clusters are
         /// at work, this share of the idle ones counts as busy: of large clusters, and of small ones.
-        const CROWDED: f64 = 0.507;
-        const CROWDED_SMALL: f64 = 0.0799;
+        const CROWDED: f64 = 0.519;
+        const CROWDED_SMALL: f64 = 0.498;
 
         let Schedule { problem, tiling, shape, shared, copies, .. } = self.schedule;
         let slowdowns = |row_length: usize, is_aligned: bool| match row_length * problem.dtype.size_bytes() % 128 {
@@ -148,41 +153,47 @@ impl Model<'_> {
 
     /// From a tile's last product to the next one's first.
     fn tile_end(&self) -> f64 {
-        const TILE: f64 = 1670.0;
-        const TILE_COLUMN: f64 = 4.4;
-        const UNSCALE: f64 = 313.0;
+        const TILE: f64 = 1130.0;
+        const TILE_GROUP: f64 = 43.6;
+        const TILE_COLUMN: f64 = 6.48;
+        const EMPTY_COLUMN: f64 = 12.5;
+        const UNSCALE: f64 = 572.0;
         /// Each 16-bit output that TMA stores.
-        const OUTPUT: f64 = 0.0222;
+        const OUTPUT: f64 = 0.0103;
         /// Of rows that start within a sector.
-        const SPLIT_OUTPUT: f64 = 0.0571;
+        const SPLIT_OUTPUT: f64 = 0.0725;
         /// What 16-bit outputs cost of which TMA leaves some to the lanes.
-        const PART_BOXES: f64 = 2.13;
+        const PART_BOXES: f64 = 1.73;
         /// Outputs that the lanes store: 16-bit ones, f32, and transposed ones.
-        const LANE_OUTPUT: f64 = 0.15;
-        const WIDE_OUTPUT: f64 = 0.112;
-        const TRANSPOSED_OUTPUT: f64 = 0.248;
+        const LANE_OUTPUT: f64 = 0.13;
+        const WIDE_OUTPUT: f64 = 0.154;
+        const TRANSPOSED_OUTPUT: f64 = 0.212;
+        /// Transposed ones that TMA stores, for which the warps of a group wait for each other.
+        const BOXED_COLUMN: f64 = 10.3;
+        const BOXED_OUTPUT: f64 = 0.0103;
         /// Rows that start within sectors: what each of a warp's columns adds, and what each output costs.
-        const STRIP_COLUMN: f64 = 42.9;
-        const STRIP_OUTPUT: f64 = 0.0257;
-        const STAGED_COLUMN: f64 = 15.5;
-        const STAGED_OUTPUT: f64 = 0.0548;
-        const STAGED_HALF_COLUMN: f64 = 10.5;
-        const STAGED_HALF_OUTPUT: f64 = 0.0451;
-        const STAGED_QUAD_COLUMN: f64 = 8.67;
+        const STRIP_COLUMN: f64 = 78.7;
+        const STRIP_OUTPUT: f64 = 0.0267;
+        const STAGED_COLUMN: f64 = 10.6;
+        const STAGED_OUTPUT: f64 = 0.116;
+        const STAGED_HALF_COLUMN: f64 = 14.2;
+        const STAGED_HALF_OUTPUT: f64 = 0.0648;
+        const STAGED_QUAD_COLUMN: f64 = 9.1;
         /// The adding of splits: two, or more.
-        const HALF_EXCHANGE: f64 = 310.0;
-        const EXCHANGE: f64 = 580.0;
-        const EXCHANGED_SUM: f64 = 0.178;
-        const EXCHANGED_COLUMN: f64 = 0.595;
-        const EXCHANGE_A_SPLIT: f64 = 88.8;
+        const HALF_EXCHANGE: f64 = 426.0;
+        const EXCHANGE: f64 = 329.0;
+        const EXCHANGED_SUM: f64 = 0.274;
+        const EXCHANGED_COLUMN: f64 = 0.903;
+        const EXCHANGE_A_SPLIT: f64 = 68.3;
 
-        let Self { schedule: Schedule { problem, tiling, .. }, rows, columns, .. } = *self;
+        let Self { schedule: Schedule { problem, tiling, shape, .. }, rows, columns, .. } = *self;
         let splits = tiling.splits as f64;
         let is_half = self.arithmetic.is_half();
         let (column, output) = match self.outputs {
             Outputs::Strips => (STRIP_COLUMN, STRIP_OUTPUT),
             Outputs::StagedRows if is_half => (STAGED_HALF_COLUMN, STAGED_HALF_OUTPUT),
             Outputs::StagedRows => (STAGED_COLUMN, STAGED_OUTPUT),
+            Outputs::Columns if self.schedule.boxes_columns() => (BOXED_COLUMN, BOXED_OUTPUT),
             Outputs::Columns => (0.0, TRANSPOSED_OUTPUT),
             Outputs::Quads if !is_half && problem.splits_sectors() => (STAGED_QUAD_COLUMN, WIDE_OUTPUT),
             outputs if outputs == Outputs::Sums || !is_half => (0.0, WIDE_OUTPUT),
@@ -195,7 +206,9 @@ impl Model<'_> {
             + if tiling.splits == 2 { HALF_EXCHANGE } else { EXCHANGE + EXCHANGE_A_SPLIT * splits };
         // Two splits leave each warp's rows whole, and more share them out.
         let warp_columns = if tiling.splits > 2 { columns / splits } else { columns };
-        TILE + (TILE_COLUMN + column) * warp_columns
+        let filled = problem.n as f64 / (f64::from(shape.tiles_n) * tiling.team[1] as f64 * columns);
+        TILE + TILE_GROUP * self.warps / 4.0
+            + (filled * (TILE_COLUMN + column) + (1.0 - filled) * EMPTY_COLUMN) * warp_columns
             + when(self.arithmetic == Arithmetic::Split, UNSCALE)
             + output * rows * self.loaded[1] / splits
             + when(tiling.splits > 1, exchange)

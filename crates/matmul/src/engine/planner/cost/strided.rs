@@ -1,0 +1,97 @@
+//! The cost of the strided product, counted in stages and in squares of 32 by 32 sums.
+
+use purlin_core::GpuInfo;
+
+use super::{Model, Outputs, limited_by, when};
+use crate::engine::planner::schedule::{RESERVED_SHARED_BYTES, Schedule, sm_shared_bytes};
+use crate::engine::problem::Storage;
+use crate::engine::variants::Arithmetic;
+
+impl Model<'_> {
+    pub(super) fn strided(&self, card: &GpuInfo) -> (f64, f64) {
+        const STRIDED_FIXED: f64 = 921.0;
+        const STRIDED_LATE_START: f64 = 1050.0;
+        /// What each square of a block adds to its start.
+        const STRIDED_TILE: f64 = 46.5;
+        const STRIDED_BLOCK: f64 = 1350.0;
+        /// A stage's time in a lone block: once, and for each square that a warp has.
+        const STAGE_LATENCY: f64 = 310.0;
+        const SPLIT_SQUARE_LATENCY: f64 = 1340.0;
+        const TF32_SQUARE_LATENCY: f64 = 590.0;
+        const HALF_SQUARE_LATENCY: f64 = 762.0;
+        /// Its share of a busy SM, for each warp and each square.
+        const STAGE_WARP: f64 = 37.4;
+        const SPLIT_SQUARE: f64 = 187.0;
+        const TF32_SQUARE: f64 = 46.1;
+        const HALF_SQUARE: f64 = 43.2;
+        /// What 32 rows add to both, if they are copied by vectors, by words, and by halves of them.
+        const VECTOR_COPIES: f64 = 55.4;
+        const VECTOR_COPIES_LATENCY: f64 = 97.8;
+        const WORD_COPIES: f64 = 107.0;
+        const WORD_COPIES_LATENCY: f64 = 317.0;
+        const HALF_COPIES: f64 = 173.0;
+        const HALF_COPIES_LATENCY: f64 = 2560.0;
+        const STRIDED_SM_BYTES_A_CYCLE: f64 = 32.8;
+        const STRIDED_L2_BYTES_A_CYCLE_AND_SM: f64 = 27.5;
+        /// A warp's start, and the stores of a square.
+        const STRIDED_WARP: f64 = 133.0;
+        const SQUARE_STORES: f64 = 175.0;
+        const TURNED_SQUARE: f64 = 55.7;
+        const TRANSPOSED_SQUARE: f64 = 109.0;
+        const STORES_LATENCY: f64 = 6.33;
+        /// Copies bypass L1, and L2 serves a line to one block at a time. Runs under a sector are asked for one by one.
+        const STRIDED_READER: f64 = 17.1;
+        /// The wait for rows that are turned in shared memory, however few they are.
+        const STRIDED_TURNING: f64 = 1920.0;
+
+        let Self { schedule: Schedule { problem, launch, .. }, rows, columns, loaded, warps, .. } = *self;
+        let copying_one = |storage: Storage, length: usize, is_packed: bool| {
+            let line = if storage.transposed { length } else { problem.k };
+            match line * problem.dtype.size_bytes() % 16 {
+                offset if offset == 0 || is_packed => [VECTOR_COPIES, VECTOR_COPIES_LATENCY],
+                4 | 8 | 12 => [WORD_COPIES, WORD_COPIES_LATENCY],
+                _ => [HALF_COPIES, HALF_COPIES_LATENCY],
+            }
+        };
+        let (x, w) = (copying_one(problem.x, problem.m, false), copying_one(problem.w, problem.n, problem.packed));
+        let [copying, copying_latency] = [0, 1].map(|index| (x[index] * rows + w[index] * columns) / 32.0);
+        let (square, square_latency) = match self.arithmetic {
+            Arithmetic::Split => (SPLIT_SQUARE, SPLIT_SQUARE_LATENCY),
+            Arithmetic::Tf32 => (TF32_SQUARE, TF32_SQUARE_LATENCY),
+            Arithmetic::F16 | Arithmetic::Bf16 => (HALF_SQUARE, HALF_SQUARE_LATENCY),
+        };
+        let warp_squares = rows * columns / (1024.0 * warps);
+        let squares = (loaded[0] / 32.0).ceil() * (loaded[1] / (32.0 * warp_squares)).ceil() * warp_squares;
+        let stages = (self.depth * self.element_bytes / 128.0).ceil();
+        let stores = (SQUARE_STORES
+            + when(self.outputs.are_turned(), TURNED_SQUARE)
+            + when(self.outputs == Outputs::Columns, TRANSPOSED_SQUARE))
+            * (loaded[0] * loaded[1] / (1024.0 * squares)).sqrt();
+        // As the kernels' registers allow.
+        let warps_an_sm = if self.arithmetic == Arithmetic::Split { 12.0 } else { 16.0 }
+            - when(warp_squares > 1.0 && warps < 8.0, 4.0);
+        let resident =
+            f64::from(sm_shared_bytes(card) / (launch.shared_bytes + RESERVED_SHARED_BYTES)).min(warps_an_sm / warps);
+        let block =
+            STRIDED_BLOCK + when(self.outputs.are_turned(), STRIDED_TURNING) + STORES_LATENCY * warp_squares * stores;
+        let requests = |storage: Storage, length: usize| {
+            (32.0 / (self.element_bytes * if storage.transposed { length } else { problem.k } as f64)).clamp(1.0, 2.0)
+        };
+        let readers =
+            (self.x_readers() * requests(problem.x, problem.m)).max(self.w_readers() * requests(problem.w, problem.n));
+        let stage = STAGE_LATENCY + warp_squares * square_latency + copying_latency / warps;
+        let work = limited_by([
+            (self.per_sm / resident).ceil() * (stages * stage + block),
+            self.per_sm
+                * (stages * (warps * STAGE_WARP + squares * square + copying)
+                    + warps * STRIDED_WARP
+                    + squares * stores),
+            self.per_sm * (loaded[0] + loaded[1]) * self.depth * self.element_bytes / STRIDED_SM_BYTES_A_CYCLE,
+            STRIDED_READER * readers,
+            self.items * (loaded[0] + loaded[1]) * self.depth * self.element_bytes
+                / (STRIDED_L2_BYTES_A_CYCLE_AND_SM * self.sms),
+        ]);
+        let late_start = when(self.starts_late(self.items, resident), STRIDED_LATE_START);
+        (STRIDED_FIXED + STRIDED_TILE * warps * warp_squares + late_start, work)
+    }
+}
