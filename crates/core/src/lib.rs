@@ -50,6 +50,7 @@ pub mod internal {
     pub use crate::gpu::driver::{check as check_driver, failed_to};
     pub use crate::gpu::info::cards;
     pub use crate::gpu::kernel::{Fatbin, Kernel, Launch, MAX_GRID_X, MAX_GRID_YZ, fence, pause};
+    pub use crate::gpu::occupancy::{blocks_that_fit, shared_bytes_that_limit_to};
     pub use crate::gpu::stopwatch::time_calls;
     pub use crate::gpu::tensor_map::{MapSource, Swizzle, TensorMap, WindowWalk};
     pub use crate::host::free_host_bytes;

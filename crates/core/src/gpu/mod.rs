@@ -5,6 +5,7 @@ pub(crate) mod driver;
 pub(crate) mod info;
 pub(crate) mod kernel;
 mod modules;
+pub(crate) mod occupancy;
 pub(crate) mod stopwatch;
 pub(crate) mod tensor_map;
 

@@ -1,7 +1,7 @@
 //! The cost model: a launch takes as long as the slower of its memory traffic and its instructions.
 #![forbid(unsafe_code)]
 
-use purlin_core::internal::Launch;
+use purlin_core::internal::{Launch, blocks_that_fit};
 use purlin_core::{DType, GpuInfo};
 
 use super::stage::WARP;
@@ -11,8 +11,6 @@ use crate::problem::Problem;
 const LAUNCH_US: f64 = 1.8;
 /// A copy reaches this much of the bandwidth that clock and bus allow.
 const COPY_EFFICIENCY: f64 = 0.9;
-/// The driver keeps this much shared memory for each block.
-const RESERVED_SHARED_BYTES: usize = 1024;
 /// The warp instructions that an SM issues in a clock, of 4 at most, and that one warp does when nothing competes.
 const SM_INSTRUCTIONS_PER_CLOCK: f64 = 2.9;
 const WARP_INSTRUCTIONS_PER_CLOCK: f64 = 0.36;
@@ -41,8 +39,7 @@ pub(super) fn fma_cost(card: &GpuInfo, dtype: DType) -> f64 {
 
 /// How many blocks an SM holds at once.
 pub(super) fn resident_blocks(card: &GpuInfo, shared_bytes: usize, most_blocks: usize) -> usize {
-    let room = card.shared_bytes_per_block as usize + RESERVED_SHARED_BYTES;
-    (room / (shared_bytes + RESERVED_SHARED_BYTES)).clamp(1, most_blocks)
+    blocks_that_fit(card, shared_bytes).clamp(1, most_blocks)
 }
 
 pub(super) fn time_us(problem: &Problem, card: &GpuInfo, launch: &Launch, work: &Work) -> f64 {

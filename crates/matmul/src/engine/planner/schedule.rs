@@ -19,13 +19,6 @@ const PASSED_SHARES: usize = 6;
 /// A warp's 16 rows of 32 sums.
 pub(super) const STRIP_BYTES: usize = 2048;
 
-/// What the driver adds to the shared memory of each block.
-pub(super) const RESERVED_SHARED_BYTES: u32 = 1024;
-
-pub(super) fn sm_shared_bytes(card: &GpuInfo) -> u32 {
-    card.shared_bytes_per_block + RESERVED_SHARED_BYTES
-}
-
 /// The free choices within a variant.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Tiling {

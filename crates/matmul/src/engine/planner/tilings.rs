@@ -4,9 +4,9 @@ use crate::Precision;
 use crate::engine::split_weights::SPLIT_DEPTH;
 use crate::matrix::Shape;
 use purlin_core::GpuInfo;
-use purlin_core::internal::{Launch, MAX_GRID_X};
+use purlin_core::internal::{Launch, MAX_GRID_X, shared_bytes_that_limit_to};
 
-use super::schedule::{RESERVED_SHARED_BYTES, STRIP_BYTES, Schedule, SharedLayout, Tiling, sm_shared_bytes};
+use super::schedule::{STRIP_BYTES, Schedule, SharedLayout, Tiling};
 use super::{dot, wgmma};
 use crate::engine::problem::{CHUNK_BYTES, Problem, Storage};
 use crate::engine::variants::{Arithmetic, Class, Variant};
@@ -205,13 +205,9 @@ fn lay_out(
             let stages = (k.min(slice_k) as usize * problem.dtype.size_bytes()).div_ceil(128).min(STRIDED_STAGES);
             let bytes = stages * (panel_bytes(tile_rows) + panel_bytes(columns));
             // Blocks that start early go wherever there is room, so more room than they need would spread them unevenly.
-            let too_many = items.div_ceil(card.sms) + 1;
-            let crowding = if items > card.sms {
-                (sm_shared_bytes(card) / too_many + 1).saturating_sub(RESERVED_SHARED_BYTES)
-            } else {
-                0
-            };
-            (with_stages(stages), with_shared(bytes.max(crowding as usize)))
+            let an_sm = items.div_ceil(card.sms) as usize;
+            let crowding = if an_sm > 1 { shared_bytes_that_limit_to(card, an_sm) } else { 0 };
+            (with_stages(stages), with_shared(bytes.max(crowding)))
         }
         Class::Small => (with_stages(0), with_shared(tiling.warps * stage_bytes)),
         Class::Stream | Class::Direct { .. } => {

@@ -14,6 +14,7 @@ use purlin_core::GpuInfo;
 
 use self::outputs::Outputs;
 use super::schedule::Schedule;
+use crate::engine::problem::Storage;
 use crate::engine::variants::{Arithmetic, Class};
 
 /// The share of the highest clock that a card keeps under load, and of its peak bandwidth that it reaches.
@@ -61,8 +62,9 @@ pub(super) fn cost_us(schedule: &Schedule, card: &GpuInfo) -> f64 {
     const SMALL_DRAM: f64 = 0.872;
     const THIN_DRAM: f64 = 1.67;
     const PREFETCHING_DRAM: f64 = 0.808;
-    /// What each KiB of a row adds that it prefetches.
+    /// What each KiB of a row adds that it prefetches, and how many of them count.
     const LONG_ROWS_DRAM: f64 = 1.33;
+    const MOST_ROW_KIB: f64 = 1.5;
     const STRIDED_DRAM: f64 = 1.16;
     const PLAIN_DRAM: f64 = 1.32;
     const WGMMA_DRAM: f64 = 0.677;
@@ -116,7 +118,7 @@ pub(super) fn cost_us(schedule: &Schedule, card: &GpuInfo) -> f64 {
         Class::Thin if problem.x.transposed || problem.window.is_some() => (model.thin(card), THIN_DRAM),
         Class::Thin => {
             let row_kib = model.depth * model.element_bytes / 1024.0;
-            (model.thin(card), PREFETCHING_DRAM + LONG_ROWS_DRAM * row_kib.min(1.5))
+            (model.thin(card), PREFETCHING_DRAM + LONG_ROWS_DRAM * row_kib.min(MOST_ROW_KIB))
         }
         Class::Strided { .. } => (model.strided(card), STRIDED_DRAM),
         Class::Mma => (model.mma(), PLAIN_DRAM),
@@ -165,17 +167,24 @@ impl Model<'_> {
 
     /// How many tiles read each row of W.
     fn w_readers(&self) -> f64 {
-        let Schedule { problem, shape, .. } = self.schedule;
-        f64::from(shape.tiles_m) * if problem.w.broadcast { problem.batch as f64 } else { 1.0 }
+        self.readers(self.schedule.shape.tiles_m, self.schedule.problem.w)
+    }
+
+    fn x_readers(&self) -> f64 {
+        self.readers(self.schedule.shape.tiles_n, self.schedule.problem.x)
+    }
+
+    fn readers(&self, tiles: u32, storage: Storage) -> f64 {
+        f64::from(tiles) * if storage.broadcast { self.schedule.problem.batch as f64 } else { 1.0 }
+    }
+
+    /// Of X and W.
+    fn item_bytes(&self) -> f64 {
+        (self.loaded[0] + self.loaded[1]) * self.depth * self.element_bytes
     }
 
     fn matrix_w_bytes(&self) -> f64 {
         self.schedule.problem.n as f64 * self.schedule.problem.k as f64 * self.element_bytes
-    }
-
-    fn x_readers(&self) -> f64 {
-        let Schedule { problem, shape, .. } = self.schedule;
-        f64::from(shape.tiles_n) * if problem.x.broadcast { problem.batch as f64 } else { 1.0 }
     }
 
     fn has_scattered_outputs(&self) -> bool {

@@ -129,7 +129,7 @@ impl Model<'_> {
         let writing = output * rows * columns;
         let all_chunks = (self.depth * self.element_bytes / 128.0).ceil();
         let (chunks, resident) = ((all_chunks / self.warps).ceil(), (max_warps / tiling.warps) as f64);
-        let item_bytes = (self.loaded[0] + self.loaded[1]) * self.depth * self.element_bytes;
+        let item_bytes = self.item_bytes();
         let work = limited_by([
             (self.per_sm / resident).ceil() * (chunks * (CHUNK_LATENCY + chunk) + DIRECT_BLOCK + writing),
             self.per_sm / 4.0 * (all_chunks * chunk + self.warps * (DIRECT_WARP + writing / 2.0)),

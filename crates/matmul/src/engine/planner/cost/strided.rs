@@ -1,9 +1,10 @@
 //! The cost of the strided product, counted in stages and in squares of 32 by 32 sums.
 
 use purlin_core::GpuInfo;
+use purlin_core::internal::blocks_that_fit;
 
 use super::{Model, Outputs, limited_by, when};
-use crate::engine::planner::schedule::{RESERVED_SHARED_BYTES, Schedule, sm_shared_bytes};
+use crate::engine::planner::Schedule;
 use crate::engine::problem::Storage;
 use crate::engine::variants::Arithmetic;
 
@@ -39,7 +40,7 @@ impl Model<'_> {
         const TURNED_SQUARE: f64 = 55.7;
         const TRANSPOSED_SQUARE: f64 = 109.0;
         const STORES_LATENCY: f64 = 6.33;
-        /// Copies bypass L1, and L2 serves a line to one block at a time. Runs under a sector are asked for one by one.
+        /// Vectors bypass L1, and L2 serves a line to one block at a time. Runs under a sector are asked for one by one.
         const STRIDED_READER: f64 = 17.1;
         /// The wait for rows that are turned in shared memory, however few they are.
         const STRIDED_TURNING: f64 = 1920.0;
@@ -67,11 +68,10 @@ impl Model<'_> {
             + when(self.outputs.are_turned(), TURNED_SQUARE)
             + when(self.outputs == Outputs::Columns, TRANSPOSED_SQUARE))
             * (loaded[0] * loaded[1] / (1024.0 * squares)).sqrt();
-        // As the kernels' registers allow.
+        // About as many as the kernels' registers allow.
         let warps_an_sm = if self.arithmetic == Arithmetic::Split { 12.0 } else { 16.0 }
             - when(warp_squares > 1.0 && warps < 8.0, 4.0);
-        let resident =
-            f64::from(sm_shared_bytes(card) / (launch.shared_bytes + RESERVED_SHARED_BYTES)).min(warps_an_sm / warps);
+        let resident = (blocks_that_fit(card, launch.shared_bytes as usize) as f64).min(warps_an_sm / warps);
         let block =
             STRIDED_BLOCK + when(self.outputs.are_turned(), STRIDED_TURNING) + STORES_LATENCY * warp_squares * stores;
         let requests = |storage: Storage, length: usize| {
@@ -80,16 +80,16 @@ impl Model<'_> {
         let readers =
             (self.x_readers() * requests(problem.x, problem.m)).max(self.w_readers() * requests(problem.w, problem.n));
         let stage = STAGE_LATENCY + warp_squares * square_latency + copying_latency / warps;
+        let item_bytes = self.item_bytes();
         let work = limited_by([
             (self.per_sm / resident).ceil() * (stages * stage + block),
             self.per_sm
                 * (stages * (warps * STAGE_WARP + squares * square + copying)
                     + warps * STRIDED_WARP
                     + squares * stores),
-            self.per_sm * (loaded[0] + loaded[1]) * self.depth * self.element_bytes / STRIDED_SM_BYTES_A_CYCLE,
+            self.per_sm * item_bytes / STRIDED_SM_BYTES_A_CYCLE,
             STRIDED_READER * readers,
-            self.items * (loaded[0] + loaded[1]) * self.depth * self.element_bytes
-                / (STRIDED_L2_BYTES_A_CYCLE_AND_SM * self.sms),
+            self.items * item_bytes / (STRIDED_L2_BYTES_A_CYCLE_AND_SM * self.sms),
         ]);
         let late_start = when(self.starts_late(self.items, resident), STRIDED_LATE_START);
         (STRIDED_FIXED + STRIDED_TILE * warps * warp_squares + late_start, work)
