@@ -78,6 +78,35 @@ __device__ __forceinline__ void multiply_stages(float (&sums)[SUMS], Ring& ring,
   pin(sums);
 }
 
+// The same for tf32 whose X passes through registers. `load_x(fragment, stage, step)` reads this warp's rows.
+// Each half of a stage is loaded while the one before it is multiplied.
+template <int SUMS, class LoadX>
+__device__ __forceinline__ void multiply_loaded_stages(float (&sums)[SUMS], Ring& ring, int blocks, uint32_t w_offset, LoadX load_x) {
+  uint32_t x[4][4];
+  int in_use = 0;
+#pragma unroll 1
+  for (int block = 0; block < blocks; block++) {
+    const uint32_t w = tile_position(ring.address() + w_offset);
+    ring.wait_until_filled();
+#pragma unroll
+    for (int first = 0; first < 4; first += 2) {
+#pragma unroll
+      for (int step = first; step < first + 2; step++) load_x(x[step], ring.address(), step), pin(x[step]);
+      wgmma_fence();
+#pragma unroll
+      for (int step = first; step < first + 2; step++) wgmma<tf32, true>(sums, x[step], w + step * TILE_STEP<false>);
+      wgmma_commit();
+      wgmma_wait<1>();  // the other half's registers are free
+      if (first == 0 && block > 0) ring.release(in_use);
+    }
+    in_use = ring.stage;
+    ring.advance();
+  }
+  wgmma_wait<0>();
+  if (blocks > 0) ring.release(in_use);
+  pin(sums);
+}
+
 // Makes two warpgroups use the tensor cores in turn, so that one splits and adds while the other multiplies. Left to
 // themselves they would interleave their instructions, finish together, and leave the tensor cores idle. A named
 // barrier would not do: the assembler moves arithmetic past it, into the turn.
@@ -122,13 +151,13 @@ __device__ __forceinline__ void multiply_split_stages(float (&sums)[SUMS], float
     if (left > 1) load_x(raw, ring.address());
     wgmma_fence();
     // Small terms go first, while the sum is small and its truncation costs them least.
-    wgmma<false>(part, x.low[0], w_high);
+    wgmma<f16, false>(part, x.low[0], w_high);
 #pragma unroll
-    for (int step = 1; step < 4; step++) wgmma<true>(part, x.low[step], w_high + step * STEP);
+    for (int step = 1; step < 4; step++) wgmma<f16, true>(part, x.low[step], w_high + step * STEP);
 #pragma unroll
-    for (int step = 0; step < 4; step++) wgmma<true>(part, x.high[step], w_low + step * STEP);
+    for (int step = 0; step < 4; step++) wgmma<f16, true>(part, x.high[step], w_low + step * STEP);
 #pragma unroll
-    for (int step = 0; step < 4; step++) wgmma<true>(part, x.high[step], w_high + step * STEP);
+    for (int step = 0; step < 4; step++) wgmma<f16, true>(part, x.high[step], w_high + step * STEP);
     wgmma_commit();
     turns.pass();
     if (left > 1) splitter.note_smallest(raw);

@@ -5,7 +5,7 @@
 
 #include "mma.cuh"
 
-// With K outermost, a tile is boxes of 64 values of K by 128 bytes.
+// With K outermost, a 16-bit tile is boxes of 64 values of K by 128 bytes.
 constexpr int BOX_BYTES = 64 * PANEL_ROW_BYTES;
 
 // A tile of W that is not whole boxes has boxes of half the width.
@@ -116,16 +116,21 @@ __device__ __forceinline__ void wgmma(float (&d)[SUMS], uint32_t a_position, uin
 #undef ISSUE
 }
 
-// d = A B, or d += A B if KEEP, in f16 with A in registers.
-template <bool KEEP, int SUMS>
+// d = A B, or d += A B if KEEP, in f16 or tf32 with A in registers.
+template <class T, bool KEEP, int SUMS>
 __device__ __forceinline__ void wgmma(float (&d)[SUMS], const uint32_t (&a)[4], uint32_t b_position) {
   const uint64_t b = describe_tile(b_position);
-#define EACH(n, i0, i1, i2, i3, i4, i5)                                                                     \
-  if constexpr (2 * SUMS == n)                                                                              \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.f16.f16 {" NAMES_##n "},"                  \
-                 " {%" #i0 ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4 ", %" #i5 ", 1, 1, 0;"                  \
-                 : SUMS_##n : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int(KEEP)));          \
-  else
+#define ISSUE(n, k_and_types, operands)                                                               \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n k_and_types " {" NAMES_##n "}, " operands ";" \
+               : SUMS_##n : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int(KEEP)))
+#define OPERANDS(i0, i1, i2, i3, i4, i5) "{%" #i0 ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4 ", %" #i5 ", 1, 1"
+#define EACH(n, ...)                                                                               \
+  if constexpr (2 * SUMS == n) {                                                                   \
+    if constexpr (std::is_same_v<T, tf32>) ISSUE(n, "k8.f32.tf32.tf32", OPERANDS(__VA_ARGS__));    \
+    else ISSUE(n, "k16.f32.f16.f16", OPERANDS(__VA_ARGS__) ", 0");                                 \
+  } else
   WIDTHS(EACH) static_assert(SUMS < 0, "this width is not spelled out");
 #undef EACH
+#undef OPERANDS
+#undef ISSUE
 }

@@ -47,7 +47,7 @@ template <class T, int COLUMNS>
 struct WgmmaBlock {
   static constexpr bool SPLIT = std::is_same_v<T, float>, HALF = sizeof(T) == 2;
   static constexpr int PANELS = SPLIT ? 2 : 1, PANEL_DEPTH = PANEL_ROW_BYTES / sizeof(T), DEPTH = PANELS * PANEL_DEPTH;
-  static constexpr int W_BYTES = PANELS * COLUMNS * PANEL_ROW_BYTES;
+  static constexpr int W_BYTES = PANELS * COLUMNS * PANEL_ROW_BYTES, X_BOX_BYTES = DEPTH * PANEL_ROW_BYTES;
   static constexpr bool TAKES_W_K_OUTERMOST = HALF && COLUMNS % 32 == 0;
   static constexpr int SCALES_BYTES = SPLIT ? COLUMNS * sizeof(ColumnScale) : 0;
 

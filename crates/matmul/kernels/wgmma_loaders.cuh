@@ -93,13 +93,13 @@ struct WgmmaLoaders : WgmmaBlock<T, COLUMNS> {
 
   template <class Load>
   __device__ void load_x_tiles(Filler& filler, const Work& work, Load load) const {
-    const int batch = kept(p.factors.x.batch_stride ? work.batch : 0), row = x_share(p.x_k_outermost ? 64 : p.x_rows);
+    const int batch = kept(p.factors.x.batch_stride ? work.batch : 0), row = x_share(p.x_k_outermost ? DEPTH : p.x_rows);
     const uint32_t share = kept(row * PANEL_ROW_BYTES);
     if (p.x_k_outermost) {
       int k = work.k + row;
       filler.fill(work.blocks, [&](uint32_t stage, uint32_t barrier) {
 #pragma unroll 1
-        for (int first = 0; first < p.tile_rows; first += PANEL_DEPTH, stage += BOX_BYTES) load(stage + share, int3{work.first_row + first, k, batch}, barrier);
+        for (int first = 0; first < p.tile_rows; first += PANEL_DEPTH, stage += Block::X_BOX_BYTES) load(stage + share, int3{work.first_row + first, k, batch}, barrier);
         k += DEPTH;
       });
     } else {

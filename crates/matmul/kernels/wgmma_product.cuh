@@ -25,8 +25,14 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
   // Where in a stage this lane starts to read its warp's 16 rows of f32. A warp past the tile reads the first rows.
   __device__ uint32_t raw_offset(int warp_row) const {
     const int first_row = warp_row < p.tile_rows ? warp_row : 0, lane = lane_index(), row = first_row + lane / 4;
-    return kept<uint32_t>(p.x_k_outermost ? row / 32 * BOX_BYTES + panel_offset(lane % 4, row / 4) + row % 4 * 4
+    return kept<uint32_t>(p.x_k_outermost ? row / 32 * Block::X_BOX_BYTES + panel_offset(lane % 4, row / 4) + row % 4 * 4
                                           : panel_offset(first_row + lane % 16, lane / 16));
+  }
+
+  __device__ static uint32_t load_word(uint32_t address) {
+    uint32_t word;
+    asm volatile("ld.shared.b32 %0, [%1];" : "=r"(word) : "r"(address) : "memory");
+    return word;
   }
 
   // Under the swizzle, a step of 16 bytes or more along a row is an XOR.
@@ -40,9 +46,23 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
     for (int word = 0; word < 4; word++) {
       const uint32_t address = (start ^ word * 32) + word / 2 * 4 * PANEL_ROW_BYTES;
 #pragma unroll
-      for (int step = 0; step < 8; step++)
-        asm volatile("ld.shared.b32 %0, [%1];" : "=r"(raw.words[step][word]) : "r"(address + step * 8 * PANEL_ROW_BYTES) : "memory");
+      for (int step = 0; step < 8; step++) raw.words[step][word] = load_word(address + step * 8 * PANEL_ROW_BYTES);
     }
+  }
+
+  // The tensor cores read tf32 only with K innermost. Rows 4 to 7 of a fragment share banks with the four above them,
+  // so their lanes take its two halves of K in the other order.
+  __device__ void multiply_tf32_boxes(float (&sums)[SUMS], Ring& ring, int blocks, int warp_row) const {
+    constexpr uint32_t OTHER_HALF = 4 * PANEL_ROW_BYTES + 64;
+    const bool is_reversed = lane_index() >= 16;
+    const uint32_t offset = kept(raw_offset(warp_row) ^ (is_reversed ? OTHER_HALF : 0));
+    multiply_loaded_stages(sums, ring, blocks, this->x_bytes(), [&](uint32_t (&x)[4], uint32_t stage, int step) {
+      uint32_t words[4];
+#pragma unroll
+      for (int i = 0; i < 4; i++) words[i] = load_word(((stage + offset) ^ i % 2 * 32 ^ i / 2 * OTHER_HALF) + step * 8 * PANEL_ROW_BYTES);
+#pragma unroll
+      for (int i = 0; i < 4; i++) x[i] = is_reversed ? words[i ^ 2] : words[i];
+    });
   }
 
   __device__ void multiply_plain(float (&sums)[SUMS], Ring& ring, int blocks, uint32_t x_offset) const {
@@ -81,7 +101,8 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
       else multiply([&](RawBlock& raw, uint32_t stage) { load_raw(raw, stage + offset); });
       needs_repair = splitter.unscale(sums, part, reinterpret_cast<const ColumnScale*>(terms), {tile.has_row(0), tile.has_row(1)});
     } else {
-      multiply_plain(sums, ring, work.blocks, warp_row / 64 * BOX_BYTES);
+      if (p.x_k_outermost) multiply_tf32_boxes(sums, ring, work.blocks, warp_row);
+      else multiply_plain(sums, ring, work.blocks, warp_row / 64 * BOX_BYTES);
       needs_repair = repair.is_needed(sums);
     }
     if (__builtin_expect(needs_repair, false)) repair.apply(sums, staging);

@@ -169,7 +169,7 @@ fn reads_in_place(variant: &Variant, problem: &Problem) -> [bool; 2] {
     let hopper = variant.class == Class::Wgmma;
     let w_transposed = hopper && arithmetic.is_half() && variant.tile[1].is_multiple_of(32);
     [
-        readable(problem.x, problem.m, hopper && arithmetic != Arithmetic::Tf32),
+        readable(problem.x, problem.m, hopper),
         problem.packed || arithmetic == Arithmetic::Split || readable(problem.w, problem.n, w_transposed),
     ]
 }
