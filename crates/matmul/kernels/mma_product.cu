@@ -94,9 +94,9 @@ struct MmaProduct {
       const WarpTile tile{item.output_batch, first_row + (warp * SLABS + slab) * 16, first_column, f.shape.m, min(f.shape.n, first_column + COLUMNS)};
       if (tile.first_row >= tile.row_end) return;
       if constexpr (sizeof(T) == 4) {
-        const Repair repair{f, tile, item.batch, item.k_begin, item.k_end};
+        const Repair<4> repair{{f, tile, item.batch, item.k_begin, item.k_end}};
         const ColumnScale* const scales = f.scales_of(item) + first_column;
-        if (SPLIT ? splitter.unscale(sums[slab], part, scales, {tile.has_row(0), tile.has_row(1)}) : repair.is_needed(sums[slab]))
+        if (SPLIT ? splitter.unscale(sums[slab], part, scales, {tile.has_row(0), tile.has_row(1)}) : needs_repair(sums[slab], tile))
           repair.apply(sums[slab], staging);
       }
       TileWriter<T>{f.to, tile, f.to.bias_at(item.output_batch, first_column), staging}.write(sums[slab]);

@@ -222,8 +222,8 @@ struct ThinProduct {
         if constexpr (SPLIT) {
 #pragma unroll
           for (float& sum : sums) sum *= 1.0f / (TF32_SCALE * TF32_SCALE);
-          const Repair repair{f, tile, batch, 0, f.shape.k, p.x_has_pieces != 0};
-          if (__builtin_expect(repair.is_needed(sums), false)) repair.apply(sums, staging);
+          const Repair<2, 0> repair{{f, tile, batch, 0, f.shape.k, p.x_has_pieces != 0}};
+          if (__builtin_expect(needs_repair(sums, tile), false)) repair.apply(sums, staging);
         }
         TileWriter<T>{f.to, tile, bias + (column - first_column), staging}.write(sums, [&] { return store_pieces(sums, tile, staging); });
       }
@@ -231,8 +231,11 @@ struct ThinProduct {
   }
 };
 
-// 16 warps fit an SM. `tilings.rs` has the same.
-#define THIN_PRODUCT(name, T, columns, windows)                                                     \
-  extern "C" __global__ void __launch_bounds__(256, 2) name(const __grid_constant__ ThinParams p) { \
-    ThinProduct<T, columns, windows>(p).run();                                                      \
+// 16 warps fit an SM, but before Hopper wide strips of f32 leave registers for only 8. The planner has the same.
+template <class T, int COLUMNS>
+constexpr int THIN_BLOCKS_AN_SM = sizeof(T) == 4 && COLUMNS > 32 && __CUDA_ARCH__ < 900 ? 1 : 2;
+
+#define THIN_PRODUCT(name, T, columns, windows)                                                                                   \
+  extern "C" __global__ void __launch_bounds__(256, (THIN_BLOCKS_AN_SM<T, columns>)) name(const __grid_constant__ ThinParams p) { \
+    ThinProduct<T, columns, windows>(p).run();                                                                                    \
   }

@@ -87,10 +87,12 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
 
   __device__ void multiply_f32(float (&sums)[SUMS], Ring& ring, Turns& turns, const Work& work, int warp_row, const char* terms,
                                char* staging) const {
+    constexpr int BAND_BLOCKS = COLUMNS > 192 ? 1 : COLUMNS > 128 ? 2 : COLUMNS == 48 ? 3 : 4;
+    constexpr int STEPS_AHEAD = COLUMNS > 192 ? 0 : SPLIT && COLUMNS <= 80 ? 2 : 1;
     const Factors& f = p.factors;
     const WarpTile tile = this->tile_of(work, warp_row);
-    const Repair repair{f, tile, work.batch, work.k, min(work.k_end, work.k + work.blocks * Block::DEPTH)};
-    bool needs_repair;
+    const Repair<BAND_BLOCKS, STEPS_AHEAD> repair{{f, tile, work.batch, work.k, min(work.k_end, work.k + work.blocks * Block::DEPTH)}};
+    bool is_doubtful;
     if constexpr (SPLIT) {
       if (work.blocks == 0) return;
       const uint32_t offset = raw_offset(warp_row);
@@ -99,13 +101,13 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
       const auto multiply = [&](auto load_x) { multiply_split_stages(sums, part, splitter, ring, turns, work.blocks, this->x_bytes(), load_x); };
       if (p.x_k_outermost) multiply([&](RawBlock& raw, uint32_t stage) { load_raw_from_boxes(raw, stage + offset); });
       else multiply([&](RawBlock& raw, uint32_t stage) { load_raw(raw, stage + offset); });
-      needs_repair = splitter.unscale(sums, part, reinterpret_cast<const ColumnScale*>(terms), {tile.has_row(0), tile.has_row(1)});
+      is_doubtful = splitter.unscale(sums, part, reinterpret_cast<const ColumnScale*>(terms), {tile.has_row(0), tile.has_row(1)});
     } else {
       if (p.x_k_outermost) multiply_tf32_boxes(sums, ring, work.blocks, warp_row);
       else multiply_plain(sums, ring, work.blocks, warp_row / 64 * BOX_BYTES);
-      needs_repair = repair.is_needed(sums);
+      is_doubtful = needs_repair(sums, tile);
     }
-    if (__builtin_expect(needs_repair, false)) repair.apply(sums, staging);
+    if (__builtin_expect(is_doubtful, false)) repair.apply(sums, staging);
   }
 
   __device__ void add_splits(const float (&sums)[SUMS], const Work& work, int warp, int warp_row, char* shared,

@@ -6,7 +6,7 @@ use std::thread;
 use purlin_core::Result;
 use purlin_core::internal::{cards, with_rank};
 use purlin_dense::internal::{Reference, Schedule, layer_schedule, product_schedule};
-use purlin_dense::{Activation, DType, Dense, Gpu, Operands, PlanOptions, Product, Weights};
+use purlin_dense::{Activation, DType, Dense, Gpu, Operands, PlanOptions, Precision, Product, Weights};
 use purlin_harness::{Expected, Guarded, Placement, Values, compare};
 
 use crate::plans::ranked;
@@ -114,12 +114,37 @@ fn the_clustered_layer_has_every_kind_of_cluster() {
     }
 }
 
+/// A batch of two products. `value(operand, matrix, row, term)` gives A for operand 0, and B's transpose for 1.
+fn check_product(
+    (dtype, precision): (DType, Precision),
+    transposed: [bool; 2],
+    [m, n, k]: [usize; 3],
+    value: impl Fn(usize, usize, usize, usize) -> f64 + Sync,
+) {
+    let (gpu, batch) = (Gpu::new(0).unwrap(), 2);
+    let product = Product::new(m, n, k).batch(batch).dtype(dtype).precision(precision);
+    let product = product.transpose_a(transposed[0]).transpose_b(transposed[1]);
+    let [a, b] = [(0, m, transposed[0]), (1, n, !transposed[1])].map(|(operand, rows, k_outermost)| {
+        let stored = |at: usize| {
+            let (matrix, within) = (at / (rows * k), at % (rows * k));
+            let (row, term) = if k_outermost { (within % rows, within / rows) } else { (within / k, within % k) };
+            value(operand, matrix, row, term)
+        };
+        Values::from_fn(dtype, batch * rows * k, stored).unwrap()
+    });
+    let reference = Reference::product(&product, a.view(), b.view(), 1.0, None).unwrap();
+    let [a, b] = [a, b].map(|values| values.upload(&gpu).unwrap());
+    let schedules = ranked(|options| product_schedule(&product, gpu.info(), options));
+    let plan = |options: &_| product.plan_with(&gpu, options);
+    check_all(&gpu, &schedules, plan, &reference, dtype, &[batch, m, n], |plan, c| {
+        plan.run(a.view(), b.view(), c.view_mut()).unwrap()
+    });
+}
+
 #[test]
 #[ignore = "needs a GPU"]
 fn every_schedule_of_a_product_is_right() {
-    let gpu = Gpu::new(0).unwrap();
-    let batch = 2;
-    for (dtype, transposed, [m, n, k]) in [
+    for (dtype, transposed, shape) in [
         (DType::F32, [true, false], [136, 72, 1100]),
         (DType::F32, [false, true], [136, 72, 1101]),
         (DType::F16, [true, false], [136, 72, 520]),
@@ -135,24 +160,37 @@ fn every_schedule_of_a_product_is_right() {
         (DType::BF16, [true, true], [1, 72, 4120]),
         (DType::F16, [true, false], [72, 1, 296]),
     ] {
-        let product = Product::new(m, n, k).batch(batch).dtype(dtype);
-        let product = product.transpose_a(transposed[0]).transpose_b(transposed[1]);
         // Each matrix, row and slice of K has a scale of its own, so that taking another's shows.
-        let operand = |rows: usize, k_outermost: bool, growth: f64| {
-            let value = |at: usize| {
-                let (matrix, within) = (at / (rows * k), at % (rows * k));
-                let (row, term) = if k_outermost { (within % rows, within / rows) } else { (within / k, within % k) };
-                signed(rows + matrix, row, term) * (growth * term as f64 / k as f64 - (matrix + row % 3) as f64).exp2()
-            };
-            Values::from_fn(dtype, batch * rows * k, value).unwrap()
-        };
-        let [a, b] = [operand(m, transposed[0], 6.0), operand(n, !transposed[1], -6.0)];
-        let reference = Reference::product(&product, a.view(), b.view(), 1.0, None).unwrap();
-        let [a, b] = [a, b].map(|values| values.upload(&gpu).unwrap());
-        let schedules = ranked(|options| product_schedule(&product, gpu.info(), options));
-        let plan = |options: &_| product.plan_with(&gpu, options);
-        check_all(&gpu, &schedules, plan, &reference, dtype, &[batch, m, n], |plan, c| {
-            plan.run(a.view(), b.view(), c.view_mut()).unwrap()
+        check_product((dtype, Precision::F32), transposed, shape, |operand, matrix, row, term| {
+            let growth = [6.0, -6.0][operand] * term as f64 / shape[2] as f64;
+            signed(2 * operand + matrix, row, term) * (growth - (matrix + row % 3) as f64).exp2()
         });
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn every_schedule_reads_transposed_tf32() {
+    for transposed in [[true, true], [false, false], [true, false]] {
+        check_product((DType::F32, Precision::Tf32), transposed, [168, 76, 332], |operand, matrix, row, term| {
+            signed(2 * operand + matrix, row, term)
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn every_schedule_redoes_the_sums_that_a_huge_value_spoils() {
+    for (precision, huge) in [(Precision::F32, 1e30), (Precision::Tf32, f32::MAX.into())] {
+        for (transposed, shape) in
+            [([false, true], [44, 268, 540]), ([false, true], [41, 135, 331]), ([true, false], [44, 268, 123])]
+        {
+            // Where the huge value meets a zero, only the others count: in all columns of one matrix, and few of the other.
+            check_product((DType::F32, precision), transposed, shape, |operand, matrix, row, term| match operand {
+                0 if term % 100 == 3 && row % 11 == 2 => huge,
+                1 if term % 100 == 3 => f64::from(matrix == 1 && row % 90 != 37) / 64.0,
+                _ => signed(2 * operand + matrix, row, term),
+            });
+        }
     }
 }

@@ -71,7 +71,9 @@ impl Model<'_> {
         let issue =
             THIN_STRIP + width * (THIN_COLUMN + store) + chunks * (THIN_CHUNK + load + window + width * product);
         let (down, across) = ((self.loaded[0] / 16.0).ceil(), (self.loaded[1] / width).ceil());
-        let resident = (card.shared_bytes_per_block / launch.shared_bytes).min(16 / tiling.warps as u32);
+        // As `thin_product.cuh` has it.
+        let warps_an_sm = if !self.arithmetic.is_half() && width > 32.0 && !card.runs_sm90a { 8 } else { 16 };
+        let resident = (card.shared_bytes_per_block / launch.shared_bytes).min(warps_an_sm / tiling.warps as u32);
         let waiting = STRIP_LATENCY + turning + (chunks / in_flight).ceil() * LOAD_LATENCY;
         let warp = (down / self.warps).ceil() * across * (waiting + issue);
         let waves = (self.per_sm / f64::from(resident.max(1))).ceil();
