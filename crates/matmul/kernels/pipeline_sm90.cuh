@@ -12,7 +12,7 @@ constexpr int MAX_STAGES = 16;
 
 struct Barriers {
   uint64_t filled[MAX_STAGES], emptied[MAX_STAGES];
-  uint64_t turns[2];
+  uint64_t turns[2];  // of `Turns`, or of `Relay`
   uint64_t received;  // the sums of the other blocks of a cluster that splits K
   uint64_t started;   // the previous kernel has finished
 };
@@ -57,15 +57,43 @@ __device__ __forceinline__ void multiply_tiles(float (&sums)[SUMS], uint32_t x, 
   wgmma_commit();
 }
 
+// Lets each warpgroup finish a tile before the next one takes its last stages, so that one stores while another multiplies.
+template <bool WANTED>
+struct Relay {
+  uint32_t mine, next;  // the barriers, or 0 for the first group and for the last
+  int stages, lead;     // those of the ring, and the fewer by which a group is ahead
+  uint32_t parity = 0;
+
+  __device__ Relay(const Ring& ring, int group, int groups)
+      : mine(group > 0 ? ring.barriers + offsetof(Barriers, turns) + 8 * (group - 1) : 0),
+        next(group + 1 < groups ? ring.barriers + offsetof(Barriers, turns) + 8 * group : 0),
+        stages(ring.stages),
+        lead(min(groups == 2 && stages > 4 ? 3 : 2, stages - 1)) {}
+
+  // In a shorter tile, a group could pass twice before the next one has waited.
+  __device__ bool runs(int blocks) const { return WANTED && blocks > lead && blocks + lead > stages; }
+  // Before which of a tile's stages this group calls `take`, or -1.
+  __device__ int held_back(int blocks) const { return WANTED ? kept(mine && runs(blocks) ? blocks - lead : -1) : -1; }
+  __device__ void take() {
+    barrier_wait(mine, parity);
+    parity ^= 1;
+  }
+  __device__ void pass(int blocks) const {
+    if (runs(blocks) && next && lane_index() == 0) barrier_arrive(next);
+  }
+};
+
 // sums += X W over `blocks` stages, for f16, bf16 or tf32. The offsets are those of this group's tiles in a stage.
-template <int SUMS, class Multiply>
-__device__ __forceinline__ void multiply_stages(float (&sums)[SUMS], Ring& ring, int blocks, uint32_t x_offset,
-                                                uint32_t w_offset, Multiply multiply) {
+template <int SUMS, bool RELAYS, class Multiply>
+__device__ __forceinline__ void multiply_stages(float (&sums)[SUMS], Ring& ring, Relay<RELAYS>& relay, int blocks,
+                                                uint32_t x_offset, uint32_t w_offset, Multiply multiply) {
   const uint32_t first_x = kept(tile_position(ring.first_stage + x_offset)), first_w = kept(tile_position(ring.first_stage + w_offset));
   const uint32_t step = kept(ring.stage_bytes / 16);
+  const int held_back = relay.held_back(blocks);
   int in_use = 0;
 #pragma unroll 1
   for (int block = 0; block < blocks; block++) {
+    if (RELAYS && block == held_back) relay.take();
     ring.wait_until_filled();
     multiply(sums, first_x + ring.stage * step, first_w + ring.stage * step);
     wgmma_wait<1>();  // the previous stage has been read, while this one keeps the tensor cores busy
@@ -73,6 +101,7 @@ __device__ __forceinline__ void multiply_stages(float (&sums)[SUMS], Ring& ring,
     in_use = ring.stage;
     ring.advance();
   }
+  relay.pass(blocks);
   wgmma_wait<0>();
   if (blocks > 0) ring.release(in_use);
   pin(sums);

@@ -21,6 +21,8 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
   // Handing the loaders' registers to the other warps takes 0.1 us, which the narrower 16-bit tiles can do without.
   static constexpr bool TRADES_REGISTERS = !HALF || COLUMNS > (GROUPS == 2 ? 160 : 64);
   static constexpr int REGISTERS = GROUPS == 2 ? 232 : 152;
+  // Narrower tiles have too little to store for it to pay.
+  using GroupRelay = Relay<(COLUMNS >= 96)>;
 
   // Where in a stage this lane starts to read its warp's 16 rows of f32. A warp past the tile reads the first rows.
   __device__ uint32_t raw_offset(int warp_row) const {
@@ -65,8 +67,8 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
     });
   }
 
-  __device__ void multiply_plain(float (&sums)[SUMS], Ring& ring, int blocks, uint32_t x_offset) const {
-    const auto by = [&](auto multiply) { multiply_stages(sums, ring, blocks, x_offset, this->x_bytes(), multiply); };
+  __device__ void multiply_plain(float (&sums)[SUMS], Ring& ring, GroupRelay& relay, int blocks, uint32_t x_offset) const {
+    const auto by = [&](auto multiply) { multiply_stages(sums, ring, relay, blocks, x_offset, this->x_bytes(), multiply); };
     if constexpr (Block::TAKES_W_K_OUTERMOST) {
       if (p.w_k_outermost && p.x_k_outermost) return by([](auto&&... all) { multiply_tiles<T, true, true>(all...); });
       if (p.w_k_outermost) return by([](auto&&... all) { multiply_tiles<T, false, true>(all...); });
@@ -85,8 +87,8 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
     for (int tap = 0; tap < p.taps; tap++, x += x_step, w += Block::W_BYTES / 16) multiply_tiles<T, false, false>(sums, x, w);
   }
 
-  __device__ void multiply_f32(float (&sums)[SUMS], Ring& ring, Turns& turns, const Work& work, int warp_row, const char* terms,
-                               char* staging) const {
+  __device__ void multiply_f32(float (&sums)[SUMS], Ring& ring, Turns& turns, GroupRelay& relay, const Work& work, int warp_row,
+                               const char* terms, char* staging) const {
     constexpr int BAND_BLOCKS = COLUMNS > 192 ? 1 : COLUMNS > 128 ? 2 : COLUMNS == 48 ? 3 : 4;
     constexpr int STEPS_AHEAD = COLUMNS > 192 ? 0 : SPLIT && COLUMNS <= 80 ? 2 : 1;
     const Factors& f = p.factors;
@@ -104,7 +106,7 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
       is_doubtful = splitter.unscale(sums, part, reinterpret_cast<const ColumnScale*>(terms), {tile.has_row(0), tile.has_row(1)});
     } else {
       if (p.x_k_outermost) multiply_tf32_boxes(sums, ring, work.blocks, warp_row);
-      else multiply_plain(sums, ring, work.blocks, warp_row / 64 * BOX_BYTES);
+      else multiply_plain(sums, ring, relay, work.blocks, warp_row / 64 * BOX_BYTES);
       is_doubtful = needs_repair(sums, tile);
     }
     if (__builtin_expect(is_doubtful, false)) repair.apply(sums, staging);
@@ -152,14 +154,15 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
     const uint32_t emptied = ring.barriers + offsetof(Barriers, emptied);
     ring.released = kept(lane_index() < p.team ? in_block(emptied, blockIdx.x - this->team_rank() + lane_index()) : 0);
     Turns turns(ring.barriers, group, blockDim.x / 128 - 1);
+    GroupRelay relay(ring, group, blockDim.x / 128 - 1);
     for (uint32_t item = blockIdx.y, terms = p.terms_offset; item < f.shape.items; item += gridDim.y, terms = this->next_terms(terms)) {
       const Work work = this->work_of(item);
       if (item == blockIdx.y) wait_for_previous_kernel();
       if (f.to.epilogue.residual) prefetch_residual(f.to, this->tile_of(work, warp_row));
 
       float sums[SUMS] = {};
-      if constexpr (HALF) multiply_plain(sums, ring, work.blocks, group * BOX_BYTES);
-      else multiply_f32(sums, ring, turns, work, warp_row, shared + terms, staging);
+      if constexpr (HALF) multiply_plain(sums, ring, relay, work.blocks, group * BOX_BYTES);
+      else multiply_f32(sums, ring, turns, relay, work, warp_row, shared + terms, staging);
 
       const uint32_t received = ring.barriers + offsetof(Barriers, received);
       const float* const bias = reinterpret_cast<const float*>(shared + terms + Block::SCALES_BYTES);
