@@ -30,9 +30,21 @@ __device__ __forceinline__ void copy_split_rows(uint32_t target, const Factors& 
 
 // Weights that only this block reads, over several turns, are a stream that L2 should drop first.
 template <int COUNT>
+__device__ __forceinline__ bool is_stream(const Factors& f) {
+  return COUNT == 16 && f.shape.tiles_m == 1 && f.shape.k > MAX_WARPS * SPLIT_DEPTH;
+}
+
+template <int COUNT>
 __device__ __forceinline__ void copy_split_weights(uint32_t target, const Factors& f, int batch, int first_row, int k) {
-  if (COUNT == 16 && f.shape.tiles_m == 1 && f.shape.k > MAX_WARPS * SPLIT_DEPTH) copy_split_rows<COUNT, true>(target, f, batch, first_row, k);
+  if (is_stream<COUNT>(f)) copy_split_rows<COUNT, true>(target, f, batch, first_row, k);
   else copy_split_rows<COUNT, false>(target, f, batch, first_row, k);
+}
+
+// Asks for a block of a stream, which keeps DRAM busy while the previous kernel ends.
+template <int COUNT>
+__device__ __forceinline__ void prefetch_stream(const Factors& f, int batch, int first_row, int k) {
+  const int lane = lane_index();
+  if (is_stream<COUNT>(f)) prefetch_to_l2(f.split.parts.at<float>(batch, min(first_row + lane / 2, f.shape.n - 1), k + lane % 2 * 32));
 }
 
 template <int COLUMNS>
@@ -54,25 +66,34 @@ __device__ __forceinline__ void small_product(const Factors& f) {
   if (warp == 0 && f.to.epilogue.bias && 8 * lane < COLUMNS) prefetch_to_l1(f.to.bias_at(item.output_batch, first_column + 8 * lane));
   float sums[SUMS] = {}, part[SUMS] = {};
   Splitter splitter;
+  // W comes in two halves with X between them. Each is multiplied while the other arrives, and then replaced.
+  const auto half_at = [&](int half) { return shared_address(stage) + X_BYTES + half * COLUMNS * PANEL_ROW_BYTES; };
 #pragma unroll 1
-  for (int k = k_begin; k < k_end; k += SPLIT_DEPTH) {
-    // W comes in two halves with X between them, so that the first is multiplied while the second arrives.
-    const auto half_at = [&](int half) { return shared_address(stage) + X_BYTES + half * COLUMNS * PANEL_ROW_BYTES; };
-    copy_split_weights<COLUMNS / 2>(half_at(0), f, item.batch, first_column, k);
-    if (k == k_begin) wait_for_previous_kernel();
-    copy_panels<float, 2, ROWS, 32>(shared_address(stage), f.x, item.batch, first_row, f.shape.m, k, k_end);
+  for (int k = k_begin; k < k_end + SPLIT_DEPTH && k_begin < k_end; k += SPLIT_DEPTH) {
+    const bool is_first = k == k_begin;
+    SplitBlock x;
+    if (!is_first) {
+      wait_for_copies<1>();
+      __syncwarp();  // X and the first half have arrived
+      x = split_rows<ROWS>(splitter, sums, shared_address(stage), 0, k == k_begin + SPLIT_DEPTH);
+      multiply_split<COLUMNS / 2>(part, x, half_at(0));
+      __syncwarp();  // and been read
+    }
+    if (k < k_end) {
+      copy_split_weights<COLUMNS / 2>(half_at(0), f, item.batch, first_column, k);
+      if (is_first) prefetch_stream<COLUMNS / 2>(f, item.batch, first_column + COLUMNS / 2, k), wait_for_previous_kernel();
+      copy_panels<float, 2, ROWS, 32>(shared_address(stage), f.x, item.batch, first_row, f.shape.m, k, k_end);
+    }
     commit_copies();
-    copy_split_weights<COLUMNS / 2>(half_at(1), f, item.batch, first_column + COLUMNS / 2, k);
+    if (!is_first) {
+      wait_for_copies<1>();
+      __syncwarp();  // the second half has arrived
+      multiply_split<COLUMNS / 2>(part + SUMS / 2, x, half_at(1));
+      add_part(sums, part);
+      __syncwarp();  // and been read
+    }
+    if (k < k_end) copy_split_weights<COLUMNS / 2>(half_at(1), f, item.batch, first_column + COLUMNS / 2, k);
     commit_copies();
-    wait_for_copies<1>();
-    __syncwarp();  // X and the first half have arrived
-    const SplitBlock x = split_rows<ROWS>(splitter, sums, shared_address(stage), 0, k == k_begin);
-    multiply_split<COLUMNS / 2>(part, x, half_at(0));
-    wait_for_copies<0>();
-    __syncwarp();  // and so has the second
-    multiply_split<COLUMNS / 2>(part + SUMS / 2, x, half_at(1));
-    add_part(sums, part);
-    __syncwarp();  // the stage has been read
   }
   if (__builtin_expect(splitter.unscale(sums, part, scales, {tile.has_row(0), tile.has_row(1)}), false))
     Repair<COLUMNS == 32 ? 4 : 2, COLUMNS == 32 ? 1 : 0>{{f, tile, item.batch, k_begin, k_end}}.apply(sums, stage);
