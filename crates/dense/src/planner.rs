@@ -49,6 +49,11 @@ impl Schedule {
         if let Self::Product(schedule) = self { schedule.scratch_bytes() } else { 0 }
     }
 
+    /// What the correction of a product's cost is worked out from.
+    pub fn evidence(&self, card: &GpuInfo) -> Option<engine::correction::Evidence> {
+        if let Self::Product(schedule) = self { schedule.evidence(card) } else { None }
+    }
+
     /// The time that the cost model expects. It has none for the teaching kernels, which are never the cheapest.
     pub fn cost_us(&self) -> f64 {
         if let Self::Product(schedule) = self { schedule.cost_us() } else { f64::INFINITY }

@@ -2,6 +2,7 @@
 //!
 //! For each dense or conv workload of the list, it prints the COUNT cheapest schedules with their modelled times, as
 //! tab-separated rows. On a GPU each is also verified and timed. Without one, the model is that of an H100.
+//! The last two columns are for the example `fit_correction`.
 
 use std::error::Error;
 use std::io::{self, Read, Write};
@@ -41,7 +42,7 @@ fn run() -> Result<()> {
     let (card, session) =
         (gpu.as_ref().map_or(&h100, Gpu::info), gpu.as_ref().map(|gpu| Session::new(gpu, Effort::Quick)));
     let (mut out, mut failures) = (io::stdout().lock(), 0);
-    writeln!(out, "workload\trank\tmodelled_us\ttime_us\tschedule")?;
+    writeln!(out, "workload\trank\tmodelled_us\ttime_us\tschedule\testimate_us\tfeatures")?;
     for (name, workload) in workloads {
         let schedules: Vec<_> = (0..count).map_while(|rank| workload.modelled(card, rank)).collect();
         if schedules.is_empty() {
@@ -50,14 +51,17 @@ fn run() -> Result<()> {
         }
         let outcomes = session.as_ref().map(|session| time_ranks(session, &*workload, schedules.len())).transpose();
         let mut outcomes = outcomes.map_err(|error| format!("{name}: {error}"))?.into_iter().flatten();
-        for (rank, Modelled { schedule, cost_us }) in schedules.into_iter().enumerate() {
+        for (rank, Modelled { schedule, cost_us, evidence }) in schedules.into_iter().enumerate() {
             let outcome = outcomes.next().transpose().unwrap_or_else(|error| {
                 eprintln!("error: {name} with {schedule}: {error}");
                 failures += 1;
                 None
             });
-            let time_us = outcome.and_then(|outcome| outcome.time_us).map_or(String::new(), |us| format!("{us:.2}"));
-            writeln!(out, "{name}\t{rank}\t{cost_us:.2}\t{time_us}\t{schedule}")?;
+            let time_us = outcome.and_then(|outcome| outcome.time_us).map_or(String::new(), |us| format!("{us:.3}"));
+            let evidence = evidence.map_or("\t".into(), |evidence| {
+                format!("{:.3}\t{}", evidence.estimate_us, evidence.features.map(|value| value.to_string()).join(" "))
+            });
+            writeln!(out, "{name}\t{rank}\t{cost_us:.2}\t{time_us}\t{schedule}\t{evidence}")?;
         }
     }
     if failures > 0 { Err(format!("schedules that failed: {failures}").into()) } else { Ok(()) }

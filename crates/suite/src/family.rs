@@ -101,6 +101,9 @@ pub struct Modelled {
     pub schedule: String,
     /// The time that the cost model expects.
     pub cost_us: f64,
+    /// For the example `schedules`. It changes without notice.
+    #[doc(hidden)]
+    pub evidence: Option<purlin_dense::internal::correction::Evidence>,
 }
 
 /// Where and how to plan, and the clock for packing.

@@ -77,6 +77,11 @@ impl Schedule {
         if let Self::Product(schedule) = self { schedule.scratch_bytes() } else { 0 }
     }
 
+    /// What the correction of a product's cost is worked out from.
+    pub fn evidence(&self, gpu: &GpuInfo) -> Option<engine::correction::Evidence> {
+        if let Self::Product(schedule) = self { schedule.evidence(gpu) } else { None }
+    }
+
     /// The time that the cost model expects.
     pub fn cost_us(&self) -> f64 {
         match self {

@@ -62,6 +62,19 @@ fn ranks_begin_with_the_choice_and_grow_dearer() {
 }
 
 #[test]
+fn only_short_calls_on_hopper_have_their_estimates_corrected() {
+    let [h100, a100, _] = cards();
+    let factor = |product: Product, card| {
+        let schedule = product_schedule(&product, card, &PlanOptions::new()).unwrap();
+        schedule.evidence(card).map(|evidence| schedule.cost_us() / evidence.estimate_us)
+    };
+    let short = Product::new(300, 500, 700);
+    assert!(factor(short, &h100).is_some_and(|factor| factor != 1.0 && (0.7..1.4).contains(&factor)));
+    assert_eq!(factor(Product::new(8192, 8192, 8192), &h100), Some(1.0));
+    assert_eq!([factor(short, &a100), factor(short.precision(Precision::Strict), &h100)], [None; 2]);
+}
+
+#[test]
 fn no_schedule_is_ranked_twice() {
     let [_, a100, _] = cards();
     for product in [Product::new(128, 64, 8768).transpose_a(true), Product::new(1, 72, 4108)] {

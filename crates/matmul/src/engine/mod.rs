@@ -16,7 +16,7 @@ mod window;
 pub use launcher::{Addresses, Launcher};
 pub use packed::PackedWeights;
 
-pub use planner::{Schedule, cheapest, fallback, ranked};
+pub use planner::{Schedule, cheapest, correction, fallback, ranked};
 pub use problem::{MAX_AXIS, Problem, Storage};
 pub use variants::{Arithmetic, VARIANTS, Variant};
 pub use window::Window;

@@ -251,7 +251,9 @@ impl WgmmaParams {
                 };
                 TensorMap::windows(gpu, &image, &walk)?
             }
-            None => x.map(gpu, if x_transposed { schedule.arithmetic().depth() } else { tiling.rows } / across, 128, tf32)?,
+            None => {
+                x.map(gpu, if x_transposed { schedule.arithmetic().depth() } else { tiling.rows } / across, 128, tf32)?
+            }
         };
         let box_row_bytes = if columns.is_multiple_of(64) { 128 } else { 64 };
         let (w_rows, w_row_bytes) = if w_transposed { (64, box_row_bytes) } else { (columns, 128) };

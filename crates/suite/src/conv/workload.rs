@@ -31,7 +31,11 @@ impl Workload for Spec {
 
     fn modelled(&self, card: &GpuInfo, rank: usize) -> Option<Modelled> {
         let schedule = schedule(&self.problem, card, &with_rank(rank)).ok()?;
-        Some(Modelled { schedule: schedule.to_string(), cost_us: schedule.cost_us() })
+        Some(Modelled {
+            schedule: schedule.to_string(),
+            cost_us: schedule.cost_us(),
+            evidence: schedule.evidence(card),
+        })
     }
 
     fn inputs(&self) -> Result<Vec<Values>> {

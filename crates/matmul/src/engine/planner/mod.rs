@@ -1,6 +1,7 @@
 //! Chooses how a problem runs on a GPU. It is a pure function of the problem and the card's description.
 #![forbid(unsafe_code)]
 
+pub mod correction;
 mod cost;
 mod dot;
 mod schedule;
@@ -22,22 +23,29 @@ const SCRATCH_SLACK_BYTES: usize = 256;
 /// Why a variant cannot take a problem.
 type Obstacle = &'static str;
 
-/// Calls `visit` with each costed schedule of `variant`.
-fn for_each_costed(
+/// The schedules of `variant` that are `allowed`, with their costs.
+fn costed(
     variant: &'static Variant,
     problem: &Problem,
     card: &GpuInfo,
-    mut visit: impl FnMut(Schedule),
-) -> Result<(), Obstacle> {
+    allowed: impl Fn(&Schedule) -> bool,
+) -> Result<impl Iterator<Item = Schedule>, Obstacle> {
     tilings::obstacle(variant, problem, card).map_or(Ok(()), Err)?;
+    let (mut estimated, mut least_us) = (Vec::new(), f64::INFINITY);
     tilings::for_each_schedule(variant, problem, card, |schedule| {
-        // Scratch larger than the operands is used only by a variant that is forced and has no other way.
-        let scratch_bytes = schedule.scratch_bytes();
-        let too_much_scratch = scratch_bytes > 0 && scratch_bytes + SCRATCH_SLACK_BYTES > problem.operand_bytes();
-        let cost_us = if too_much_scratch { f64::INFINITY } else { cost::cost_us(&schedule, card) };
-        visit(Schedule { cost_us, ..schedule });
+        if allowed(&schedule) {
+            // Scratch larger than the operands is used only by a variant that is forced and has no other way.
+            let scratch_bytes = schedule.scratch_bytes();
+            let fits = scratch_bytes == 0 || scratch_bytes + SCRATCH_SLACK_BYTES <= problem.operand_bytes();
+            let estimate = fits.then(|| cost::estimate(&schedule, card));
+            least_us = estimate.map_or(least_us, |estimate| estimate.total.min(least_us));
+            estimated.push((schedule, estimate));
+        }
     });
-    Ok(())
+    Ok(estimated.into_iter().map(move |(schedule, estimate)| {
+        let corrected = |estimate| correction::corrected_us(&schedule, &estimate, least_us, card);
+        Schedule { cost_us: estimate.map_or(f64::INFINITY, corrected), ..schedule }
+    }))
 }
 
 fn cheapest_among(
@@ -46,13 +54,8 @@ fn cheapest_among(
     card: &GpuInfo,
     allowed: impl Fn(&Schedule) -> bool,
 ) -> Result<Schedule, Obstacle> {
-    let mut best: Option<Schedule> = None;
-    for_each_costed(variant, problem, card, |schedule| {
-        if allowed(&schedule) && best.as_ref().is_none_or(|best| schedule.cost_us < best.cost_us) {
-            best = Some(schedule);
-        }
-    })?;
-    best.ok_or("no launch of it fits this problem on this card")
+    let cheapest = costed(variant, problem, card, allowed)?.min_by(|a, b| a.cost_us.total_cmp(&b.cost_us));
+    cheapest.ok_or("no launch of it fits this problem on this card")
 }
 
 /// The cheapest schedule of `variant`, or why there is none.
@@ -73,12 +76,9 @@ pub fn fallback(problem: &Problem, card: &GpuInfo) -> Result<Schedule> {
 
 /// Every schedule that the planner may pick, from the cheapest on.
 pub fn ranked(problem: &Problem, card: &GpuInfo) -> Vec<Schedule> {
-    let mut schedules = Vec::new();
-    for variant in VARIANTS {
-        // A variant that cannot take the problem adds nothing.
-        let _ = for_each_costed(variant, problem, card, |schedule| schedules.push(schedule));
-    }
-    schedules.retain(|schedule| schedule.cost_us.is_finite());
+    // A variant that cannot take the problem adds nothing.
+    let all = VARIANTS.iter().filter_map(|variant| costed(variant, problem, card, |_| true).ok()).flatten();
+    let mut schedules: Vec<_> = all.filter(|schedule| schedule.cost_us.is_finite()).collect();
     schedules.sort_by(|a, b| a.cost_us.total_cmp(&b.cost_us));
     schedules
 }

@@ -3,6 +3,7 @@
 //! Constants are cycles unless named otherwise. They are fitted to the times of tens of thousands of schedules on an
 //! H100, for the least error and the best choice among them, so only their sums are meaningful. The problems are
 //! random ones, the layers of well-known networks, and, with more weight, the headline ones of `docs/performance.md`.
+//! On Hopper, `correction` takes out much of the error that remains.
 
 mod narrow;
 mod outputs;
@@ -12,7 +13,7 @@ mod wgmma;
 
 use purlin_core::GpuInfo;
 
-use self::outputs::Outputs;
+pub(super) use self::outputs::Outputs;
 use super::schedule::Schedule;
 use crate::engine::problem::Storage;
 use crate::engine::variants::{Arithmetic, Class};
@@ -54,7 +55,15 @@ struct Model<'a> {
     element_bytes: f64,
 }
 
-pub(super) fn cost_us(schedule: &Schedule, card: &GpuInfo) -> f64 {
+/// What the model expects of a schedule, in microseconds.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Estimate {
+    pub(super) total: f64,
+    /// What nothing overlaps, the work and DRAM's time beside it, and the kernels that fill and empty the scratch.
+    pub(super) parts: [f64; 4],
+}
+
+pub(super) fn estimate(schedule: &Schedule, card: &GpuInfo) -> Estimate {
     /// Over a copy. The shorter a kernel's runs of adjacent bytes are, the more DRAM's pages are opened.
     const DOT_DRAM: f64 = 1.0;
     const STREAM_DRAM: f64 = 0.833;
@@ -141,7 +150,11 @@ pub(super) fn cost_us(schedule: &Schedule, card: &GpuInfo) -> f64 {
     } else {
         limited_by([work, dram])
     };
-    (fixed + overlapped + model.other_kernels(dram_cycles_a_byte)) / clock
+    let others = model.other_kernels(dram_cycles_a_byte);
+    Estimate {
+        total: (fixed + overlapped + others) / clock,
+        parts: [fixed, work, dram, others].map(|part| part / clock),
+    }
 }
 
 /// Each class gives the cycles that nothing overlaps, and those of the work that runs beside DRAM's.

@@ -9,7 +9,7 @@ const STRIP_COLUMNS: usize = 32;
 
 /// How a schedule's kernel stores a Y without gaps. `TileWriter` in `warp_tile.cuh` makes the choice.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Outputs {
+pub(in crate::engine::planner) enum Outputs {
     /// Each slice's sums go to the scratch.
     Sums,
     /// Rows of aligned quads.
@@ -25,7 +25,7 @@ pub(super) enum Outputs {
 }
 
 impl Outputs {
-    pub(super) fn of(schedule: &Schedule) -> Self {
+    pub(in crate::engine::planner) fn of(schedule: &Schedule) -> Self {
         let Schedule { problem, variant, tiling, shape, .. } = schedule;
         // More than two splits of K share a tile out by strips.
         let can_stage = matches!(variant.class, Class::Wgmma | Class::Mma | Class::Thin)
