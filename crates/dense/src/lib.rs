@@ -47,7 +47,6 @@ pub mod internal {
     pub use crate::channel::loads_a_term;
     pub use crate::planner::{Schedule, layer_schedule, product_schedule, variant_names};
     pub use crate::reference::{Exact, Reference};
-    pub use purlin_matmul::engine::correction;
 
     pub use purlin_matmul::internal::ResidualOrder;
 }

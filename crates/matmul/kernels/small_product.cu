@@ -1,6 +1,6 @@
 // The product of split f32 for small problems, where latency is all.
 //
-// A block takes 16 rows by COLUMNS columns, and its warps take turns at blocks of 64 values of K, each in a stage of
+// A block takes 16 rows by COLUMNS columns, and its warps share out the blocks of 64 values of K, each with a stage of
 // its own. Up to 11 blocks of K are therefore loaded and multiplied all at once. The rows of X are aligned to 16 bytes.
 // L2 bandwidth is the limit, since each 16 rows read all of W.
 #include "factors.cuh"

@@ -101,9 +101,8 @@ pub struct Modelled {
     pub schedule: String,
     /// The time that the cost model expects.
     pub cost_us: f64,
-    /// For the example `schedules`. It changes without notice.
-    #[doc(hidden)]
-    pub evidence: Option<purlin_dense::internal::correction::Evidence>,
+    /// What that time's correction is worked out from, if it has one.
+    pub evidence: Option<purlin_matmul::engine::correction::Evidence>,
 }
 
 /// Where and how to plan, and the clock for packing.

@@ -70,7 +70,7 @@ fn percent_lost(problems: &[Problem], network: Option<&Network>) -> Result<f64> 
 
 #[cfg(test)]
 mod tests {
-    use purlin_dense::internal::correction::{FEATURES, WIDTHS};
+    use purlin_matmul::engine::correction::{FEATURES, WIDTHS};
 
     use super::*;
 

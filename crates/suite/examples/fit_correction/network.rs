@@ -2,7 +2,7 @@
 
 use candle_core::{Device, Result, Tensor, Var};
 use fastrand::Rng;
-use purlin_dense::internal::correction::{FEATURES, WIDTHS};
+use purlin_matmul::engine::correction::{FEATURES, WIDTHS};
 
 use crate::timings::{Problem, Timing};
 

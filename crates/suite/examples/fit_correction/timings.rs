@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use purlin_dense::internal::correction::{FEATURES, reach};
+use purlin_matmul::engine::correction::{FEATURES, reach};
 use serde::Deserialize;
 
 /// Of one schedule. Times are in microseconds, and their logarithms are natural ones.
