@@ -1,4 +1,4 @@
-// The parameter of all kernels that multiply, which `params.rs` mirrors.
+// The parameter of all kernels that multiply, which `params/mod.rs` mirrors.
 #pragma once
 
 #include "split.cuh"

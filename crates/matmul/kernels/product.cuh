@@ -54,8 +54,10 @@ struct Destination {
   Access access;
   uint32_t image_rows;  // 0 if there are no skips
   uint32_t bias_batch_stride;
-  uint32_t is_transposed;  // the bias then goes by row, which only `TileWriter` can do
-  uint32_t has_ragged_rows;  // columns are adjacent and there are no skips, but Y's rows start within sectors
+  uint16_t is_transposed;    // the bias then goes by row, which only `TileWriter` can do
+  uint16_t has_ragged_rows;  // columns are adjacent and there are no skips, but Y's rows start within sectors
+  uint16_t has_pieces;       // there are quads, and Y's rows start on 16 bytes
+  uint16_t is_plain;         // there are quads, rows are not ragged, and sums are stored as they are
 
   __device__ uint32_t image_of(int row) const { return image_rows ? row / image_rows : 0; }
   __device__ int64_t y_offset(int batch, int row, int column) const {

@@ -10,6 +10,12 @@
 #include "strided_operand.cuh"
 #include "warp_tile.cuh"
 
+struct StridedParams {
+  Factors factors;
+  Walk x, w;
+};
+static_assert(sizeof(StridedParams) == 568);
+
 template <class T, int ROWS, int COLUMNS, int WARPS>
 struct StridedProduct {
   static constexpr bool SPLIT = std::is_same_v<T, float>;
@@ -111,28 +117,29 @@ struct StridedProduct {
     }
   }
 
-  __device__ static void run(const Factors& f) {
+  __device__ static void run(const StridedParams& p) {
+    const Factors& f = p.factors;
     constexpr int AHEAD = (STAGES - 1) * DEPTH;
     extern __shared__ __align__(128) char stages[];  // each has a panel of X and one of W
     const auto x_panel = [&](int stage) { return reinterpret_cast<T*>(stages + stage * STAGE_BYTES); };
     const auto w_panel = [&](int stage) { return reinterpret_cast<T*>(stages + stage * STAGE_BYTES + X::PANEL_BYTES); };
     const Item item(f.shape, f.order, blockIdx.x);
     const int first_row = item.tile_m * ROWS, first_column = item.tile_n * COLUMNS, length = item.k_end - item.k_begin;
-    const X x(f.x, item, first_row, f.shape.m);
-    const W w(f.w, item, first_column, f.shape.n);
     const int warp = WARPS > 1 ? warp_index() : 0, row = warp / ACROSS * 32, column = warp % ACROSS * WARP_COLUMNS;
-    const bool has_outputs = row < x.rows && column < w.rows;
-    wait_for_previous_kernel();
+    const bool has_outputs = first_row + row < f.shape.m && first_column + column < f.shape.n;
 
     Sums sums;
 #pragma unroll 1
     for (bool is_exact = false;; is_exact = true) {
       for_each_sum([&](int slab, int i) { sums[slab][i] = 0.0f; });
+      X x(f.x, p.x, item, first_row, f.shape.m);
+      W w(f.w, p.w, item, first_column, f.shape.n);
 #pragma unroll 1
       for (int k = -AHEAD, filling = 0; k < length; k += DEPTH) {
+        if (k == -AHEAD) wait_for_previous_kernel();  // ahead of the loop, it would be moved above the set-up
         wait_for_copies<STAGES - 2>();
         __syncthreads();  // the stage of this k is full, and all warps have left the one that is filled next
-        if (k + AHEAD < length) x.copy(x_panel(filling), k + AHEAD, length), w.copy(w_panel(filling), k + AHEAD, length);
+        if (k + AHEAD < length) x.copy_next(x_panel(filling)), w.copy_next(w_panel(filling));
         commit_copies();
         filling = filling + 1 == STAGES ? 0 : filling + 1;
         if (k < 0 || !has_outputs) continue;
@@ -157,10 +164,16 @@ struct StridedProduct {
       redo_if_not_finite(sums, f, first_row + row + lane_index() / 4, first_column + column + lane_index() % 4 * 2);
     // The rows of a slice's sums are padded to four columns, and whole groups of those are written faster.
     const int column_end = min(f.shape.slices > 1 ? (f.shape.n + 3) & ~3 : f.shape.n, first_column + column + WARP_COLUMNS);
+    WarpTile tile{item.output_batch, first_row + row, first_column + column, f.shape.m, column_end};
+    const TileWriter<T> writer{f.to, tile, f.to.bias_at(item.output_batch, tile.first_column), stages + threadIdx.x / 32 * STAGING_BYTES};
+    if (writer.is_plain()) {
+#pragma unroll
+      for (int slab = 0; slab < 2; slab++, tile.first_row += 16) writer.store_as_they_are(sums[slab]);
+      return;
+    }
 #pragma unroll 1
-    for (int slab = 0; slab < 2; slab++) {
-      const WarpTile tile{item.output_batch, first_row + row + 16 * slab, first_column + column, f.shape.m, column_end};
-      TileWriter<T>{f.to, tile, f.to.bias_at(item.output_batch, tile.first_column), stages + warp * STAGING_BYTES}.write(sums[0]);
+    for (int slab = 0; slab < 2; slab++, tile.first_row += 16) {
+      writer.write(sums[0]);
 #pragma unroll
       for (int i = 0; i < SUMS; i++) sums[0][i] = sums[1][i];
     }
@@ -168,7 +181,7 @@ struct StridedProduct {
 };
 
 // `blocks` fit an SM's registers.
-#define STRIDED_PRODUCT(name, T, rows, columns, warps, blocks)                                                \
-  extern "C" __global__ void __launch_bounds__(32 * warps, blocks) name(const __grid_constant__ Factors f) { \
-    StridedProduct<T, rows, columns, warps>::run(f);                                                          \
+#define STRIDED_PRODUCT(name, T, rows, columns, warps, blocks)                                                     \
+  extern "C" __global__ void __launch_bounds__(32 * warps, blocks) name(const __grid_constant__ StridedParams p) { \
+    StridedProduct<T, rows, columns, warps>::run(p);                                                               \
   }

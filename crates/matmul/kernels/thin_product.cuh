@@ -16,10 +16,13 @@ struct ThinParams {
   int chunks;
   int tile_rows, tile_columns;
   uint32_t x_has_pieces;  // its pieces are adjacent, aligned and whole
-  uint32_t y_has_pieces;  // so are those of Y, which has the operands' type
+  uint32_t x_has_words;   // the same holds for its pairs of 16-bit values
   uint32_t padding;
 };
 static_assert(sizeof(ThinParams) == 512);
+
+// The most of X that one load can take.
+enum class Load { Element, Word, Piece };
 
 // A warp takes COLUMNS columns at a time.
 template <class T, int COLUMNS, bool WINDOWS>
@@ -50,10 +53,17 @@ struct ThinProduct {
     return {words[0], words[1], words[2], words[3]};
   }
 
+  // The same for adjacent elements, whose words are aligned and whole.
+  __device__ static uint4 gather_words(const T* first, int count) {
+    const auto word = [&](int i) { return load_element<uint32_t>(first + i * PIECE / 4, i * PIECE / 4, count); };
+    return {word(0), word(1), word(2), word(3)};
+  }
+
   // Lays W out as the lanes read it: by strip of columns, chunk, block of 8 columns, and lane.
   __device__ void copy_w(uint4* pieces, int first_column, int strips) const {
     constexpr int IN_FLIGHT = 4;
     const bool has_vectors = WINDOWS || f.w.has_vectors(PIECE, sizeof(T));  // a convolution's weights are packed
+    const bool has_words = !has_vectors && (SPLIT || (f.w.has_vectors(2, sizeof(T)) && f.shape.k % 2 == 0));
 #pragma unroll 1
     for (int block = warp_index(); block < strips * BLOCKS; block += blockDim.x / 32) {
       // Columns past the last get zeros. If all blocks read one row for them, they would queue at one slice of L2.
@@ -67,7 +77,14 @@ struct ThinProduct {
         else *target = {};
       }
 #pragma unroll 1
-      for (int first = 0; !has_vectors && first < p.chunks; first += IN_FLIGHT) {
+      for (int chunk = 0; has_words && chunk < p.chunks; chunk++, target += 32 * BLOCKS) {
+        const int k = k_of(chunk);
+        const int64_t step = SPLIT ? f.w.column_stride : 1;
+#pragma unroll
+        for (int i = 0; i < PIECE; i += PIECE / 4) copy_word_async(shared_address(target) + i * sizeof(T), row + (k + i) * step, i, k_end - k);
+      }
+#pragma unroll 1
+      for (int first = 0; !has_vectors && !has_words && first < p.chunks; first += IN_FLIGHT) {
         uint4 gathered[IN_FLIGHT];
 #pragma unroll
         for (int i = 0; i < IN_FLIGHT; i++) gathered[i] = gather(row + k_of(first + i) * f.w.column_stride, f.w.column_stride, k_end - k_of(first + i));
@@ -92,17 +109,18 @@ struct ThinProduct {
     return {reinterpret_cast<const T*>(f.x.base) + f.window.offset(f.x, item.batch, corner, {}), corner};
   }
 
-  template <bool PIECES>
+  template <Load LOAD>
   __device__ void load_x(uint4 (&x)[2], const Row (&rows)[2], int chunk) const {
     const int k = k_of(chunk);
     const Tap tap = WINDOWS ? f.window.tap(k) : Tap{k};
-    const int64_t offset = tap.channel * (PIECES ? 1 : f.x.column_stride) + tap.x * f.x.row_stride + tap.y * f.window.line_stride;
+    const int64_t offset = tap.channel * (LOAD == Load::Element ? f.x.column_stride : 1) + tap.x * f.x.row_stride + tap.y * f.window.line_stride;
 #pragma unroll
     for (int half = 0; half < 2; half++) {
       const int count = !WINDOWS || k >= f.shape.k ? f.shape.k - k : f.window.channels_left(rows[half].corner, tap);
       const T* const source = rows[half].start + offset;
       __builtin_assume(__isGlobal(source));
-      if (PIECES) x[half] = count > 0 ? *reinterpret_cast<const uint4*>(source) : uint4{};
+      if (LOAD == Load::Piece) x[half] = count > 0 ? *reinterpret_cast<const uint4*>(source) : uint4{};
+      else if (LOAD == Load::Word) x[half] = gather_words(source, count);
       else x[half] = gather(source, f.x.column_stride, count);
     }
   }
@@ -137,47 +155,20 @@ struct ThinProduct {
     }
   }
 
-  template <bool PIECES>
+  template <Load LOAD>
   __device__ void multiply_rows(float (&sums)[SUMS], int first_row, const uint4* w) const {
-    constexpr int IN_FLIGHT = PIECES ? CHUNKS_IN_FLIGHT : SPLIT ? 2 : 1;
+    constexpr int IN_FLIGHT = LOAD != Load::Element ? CHUNKS_IN_FLIGHT : SPLIT ? 2 : 1;
     const Row rows[2] = {row_at(first_row + lane_index() / 4), row_at(first_row + lane_index() / 4 + 8)};
 #pragma unroll 1
     for (int first = 0; first < p.chunks; first += IN_FLIGHT, w += IN_FLIGHT * 32 * BLOCKS) {
       uint4 x[IN_FLIGHT][2];
 #pragma unroll
       for (int i = 0; i < IN_FLIGHT; i++)
-        if (i == 0 || first + i < p.chunks) load_x<PIECES>(x[i], rows, first + i);
+        if (i == 0 || first + i < p.chunks) load_x<LOAD>(x[i], rows, first + i);
 #pragma unroll
       for (int i = 0; i < IN_FLIGHT; i++)
         if (i == 0 || first + i < p.chunks) multiply(sums, x[i], w + i * 32 * BLOCKS);
     }
-  }
-
-  // Turns finished sums in the staging panel, so that each store covers whole lines of Y.
-  __device__ bool store_pieces(const float (&sums)[SUMS], const WarpTile& tile, char* staging) const {
-    constexpr int WIDTH = COLUMNS < 8 * PIECE ? COLUMNS : 8 * PIECE, ACROSS = WIDTH / PIECE, DOWN = 32 / ACROSS;
-    if (!p.y_has_pieces) return false;
-    const int lane = lane_index(), row = lane / ACROSS, column = tile.first_column + lane % ACROSS * PIECE;
-    T* const corner = reinterpret_cast<T*>(f.to.y.base) + tile.output_batch * f.to.y.batch_stride + (tile.first_row + row) * f.to.y.row_stride + column;
-    __builtin_assume(__isGlobal(corner));
-#pragma unroll
-    for (int first = 0; first < COLUMNS; first += WIDTH) {
-      __syncwarp();  // the previous panel has been read
-#pragma unroll
-      for (int pair = 0; pair < WIDTH / 4; pair++) {
-        const float left = sums[first / 2 + 2 * pair], right = sums[first / 2 + 2 * pair + 1];
-        if constexpr (SPLIT) *staged_pair(staging, pair) = {left, right};
-        else *reinterpret_cast<uint32_t*>(staging + panel_offset(lane / 4 + pair % 2 * 8, pair / 2) + lane % 4 * 4) = narrow_pair(left, right, TYPE_OF<T>);
-      }
-      __syncwarp();  // this one has been written
-#pragma unroll
-      for (int down = 0; down < 16; down += DOWN) {
-        const uint4 piece = *reinterpret_cast<const uint4*>(staging + panel_offset(row + down, lane % ACROSS));
-        if (tile.first_row + row + down < tile.row_end && column + first < tile.column_end)
-          *reinterpret_cast<uint4*>(corner + down * f.to.y.row_stride + first) = piece;
-      }
-    }
-    return true;
   }
 
   // Short rows leave a warp too few bytes in flight to hide DRAM.
@@ -217,15 +208,17 @@ struct ThinProduct {
         const WarpTile tile{batch, row, column, row_end, min(column_end, column + COLUMNS)};
         if (f.to.epilogue.residual) prefetch_residual(f.to, tile);
         float sums[SUMS] = {};
-        if (p.x_has_pieces) multiply_rows<true>(sums, row, strip);
-        else multiply_rows<false>(sums, row, strip);
+        if (p.x_has_pieces) multiply_rows<Load::Piece>(sums, row, strip);
+        else if (!SPLIT && !WINDOWS && p.x_has_words) multiply_rows<Load::Word>(sums, row, strip);
+        else multiply_rows<Load::Element>(sums, row, strip);
         if constexpr (SPLIT) {
 #pragma unroll
           for (float& sum : sums) sum *= 1.0f / (TF32_SCALE * TF32_SCALE);
           const Repair<2, 0> repair{{f, tile, batch, 0, f.shape.k, p.x_has_pieces != 0}};
           if (__builtin_expect(needs_repair(sums, tile), false)) repair.apply(sums, staging);
         }
-        TileWriter<T>{f.to, tile, bias + (column - first_column), staging}.write(sums, [&] { return store_pieces(sums, tile, staging); });
+        const TileWriter<T> writer{f.to, tile, bias + (column - first_column), staging};
+        writer.write(sums, [&] { return writer.store_lines(sums); });
       }
     }
   }

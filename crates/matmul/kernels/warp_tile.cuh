@@ -6,6 +6,7 @@
 #include "mma.cuh"
 #include "product.cuh"
 #include "ragged_rows.cuh"
+#include "row_lines.cuh"
 
 // Sums pass through a warp's staging panel 32 columns at a time.
 constexpr int STRIP_COLUMNS = 32;
@@ -181,6 +182,24 @@ struct TileWriter {
   template <int SUMS>
   __device__ void write(float (&sums)[SUMS]) const {
     write(sums, [] { return false; });
+  }
+
+  // A `take_over` that stores whole lines, if Y has the operands' type and its rows are aligned pieces.
+  template <int SUMS>
+  __device__ bool store_lines(const float (&sums)[SUMS]) const {
+    using Lines = RowLines<Own, SUMS>;
+    if (!to.has_pieces || tile.column_end % Lines::PIECE != 0 || (sizeof(T) == 2 && !is_narrow())) return false;
+    Lines{to.y, tile.output_batch, tile.first_row, tile.first_column, tile.row_end, tile.column_end, shared_address(staging)}.store(sums);
+    return true;
+  }
+
+  // Whether `store_as_they_are` can stand in for `write`, whose choices are felt where sums are short.
+  __device__ bool is_plain() const { return to.is_plain && tile.column_end % 4 == 0; }
+
+  template <int SUMS>
+  __device__ void store_as_they_are(const float (&sums)[SUMS]) const {
+    if (is_narrow()) LaneElements<Own, true>(to, to.y, 0, tile).store(sums);
+    else LaneElements<float, true>(to, to.y, 0, tile).store(sums);
   }
 
  private:

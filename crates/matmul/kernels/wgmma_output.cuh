@@ -7,7 +7,7 @@
 // Leaves the stores of finished 16-bit outputs to TMA, while the next tile is multiplied.
 template <class T, int GROUPS, int COLUMNS>
 struct NarrowStorer {
-  // L2 takes a whole line as fast as a part of one, so boxes are as wide as divides the tile. `params.rs` has the same.
+  // L2 takes a whole line as fast as a part of one, so boxes are as wide as divides the tile. `params/wgmma.rs` has the same.
   static constexpr int BOX_COLUMNS = COLUMNS % 64 == 0 ? 64 : 32, ROW_BYTES = 2 * BOX_COLUMNS, BOXES = COLUMNS / BOX_COLUMNS;
   // The largest tiles have room for only some of their outputs beside four stages. `planner/wgmma.rs` has the same.
   static constexpr int STAGED_COLUMNS = COLUMNS > 192 ? 128 : GROUPS == 3 && COLUMNS > 160 ? 64 : GROUPS == 3 && COLUMNS > 128 ? 96 : COLUMNS;

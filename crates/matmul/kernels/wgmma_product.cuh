@@ -173,7 +173,12 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
       // A warp below Y would leave its warpgroup waiting, so it goes through the motions with the top rows.
       if (storer.takes_columns(tile) && tile.first_row >= tile.row_end) tile.first_row = storer.top_row;
       const float* const tile_bias = bias + (HALF && f.to.is_transposed ? tile.first_row - work.first_row : 0);
-      TileWriter<T>{f.to, tile, tile_bias, staging}.write(sums, [&] { return storer.store(sums, tile); });
+      const TileWriter<T> writer{f.to, tile, tile_bias, staging};
+      writer.write(sums, [&] {
+        // Narrower tiles have too little to store for whole lines to pay.
+        if constexpr (!HALF && COLUMNS >= 96) return !f.to.has_ragged_rows && writer.store_lines(sums);
+        else return storer.store(sums, tile);
+      });
     }
     if (HALF) Storer::wait_until_read();
   }

@@ -59,4 +59,9 @@ impl Epilogue {
             padding: 0,
         }
     }
+
+    /// Whether there is no bias, residual or activation.
+    pub(crate) fn is_none(&self) -> bool {
+        (self.bias, self.residual, self.activation) == (0, 0, 0)
+    }
 }

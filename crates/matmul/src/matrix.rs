@@ -68,6 +68,8 @@ impl Matrix {
 
 /// What L2 reads and writes at a time.
 pub(crate) const SECTOR_BYTES: usize = 32;
+/// The most that a lane loads or stores at a time.
+pub(crate) const PIECE_BYTES: usize = 16;
 
 /// Mirrors `Access` in `product.cuh`.
 #[derive(Debug, Clone, Copy)]
@@ -93,8 +95,10 @@ pub struct Destination {
     access: Access,
     image_rows: u32,
     bias_batch_stride: u32,
-    is_transposed: u32,
-    has_ragged_rows: u32,
+    is_transposed: u16,
+    has_ragged_rows: u16,
+    has_pieces: u16,
+    is_plain: u16,
 }
 
 const _: () = assert!(size_of::<Shape>() == 32 && size_of::<Matrix>() == 32 && size_of::<Destination>() == 144);
@@ -117,6 +121,8 @@ impl Destination {
             bias_batch_stride,
             is_transposed: 0,
             has_ragged_rows: 0,
+            has_pieces: 0,
+            is_plain: 0,
         }
         .with_access()
     }
@@ -179,7 +185,11 @@ impl Destination {
             && both(&|matrix| matrix.strides[2] == 1)
             && self.y.strides[1] < 1 << 30
             && !self.y.has_vectors(SECTOR_BYTES / self.dtype.size_bytes(), self.dtype);
-        Self { access, has_ragged_rows: has_ragged_rows.into(), ..self }
+        let has_quads = matches!(access, Access::Quads);
+        let has_pieces = has_quads && self.y.has_vectors(PIECE_BYTES / self.dtype.size_bytes(), self.dtype);
+        let is_plain = has_quads && !has_ragged_rows && self.alpha == 1.0 && self.epilogue.is_none();
+        let [has_ragged_rows, has_pieces, is_plain] = [has_ragged_rows, has_pieces, is_plain].map(u16::from);
+        Self { access, has_ragged_rows, has_pieces, is_plain, ..self }
     }
 
     /// Y and its type, if it can be accessed in quads.

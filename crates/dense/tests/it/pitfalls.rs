@@ -8,6 +8,7 @@ use crate::runner::{Runner, Sums, on_every_runner};
 on_every_runner!(
     a_views_offset_and_stride_count,
     rows_of_the_output_may_start_and_end_anywhere,
+    rows_of_the_operands_may_start_and_end_on_any_word,
     either_side_can_be_broadcast,
     empty_shapes_give_zeros_or_the_bias,
     the_old_output_does_not_leak_in,
@@ -54,6 +55,29 @@ fn rows_of_the_output_may_start_and_end_anywhere(runner: &Runner) {
             plan.run_with(ProductOperands::new(a.view(), b.view(), c.view_mut()).beta(-1.0)).unwrap();
             assert_eq!(c.read().unwrap().to_f64(), expected, "{dtype}, {n} columns, step {step}, offset {offset}");
         }
+    }
+}
+
+fn rows_of_the_operands_may_start_and_end_on_any_word(runner: &Runner) {
+    // What each size has over a multiple of 16, and what the step between rows has. Their gaps hold guards.
+    let excesses = [(1, 1), (2, 2), (4, 4), (8, 8), (1, 2), (2, 4), (3, 4), (4, 16)];
+    let kinds = [DType::F32, DType::F16].into_iter().flat_map(|dtype| [(dtype, false), (dtype, true)]);
+    for ((dtype, k_is_outer), (excess, step)) in kinds.flat_map(|kind| excesses.map(|excess| (kind, excess))) {
+        let [m, n, k] = [48, 96, 208].map(|size| size + excess);
+        let product = Product::new(m, n, k).transpose_a(k_is_outer).transpose_b(!k_is_outer).dtype(dtype);
+        let Some(mut plan) = runner.planned(|options| product.plan_with(&runner.device, options)) else { continue };
+        let placed = |shape: [usize; 2]| Placement::new(&shape).strides(&[shape[1] - excess + step, 1]);
+        let value = |row: usize, k: usize, period: usize| ((row * 7 + k * k) % period % 5) as f64 - 2.0;
+        let operand = |rows: usize, period| {
+            let at = |at: usize| if k_is_outer { (at % rows, at / rows) } else { (at / k, at % k) };
+            let values = Values::from_fn(dtype, rows * k, |index| value(at(index).0, at(index).1, period)).unwrap();
+            runner.guarded(&values, &placed(if k_is_outer { [k, rows] } else { [rows, k] }))
+        };
+        let mut c = Guarded::output(&runner.device, dtype, &placed([m, n])).unwrap();
+        plan.run(operand(m, 31).view(), operand(n, 37).view(), c.view_mut()).unwrap();
+        let sum = |at: usize| (0..k).map(|k| value(at / n, k, 31) * value(at % n, k, 37)).sum::<f64>();
+        let is_right = c.read().unwrap().to_f64().into_iter().eq((0..m * n).map(sum));
+        assert!(is_right, "{dtype}, K outermost: {k_is_outer}, excess {excess}, step {step}");
     }
 }
 

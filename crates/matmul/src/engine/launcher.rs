@@ -5,7 +5,7 @@ use purlin_core::{DType, Gpu, Result};
 
 use super::add_slices::SliceAdder;
 use super::packed::PackedWeights;
-use super::params::{Factors, Order, ThinParams, WgmmaParams};
+use super::params::{Factors, Order, StridedParams, ThinParams, WgmmaParams};
 use super::planner::{self, Schedule};
 use super::split_weights::{SplitWeights, WeightSplitter};
 use super::variants::Class;
@@ -18,6 +18,7 @@ use crate::rearrange::{Rearrange, Side};
 enum MainKernel {
     Plain(Kernel<Factors>),
     Thin(Kernel<ThinParams>),
+    Strided(Kernel<StridedParams>),
     Wgmma(Kernel<WgmmaParams>),
 }
 
@@ -52,6 +53,7 @@ impl Launcher {
         let (fatbin, entry) = schedule.variant.entry(&schedule.problem);
         let shared_bytes = schedule.launch.shared_bytes;
         let main = match schedule.variant.class {
+            Class::Strided { .. } => MainKernel::Strided(Kernel::load(gpu, fatbin, &entry, shared_bytes)?),
             Class::Thin => MainKernel::Thin(Kernel::load(gpu, fatbin, &entry, shared_bytes)?),
             Class::Wgmma => MainKernel::Wgmma(Kernel::load(gpu, fatbin, &entry, shared_bytes)?),
             _ => MainKernel::Plain(Kernel::load(gpu, fatbin, &entry, shared_bytes)?),
@@ -178,6 +180,7 @@ impl Launcher {
             match &self.main {
                 MainKernel::Plain(kernel) => kernel.launch(&schedule.launch, &factors),
                 MainKernel::Thin(kernel) => kernel.launch(&schedule.launch, &ThinParams::new(schedule, factors)),
+                MainKernel::Strided(kernel) => kernel.launch(&schedule.launch, &StridedParams::new(schedule, factors)),
                 MainKernel::Wgmma(kernel) => {
                     kernel.launch(&schedule.launch, &WgmmaParams::new(&self.gpu, schedule, factors)?)
                 }

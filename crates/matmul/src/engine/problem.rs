@@ -4,7 +4,7 @@
 use super::window::Window;
 use crate::Precision;
 use crate::internal::check_types;
-use crate::matrix::SECTOR_BYTES;
+use crate::matrix::{PIECE_BYTES, SECTOR_BYTES};
 use purlin_core::internal::{element_count, too_large};
 use purlin_core::{DType, Result};
 
@@ -12,7 +12,6 @@ use purlin_core::{DType, Result};
 pub const MAX_AXIS: usize = 1 << 30;
 
 /// `thin_product.cuh` takes K in pieces, and four of those at a time.
-pub(super) const PIECE_BYTES: usize = 16;
 pub(super) const CHUNK_BYTES: usize = 4 * PIECE_BYTES;
 
 /// Rows of Y that are no longer than this share their stores. `warp_tile.cuh` has the same.
@@ -62,6 +61,7 @@ impl Problem {
     }
 
     /// The problem whose result is the transpose of this one's.
+    #[must_use]
     pub fn swapped(&self) -> Self {
         Self { m: self.n, n: self.m, x: self.w, w: self.x, y_transposed: !self.y_transposed, ..*self }
     }

@@ -3,7 +3,8 @@
 use purlin_core::internal::Launch;
 
 use super::schedule::Tiling;
-use crate::engine::problem::{PIECE_BYTES, Problem};
+use crate::engine::problem::Problem;
+use crate::matrix::PIECE_BYTES;
 
 const TERMS_IN_FLIGHT: usize = 8;
 const VECTORS_IN_FLIGHT: usize = 4;

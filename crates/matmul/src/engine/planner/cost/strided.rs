@@ -25,9 +25,11 @@ impl Model<'_> {
         const SPLIT_SQUARE: f64 = 187.0;
         const TF32_SQUARE: f64 = 46.1;
         const HALF_SQUARE: f64 = 43.2;
-        /// What 32 rows add to both, if they are copied by vectors, by words, and by halves of them.
+        /// What 32 rows add to both, if they are copied by vectors, by two words, by one, and by halves of one.
         const VECTOR_COPIES: f64 = 55.4;
         const VECTOR_COPIES_LATENCY: f64 = 97.8;
+        const PAIR_COPIES: f64 = 75.0;
+        const PAIR_COPIES_LATENCY: f64 = 190.0;
         const WORD_COPIES: f64 = 107.0;
         const WORD_COPIES_LATENCY: f64 = 317.0;
         const HALF_COPIES: f64 = 173.0;
@@ -50,7 +52,8 @@ impl Model<'_> {
             let line = if storage.transposed { length } else { problem.k };
             match line * problem.dtype.size_bytes() % 16 {
                 offset if offset == 0 || is_packed => [VECTOR_COPIES, VECTOR_COPIES_LATENCY],
-                4 | 8 | 12 => [WORD_COPIES, WORD_COPIES_LATENCY],
+                8 => [PAIR_COPIES, PAIR_COPIES_LATENCY],
+                4 | 12 => [WORD_COPIES, WORD_COPIES_LATENCY],
                 _ => [HALF_COPIES, HALF_COPIES_LATENCY],
             }
         };

@@ -4,6 +4,7 @@ use purlin_core::GpuInfo;
 
 use super::{Model, Outputs, limited_by, when};
 use crate::engine::planner::Schedule;
+use crate::engine::problem::Storage;
 use crate::engine::variants::Arithmetic;
 
 impl Model<'_> {
@@ -14,7 +15,8 @@ impl Model<'_> {
         /// A block's wait for W, and what each of its bytes adds.
         const THIN_BLOCK: f64 = 656.0;
         const THIN_W_BYTE: f64 = 0.0586;
-        /// Each round in which a block copies a W without aligned pieces.
+        /// Each round in which a block copies a W without aligned pieces: by words, or by halves of them.
+        const THIN_WORDS_W: f64 = 600.0;
         const THIN_SCATTERED_W: f64 = 861.0;
         /// The waits of a warp: for a strip, and for each group of chunks that it loads together.
         const STRIP_LATENCY: f64 = 926.0;
@@ -31,6 +33,7 @@ impl Model<'_> {
         /// What it adds when loads or stores have no aligned vectors.
         const RAGGED_LOAD: f64 = 59.8;
         const RAGGED_HALF_LOAD: f64 = 30.0;
+        const HALF_WORD_LOAD: f64 = 15.0;
         const TRANSPOSED_HALF_LOAD: f64 = 115.0;
         const STRIP_STORE: f64 = 4.89;
         const STAGED_STORE: f64 = 4.21;
@@ -43,7 +46,11 @@ impl Model<'_> {
         let Schedule { problem, variant, tiling, launch, .. } = self.schedule;
         let (chunks, width, is_half) = (problem.chunks() as f64, variant.tile[1] as f64, self.arithmetic.is_half());
         let has_pieces = !problem.x.transposed && !self.is_ragged(problem.tap_length());
-        let load = if problem.x.transposed {
+        let has_words = |storage: Storage| is_half && !storage.transposed && problem.k.is_multiple_of(2);
+        let x_has_words = !has_pieces && has_words(problem.x) && problem.window.is_none();
+        let load = if x_has_words {
+            HALF_WORD_LOAD
+        } else if problem.x.transposed {
             when(is_half && problem.window.is_none(), TRANSPOSED_HALF_LOAD)
         } else {
             when(!has_pieces, if is_half { RAGGED_HALF_LOAD } else { RAGGED_LOAD })
@@ -52,7 +59,7 @@ impl Model<'_> {
             THIN_WINDOW + when(!has_pieces, if window.stride[1] > 1 { STRIDED_GATHER } else { WINDOW_GATHER })
         });
         let in_flight = match is_half {
-            true if has_pieces => 4.0,
+            true if has_pieces || x_has_words => 4.0,
             true => 1.0,
             false => 2.0,
         };
@@ -85,7 +92,8 @@ impl Model<'_> {
         ]);
         let w_bytes = self.loaded[1] * chunks * 64.0;
         let w_is_scattered = !problem.packed && (problem.w.transposed || self.is_ragged(problem.k));
-        let copying = when(w_is_scattered, THIN_SCATTERED_W * w_bytes / (512.0 * self.warps * self.element_bytes));
+        let round = if !is_half || has_words(problem.w) { THIN_WORDS_W } else { THIN_SCATTERED_W };
+        let copying = when(w_is_scattered, round * w_bytes / (512.0 * self.warps * self.element_bytes));
         let fetching = when(!problem.packed, THIN_UNPACKED) + waves * (THIN_BLOCK + copying);
         (THIN_FIXED + fetching + THIN_W_BYTE * self.per_sm * w_bytes, work)
     }

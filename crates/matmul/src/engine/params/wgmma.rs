@@ -1,87 +1,13 @@
-//! The parameters of this crate's kernels.
-#![forbid(unsafe_code)]
+//! The parameter of the Hopper product, and its operands as TMA sees them.
 
-use super::launcher::Addresses;
-use super::problem::PIECE_BYTES;
-use super::split_weights::SplitWeights;
-use super::window::WindowParams;
-use crate::matrix::{Destination, Matrix, Shape};
 use purlin_core::internal::{Divisor, MapSource, Swizzle, TensorMap, WindowWalk};
-use purlin_core::{DType, Gpu, GpuInfo, Result};
+use purlin_core::{DType, Gpu, Result};
 
+use super::Factors;
+use crate::engine::launcher::Addresses;
 use crate::engine::planner::{Schedule, packed_pitch};
 use crate::engine::variants::Arithmetic;
-
-/// Mirrors `Order` in `product.cuh`.
-#[derive(Debug, Clone, Copy)]
-#[repr(C)]
-pub(super) struct Order {
-    divisors: [Divisor; 5],
-    last_band: u32,
-}
-
-impl Order {
-    pub(super) fn new(schedule: &Schedule, card: &GpuInfo) -> Self {
-        let (shape, band) = (&schedule.shape, schedule.band_height(card));
-        let [tiles_m, tiles_n, slices] = [shape.tiles_m, shape.tiles_n, shape.slices].map(|count| count as usize);
-        let (height, last_band) = (band.min(tiles_m), tiles_m.saturating_sub(1) / band);
-        let divisors = [tiles_m * tiles_n, slices, height * tiles_n, height, tiles_m - last_band * band];
-        Self { divisors: divisors.map(Divisor::new), last_band: last_band as u32 }
-    }
-}
-
-/// Mirrors `Factors` in `factors.cuh`.
-#[derive(Debug, Clone, Copy)]
-#[repr(C)]
-pub(super) struct Factors {
-    pub(super) shape: Shape,
-    pub(super) order: Order,
-    pub(super) x: Matrix,
-    pub(super) w: Matrix,
-    pub(super) window: WindowParams,
-    pub(super) to: Destination,
-    pub(super) split: SplitWeights,
-    pub(super) dtype: DType,
-    pub(super) w_is_settled: u32,
-    pub(super) fma_only: u32,
-    pub(super) prefetch_bytes: u32,
-}
-
-/// Mirrors `ThinParams` in `thin_product.cuh`.
-#[derive(Debug)]
-#[repr(C)]
-pub(super) struct ThinParams {
-    factors: Factors,
-    tap_pieces: Divisor,
-    chunks: u32,
-    tile: [u32; 2],
-    x_has_pieces: u32,
-    y_has_pieces: u32,
-    padding: u32,
-}
-
-impl ThinParams {
-    pub(super) fn new(Schedule { problem, tiling, .. }: &Schedule, factors: Factors) -> Self {
-        let piece = PIECE_BYTES / problem.dtype.size_bytes();
-        let has_pieces =
-            |matrix: Matrix, length: usize| matrix.has_vectors(piece, problem.dtype) && length.is_multiple_of(piece);
-        let x_has_pieces = has_pieces(factors.x, problem.tap_length())
-            && factors.window.image_strides.iter().all(|stride| stride.is_multiple_of(piece as u64));
-        Self {
-            factors,
-            tap_pieces: Divisor::new(problem.tap_pieces()),
-            chunks: problem.chunks() as u32,
-            tile: [tiling.rows as u32, tiling.columns as u32],
-            x_has_pieces: x_has_pieces.into(),
-            y_has_pieces: factors
-                .to
-                .quads()
-                .is_some_and(|(y, dtype)| dtype == problem.dtype && has_pieces(y, problem.n))
-                .into(),
-            padding: 0,
-        }
-    }
-}
+use crate::matrix::{Destination, Matrix};
 
 /// Mirrors `Sharers` in `wgmma_block.cuh`.
 #[derive(Debug)]
@@ -110,7 +36,7 @@ enum TmaStores {
 /// Mirrors `WgmmaParams` in `wgmma_block.cuh`.
 #[derive(Debug)]
 #[repr(C)]
-pub(super) struct WgmmaParams {
+pub(in crate::engine) struct WgmmaParams {
     x_map: TensorMap,
     w_map: TensorMap,
     y_map: TensorMap,
@@ -134,12 +60,11 @@ pub(super) struct WgmmaParams {
     keeps_w: u32,
 }
 
-const _: () = assert!(size_of::<Factors>() == 472 && size_of::<WgmmaParams>() == 960);
-const _: () = assert!(size_of::<ThinParams>() == 512);
+const _: () = assert!(size_of::<WgmmaParams>() == 960);
 
 /// A batch of matrices as TMA sees it: the last axis is the adjacent one.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Tensor {
+pub(in crate::engine) struct Tensor {
     address: u64,
     dtype: DType,
     shape: [usize; 3],
@@ -148,7 +73,12 @@ pub(super) struct Tensor {
 
 impl Tensor {
     /// `shape` is batch, rows and columns, whether or not the matrices are stored `transposed`.
-    pub(super) fn new(matrix: Matrix, dtype: DType, [batch, rows, columns]: [usize; 3], transposed: bool) -> Self {
+    pub(in crate::engine) fn new(
+        matrix: Matrix,
+        dtype: DType,
+        [batch, rows, columns]: [usize; 3],
+        transposed: bool,
+    ) -> Self {
         let (matrix, [outer, inner]) =
             if transposed { (matrix.transposed(), [columns, rows]) } else { (matrix, [rows, columns]) };
         let [batch_stride, pitch, step] = matrix.strides.map(|stride| stride as usize);
@@ -157,7 +87,7 @@ impl Tensor {
     }
 
     /// Whether TMA, and so cp.async too, can address it.
-    pub(super) fn has_aligned_rows(&self) -> bool {
+    pub(in crate::engine) fn has_aligned_rows(&self) -> bool {
         self.strides[1] >= self.shape[2] && self.source(false).fits()
     }
 
@@ -175,7 +105,7 @@ impl Tensor {
 
 impl Schedule {
     /// Whether the kernel finds X and W with K outermost.
-    pub(super) fn k_outermost(&self) -> [bool; 2] {
+    pub(in crate::engine) fn k_outermost(&self) -> [bool; 2] {
         let w_in_place = !self.copies[1] && self.split_layout().is_none();
         [self.problem.x.transposed && !self.copies[0], self.problem.w.transposed && w_in_place]
     }
@@ -198,7 +128,7 @@ impl Schedule {
     }
 
     /// Whether a kernel that needs aligned rows can read those of the operands that are not copied.
-    pub(super) fn can_read(&self, operands: &Addresses<'_>) -> bool {
+    pub(in crate::engine) fn can_read(&self, operands: &Addresses<'_>) -> bool {
         let [x, w] = self.tensors(operands.x, operands.w);
         let x_is_aligned =
             self.image(operands.x, operands.image_strides).map_or_else(|| x.has_aligned_rows(), |image| image.fits());
@@ -218,7 +148,7 @@ impl Schedule {
     }
 
     /// X and W as the kernel reads them.
-    pub(super) fn tensors(&self, x: Matrix, w: Matrix) -> [Tensor; 2] {
+    pub(in crate::engine) fn tensors(&self, x: Matrix, w: Matrix) -> [Tensor; 2] {
         let (problem, [x_transposed, w_transposed]) = (&self.problem, self.k_outermost());
         [
             Tensor::new(x, problem.dtype, [problem.batch, problem.m, problem.k], x_transposed),
@@ -228,7 +158,7 @@ impl Schedule {
 }
 
 impl WgmmaParams {
-    pub(super) fn new(gpu: &Gpu, schedule: &Schedule, factors: Factors) -> Result<Self> {
+    pub(in crate::engine) fn new(gpu: &Gpu, schedule: &Schedule, factors: Factors) -> Result<Self> {
         let (problem, tiling, columns) = (&schedule.problem, &schedule.tiling, schedule.variant.tile[1]);
         let [x, mut w] = schedule.tensors(factors.x, factors.w);
         if let Some(layout) = schedule.split_layout() {
