@@ -23,8 +23,6 @@ use planar::Planar;
 use source::Source;
 use windows::Windows;
 
-pub(crate) const VARIANT: &str = "cpu";
-
 /// With more filters for each channel, a matrix product reuses its loads better than the depthwise kernel does.
 const MOST_DEPTHWISE_FILTERS: usize = 3;
 /// Fewer filters in a group leave so many lanes empty that transposing an NHWC input is faster.

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use purlin_core::internal::{Input, Kind, Output, Scratch, forced_variant, parse_name};
+use purlin_core::internal::{CPU_VARIANT, Input, Kind, Output, Scratch, check_cpu_variant};
 use purlin_core::{AnyDevice, Device, PlanOptions, Result, View, ViewMut};
 use purlin_matmul::internal::{OperandParts, Refillable, ResidualOrder, check_same_bias};
 use purlin_matmul::{Operands, Weights};
@@ -56,7 +56,7 @@ impl Packed {
         let problem = Problem::new(&self.layer, input_shape)?;
         let (runner, scratch) = match self.device.kind() {
             Kind::Cpu(cpu) => {
-                forced_variant(options).map(|name| parse_name("variant", name, &[cpu::VARIANT])).transpose()?;
+                check_cpu_variant(options, crate::variants::variant_names)?;
                 let tasks = cpu::Tasks::new(cpu, &problem);
                 let scratch = Scratch::new(cpu, tasks.scratch_bytes(), options)?;
                 (Runner::Cpu(tasks), scratch)
@@ -132,7 +132,7 @@ impl Plan {
     /// The name of the kernel variant that was chosen.
     pub fn variant(&self) -> &str {
         match &self.runner {
-            Runner::Cpu(_) => cpu::VARIANT,
+            Runner::Cpu(_) => CPU_VARIANT,
             Runner::Gpu(kernels) => kernels.variant(),
         }
     }

@@ -1,5 +1,8 @@
 //! Working beside cudarc 0.19: sharing its stream, and lending its buffers without a copy.
 //!
+//! Runs can be captured in a CUDA graph on that stream. The graph holds bare addresses, which cudarc does not track: the
+//! plan and every operand must outlive its launches, and the plan must not be tuned in between.
+//!
 //! ```no_run
 //! use purlin_core::{View, cudarc_0_19};
 //!

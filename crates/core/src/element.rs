@@ -76,7 +76,7 @@ mod sealed {
     pub trait Sealed: bytemuck::Pod {}
 }
 
-/// A type that buffers and views can hold. Sealed.
+/// A type that buffers and views can hold. It is sealed, and what the seal implies, such as `bytemuck::Pod`, may change.
 pub trait Element: sealed::Sealed + Copy + Default + PartialOrd + fmt::Debug + Send + Sync + 'static {
     /// This type as a value.
     const DTYPE: DType;

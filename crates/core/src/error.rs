@@ -5,7 +5,7 @@ use std::fmt::Display;
 /// A result whose error is Purlin's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why a call was refused or failed. The text is for people, and may change.
+/// Why a call was refused or failed. The text, and that of each field, is for people and may change.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {

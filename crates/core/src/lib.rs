@@ -57,7 +57,10 @@ pub mod internal {
     pub use crate::layout::{Dims, element_count};
     pub use crate::memory::{Memory, copy, fill_bytes};
     pub use crate::operand::{Input, Output};
-    pub use crate::options::{FreeLaunch, Variant, choose_rank, choose_variant, forced_variant, unsuitable, with_rank};
+    pub use crate::options::{
+        CPU_VARIANT, FreeLaunch, Variant, check_cpu_variant, choose_rank, choose_variant, forced_variant, unsuitable,
+        with_rank,
+    };
     pub use crate::scratch::Scratch;
     pub use crate::{fatbin, with_float};
     pub use {fearless_simd, half};

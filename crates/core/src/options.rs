@@ -5,6 +5,7 @@ use crate::error::{Error, Result, invalid, not_one_of};
 
 /// Choices for making a plan. The default lets the planner choose, and the plan own its scratch.
 #[derive(Debug, Clone, Default)]
+#[must_use]
 pub struct PlanOptions {
     variant: Option<String>,
     pub(crate) caller_scratch: bool,
@@ -82,6 +83,23 @@ pub fn unsuitable(variant: &str, reason: String) -> Error {
     Error::UnsuitableVariant { variant: variant.into(), reason }
 }
 
+/// The name of each family's one variant on the CPU.
+pub const CPU_VARIANT: &str = "cpu";
+
+/// Refuses `options` that force another variant than the CPU's. `gpu_names` gives those of the family's others.
+pub fn check_cpu_variant<N>(options: &PlanOptions, gpu_names: impl FnOnce() -> N) -> Result<()>
+where
+    N: IntoIterator<Item = &'static str>,
+{
+    match forced_variant(options) {
+        None | Some(CPU_VARIANT) => Ok(()),
+        Some(name) if gpu_names().into_iter().any(|known| known == name) => {
+            Err(unsuitable(name, "it needs a GPU".into()))
+        }
+        Some(name) => Err(invalid("variant", format_args!("{name:?}"), format_args!("{CPU_VARIANT} on the CPU"))),
+    }
+}
+
 /// The forced variant's schedule, or else the one of least cost; of equals, the first in `table`.
 ///
 /// `schedule` returns a variant's cost and schedule, or the reason why it cannot take the problem.
@@ -91,6 +109,9 @@ pub fn choose_variant<'t, V: Variant, S>(
     schedule: impl Fn(&'t V) -> std::result::Result<(f64, S), String>,
 ) -> Result<S> {
     if let Some(name) = forced_variant(options) {
+        if name == CPU_VARIANT {
+            return Err(unsuitable(name, "it does not run on a GPU".into()));
+        }
         let variant = table.iter().find(|variant| variant.name() == name);
         let variant = variant.ok_or_else(|| not_one_of("variant", name, table.iter().map(V::name)))?;
         return schedule(variant).map(|(_, schedule)| schedule).map_err(|reason| unsuitable(name, reason));
@@ -99,4 +120,29 @@ pub fn choose_variant<'t, V: Variant, S>(
     let best = candidates.min_by(|a, b| a.0.total_cmp(&b.0));
     best.map(|(_, schedule)| schedule)
         .ok_or_else(|| Error::Unavailable { reason: "no variant can run this here".into() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    impl Variant for &str {
+        fn name(&self) -> &str {
+            self
+        }
+    }
+
+    #[test]
+    fn a_variant_of_the_other_device_is_unsuitable_and_an_unknown_one_invalid() {
+        let forcing = |name: &str| PlanOptions::new().variant(name);
+        let on_cpu = |name| check_cpu_variant(&forcing(name), || ["tiled"]);
+        let on_gpu = |name| choose_variant(&["tiled"], &forcing(name), |_| Ok((1.0, ())));
+        assert_eq!([on_cpu("cpu"), on_gpu("tiled")], [Ok(()), Ok(())]);
+        for refusal in [on_cpu("tiled"), on_gpu("cpu")] {
+            assert!(matches!(refusal, Err(Error::UnsuitableVariant { .. })), "{refusal:?}");
+        }
+        for refusal in [on_cpu("tilde"), on_gpu("tilde")] {
+            assert!(matches!(refusal, Err(Error::InvalidArgument { .. })), "{refusal:?}");
+        }
+    }
 }

@@ -9,8 +9,6 @@ use purlin_matmul::engine::Problem;
 use crate::call::{Addend, Call, Factor, RightFactor};
 use crate::layer::BoundWeights;
 
-pub(crate) const VARIANT: &str = "cpu";
-
 /// f32 values, rounded to the layer's type.
 #[derive(Debug)]
 pub(crate) struct PackedWeights {

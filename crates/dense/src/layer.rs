@@ -72,7 +72,8 @@ impl Dense {
 
     /// The channel layer `Y[b,m,o] = sum over c,i of X[b,c,i] * W[o,c,i,m]`, given its weights' shape `[O, C, I, M]`.
     ///
-    /// A row of `x` is `[C, I]`; a row of `y` and the bias are `[M, O]`.
+    /// A row of `x` is `[C, I]`; a row of `y` and the bias are `[M, O]`. In a view, those two axes must merge into
+    /// one: the outer stride is the inner one times the inner length.
     pub fn channels(weights_shape: [usize; 4]) -> Self {
         Self { shape: weights_shape, is_channel_layer: true, ..Self::new(0, 0) }
     }
@@ -102,7 +103,9 @@ impl Dense {
         Self { activation, ..self }
     }
 
-    /// Copies the weights into the layouts that the kernels read. On a GPU, f32 weights take twice their size.
+    /// Copies the weights into the layouts that the kernels read.
+    ///
+    /// On a GPU rows are padded, and f32 weights at the default precision are kept in two forms.
     pub fn pack(&self, device: &impl Device, weights: Weights<'_>) -> Result<Packed> {
         Packed::new(*self, device.to_any(), weights)
     }

@@ -30,7 +30,8 @@ impl Plan {
 
     /// Computes `output`, which is `[rows, outputs]`, from `input`, which is `[rows, inputs]`.
     ///
-    /// Both may have any strides. It allocates no working memory, and on a GPU it only queues the work.
+    /// Both may have any strides, but see [`Dense::channels`](crate::Dense::channels). It allocates no working memory,
+    /// and on a GPU it only queues the work.
     pub fn run<'a>(&mut self, input: impl Into<View<'a>>, output: impl Into<ViewMut<'a>>) -> Result<()> {
         self.run_with(Operands::new(input, output))
     }

@@ -69,6 +69,17 @@ impl fmt::Display for Schedule {
     }
 }
 
+/// A lone row lies in memory as its transpose does.
+fn as_stored(problem: &Problem) -> Problem {
+    let stored = |storage: Storage, rows: usize| Storage { transposed: storage.transposed && rows != 1, ..storage };
+    Problem { x: stored(problem.x, problem.m), w: stored(problem.w, problem.n), ..*problem }
+}
+
+/// The product's schedules, from the one that [`schedule`] picks on.
+pub(crate) fn ranked(problem: &Problem, card: &GpuInfo) -> Vec<engine::Schedule> {
+    engine::ranked(&as_stored(problem), card)
+}
+
 /// `channels` is the shape of the channel layer's weights.
 pub(crate) fn schedule(
     problem: &Problem,
@@ -76,12 +87,10 @@ pub(crate) fn schedule(
     card: &GpuInfo,
     options: &PlanOptions,
 ) -> Result<Schedule> {
-    // A lone row lies in memory as its transpose does.
-    let stored = |storage: Storage, rows: usize| Storage { transposed: storage.transposed && rows != 1, ..storage };
-    let problem = &Problem { x: stored(problem.x, problem.m), w: stored(problem.w, problem.n), ..*problem };
-    if let Some(chosen) = choose_rank(options, || engine::ranked(problem, card)) {
+    if let Some(chosen) = choose_rank(options, || ranked(problem, card)) {
         return chosen.map(Schedule::Product);
     }
+    let problem = &as_stored(problem);
     choose_variant(&VARIANTS, options, |variant| {
         let schedule = match variant {
             Variant::Product(variant) => Schedule::Product(engine::cheapest(variant, problem, card)?),
@@ -101,4 +110,21 @@ pub fn layer_schedule(layer: &Dense, rows: usize, card: &GpuInfo, options: &Plan
 /// How `product` would run on `card`.
 pub fn product_schedule(product: &Product, card: &GpuInfo, options: &PlanOptions) -> Result<Schedule> {
     schedule(&product.problem()?, None, card, options)
+}
+
+#[cfg(test)]
+mod tests {
+    use purlin_core::internal::cards;
+
+    use super::*;
+
+    #[test]
+    fn tuning_starts_from_the_planners_choice_where_a_lone_row_is_transposed() {
+        let card = &cards()[0];
+        for product in [Product::new(5000, 1, 320), Product::new(1, 5000, 320).transpose_a(true)] {
+            let chosen = product_schedule(&product, card, &PlanOptions::new()).unwrap();
+            let first = ranked(&product.problem().unwrap(), card).remove(0);
+            assert!(matches!(chosen, Schedule::Product(chosen) if chosen == first), "{first}");
+        }
+    }
 }

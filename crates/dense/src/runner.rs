@@ -1,7 +1,7 @@
 //! What the plans of layers and of products have in common: a problem bound to a device, a kernel and scratch.
 #![forbid(unsafe_code)]
 
-use purlin_core::internal::{Kind, Scratch, forced_variant, invalid, time_calls};
+use purlin_core::internal::{CPU_VARIANT, Kind, Scratch, check_cpu_variant, forced_variant, time_calls};
 use purlin_core::{AnyDevice, Gpu, PlanOptions, Result, ViewMut};
 
 use crate::call::{Call, RightFactor};
@@ -37,16 +37,16 @@ impl Runner {
         channels: Option<[usize; 4]>,
         options: &PlanOptions,
     ) -> Result<Self> {
-        match (device.kind(), forced_variant(options)) {
-            (Kind::Gpu(gpu), _) => {
+        match device.kind() {
+            Kind::Gpu(gpu) => {
                 Self::on_gpu(gpu, problem, planner::schedule(&problem, channels, gpu.info(), options)?, options)
             }
-            (Kind::Cpu(cpu), None | Some(cpu::VARIANT)) => {
+            Kind::Cpu(cpu) => {
+                check_cpu_variant(options, planner::variant_names)?;
                 let tasks = cpu::Tasks::new(cpu, &problem);
                 let scratch = Scratch::new(cpu, tasks.scratch_bytes(), options)?;
                 Ok(Self { problem, options: options.clone(), backend: Backend::Cpu(tasks), scratch })
             }
-            (Kind::Cpu(_), Some(name)) => Err(invalid("variant", format_args!("{name:?}"), "cpu on the CPU")),
         }
     }
 
@@ -61,7 +61,7 @@ impl Runner {
     }
 
     pub(crate) fn variant(&self) -> &str {
-        self.launcher().map_or(cpu::VARIANT, gpu::Launcher::variant)
+        self.launcher().map_or(CPU_VARIANT, gpu::Launcher::variant)
     }
 
     pub(crate) fn reads_unpacked_weights(&self) -> bool {
@@ -102,7 +102,7 @@ impl Runner {
 
     fn candidates(&self) -> Vec<engine::Schedule> {
         let mut schedules =
-            self.launcher().map_or(Vec::new(), |launcher| engine::ranked(&self.problem, launcher.gpu().info()));
+            self.launcher().map_or(Vec::new(), |launcher| planner::ranked(&self.problem, launcher.gpu().info()));
         schedules.retain(|schedule| forced_variant(&self.options).is_none_or(|name| name == schedule.variant()));
         schedules
     }

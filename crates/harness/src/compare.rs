@@ -33,6 +33,7 @@ impl Expected {
     }
 
     /// Also allows for one rounding to `dtype`: half a unit in the last place, and overflow to infinity.
+    #[must_use]
     pub fn rounded_to(self, dtype: DType) -> Self {
         let (digits, least_exponent, largest) = match dtype {
             DType::F16 => (11, -24, 65520.0),

@@ -34,18 +34,21 @@ impl Cost {
     }
 
     /// One step does `flops` operations, counting a multiply-add as two.
+    #[must_use]
     pub fn flops(self, flops: f64, arithmetic: Arithmetic) -> Self {
         Self { flops, arithmetic, ..self }
     }
 
     /// For the model of instruction issue: one step makes so many loads and stores, rather than one for 4 bytes.
     #[doc(hidden)]
+    #[must_use]
     pub fn accesses(self, accesses: f64) -> Self {
         Self { accesses, ..self }
     }
 
     /// One call makes this many steps.
     #[doc(hidden)]
+    #[must_use]
     pub fn steps(self, steps: usize) -> Self {
         Self { steps, ..self }
     }

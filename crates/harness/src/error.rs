@@ -40,6 +40,7 @@ impl Error {
     }
 
     /// Says what a wrong result belongs to. Other errors name their cause already.
+    #[must_use]
     pub fn context(self, subject: impl Display) -> Self {
         if let Self::Wrong { message } = self { Self::wrong(format_args!("{subject}: {message}")) } else { self }
     }

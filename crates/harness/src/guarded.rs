@@ -32,11 +32,13 @@ impl Placement {
     }
 
     /// Uses these steps, in elements. Where an input's elements coincide, the last of their values counts.
+    #[must_use]
     pub fn strides(self, strides: &[usize]) -> Self {
         Self { strides: strides.to_vec(), ..self }
     }
 
     /// Row-major, with `gaps[axis]` unused elements added to the step of each of the first axes.
+    #[must_use]
     pub fn padded(mut self, gaps: &[usize]) -> Self {
         let mut inner = 1usize;
         for (axis, (stride, size)) in self.strides.iter_mut().zip(&self.shape).enumerate().rev() {
@@ -47,6 +49,7 @@ impl Placement {
     }
 
     /// Starts this many elements past an aligned address.
+    #[must_use]
     pub fn misaligned(self, elements: usize) -> Self {
         Self { misalignment: elements, ..self }
     }

@@ -48,6 +48,7 @@ impl Reference {
     }
 
     /// Also limits the relative L2 error.
+    #[must_use]
     pub fn rel_error_limit(self, limit: f64) -> Self {
         Self { rel_error_limit: limit, ..self }
     }

@@ -36,6 +36,7 @@ impl Problem {
     }
 
     /// It also takes so many operations, counting a multiply-add as two.
+    #[must_use]
     pub fn flops(self, flops: f64, arithmetic: crate::Arithmetic) -> Self {
         Self { cost: self.cost.flops(flops, arithmetic), ..self }
     }
@@ -63,6 +64,7 @@ impl Session {
     }
 
     /// Also reads hardware counters, after each kernel's timing. Where they cannot be had, the result says why.
+    #[must_use]
     pub fn with_counters(self) -> Self {
         Self { wants_counters: true, ..self }
     }

@@ -69,6 +69,7 @@ impl Source {
     }
 
     /// Gives a colour picture the axes `[height, width, 3]`. Other arrays stay as they are.
+    #[must_use]
     pub fn channels_last(mut self) -> Self {
         if let Values::Picture(picture) = &mut self.values {
             picture.channels_last = true;
@@ -78,6 +79,7 @@ impl Source {
     }
 
     /// Gives a table of one row or one column both of its axes. Other arrays stay as they are.
+    #[must_use]
     pub fn with_rows_and_columns(mut self) -> Self {
         if let Some(shape) = &self.table_shape {
             self.encoding.reshape(shape);

@@ -77,11 +77,13 @@ impl Target {
     }
 
     /// Gives the array this name instead of `values`, and the file this metadata, where the format has them.
+    #[must_use]
     pub fn described(self, tensor: &str, metadata: Vec<(String, String)>) -> Self {
         Self { tensor: tensor.into(), metadata, ..self }
     }
 
     /// Takes a picture's axes as `[height, width, channels]` instead of `[channels, height, width]`.
+    #[must_use]
     pub fn channels_last(self) -> Self {
         Self { channels_last: true, ..self }
     }

@@ -1,13 +1,12 @@
 //! Encoders and decoders that are ready to run on one device.
 
-use purlin_core::internal::{Input, Kind, Output, forced_variant, invalid};
+use purlin_core::internal::{CPU_VARIANT, Input, Kind, Output, check_cpu_variant};
 use purlin_core::{AnyDevice, Cpu, DType, Device, PlanOptions, Result, View, ViewMut};
 
 use crate::gpu::Kernels;
 use crate::problem::{Direction, Lssc};
+use crate::variants::variant_names;
 use crate::{cpu, planner};
-
-const CPU_VARIANT: &str = "cpu";
 
 impl Lssc {
     /// An encoder on `device`.
@@ -46,12 +45,12 @@ struct Plan {
 
 impl Plan {
     fn new(codec: &Lssc, direction: Direction, device: AnyDevice, options: &PlanOptions) -> Result<Self> {
-        let backend = match (device.kind(), forced_variant(options)) {
-            (Kind::Cpu(cpu), None | Some(CPU_VARIANT)) => Backend::Cpu(cpu.clone()),
-            (Kind::Cpu(_), Some(name)) => {
-                return Err(invalid("variant", format_args!("{name:?}"), format_args!("{CPU_VARIANT} on the CPU")));
+        let backend = match device.kind() {
+            Kind::Cpu(cpu) => {
+                check_cpu_variant(options, variant_names)?;
+                Backend::Cpu(cpu.clone())
             }
-            (Kind::Gpu(gpu), _) => {
+            Kind::Gpu(gpu) => {
                 let schedule = planner::schedule(codec, direction, gpu.info(), options)?;
                 Backend::Gpu(Box::new(Kernels::load(gpu, codec, schedule)?))
             }
@@ -85,6 +84,7 @@ impl<'a> Operands<'a> {
     ///
     /// The format does not keep such values. An f32 that is too large for f16 counts as an infinity. The counter is
     /// never reset, so one can watch a whole training step.
+    #[must_use]
     pub fn count_non_finite(self, counter: impl Into<ViewMut<'a>>) -> Self {
         Self { counter: Some(counter.into()), ..self }
     }

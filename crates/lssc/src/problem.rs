@@ -126,11 +126,13 @@ impl Lssc {
     }
 
     /// Encodes with this quality. Decoding does not depend on it.
+    #[must_use]
     pub fn quality(self, quality: Quality) -> Self {
         Self { quality, ..self }
     }
 
     /// Decodes with this rounding. Encoding does not depend on it.
+    #[must_use]
     pub fn rounding(self, rounding: Rounding) -> Self {
         Self { rounding, ..self }
     }

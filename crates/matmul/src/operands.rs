@@ -10,6 +10,7 @@ use crate::epilogue::ResidualOrder;
 /// Each may be of any floating-point type and have any strides. Packing rounds the weights to the layer's type, and
 /// the bias to f32.
 #[derive(Debug, Clone, Copy)]
+#[must_use]
 pub struct Weights<'a>(WeightParts<'a>);
 
 /// The contents of [`Weights`].
@@ -42,6 +43,7 @@ impl<'a> WeightParts<'a> {
 
 /// The operands of one run of a layer.
 #[derive(Debug)]
+#[must_use]
 pub struct Operands<'a>(OperandParts<'a>);
 
 /// The contents of [`Operands`].

@@ -14,7 +14,7 @@ pub enum Precision {
     /// f32's accuracy and range, on tensor cores where that is faster.
     #[default]
     F32,
-    /// Fused multiply-adds only, for every element type.
+    /// No tensor cores, for any element type. A GPU then uses only fused multiply-adds.
     Strict,
     /// Operands may be rounded to 11 significant bits, for a relative error near 3e-4.
     Tf32,

@@ -105,22 +105,26 @@ impl<'a> Operands<'a> {
     }
 
     /// Multiplies the stencil's sum by `a`.
+    #[must_use]
     pub fn scale(mut self, a: impl Into<Coefficient<'a>>) -> Self {
         self.terms.a = Some(a.into());
         self
     }
 
     /// Adds `b * v`, where `v` has the output's shape and is the same in every step, like Jacobi's source.
+    #[must_use]
     pub fn plus(self, b: impl Into<Coefficient<'a>>, v: impl Into<View<'a>>) -> Self {
         self.with_addend(b.into(), Addend::Grid(v.into()), false)
     }
 
     /// Adds `b` times the time level before the step's input, as a wave does. For the first step that is `v`.
+    #[must_use]
     pub fn plus_previous(self, b: impl Into<Coefficient<'a>>, v: impl Into<View<'a>>) -> Self {
         self.with_addend(b.into(), Addend::Grid(v.into()), true)
     }
 
     /// Like [`Self::plus_previous`], where `v` is what the output holds, so that a step needs only two grids.
+    #[must_use]
     pub fn plus_output(self, b: impl Into<Coefficient<'a>>) -> Self {
         self.with_addend(b.into(), Addend::Output, true)
     }
@@ -131,12 +135,14 @@ impl<'a> Operands<'a> {
     }
 
     /// Adds `c` times the step's input.
+    #[must_use]
     pub fn plus_input(mut self, c: impl Into<Coefficient<'a>>) -> Self {
         self.terms.c = Some(c.into());
         self
     }
 
     /// Working memory of at least the plan's `scratch_bytes`, in place of the plan's own.
+    #[must_use]
     pub fn scratch(self, scratch: impl Into<ViewMut<'a>>) -> Self {
         Self { scratch: Some(scratch.into()), ..self }
     }

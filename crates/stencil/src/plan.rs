@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use purlin_core::internal::{Kind, Scratch, Variant, choose_variant};
+use purlin_core::internal::{CPU_VARIANT, Kind, Scratch, check_cpu_variant};
 use purlin_core::{AnyDevice, Cpu, Device, Gpu, PlanOptions, Result, View, ViewMut};
 
 use crate::gpu::{Kernels, Tables};
@@ -11,6 +11,7 @@ use crate::operands::{Addend, Operands, Terms};
 use crate::pass::Pass;
 use crate::problem::{Problem, Sweep};
 use crate::stencil::Stencil;
+use crate::variants::variant_names;
 use crate::{cpu, planner};
 
 impl Stencil {
@@ -49,7 +50,8 @@ impl Packed {
         let problem = Problem::of_rounded(&self.stencil, &sweep.into())?.with_a_step();
         let (device, engine) = match &self.home {
             Home::Cpu(cpu) => {
-                (cpu.to_any(), choose_variant(&[CpuVariant], options, |_| Ok((0.0, Engine::Cpu(cpu.clone()))))?)
+                check_cpu_variant(options, variant_names)?;
+                (cpu.to_any(), Engine::Cpu(cpu.clone()))
             }
             Home::Gpu(tables, gpu) => {
                 let schedule = planner::schedule(&problem, gpu.info(), options)?;
@@ -58,14 +60,6 @@ impl Packed {
         };
         let scratch = Scratch::new(&device, problem.scratch_bytes(), options)?;
         Ok(Plan { output_shape: problem.output_shape(), problem, device, engine, scratch })
-    }
-}
-
-struct CpuVariant;
-
-impl Variant for CpuVariant {
-    fn name(&self) -> &str {
-        "cpu"
     }
 }
 
@@ -139,7 +133,7 @@ impl Plan {
     /// The name of the kernel variant, by which [`PlanOptions::variant`] can force it.
     pub fn variant(&self) -> &str {
         match &self.engine {
-            Engine::Cpu(_) => CpuVariant.name(),
+            Engine::Cpu(_) => CPU_VARIANT,
             Engine::Gpu(kernels) => kernels.variant(),
         }
     }

@@ -26,6 +26,7 @@ impl Sweep {
     }
 
     /// Sweeps `count` separate grids, which lie along a leading axis of the operands.
+    #[must_use]
     pub fn batch(self, count: usize) -> Self {
         Self { batch: Some(count), ..self }
     }
@@ -33,6 +34,7 @@ impl Sweep {
     /// Applies the stencil `count` times, each time to the result before. With 0 the input is copied.
     ///
     /// A stencil that shrinks the grid, through [`Boundary::Valid`], takes only 1.
+    #[must_use]
     pub fn steps(self, count: usize) -> Self {
         Self { steps: count, ..self }
     }
@@ -41,6 +43,7 @@ impl Sweep {
     ///
     /// The operands keep their whole shapes, and the box gets what a whole sweep would give it. So the cells around it
     /// are its halo, and boundaries matter only where that leaves the grid. It takes only one step.
+    #[must_use]
     pub fn within(self, ranges: &[Range<usize>]) -> Self {
         Self { part: Some(ranges.to_vec()), ..self }
     }

@@ -93,21 +93,25 @@ impl Stencil {
     }
 
     /// Uses `boundary` on every axis.
+    #[must_use]
     pub fn boundary(self, boundary: Boundary) -> Self {
         self.boundaries(&[boundary])
     }
 
     /// Uses one mode for each axis, in the shape's order, or a single mode for all.
+    #[must_use]
     pub fn boundaries(self, boundaries: &[Boundary]) -> Self {
         Self { boundaries: boundaries.to_vec(), ..self }
     }
 
     /// The value beyond a [`Boundary::Constant`] end. The default is 0.
+    #[must_use]
     pub fn fill(self, fill: f64) -> Self {
         Self { fill, ..self }
     }
 
     /// The type of grids and of the arithmetic, `F32` or `F64`. Packing rounds the weights and the fill value to it.
+    #[must_use]
     pub fn dtype(self, dtype: DType) -> Self {
         Self { dtype, ..self }
     }

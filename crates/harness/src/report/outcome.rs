@@ -139,6 +139,7 @@ impl Outcome {
 
     /// Records the sizes of the operands.
     #[doc(hidden)]
+    #[must_use]
     pub fn with_operands(self, set: &OperandSet) -> Self {
         let views = || set.inputs.iter().chain([&set.output]).map(|operand| operand.view());
         let operand_bytes = views().map(|view| view.len() * view.dtype().size_bytes()).collect();

@@ -131,6 +131,7 @@ impl Timer {
 
     /// The same timer with the least effort, for choosing among candidates and for lesser figures.
     #[doc(hidden)]
+    #[must_use]
     pub fn brief(&self) -> Self {
         Self { rests: false, ..Self::new(&self.device, Effort::Quick) }
     }

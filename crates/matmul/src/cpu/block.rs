@@ -55,12 +55,14 @@ impl<'a> Block<'a> {
     }
 
     #[inline(always)]
+    #[must_use]
     pub fn transposed(self) -> Self {
         Self { sizes: [self.sizes[1], self.sizes[0]], steps: [self.steps[1], self.steps[0]], ..self }
     }
 
     /// These rows and columns of it.
     #[inline(always)]
+    #[must_use]
     pub fn part(self, [rows, columns]: [Range<usize>; 2]) -> Self {
         assert!(rows.end <= self.sizes[0] && columns.end <= self.sizes[1]);
         Self { start: self.address([rows.start, columns.start]), sizes: [rows.len(), columns.len()], ..self }
@@ -132,6 +134,7 @@ impl<'a> BlockMut<'a> {
     }
 
     #[inline(always)]
+    #[must_use]
     pub fn transposed(self) -> Self {
         Self(self.0.transposed())
     }

@@ -45,6 +45,7 @@ impl Entrant {
     }
 
     /// Marks a peer that works at a lower precision than ours.
+    #[must_use]
     pub fn less_precise(self) -> Self {
         Self { like_for_like: false, ..self }
     }
