@@ -69,12 +69,12 @@ pub(super) fn estimate(schedule: &Schedule, card: &GpuInfo) -> Estimate {
     const STREAM_DRAM: f64 = 0.833;
     const DIRECT_DRAM: f64 = 1.22;
     const SMALL_DRAM: f64 = 0.872;
-    const THIN_DRAM: f64 = 1.67;
-    const PREFETCHING_DRAM: f64 = 0.808;
+    const THIN_DRAM: f64 = 2.06;
+    const PREFETCHING_DRAM: f64 = 0.833;
     /// What each KiB of a row adds that it prefetches, and how many of them count.
     const LONG_ROWS_DRAM: f64 = 1.33;
     const MOST_ROW_KIB: f64 = 1.5;
-    const STRIDED_DRAM: f64 = 1.16;
+    const STRIDED_DRAM: f64 = 1.08;
     const PLAIN_DRAM: f64 = 1.32;
     const WGMMA_DRAM: f64 = 0.677;
     const WGMMA_UNPACKED_DRAM: f64 = 0.761;

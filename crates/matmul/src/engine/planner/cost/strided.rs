@@ -10,42 +10,42 @@ use crate::engine::variants::Arithmetic;
 
 impl Model<'_> {
     pub(super) fn strided(&self, card: &GpuInfo) -> (f64, f64) {
-        const STRIDED_FIXED: f64 = 921.0;
-        const STRIDED_LATE_START: f64 = 1050.0;
+        const STRIDED_FIXED: f64 = 861.0;
+        const STRIDED_LATE_START: f64 = 1070.0;
         /// What each square of a block adds to its start.
-        const STRIDED_TILE: f64 = 46.5;
-        const STRIDED_BLOCK: f64 = 1350.0;
+        const STRIDED_TILE: f64 = 48.1;
+        const STRIDED_BLOCK: f64 = 892.0;
         /// A stage's time in a lone block: once, and for each square that a warp has.
-        const STAGE_LATENCY: f64 = 310.0;
-        const SPLIT_SQUARE_LATENCY: f64 = 1340.0;
-        const TF32_SQUARE_LATENCY: f64 = 590.0;
-        const HALF_SQUARE_LATENCY: f64 = 762.0;
+        const STAGE_LATENCY: f64 = 179.0;
+        const SPLIT_SQUARE_LATENCY: f64 = 1730.0;
+        const TF32_SQUARE_LATENCY: f64 = 721.0;
+        const HALF_SQUARE_LATENCY: f64 = 821.0;
         /// Its share of a busy SM, for each warp and each square.
-        const STAGE_WARP: f64 = 37.4;
-        const SPLIT_SQUARE: f64 = 187.0;
-        const TF32_SQUARE: f64 = 46.1;
-        const HALF_SQUARE: f64 = 43.2;
+        const STAGE_WARP: f64 = 22.1;
+        const SPLIT_SQUARE: f64 = 224.0;
+        const TF32_SQUARE: f64 = 104.0;
+        const HALF_SQUARE: f64 = 80.1;
         /// What 32 rows add to both, if they are copied by vectors, by two words, by one, and by halves of one.
-        const VECTOR_COPIES: f64 = 55.4;
-        const VECTOR_COPIES_LATENCY: f64 = 97.8;
-        const PAIR_COPIES: f64 = 75.0;
-        const PAIR_COPIES_LATENCY: f64 = 190.0;
-        const WORD_COPIES: f64 = 107.0;
-        const WORD_COPIES_LATENCY: f64 = 317.0;
-        const HALF_COPIES: f64 = 173.0;
-        const HALF_COPIES_LATENCY: f64 = 2560.0;
-        const STRIDED_SM_BYTES_A_CYCLE: f64 = 32.8;
-        const STRIDED_L2_BYTES_A_CYCLE_AND_SM: f64 = 27.5;
+        const VECTOR_COPIES: f64 = 25.7;
+        const VECTOR_COPIES_LATENCY: f64 = 67.5;
+        const PAIR_COPIES: f64 = 58.8;
+        const PAIR_COPIES_LATENCY: f64 = 115.0;
+        const WORD_COPIES: f64 = 78.7;
+        const WORD_COPIES_LATENCY: f64 = 266.0;
+        const HALF_COPIES: f64 = 117.0;
+        const HALF_COPIES_LATENCY: f64 = 1970.0;
+        const STRIDED_SM_BYTES_A_CYCLE: f64 = 25.3;
+        const STRIDED_L2_BYTES_A_CYCLE_AND_SM: f64 = 24.4;
         /// A warp's start, and the stores of a square.
-        const STRIDED_WARP: f64 = 133.0;
-        const SQUARE_STORES: f64 = 175.0;
-        const TURNED_SQUARE: f64 = 55.7;
-        const TRANSPOSED_SQUARE: f64 = 109.0;
-        const STORES_LATENCY: f64 = 6.33;
+        const STRIDED_WARP: f64 = 70.0;
+        const SQUARE_STORES: f64 = 170.0;
+        const TURNED_SQUARE: f64 = 145.0;
+        const TRANSPOSED_SQUARE: f64 = 168.0;
+        const STORES_LATENCY: f64 = 4.55;
         /// Vectors bypass L1, and L2 serves a line to one block at a time. Runs under a sector are asked for one by one.
-        const STRIDED_READER: f64 = 17.1;
+        const STRIDED_READER: f64 = 14.2;
         /// The wait for rows that are turned in shared memory, however few they are.
-        const STRIDED_TURNING: f64 = 1920.0;
+        const STRIDED_TURNING: f64 = 2360.0;
 
         let Self { schedule: Schedule { problem, launch, .. }, rows, columns, loaded, warps, .. } = *self;
         let copying_one = |storage: Storage, length: usize, is_packed: bool| {

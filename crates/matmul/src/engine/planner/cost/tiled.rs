@@ -9,39 +9,39 @@ use crate::engine::variants::Arithmetic;
 
 impl Model<'_> {
     pub(super) fn thin(&self, card: &GpuInfo) -> (f64, f64) {
-        const THIN_FIXED: f64 = 200.0;
+        const THIN_FIXED: f64 = 189.0;
         /// W is asked for only when the previous kernel has finished.
-        const THIN_UNPACKED: f64 = 1220.0;
+        const THIN_UNPACKED: f64 = 1350.0;
         /// A block's wait for W, and what each of its bytes adds.
-        const THIN_BLOCK: f64 = 656.0;
-        const THIN_W_BYTE: f64 = 0.0586;
+        const THIN_BLOCK: f64 = 897.0;
+        const THIN_W_BYTE: f64 = 0.0354;
         /// Each round in which a block copies a W without aligned pieces: by words, or by halves of them.
-        const THIN_WORDS_W: f64 = 600.0;
-        const THIN_SCATTERED_W: f64 = 861.0;
+        const THIN_WORDS_W: f64 = 268.0;
+        const THIN_SCATTERED_W: f64 = 782.0;
         /// The waits of a warp: for a strip, and for each group of chunks that it loads together.
-        const STRIP_LATENCY: f64 = 926.0;
-        const LOAD_LATENCY: f64 = 865.0;
+        const STRIP_LATENCY: f64 = 635.0;
+        const LOAD_LATENCY: f64 = 768.0;
         /// The issue slots of a strip: for each column that it writes, each chunk that it loads, and each of both.
-        const THIN_STRIP: f64 = 11.4;
-        const THIN_COLUMN: f64 = 8.83;
-        const THIN_CHUNK: f64 = 38.8;
-        const THIN_HALF_PRODUCT: f64 = 1.79;
-        const THIN_SPLIT_PRODUCT: f64 = 10.2;
-        const WINDOW_GATHER: f64 = 23.7;
-        const STRIDED_GATHER: f64 = 127.0;
-        const THIN_WINDOW: f64 = 112.0;
+        const THIN_STRIP: f64 = 20.0;
+        const THIN_COLUMN: f64 = 9.26;
+        const THIN_CHUNK: f64 = 51.2;
+        const THIN_HALF_PRODUCT: f64 = 1.15;
+        const THIN_SPLIT_PRODUCT: f64 = 9.37;
+        const WINDOW_GATHER: f64 = 34.6;
+        const STRIDED_GATHER: f64 = 323.0;
+        const THIN_WINDOW: f64 = 106.0;
         /// What it adds when loads or stores have no aligned vectors.
-        const RAGGED_LOAD: f64 = 59.8;
-        const RAGGED_HALF_LOAD: f64 = 30.0;
-        const HALF_WORD_LOAD: f64 = 15.0;
-        const TRANSPOSED_HALF_LOAD: f64 = 115.0;
-        const STRIP_STORE: f64 = 4.89;
-        const STAGED_STORE: f64 = 4.21;
-        const TRANSPOSED_HALF_STORE: f64 = 7.87;
-        const TRANSPOSED_STORE: f64 = 3.82;
-        const THIN_L2_BYTES_A_CYCLE: f64 = 64.1;
-        const THIN_TURNING: f64 = 1130.0;
-        const THIN_STAGING: f64 = 358.0;
+        const RAGGED_LOAD: f64 = 14.7;
+        const RAGGED_HALF_LOAD: f64 = 23.9;
+        const HALF_WORD_LOAD: f64 = 46.3;
+        const TRANSPOSED_HALF_LOAD: f64 = 98.5;
+        const STRIP_STORE: f64 = 8.91;
+        const STAGED_STORE: f64 = 4.59;
+        const TRANSPOSED_HALF_STORE: f64 = 3.87;
+        const TRANSPOSED_STORE: f64 = 6.69;
+        const THIN_L2_BYTES_A_CYCLE: f64 = 15.4;
+        const THIN_TURNING: f64 = 1030.0;
+        const THIN_STAGING: f64 = 780.0;
 
         let Schedule { problem, variant, tiling, launch, .. } = self.schedule;
         let (chunks, width, is_half) = (problem.chunks() as f64, variant.tile[1] as f64, self.arithmetic.is_half());
