@@ -1,5 +1,6 @@
 //! Tests of the harness through its public interface.
 
+mod card;
 mod comparison;
 mod measure;
 mod report;

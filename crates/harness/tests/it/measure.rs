@@ -80,6 +80,7 @@ fn copy_part(gpu: &Gpu, set: &mut OperandSet, len: usize) -> Result<()> {
 #[test]
 #[ignore = "needs a GPU"]
 fn graphs_run_every_set_and_survive_a_contender_that_cannot_be_captured() -> Result<()> {
+    let _card = crate::card::exclusive();
     let (gpu, len) = (Gpu::new(0)?, 1 << 20);
     let timer = Timer::new(&gpu, Effort::Quick);
     let mut sets = copy_sets(&timer, len)?;
@@ -99,6 +100,7 @@ fn graphs_run_every_set_and_survive_a_contender_that_cannot_be_captured() -> Res
 #[test]
 #[ignore = "needs a GPU"]
 fn the_order_of_contenders_does_not_matter() -> Result<()> {
+    let _card = crate::card::exclusive();
     let (gpu, len) = (Gpu::new(0)?, 4 << 20);
     let timer = Timer::new(&gpu, Effort::Full);
     let mut sets = copy_sets(&timer, len)?;
@@ -119,6 +121,7 @@ fn the_order_of_contenders_does_not_matter() -> Result<()> {
 #[test]
 #[ignore = "needs a GPU"]
 fn ceilings_stay_under_the_rated_peaks() -> Result<()> {
+    let _card = crate::card::exclusive();
     let gpu = Gpu::new(0)?;
     let ceilings = Ceilings::measure(&Timer::new(&gpu, Effort::Quick))?;
     assert!((0.05..1.0).contains(&(ceilings.copy_bytes_per_second / gpu.info().peak_bytes_per_second())), "{ceilings}");
@@ -130,6 +133,7 @@ fn ceilings_stay_under_the_rated_peaks() -> Result<()> {
 #[test]
 #[ignore = "needs a GPU"]
 fn nvml_finds_the_card_and_its_clock() -> Result<()> {
+    let _card = crate::card::exclusive();
     let (gpu, len) = (Gpu::new(0)?, 4 << 20);
     let mut sets = copy_sets(&Timer::new(&gpu, Effort::Full), len)?;
     // SAFETY: the copies only queue work, and the sets outlive the call.

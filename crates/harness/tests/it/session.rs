@@ -53,12 +53,14 @@ fn wrong_kernels_get_no_time_on_the_cpu() -> Result<()> {
 #[test]
 #[ignore = "needs a GPU"]
 fn wrong_kernels_get_no_time_on_a_gpu() -> Result<()> {
+    let _card = crate::card::exclusive();
     wrong_kernels_get_no_time(Gpu::new(0)?.to_any())
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn a_foreign_kernel_is_described_and_counted() -> Result<(), Box<dyn std::error::Error>> {
+    let _card = crate::card::exclusive();
     const LEN: usize = 1 << 23;
     let stream = CudaContext::new(0)?.new_stream()?;
     let kernel = stream.context().load_module(include_str!("../../examples/axpy.ptx").into())?.load_function("axpy")?;
