@@ -23,7 +23,7 @@ pub struct ProductOptions {
     /// relu, relu6, leaky-relu:SLOPE, silu, gelu or gelu-tanh
     #[arg(long, value_name = "A", default_value_t, hide_default_value = true)]
     pub activation: Activation,
-    /// f32 keeps f32's accuracy, strict uses fused multiply-adds only, and tf32 rounds the operands
+    /// f32 keeps f32's accuracy, strict uses no tensor cores, and tf32 rounds the operands
     #[arg(long, value_name = "P", default_value_t)]
     pub precision: Precision,
 }

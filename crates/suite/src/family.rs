@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::time::Instant;
 
+use purlin_core::internal::CPU_VARIANT;
 use purlin_core::{AnyDevice, DType, Device, GpuInfo, PlanOptions};
 use purlin_harness::{Cost, OperandSet, Reference, Result, Values};
 
@@ -186,7 +187,7 @@ pub(crate) fn is_refusal(error: &purlin_harness::Error) -> bool {
 impl Family {
     /// The variants that `device` has a table for.
     pub fn variants_on(&self, device: &AnyDevice) -> Vec<&'static str> {
-        if device.as_gpu().is_some() { (self.variants)() } else { vec!["cpu"] }
+        if device.as_gpu().is_some() { (self.variants)() } else { vec![CPU_VARIANT] }
     }
 
     /// Those of them that `asked` names, where `all` names every one.

@@ -3,7 +3,7 @@
 
 use purlin_conv::internal::{index_of, position_of, reorder_from_nchw, reorder_to_nchw};
 use purlin_conv::{Layout, LayoutConversion};
-use purlin_core::internal::{Dims, element_count, forced_variant, invalid, unsuitable};
+use purlin_core::internal::{CPU_VARIANT, Dims, element_count, forced_variant, invalid, unsuitable};
 use purlin_core::{Cpu, DType, Device};
 use purlin_harness::{Cost, Error, Expected, OperandSet, Reference, Result, Values, compare_bits};
 
@@ -58,7 +58,7 @@ impl Workload for Conversion {
     }
 
     fn plan(&self, setup: &mut Setup, _: &OperandSet) -> Result<Planned> {
-        let variant = if setup.device().as_gpu().is_some() { "layout" } else { "cpu" };
+        let variant = if setup.device().as_gpu().is_some() { "layout" } else { CPU_VARIANT };
         if let Some(forced) = forced_variant(setup.options()).filter(|&forced| forced != variant) {
             return Err(unsuitable(forced, "it converts no layouts".into()).into());
         }
