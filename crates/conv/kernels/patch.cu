@@ -172,14 +172,16 @@ class Patch {
 
   // The values of each of the lane's pixels, for its run of filters.
   __device__ void sum(float (&values)[LANE_PIXELS * RUN], const char* const (&corners)[LANE_PIXELS], uint32_t bundle, uint32_t chunk) const {
-    // The tensor cores truncate their own sums, so those of f32 join the total in rounded additions.
-    constexpr uint32_t STEPS_A_PART = SPLIT ? 4 : ~0u;
+    // The tensor cores truncate their own sums, so those of f32 join the total in rounded additions. There are no
+    // registers to keep cross products apart (see `mma`), so each step after a part's first may lose 30 units of 2^-24.
+    // Rule 1 has room for one such step in every 36 terms.
+    const uint32_t steps_a_part = min(1 + p.group_channels * p.rows.filter * p.columns.filter / 36, 4u);
     const uint2* const weights = c.weights + size_t(bundle * c.bundles.chunks.value + chunk) * c.bundles.steps * BLOCKS * 32 + threadIdx.x % 32;
 #pragma unroll
     for (float& value : values) value = 0.0f;
     for (uint32_t step = 0; step < c.bundles.steps;) {
       Sums part = {};
-      const uint32_t end = SPLIT ? min(step + STEPS_A_PART, c.bundles.steps) : c.bundles.steps;
+      const uint32_t end = SPLIT ? min(step + steps_a_part, c.bundles.steps) : c.bundles.steps;
 #pragma unroll(SPLIT ? 1 : 3)
       for (; step < end; step++) multiply(part, corners, offsets + STEP_UNITS * step, weights + step * BLOCKS * 32);
 #pragma unroll

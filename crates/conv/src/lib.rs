@@ -48,7 +48,7 @@ pub mod internal {
     pub use crate::planner::{Schedule, schedule};
     pub use crate::problem::Problem;
     pub use crate::reference::{Exact, Reference};
-    pub use crate::variants::variant_names;
+    pub use crate::variants::{uses_only_fma, variant_names};
     pub use purlin_matmul::internal::ResidualOrder;
 }
 

@@ -52,3 +52,12 @@ pub(crate) static VARIANTS: LazyLock<Vec<Variant>> = LazyLock::new(|| {
 pub fn variant_names() -> Vec<&'static str> {
     VARIANTS.iter().map(|variant| Variant::name(*variant)).collect()
 }
+
+/// Whether the GPU variant of this name multiplies on the FMA units alone.
+pub fn uses_only_fma(name: &str) -> bool {
+    VARIANTS.iter().find(|variant| variant.name() == name).is_some_and(|variant| match variant {
+        Variant::Patch | Variant::Pointwise => false,
+        Variant::Product(variant) => !variant.class.uses_tensor_cores(),
+        _ => true,
+    })
+}

@@ -34,6 +34,13 @@ pub fn variant_names() -> impl Iterator<Item = &'static str> {
     VARIANTS.iter().map(Named::name)
 }
 
+/// Whether the GPU variant of this name multiplies on the FMA units alone.
+pub fn uses_only_fma(name: &str) -> bool {
+    let lacks_tensor_cores =
+        |variant: &Variant| !matches!(variant, Variant::Product(row) if row.class.uses_tensor_cores());
+    VARIANTS.iter().find(|variant| variant.name() == name).is_some_and(lacks_tensor_cores)
+}
+
 /// How a problem runs on a GPU.
 #[derive(Debug, Clone)]
 pub enum Schedule {

@@ -97,7 +97,7 @@ struct DirectProduct {
   };
 
   __device__ static void multiply(Sums& sums, const Chunk& chunk) {
-    Sums parts = {};
+    Sums parts = {}, crosses = {};  // apart: see `mma`
 #pragma unroll
     for (int step = 0; step < 4; step++) {
       uint32_t x_high[X_BLOCKS][2], x_low[X_BLOCKS][2];
@@ -115,8 +115,8 @@ struct DirectProduct {
 #pragma unroll
         for (int x = 0; x < X_BLOCKS; x++) {
           if constexpr (SPLIT) {
-            mma<tf32>(parts[w][x], a_low, x_high[x][0], x_high[x][1]);
-            mma<tf32>(parts[w][x], a_high, x_low[x][0], x_low[x][1]);
+            mma<tf32>(crosses[w][x], a_low, x_high[x][0], x_high[x][1]);
+            mma<tf32>(crosses[w][x], a_high, x_low[x][0], x_low[x][1]);
             mma<tf32>(parts[w][x], a_high, x_high[x][0], x_high[x][1]);
           } else {
             mma<T>(sums[w][x], a, chunk.x[x].words[2 * step], chunk.x[x].words[2 * step + 1]);
@@ -125,7 +125,7 @@ struct DirectProduct {
       }
     }
     // The tensor cores truncate their own sums, so each chunk's part joins the total in a rounded addition.
-    if constexpr (SPLIT) for_each_sum([&](int w, int x, int i) { sums[w][x][i] += parts[w][x][i]; });
+    if constexpr (SPLIT) for_each_sum([&](int w, int x, int i) { sums[w][x][i] += parts[w][x][i] + crosses[w][x][i]; });
   }
 
   // The same with FMA: each row of X is passed around the warp, and the quads add up their lanes' products.

@@ -17,6 +17,8 @@ static_assert(sizeof(Epilogue) == 32);
 
 // Out of line, so that an unrolled epilogue holds one copy of erfc and exp.
 static __device__ __noinline__ float smooth_activation(float x, Activation activation) {
+  // All three have underflowed by there, and minus infinity would make a NaN of that.
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(-128.0f));
   if (activation == Activation::Gelu) return 0.5f * x * erfcf(-0.70710678f * x);
   const float exponent = activation == Activation::Silu ? x : 1.59576912f * (x + 0.044715f * x * x * x);
   return x / (1.0f + expf(-exponent));

@@ -49,6 +49,9 @@ __device__ __forceinline__ void round_if_tf32(uint32_t (&words)[4]) {
 }
 
 // sums += A B, for 32 bytes of K.
+//
+// The tensor cores truncate each product at the scale of the largest addend, the sum included. Accuracy rule 1 has room
+// for one such loss a term, so the two cross products of split f32 must never join a sum that holds high ones.
 template <class T>
 __device__ __forceinline__ void mma(float* sums, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
 #define PURLIN_MMA(shape, type)                                                                                  \

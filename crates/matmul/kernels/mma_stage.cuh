@@ -36,24 +36,23 @@ __device__ __forceinline__ SplitBlock split_rows(Splitter& splitter, float (&sum
   return splitter.split(raw, sums, is_first);
 }
 
-// part = X W, for the high and the low panel of COLUMNS rows of W.
+// part = X W, for the high and the low panel of COLUMNS rows of W. All cross products come first: see `mma`.
 template <int COLUMNS>
 __device__ __forceinline__ void multiply_split(float* part, const SplitBlock& x, uint32_t panels) {
 #pragma unroll
   for (int i = 0; i < COLUMNS / 2; i++) part[i] = 0.0f;
 #pragma unroll
-  for (int step = 0; step < 4; step++) {
+  for (int column = 0; column < COLUMNS; column += 16) {
+    const auto add = [&](const uint32_t (&a)[4], const uint32_t (&b)[4]) {
+      mma<f16>(part + column / 2, a, b[0], b[1]), mma<f16>(part + column / 2 + 4, a, b[2], b[3]);
+    };
+    uint32_t high[4][4], low[4];
 #pragma unroll
-    for (int column = 0; column < COLUMNS; column += 16) {
-      uint32_t high[4], low[4];
-      load_b(high, panels, column, step), load_b(low, panels + COLUMNS * PANEL_ROW_BYTES, column, step);
-#pragma unroll
-      for (int block = 0; block < 2; block++) {
-        float* const block_part = part + column / 2 + 4 * block;
-        mma<f16>(block_part, x.low[step], high[2 * block], high[2 * block + 1]);
-        mma<f16>(block_part, x.high[step], low[2 * block], low[2 * block + 1]);
-        mma<f16>(block_part, x.high[step], high[2 * block], high[2 * block + 1]);
-      }
+    for (int step = 0; step < 4; step++) {
+      load_b(high[step], panels, column, step), load_b(low, panels + COLUMNS * PANEL_ROW_BYTES, column, step);
+      add(x.low[step], high[step]), add(x.high[step], low);
     }
+#pragma unroll
+    for (int step = 0; step < 4; step++) add(x.high[step], high[step]);
   }
 }

@@ -51,19 +51,42 @@ struct StridedProduct {
         for (int strip = 0; strip < STRIPS; strip++) {
           w.load(w_steps, w_rows + k * w.k_pitch() + strip * STRIP_COLUMNS * w.row_pitch());
 #pragma unroll
-          for (int step = 0; step < STEPS_AT_ONCE; step++) multiply_step(sums, strip, x_steps[step], w_steps[step]);
+          for (int step = 0; step < STEPS_AT_ONCE; step++) add_products(sums, strip, x_steps[step], w_steps[step]);
         }
       }
     }
 
+    // The cross products of all steps come first: see `mma`. A strip's part then joins the total in a rounded addition.
+    __device__ void multiply_split(Sums& sums) const {
+      Fragments x_high[STEPS], x_low[STEPS];
+      x.load(x_high, x_rows);
+#pragma unroll
+      for (int strip = 0; strip < STRIPS; strip++) {
+        Fragments w_high[STEPS], w_low;
+        Sums part = {};
+        w.load(w_high, w_rows + strip * STRIP_COLUMNS * w.row_pitch());
+#pragma unroll
+        for (int step = 0; step < STEPS; step++) {
+          if (strip == 0) split(x_high[step], x_low[step]);
+          split(w_high[step], w_low);
+          add_products(part, strip, x_low[step], w_high[step]), add_products(part, strip, x_high[step], w_low);
+        }
+#pragma unroll
+        for (int step = 0; step < STEPS; step++) add_products(part, strip, x_high[step], w_high[step]);
+        for_each_sum([&](int slab, int i) { sums[slab][i] = i / 16 == strip ? sums[slab][i] + part[slab][i] : sums[slab][i]; });
+      }
+    }
+
     __device__ void multiply_exactly(Sums& sums) const {
+      Sums part = {};
       const T *x_values = x_rows + lane_index() / 4 * x.row_pitch(), *w_values = w_rows + lane_index() % 4 * 2 * w.row_pitch();
 #pragma unroll 2
       for (int k = 0; k < DEPTH; k++, x_values += x.k_pitch(), w_values += w.k_pitch())
         for_each_sum([&](int slab, int i) {
           const int row = 16 * slab + i / 2 % 2 * 8, column = i / 4 * 8 + i % 2;
-          sums[slab][i] = fmaf(x_values[row * x.row_pitch()], w_values[column * w.row_pitch()], sums[slab][i]);
+          part[slab][i] = fmaf(x_values[row * x.row_pitch()], w_values[column * w.row_pitch()], part[slab][i]);
         });
+      for_each_sum([&](int slab, int i) { sums[slab][i] += part[slab][i]; });
     }
   };
 
@@ -72,18 +95,10 @@ struct StridedProduct {
     for (int i = 0; i < 8; i++) mma<T>(sums[i / 4] + 16 * strip + i % 4 * 4, x[i / 4], w[i / 2 % 2][i % 2], w[i / 2 % 2][i % 2 + 2]);
   }
 
-  __device__ static void multiply_step(Sums& sums, int strip, const Fragments& x, const Fragments& w) {
-    if constexpr (SPLIT) {
-      Fragments x_high, x_low, w_high, w_low;
+  // Leaves the high parts in `words`.
+  __device__ static void split(Fragments& words, Fragments& lows) {
 #pragma unroll
-      for (int i = 0; i < 8; i++) {
-        split_tf32(x[i / 4][i % 4], x_high[i / 4][i % 4], x_low[i / 4][i % 4]);
-        split_tf32(w[i / 4][i % 4], w_high[i / 4][i % 4], w_low[i / 4][i % 4]);
-      }
-      add_products(sums, strip, x_low, w_high), add_products(sums, strip, x_high, w_low), add_products(sums, strip, x_high, w_high);
-    } else {
-      add_products(sums, strip, x, w);
-    }
+    for (int i = 0; i < 8; i++) split_tf32(words[i / 4][i % 4], words[i / 4][i % 4], lows[i / 4][i % 4]);
   }
 
   // For tf32, whose kernels have no registers to spare for a second pass through the stages.
@@ -144,15 +159,9 @@ struct StridedProduct {
         filling = filling + 1 == STAGES ? 0 : filling + 1;
         if (k < 0 || !has_outputs) continue;
         const Stage stage{x, w, x_panel(filling) + row * x.row_pitch(), w_panel(filling) + column * w.row_pitch()};
-        if constexpr (SPLIT) {
-          // The tensor cores truncate their own sums, so each stage's part joins the total in a rounded addition.
-          Sums part = {};
-          if (is_exact) stage.multiply_exactly(part);
-          else stage.multiply(part);
-          for_each_sum([&](int slab, int i) { sums[slab][i] += part[slab][i]; });
-        } else {
-          stage.multiply(sums);
-        }
+        if constexpr (!SPLIT) stage.multiply(sums);
+        else if (is_exact) stage.multiply_exactly(sums);
+        else stage.multiply_split(sums);
       }
       float probe = 0.0f;
       if (SPLIT && !is_exact) for_each_sum([&](int slab, int i) { probe = fmaf(sums[slab][i] *= 1.0f / (TF32_SCALE * TF32_SCALE), 0.0f, probe); });

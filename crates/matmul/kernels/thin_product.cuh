@@ -139,12 +139,14 @@ struct ThinProduct {
         float part[4] = {};
 #pragma unroll
         for (int i = 0; i < 4; i++) split_tf32(b[i], high[i], low[i]);
+        // The cross products come first: see `mma`.
 #pragma unroll
         for (int step = 0; step < 2; step++) {
           mma<tf32>(part, a_low[step], high[2 * step], high[2 * step + 1]);
           mma<tf32>(part, a_high[step], low[2 * step], low[2 * step + 1]);
-          mma<tf32>(part, a_high[step], high[2 * step], high[2 * step + 1]);
         }
+#pragma unroll
+        for (int step = 0; step < 2; step++) mma<tf32>(part, a_high[step], high[2 * step], high[2 * step + 1]);
         // The tensor cores truncate their own sums, so each chunk's part joins the total in a rounded addition.
 #pragma unroll
         for (int i = 0; i < 4; i++) sums[4 * block + i] += part[i];

@@ -8,7 +8,7 @@ use std::str::FromStr;
 use purlin_core::internal::invalid;
 use purlin_core::{Error, Result};
 
-/// A function that is applied to each output. All of them pass NaN on.
+/// A function that is applied to each output. All of them pass NaN on, and take their limits at the infinities.
 #[derive(Debug, Clone, Copy, PartialEq, Default)]
 #[non_exhaustive]
 pub enum Activation {
@@ -35,7 +35,9 @@ impl Activation {
     pub fn apply(self, x: f64) -> f64 {
         match self {
             Self::Identity => x,
-            Self::Relu => x.clamp(0.0, f64::INFINITY),
+            // The formulas would multiply it by their limit of 0.
+            Self::Silu | Self::Gelu | Self::GeluTanh if x == f64::NEG_INFINITY => -0.0,
+            Self::Relu | Self::LeakyRelu(0.0) => x.clamp(0.0, f64::INFINITY),
             Self::Relu6 => x.clamp(0.0, 6.0),
             Self::LeakyRelu(slope) if x < 0.0 => x * f64::from(slope),
             Self::LeakyRelu(_) => x,

@@ -43,7 +43,7 @@ impl Epilogue {
     pub fn new(bias: Option<u64>, activation: Activation, residual: Option<(u64, ResidualOrder)>) -> Self {
         let (activation, slope) = match activation {
             Activation::Identity => (0, 0.0),
-            Activation::Relu => (1, 0.0),
+            Activation::Relu | Activation::LeakyRelu(0.0) => (1, 0.0),
             Activation::Relu6 => (2, 0.0),
             Activation::LeakyRelu(slope) => (3, slope),
             Activation::Silu => (4, 0.0),

@@ -1,5 +1,6 @@
 //! The accuracy promise.
 
+use purlin_conv::internal::uses_only_fma;
 use purlin_conv::{Activation, Conv2d, DType, Padding};
 use purlin_harness::Values;
 
@@ -8,11 +9,13 @@ use crate::small::Small;
 
 on_every_runner!(
     small_terms_survive_large_neighbours,
+    truncation_stays_within_the_bound,
     long_sums_stay_accurate,
     large_images_are_right,
     padding_is_real_zeros,
     depthwise_layers_keep_the_promise,
     nan_reaches_only_its_windows,
+    minus_infinity_becomes_zero,
 );
 
 const SQUARE: [usize; 4] = [1, 1, 3, 3];
@@ -32,6 +35,31 @@ fn small_terms_survive_large_neighbours(runner: &Runner) {
     }
 }
 
+/// After one large term, the tensor cores truncate each small one, and each of its cross products.
+fn truncation_stays_within_the_bound(runner: &Runner) {
+    for [channels, side] in [[64, 1], [32, 1], [16, 2], [3, 3], [4, 3], [8, 3], [3, 7]] {
+        let (shape, weight_shape) = ([16, channels, side, side], [64, channels, side, side]);
+        let operand = |shape: [usize; 4], first: u32, rest: u32| {
+            let value =
+                |at: usize| f32::from_bits(if at.is_multiple_of(channels * side * side) { first } else { rest });
+            Values::from_fn(DType::F32, shape.iter().product(), |at| value(at).into()).unwrap()
+        };
+        let (input, weights) =
+            (operand(shape, 0x3f80_1015, 0x3bdb_ac91), operand(weight_shape, 0x3f80_1001, 0x3ca2_c94a));
+        runner.verify(Conv2d::new(weight_shape), shape, &input, &weights);
+    }
+}
+
+fn minus_infinity_becomes_zero(runner: &Runner) {
+    use Activation::*;
+    for activation in [Relu, Relu6, LeakyRelu(0.0), Silu, Gelu, GeluTanh] {
+        for shape in [SQUARE, [1, 9, 1, 1]] {
+            let small = Small { input: (shape, &one_tap(4, f64::NEG_INFINITY)), weights: (shape, &[1.0; 9]) };
+            small.outputs(runner, |layer| layer.activation(activation)).iter().for_each(|y| assert_eq!(y, &[0.0]));
+        }
+    }
+}
+
 fn long_sums_stay_accurate(runner: &Runner) {
     for (low, weight_shape, shape) in
         [(0.0, [8, 2048, 2, 2], [1, 2048, 2, 127]), (-1.0, [8, 1, 1, 8192], [1, 1, 1, 8320])]
@@ -41,7 +69,7 @@ fn long_sums_stay_accurate(runner: &Runner) {
         if let Some(error) =
             runner.verify(Conv2d::new(weight_shape), shape, &random(shape, 1), &random(weight_shape, 2))
         {
-            assert!(error < if runner.uses_only_fma() { 2e-6 } else { 1e-6 }, "{error}");
+            assert!(error < if uses_only_fma(runner.variant) { 2e-6 } else { 1e-6 }, "{error}");
         }
     }
 }

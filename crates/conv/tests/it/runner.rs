@@ -54,10 +54,6 @@ impl Runner {
         variant_names().into_iter().map(move |variant| Self { device: device.clone(), variant })
     }
 
-    pub fn uses_only_fma(&self) -> bool {
-        ["depthwise-", "fma-", "stream-"].iter().any(|class| self.variant.starts_with(class))
-    }
-
     /// Says which runner a failure's output belongs to.
     pub fn announced(&self) -> &Self {
         println!("{self:?}");

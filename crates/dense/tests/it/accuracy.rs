@@ -1,12 +1,14 @@
 //! The accuracy promise of docs/accuracy.md.
 
-use purlin_dense::{DType, Precision};
+use purlin_dense::{Activation, DType, Precision};
 
 use crate::runner::{Runner, Sums, on_every_runner, signed, uniform};
 
 on_every_runner!(
     a_small_term_survives_beside_a_large_one,
     each_output_is_within_its_bound,
+    truncation_stays_within_the_bound,
+    activations_take_their_limits_at_the_infinities,
     random_sums_have_f32s_error,
     only_what_is_not_finite_spreads,
     reduced_precisions_keep_their_error_and_range,
@@ -51,6 +53,33 @@ fn each_output_is_within_its_bound(runner: &Runner) {
             runner.verify(&Sums::new(DType::F32, shape, first, second));
             runner.verify(&Sums::new(DType::F32, shape, second, first));
         }
+    }
+}
+
+/// After one large term, the tensor cores truncate each small one, and each of its cross products.
+fn truncation_stays_within_the_bound(runner: &Runner) {
+    let operand =
+        |first: u32, rest: u32| move |_, k: usize| f64::from(f32::from_bits(if k == 0 { first } else { rest }));
+    // With their last bits, the rows and columns lose other amounts.
+    let varied = |seed: usize, first: u32, rest: u32| {
+        move |row: usize, k: usize| operand(first, rest + (65536.0 * uniform(seed, row, 0)) as u32)(row, k)
+    };
+    for k in [8, 16, 32, 48, 64, 128] {
+        let (x, w) = (operand(0x3f80_1015, 0x3bdb_ac91), operand(0x3f80_1001, 0x3ca2_c94a));
+        runner.verify(&Sums::new(DType::F32, [16, 64, k], x, w));
+        let (x, w) = (varied(1, 0x3f80_1015, 0x3bdb_0000), varied(2, 0x3f80_1001, 0x3ca2_0000));
+        runner.verify(&Sums::new(DType::F32, [256, 256, k], x, w));
+    }
+}
+
+fn activations_take_their_limits_at_the_infinities(runner: &Runner) {
+    use Activation::*;
+    let x = |row: usize, k: usize| if k > 0 { 0.0 } else { [f64::NEG_INFINITY, f64::INFINITY][row] };
+    for activation in [Relu, LeakyRelu(0.0), Silu, Gelu, GeluTanh] {
+        let sums = Sums::new(runner.dtype, [2, 8, 8], x, |_, _| 1.0).precision(runner.precision);
+        let Some(found) = runner.run(&Sums { layer: sums.layer.activation(activation), ..sums }) else { continue };
+        assert_eq!(found.to_f64(), [[0.0; 8], [f64::INFINITY; 8]].concat(), "{activation}");
+        assert_eq!(activation.apply(f64::NEG_INFINITY), 0.0);
     }
 }
 

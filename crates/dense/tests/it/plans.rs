@@ -130,3 +130,14 @@ fn kernel_resources() {
         [include_str!("../../../matmul/kernels/built/manifest.txt"), include_str!("../../kernels/built/manifest.txt")];
     insta::assert_snapshot!(purlin_harness::kernel_rows(&manifests.concat()));
 }
+
+#[test]
+fn a_card_that_gives_no_memory_clock_still_gets_its_tensor_cores() {
+    let mut card = cards()[1].clone();
+    (card.memory_clock_mhz, card.memory_bus_bits) = (0, 0);
+    let layer = Dense::new(4096, 4096).dtype(DType::F16);
+    let schedules = ranked(|options| layer_schedule(&layer, 4096, &card, options));
+    assert!(schedules.len() > 1 && schedules.iter().all(|(_, schedule)| schedule.cost_us().is_finite()));
+    let chosen = layer_schedule(&layer, 4096, &card, &PlanOptions::new()).unwrap().to_string();
+    assert!(chosen.starts_with("mma-"), "{chosen}");
+}

@@ -39,7 +39,7 @@ impl Ramp {
     #[inline(always)]
     pub(super) fn of(activation: Activation) -> Option<Self> {
         match activation {
-            Activation::Relu => Some(Self::Clamped(f32::INFINITY)),
+            Activation::Relu | Activation::LeakyRelu(0.0) => Some(Self::Clamped(f32::INFINITY)),
             Activation::Relu6 => Some(Self::Clamped(6.0)),
             Activation::LeakyRelu(slope) => Some(Self::Leaky(slope)),
             _ => None,
@@ -58,16 +58,18 @@ impl Ramp {
 #[inline(always)]
 pub(super) fn activate<S: Simd>(simd: S, activation: Activation, x: S::f32s) -> S::f32s {
     let (zero, one) = (S::f32s::splat(simd, 0.0), S::f32s::splat(simd, 1.0));
+    // The smooth ones have underflowed by there, and minus infinity would make a NaN of that.
+    let bounded = x.simd_lt(-128.0).select(S::f32s::splat(simd, -128.0), x);
     match activation {
-        Activation::Silu => x / (exp(simd, -x) + one),
+        Activation::Silu => bounded / (exp(simd, -x) + one),
         Activation::GeluTanh => {
             let cubic = (x * x * 0.044715).mul_add(x, x);
-            x / (exp(simd, cubic * (-2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2)) + one)
+            bounded / (exp(simd, cubic * (-2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2)) + one)
         }
         Activation::Gelu => {
             let t = one / x.abs().mul_add(0.25, one);
             let tail = exp(simd, x * x * -0.5) * t * polynomial(simd, &TAIL_FIT, t);
-            x * x.simd_lt(zero).select(tail, one - tail)
+            bounded * x.simd_lt(zero).select(tail, one - tail)
         }
         _ => match Ramp::of(activation) {
             Some(ramp) => ramp.apply(simd, x),

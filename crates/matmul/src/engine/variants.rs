@@ -57,6 +57,10 @@ pub enum Class {
 }
 
 impl Class {
+    pub fn uses_tensor_cores(self) -> bool {
+        !matches!(self, Self::Fma | Self::Dot | Self::Stream)
+    }
+
     pub fn needs_aligned_rows(self) -> bool {
         matches!(self, Self::Small | Self::Mma | Self::Wgmma)
     }
