@@ -47,7 +47,7 @@ pub mod internal {
     pub use crate::device::Kind;
     pub use crate::error::{invalid, parse_name, too_large};
     pub use crate::gpu::divisor::Divisor;
-    pub use crate::gpu::driver::{check as check_driver, failed_to};
+    pub use crate::gpu::driver::{check as check_driver, failed_to, releasing};
     pub use crate::gpu::info::cards;
     pub use crate::gpu::kernel::{Fatbin, Kernel, Launch, MAX_GRID_X, MAX_GRID_YZ, fence, pause};
     pub use crate::gpu::occupancy::{blocks_that_fit, shared_bytes_that_limit_to};

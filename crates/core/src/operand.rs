@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use crate::device::{Device, Place};
 use crate::element::{DType, Element};
-use crate::error::{Result, invalid};
+use crate::error::{Error, Result, invalid};
 use crate::layout::{Dims, element_count, fill_row_major};
 use crate::view::{RawView, View, ViewMut};
 
@@ -37,6 +37,13 @@ pub(crate) fn check_place(name: &'static str, found: Place, expected: Place) -> 
     }
 }
 
+fn wrong_type(name: &'static str, found: DType, planned: DType) -> Error {
+    if !(found.is_float() && planned.is_float()) {
+        return invalid(name, found, planned);
+    }
+    invalid(name, found, format_args!("{planned}, as planned (`.dtype(..)` on the description chooses the type)"))
+}
+
 macro_rules! operand_methods {
     ($Operand:ident, $View:ident) => {
         impl<'a, const RANK: usize> $Operand<'a, RANK> {
@@ -51,7 +58,7 @@ macro_rules! operand_methods {
                 let raw = view.raw;
                 check_place(name, raw.place, device.place())?;
                 if raw.dtype != dtype {
-                    return Err(invalid(name, raw.dtype, dtype));
+                    return Err(wrong_type(name, raw.dtype, dtype));
                 }
                 let count = element_count(name, &shape)?;
                 let strides = raw.layout.strides_as(&shape).ok_or_else(|| match raw.layout.shape() {

@@ -21,7 +21,7 @@ impl PlanOptions {
 
     /// Forces the kernel variant of this name. Planning fails if it cannot take the problem.
     ///
-    /// The name of a variant that a later release retires stays accepted.
+    /// Variants may come and go between releases.
     pub fn variant(mut self, name: impl Into<String>) -> Self {
         self.variant = Some(name.into());
         self

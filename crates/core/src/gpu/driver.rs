@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_int};
 use std::sync::OnceLock;
 
-use cudarc::driver::sys;
+use cudarc::driver::{CudaContext, sys};
 use libloading::Library;
 
 use crate::error::{Error, Result};
@@ -87,6 +87,15 @@ fn failure(action: &'static str, status: sys::CUresult) -> Error {
 /// For `map_err` on cudarc's own calls.
 pub fn failed_to(action: &'static str) -> impl Fn(cudarc::driver::DriverError) -> Error {
     move |error| failure(action, error.0)
+}
+
+/// Runs `release` for a `Drop`, which cannot return an error.
+///
+/// cudarc keeps such errors in the context, and fails the next call with them. One that is there already must neither
+/// stop the release nor be lost in it.
+pub fn releasing(context: &CudaContext, release: impl FnOnce() -> Result<(), cudarc::driver::DriverError>) {
+    let earlier = context.check_err();
+    context.record_err(earlier.and(context.bind_to_thread().and_then(|()| release())));
 }
 
 #[cfg(test)]

@@ -7,6 +7,9 @@ use super::kernel::{Launch, PROBE};
 use super::modules::{Function, Modules};
 use crate::error::Result;
 
+/// For a driver that does not tell it. The cost models divide by the clock.
+const USUAL_SM_CLOCK_MHZ: u32 = 1500;
+
 /// What a GPU has.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
@@ -40,7 +43,14 @@ pub struct GpuInfo {
 
 impl GpuInfo {
     /// The memory bandwidth that clock and bus allow, in bytes a second.
+    ///
+    /// Where the driver gives 0 for either, as on Jetson Thor, it is an estimate from the SMs.
     pub fn peak_bytes_per_second(&self) -> f64 {
+        /// Between a GeForce card's 3 and an H100's 13.
+        const USUAL_BYTES_AN_SM_CLOCK: f64 = 8.0;
+        if self.memory_clock_mhz == 0 || self.memory_bus_bits == 0 {
+            return 1e6 * USUAL_BYTES_AN_SM_CLOCK * f64::from(self.sms) * f64::from(self.sm_clock_mhz);
+        }
         2e6 * f64::from(self.memory_clock_mhz) * f64::from(self.memory_bus_bits) / 8.0
     }
 
@@ -67,7 +77,10 @@ impl GpuInfo {
             name,
             compute_capability: (major, minor),
             sms: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
-            sm_clock_mhz: attribute(CU_DEVICE_ATTRIBUTE_CLOCK_RATE)? / 1000,
+            sm_clock_mhz: match attribute(CU_DEVICE_ATTRIBUTE_CLOCK_RATE)? / 1000 {
+                0 => USUAL_SM_CLOCK_MHZ,
+                clock_mhz => clock_mhz,
+            },
             memory_clock_mhz: attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)? / 1000,
             memory_bus_bits: attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?,
             memory_bytes: context.total_mem().map_err(&failed)?,

@@ -17,7 +17,7 @@ use cudarc::driver::{CudaContext, CudaStream, sys};
 use crate::device::Place;
 use crate::error::{Error, Result};
 use crate::view::RawView;
-use driver::{check, driver, failed_to, no_gpu};
+use driver::{check, driver, failed_to, no_gpu, releasing};
 use info::GpuInfo;
 use modules::Modules;
 
@@ -114,15 +114,16 @@ impl Gpu {
     /// # Safety
     /// `address` came from `allocate`, and no later work uses it.
     pub(crate) unsafe fn free(&self, address: u64) {
-        // A failure here means a lost context, which the next call reports.
-        let Ok(stream) = self.enter() else { return };
-        if self.stream().context().has_async_alloc() {
-            // SAFETY: the free is queued behind all work that uses the memory.
-            unsafe { sys::cuMemFreeAsync(address, stream) };
-        } else if self.wait().is_ok() {
+        let stream = self.stream();
+        releasing(stream.context(), || {
+            if stream.context().has_async_alloc() {
+                // SAFETY: the free is queued behind all work that uses the memory.
+                return unsafe { sys::cuMemFreeAsync(address, stream.cu_stream()) }.result();
+            }
+            stream.synchronize()?;
             // SAFETY: all work that uses the memory has finished.
-            unsafe { sys::cuMemFree_v2(address) };
-        }
+            unsafe { sys::cuMemFree_v2(address) }.result()
+        });
     }
 
     /// # Safety

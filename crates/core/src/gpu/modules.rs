@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use cudarc::driver::{CudaStream, sys};
 
-use super::driver::{Driver, check, failed_to, refused_image};
+use super::driver::{Driver, check, failed_to, refused_image, releasing};
 use super::kernel::Fatbin;
 use crate::error::{Result, invalid};
 
@@ -74,13 +74,13 @@ impl Modules {
 
 impl Drop for Modules {
     fn drop(&mut self) {
-        // Kernels may still be queued. If waiting fails, the context is lost and its modules with it.
-        if self.stream.synchronize().is_ok() {
-            for module in self.loaded.get_mut().unwrap_or_else(PoisonError::into_inner).values() {
-                // SAFETY: the context is current, the stream is idle, and every `Kernel` keeps these modules alive.
-                unsafe { sys::cuModuleUnload(module.0) };
-            }
-        }
+        let loaded = self.loaded.get_mut().unwrap_or_else(PoisonError::into_inner);
+        releasing(self.stream.context(), || {
+            // Kernels may still be queued. If waiting fails, the context is lost and its modules with it.
+            self.stream.synchronize()?;
+            // SAFETY: the context is current, the stream is idle, and every `Kernel` keeps these modules alive.
+            loaded.values().try_for_each(|module| unsafe { sys::cuModuleUnload(module.0) }.result())
+        });
     }
 }
 

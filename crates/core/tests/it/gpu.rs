@@ -1,6 +1,6 @@
 //! Streams, memory of other streams, and working beside cudarc.
 
-use cudarc::driver::CudaContext;
+use cudarc::driver::{CudaContext, sys};
 use purlin_core::cudarc_0_19::{self, lend, lend_mut, lend_view, lend_view_mut};
 use purlin_core::internal::{Input, copy, fence};
 use purlin_core::{Cpu, DType, Device, Error, Gpu, View};
@@ -79,5 +79,38 @@ fn cudarc_buffers_of_other_streams_and_wrappers_are_refused() -> Result {
         assert!(lend(&gpu, &stream.alloc_zeros::<f32>(1)?).is_err());
     }
     assert!(cudarc_0_19::gpu(context.per_thread_stream()).is_err());
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn cudarc_buffers_are_lent_before_and_during_a_capture() -> Result {
+    let stream = CudaContext::new(0)?.new_stream()?;
+    let gpu = cudarc_0_19::gpu(stream.clone())?;
+    let (mut source, mut target) = (stream.clone_htod(&[1u32, 2])?, stream.alloc_zeros::<u32>(2)?);
+    let lent_before = lend(&gpu, &source)?;
+    stream.begin_capture(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)?;
+    copy(&gpu, (&lent_before).into(), (&mut lend_mut(&gpu, &mut target)?).into())?;
+    drop(lent_before);
+    let graph = stream.end_capture(sys::CUgraphInstantiate_flags(0))?.unwrap();
+    assert_eq!(stream.clone_dtoh(&target)?, [0, 0]);
+    stream.memcpy_htod(&[3, 4], &mut source)?;
+    graph.launch()?;
+    assert_eq!(stream.clone_dtoh(&target)?, [3, 4]);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_drop_frees_its_buffer_and_keeps_a_deferred_error() -> Result {
+    let gpu = Gpu::new(0)?;
+    let (context, bytes) = (cudarc_0_19::stream(&gpu).context(), gpu.free_bytes()? / 8);
+    // Were the buffers leaked, the card would run out.
+    for _ in 0..9 {
+        let buffer = gpu.zeros::<u8>(bytes)?;
+        context.record_err(sys::CUresult::CUDA_ERROR_INVALID_VALUE.result());
+        drop(buffer);
+        assert!(matches!(gpu.synchronize(), Err(Error::Driver { code: 1, .. })));
+    }
     Ok(())
 }
