@@ -31,6 +31,7 @@ mod ceilings;
 mod compare;
 mod cost;
 mod counters;
+mod draw;
 mod error;
 mod fixtures;
 mod guarded;
@@ -49,6 +50,7 @@ pub use ceilings::{Bound, Ceilings, copy_timing};
 pub use compare::{Expected, compare, compare_at, compare_bits, coordinates, relative_error, sample_indices};
 pub use cost::{Arithmetic, Cost};
 pub use counters::Counters;
+pub use draw::Draw;
 pub use error::{Error, Result};
 #[doc(hidden)]
 pub use fixtures::{fixtures_dir, kernel_rows};

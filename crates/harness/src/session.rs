@@ -106,6 +106,7 @@ impl Session {
         // SAFETY: the caller's promise, and the sets outlive the call.
         let cold = unsafe { self.timer.time(count, |set| call(&mut sets[set])) }?;
         let mut outcome = Outcome::timed(name, variant, cost, rel_error, cold).with_operands(&sets[0]);
+        outcome.inputs = inputs.iter().map(Values::draw).collect();
         sets[count - 1].output.poison()?;
         // SAFETY: as above.
         unsafe { self.complete(&mut outcome, cold, count, &mut |set| call(&mut sets[set])) }?;
@@ -160,13 +161,31 @@ impl Session {
         let hot = if sets == 1 { cold } else { unsafe { timer.time(1, &mut *call) }? };
         outcome.hot_us = Some(hot.median_us);
         outcome.eager_us = Some(timer.eager_us(sets, cold.median_us, &mut *call)?);
-        let readings = match &self.monitor {
+        let watched = match self.watching_monitor(&timer) {
             // SAFETY: as above.
-            Ok(monitor) if timer.effort() == Effort::Full => Ok(unsafe { monitor.watch(sets, &mut *call) }?),
-            monitor => monitor.as_ref().map(Monitor::glance),
+            Ok(monitor) => Ok(unsafe { monitor.watch_and_time(sets, call) }?),
+            Err(reason) => Err(reason),
         };
-        outcome.nvml = outcome.note("nvml", readings);
+        let readings;
+        (readings, outcome.sustained_us) = outcome.note("sustained_us", watched).unzip();
+        outcome.nvml = outcome.note("nvml", readings.map_or_else(|| self.monitor.as_ref().map(Monitor::glance), Ok));
         call(sets - 1)
+    }
+
+    /// The monitor, if calls that `timer` times also loop under it.
+    fn watching_monitor(&self, timer: &Timer) -> Result<&Monitor> {
+        let monitor = self.monitor.as_ref().map_err(Error::clone)?;
+        if timer.effort() == Effort::Full { Ok(monitor) } else { Err(Error::foreign("a quick run does not loop")) }
+    }
+
+    /// A peer's time in the same loop as ours, if ours gets one.
+    ///
+    /// # Safety
+    /// As for the methods of [`Timer`].
+    pub unsafe fn sustained_us(&self, sets: usize, call: &mut dyn FnMut(usize) -> Result<()>) -> Result<Option<f64>> {
+        let Ok(monitor) = self.watching_monitor(&self.timer) else { return Ok(None) };
+        // SAFETY: the caller's promise.
+        Ok(Some(unsafe { monitor.watch_and_time(sets, call) }?.1))
     }
 
     /// Adds the counters to an outcome that is complete, or else the reason why there are none.

@@ -8,6 +8,7 @@ use purlin_core::internal::{Memory, copy, element_count, fill_bytes, invalid, wi
 use purlin_core::{Cpu, DType, Device, Element, Float, View, ViewMut};
 use rayon::prelude::*;
 
+use crate::draw::Draw;
 use crate::error::{Error, Result};
 
 /// Enough work for a thread to be worth waking.
@@ -20,12 +21,13 @@ const GUARD_FILL: u8 = 0xf3;
 pub(crate) const WHOLE_ELEMENTS: &str = "the memory is aligned, and was sized for these elements";
 
 /// Elements on the host. Methods that take an index panic if it is out of bounds.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone)]
 pub struct Values {
     dtype: DType,
     len: usize,
     /// Words are aligned for every element type.
     words: Vec<u64>,
+    draw: Option<Draw>,
 }
 
 impl fmt::Debug for Values {
@@ -35,13 +37,13 @@ impl fmt::Debug for Values {
     }
 }
 
-/// SplitMix64's output function. Random bits that depend only on an index are the same for any number of threads.
-fn scramble(index: u64) -> u64 {
-    let bits = index.wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    let bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    let bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-    bits ^ (bits >> 31)
+impl PartialEq for Values {
+    fn eq(&self, other: &Self) -> bool {
+        (self.dtype, self.len, &self.words) == (other.dtype, other.len, &other.words)
+    }
 }
+
+impl Eq for Values {}
 
 impl Values {
     /// `len` zeros.
@@ -52,12 +54,13 @@ impl Values {
             // Core's allocator words the failure.
             Err(()) => Cpu::new().zeros(words)?.to_vec()?,
         };
-        Ok(Self { dtype, len, words })
+        Ok(Self { dtype, len, words, draw: None })
     }
 
     /// A copy of `values`.
     pub fn from_slice<T: Element>(values: &[T]) -> Self {
-        let mut copy = Self { dtype: T::DTYPE, len: values.len(), words: vec![0; size_of_val(values).div_ceil(8)] };
+        let words = vec![0; size_of_val(values).div_ceil(8)];
+        let mut copy = Self { dtype: T::DTYPE, len: values.len(), words, draw: None };
         copy.as_mut_slice().copy_from_slice(values);
         copy
     }
@@ -74,16 +77,22 @@ impl Values {
 
     /// Floating-point numbers that are uniform in `range` and use their whole mantissa.
     pub fn random(dtype: DType, len: usize, range: Range<f64>, seed: u64) -> Result<Self> {
-        let (first, step) = (scramble(!seed), (range.end - range.start) / (1u64 << 53) as f64);
-        let draw = |index: usize| range.start + step * (scramble(first.wrapping_add(index as u64)) >> 11) as i64 as f64;
-        with_float!(dtype, T => {
+        let draw = Draw::uniform(range.clone(), seed);
+        let number = draw.numbers();
+        let values = with_float!(dtype, T => {
             let (start, end) = (<T as Float>::from_f64(range.start), <T as Float>::from_f64(range.end));
             Self::generate(len, |index| {
-                let exact = draw(index);
+                let exact = number(index);
                 let value = if size_of::<T>() == 8 { <T as Float>::from_f64(exact) } else { <T as Float>::from_f32(exact as f32) };
                 if value == end { start } else { value }
             })
-        }, _ => not_float(dtype))
+        }, _ => not_float(dtype));
+        Ok(Self { draw: Some(draw), ..values? })
+    }
+
+    /// How [`Self::random`] drew them, if it did and they have not been changed.
+    pub fn draw(&self) -> Option<Draw> {
+        self.draw.clone()
     }
 
     fn generate<T: Element>(len: usize, value: impl Fn(usize) -> T + Sync) -> Result<Self> {
@@ -143,7 +152,7 @@ impl Values {
             1 => self.cast_mut()[index] = bits as u8,
             2 => self.cast_mut()[index] = bits as u16,
             4 => self.cast_mut()[index] = bits as u32,
-            _ => self.words[index] = bits,
+            _ => self.cast_mut()[index] = bits,
         }
     }
 
@@ -154,6 +163,7 @@ impl Values {
 
     #[inline]
     pub(crate) fn cast_mut<T: Element>(&mut self) -> &mut [T] {
+        self.draw = None;
         &mut bytemuck::cast_slice_mut(&mut self.words)[..self.len * self.dtype.size_bytes() / size_of::<T>()]
     }
 
@@ -190,6 +200,7 @@ impl Values {
 
     /// A flat view on the host, to write.
     pub fn view_mut(&mut self) -> ViewMut<'_> {
+        self.draw = None;
         let bytes = ViewMut::from(&mut self.words).reinterpret(self.dtype);
         bytes.and_then(|all| all.slice(0, self.len)).expect(WHOLE_ELEMENTS)
     }

@@ -33,6 +33,21 @@ fn a_regression_has_status_1_and_another_card_only_a_warning() {
 }
 
 #[test]
+fn a_subset_passes_if_asked_for_and_still_shows_a_regression() {
+    let sandbox = sandbox_with(|new| new.results.truncate(2));
+    assert_eq!(sandbox.run("compare old.json new.json").status, 1);
+    assert_eq!(sandbox.succeed("compare old.json new.json --subset").stdout.lines().count(), 3);
+    let slower: fn(&mut Report) = |new| new.results[0].time_us = Some(1e6);
+    for change in [slower, |new| new.results[0].workload = "shares:nothing".into()] {
+        let sandbox = sandbox_with(|new| {
+            new.results.truncate(1);
+            change(new);
+        });
+        assert_eq!(sandbox.run("compare old.json new.json --subset").status, 1);
+    }
+}
+
+#[test]
 fn a_report_that_cannot_be_used_gets_one_line() {
     let sandbox = sandbox_with(|new| new.results.clear());
     fs::write(sandbox.path("cut.json"), r#"{"schema": 1, "device": {"#).unwrap();

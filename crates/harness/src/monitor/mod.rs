@@ -40,7 +40,9 @@ trait Cards {
 
     fn find(&self, uuid: [u8; 16]) -> Answer<Box<dyn Sensors>> {
         let hex = format!("{:032x}", u128::from_be_bytes(uuid));
-        self.by_uuid(&format!("GPU-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]))
+        let text = [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-");
+        // CUDA's UUID does not say whether it names a whole card or a MIG slice.
+        self.by_uuid(&format!("GPU-{text}")).or_else(|_| self.by_uuid(&format!("MIG-{text}")))
     }
 }
 
@@ -186,6 +188,16 @@ impl Monitor {
     /// # Safety
     /// As for the methods of [`Timer`].
     pub unsafe fn watch(&self, sets: usize, mut call: impl FnMut(usize) -> Result<()>) -> Result<Readings> {
+        // SAFETY: the caller's promise.
+        Ok(unsafe { self.watch_and_time(sets, &mut call) }?.0)
+    }
+
+    /// The readings, and the time of a call meanwhile.
+    pub(crate) unsafe fn watch_and_time(
+        &self,
+        sets: usize,
+        call: &mut dyn FnMut(usize) -> Result<()>,
+    ) -> Result<(Readings, f64)> {
         let sensors = &*self.sensors;
         thread::scope(|scope| {
             // NVML's calls can take milliseconds, in which this thread must keep the card busy.
@@ -194,9 +206,9 @@ impl Monitor {
                 (Window::watch(sensors, WINDOW), Readings::of_state(sensors))
             });
             // SAFETY: the caller's promise.
-            let call_us = unsafe { Timer::sustain(&self.gpu, sets, &mut call, &|| watcher.is_finished()) };
+            let call_us = unsafe { Timer::sustain(&self.gpu, sets, call, SETTLE, &|| watcher.is_finished()) };
             let (window, state) = watcher.join().map_err(|_| Error::foreign("reading NVML panicked"))?;
-            Ok(state.with_window(window, call_us?))
+            call_us.map(|call_us| (state.with_window(window, call_us), call_us))
         })
     }
 }
@@ -268,17 +280,22 @@ mod tests {
 
     impl Cards for TwoCards {
         fn by_uuid(&self, uuid: &str) -> Answer<Box<dyn Sensors>> {
-            let uuids = ["GPU-00000000-0000-0000-0000-000000000000", "GPU-00112233-4455-6677-8899-aabbccddeeff"];
+            let uuids = [
+                "GPU-00000000-0000-0000-0000-000000000000",
+                "GPU-00112233-4455-6677-8899-aabbccddeeff",
+                "MIG-02020202-0202-0202-0202-020202020202",
+            ];
             let index = uuids.iter().position(|known| *known == uuid).ok_or("not found")?;
             Ok(Box::new(Card { counts_energy_since: (index == 1).then(Instant::now) }))
         }
     }
 
     #[test]
-    fn a_card_is_matched_by_its_uuid() {
+    fn a_card_or_a_mig_slice_is_matched_by_its_uuid() {
         let counts_energy = |uuid| TwoCards.find(uuid).map(|card| card.read(Sensor::EnergyJ).is_ok());
         assert_eq!(counts_energy(std::array::from_fn(|index| index as u8 * 17)), Ok(true));
         assert_eq!(counts_energy([0; 16]), Ok(false));
+        assert_eq!(counts_energy([2; 16]), Ok(false));
         assert_eq!(counts_energy([1; 16]), Err("not found".into()));
     }
 }

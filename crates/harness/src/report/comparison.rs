@@ -1,5 +1,6 @@
 //! One report held against an earlier one.
 
+use std::collections::HashMap;
 use std::fmt;
 
 use super::render::{Table, plain, seconds};
@@ -67,27 +68,51 @@ fn change(old: &Outcome, new: &Outcome) -> Option<f64> {
     Some(new.time_us? / old.time_us? - 1.0)
 }
 
-/// Where a report has the row of this workload, variant and launch. A workload's only row in both is its match,
-/// whichever variant the planner chose.
-fn find(wanted: &Outcome, own: &Report, other: &Report) -> Option<usize> {
-    let rows = |report: &Report| -> Vec<usize> {
-        let is_alike = |row: &Outcome| (&row.workload, row.swept) == (&wanted.workload, wanted.swept);
-        (0..report.results.len()).filter(|&index| is_alike(&report.results[index])).collect()
+/// What makes rows of two reports alike: the workload, whose fields may come in any order, and whether it is swept.
+fn kind_of(row: &Outcome) -> (&str, Vec<&str>, bool) {
+    let (kind, fields) = row.workload.split_once(':').unwrap_or((&row.workload, ""));
+    let mut fields: Vec<&str> = fields.split_terminator(',').collect();
+    fields.sort_unstable();
+    (kind, fields, row.swept)
+}
+
+/// For each row of `old`, where `new` has the row of that workload, variant and launch. A workload's only row in both is
+/// its match, whichever variant the planner chose.
+fn matches(old: &Report, new: &Report) -> Vec<Option<usize>> {
+    let [old_kinds, new_kinds] = [old, new].map(|report| {
+        let mut kinds = HashMap::<_, Vec<usize>>::new();
+        (0..).zip(&report.results).for_each(|(index, row)| kinds.entry(kind_of(row)).or_default().push(index));
+        kinds
+    });
+    // In reverse, so that the first of equal rows stays.
+    let rows = new.results.iter().enumerate().rev();
+    let labelled: HashMap<_, _> = rows.map(|(index, row)| ((kind_of(row), row.label()), index)).collect();
+    let find = |row: &Outcome| {
+        let kind = kind_of(row);
+        match (&old_kinds[&kind][..], &new_kinds.get(&kind)?[..]) {
+            ([_], &[only]) if !row.swept => Some(only),
+            _ => labelled.get(&(kind, row.label())).copied(),
+        }
     };
-    match (&rows(own)[..], &rows(other)[..]) {
-        ([_], &[only]) if !wanted.swept => Some(only),
-        (_, candidates) => candidates.iter().copied().find(|&index| other.results[index].label() == wanted.label()),
-    }
+    old.results.iter().map(find).collect()
 }
 
 impl Report {
+    /// This report without the rows that `new` lacks, for comparing a run of some workloads. If they share none it is
+    /// whole, so that the comparison fails.
+    #[must_use]
+    pub fn shared_with(&self, new: &Report) -> Report {
+        let shared = self.results.iter().zip(matches(self, new)).filter(|(_, found)| found.is_some());
+        let results: Vec<Outcome> = shared.map(|(row, _)| row.clone()).collect();
+        if results.is_empty() { self.clone() } else { Report { results, ..self.clone() } }
+    }
+
     /// Holds `new` against this report. A time counts as changed if it moves by more than `threshold`, such as 0.05,
     /// and by more than the mean of the two noises.
     pub fn compare(&self, new: &Report, threshold: f64) -> Comparison {
         let (mut rows, mut is_matched) = (Vec::new(), vec![false; new.results.len()]);
-        for old in &self.results {
-            let found =
-                find(old, self, new).inspect(|&index| is_matched[index] = true).map(|index| &new.results[index]);
+        for (old, found) in self.results.iter().zip(matches(self, new)) {
+            let found = found.inspect(|&index| is_matched[index] = true).map(|index| &new.results[index]);
             let verdict = found.map_or(Verdict::Missing, |found| Verdict::of(old, found, threshold));
             rows.push(Row { old: Some(old.clone()), new: found.cloned(), verdict });
         }

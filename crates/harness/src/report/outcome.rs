@@ -8,6 +8,7 @@ use super::Hardware;
 use crate::ceilings::{Bound, Ceilings};
 use crate::cost::Cost;
 use crate::counters::Counters;
+use crate::draw::Draw;
 use crate::error::Result;
 use crate::launches::KernelInfo;
 use crate::monitor::Readings;
@@ -40,6 +41,8 @@ pub struct Outcome {
     pub rel_error: Option<f64>,
     /// The time of a call. On a GPU its operands are not in the cache.
     pub time_us: Option<f64>,
+    /// The same in a loop of about a second without rests, in which a card may meet its power limit.
+    pub sustained_us: Option<f64>,
     /// The same on one operand set.
     pub hot_us: Option<f64>,
     /// The host's wall time for each of many ordinary calls.
@@ -68,6 +71,8 @@ pub struct Outcome {
     pub steps: Option<usize>,
     /// The size of each input, and then that of the output.
     pub operand_bytes: Vec<usize>,
+    /// How each input was drawn, if it was.
+    pub inputs: Vec<Option<Draw>>,
     /// The number of elements in the largest operand.
     pub elements: Option<usize>,
     /// The GPU kernels that a call launches.
@@ -103,6 +108,9 @@ pub struct PeerOutcome {
     pub name: String,
     /// The time of its fastest algorithm.
     pub time_us: Option<f64>,
+    /// The same in a loop of about a second without rests.
+    #[serde(default)]
+    pub sustained_us: Option<f64>,
     /// The relative L2 error of that algorithm.
     pub rel_error: Option<f64>,
     /// Whether it worked at our precision.
@@ -230,6 +238,7 @@ impl PeerOutcome {
         Self {
             name: name.into(),
             time_us,
+            sustained_us: None,
             rel_error,
             like_for_like,
             reason: result.err().map(|error| error.to_string()),

@@ -3,7 +3,7 @@
 mod graph;
 mod wall;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use purlin_core::internal::Kind;
 use purlin_core::{AnyDevice, Device};
@@ -225,24 +225,30 @@ impl Timer {
         Ok(start.elapsed().as_secs_f64() * 1e6 / count as f64)
     }
 
-    /// Keeps a GPU busy with `call`, as when it is timed, until `done`. Returns the time of a call.
+    /// Keeps a GPU busy with `call`, as when it is timed, until `done`. Returns the time of a call after `settle`.
     pub(crate) unsafe fn sustain(
         gpu: &purlin_core::Gpu,
         sets: usize,
         call: &mut dyn FnMut(usize) -> Result<()>,
+        settle: Duration,
         done: &dyn Fn() -> bool,
     ) -> Result<f64> {
         let graph = Graph::capture(gpu, sets, call)?;
-        let (start, mut calls) = (Instant::now(), 0);
-        while calls == 0 || !done() {
-            for _ in 0..10 {
-                // SAFETY: the caller's promise.
-                unsafe { graph.replay() }?;
-                calls += graph.calls();
+        let busy_until = |done: &dyn Fn() -> bool| {
+            let (start, mut calls) = (Instant::now(), 0);
+            while calls == 0 || !done() {
+                for _ in 0..10 {
+                    // SAFETY: the caller's promise.
+                    unsafe { graph.replay() }?;
+                    calls += graph.calls();
+                }
+                gpu.synchronize()?;
             }
-            gpu.synchronize()?;
-        }
-        Ok(start.elapsed().as_secs_f64() * 1e6 / calls as f64)
+            Ok(start.elapsed().as_secs_f64() * 1e6 / calls as f64)
+        };
+        let settled = Instant::now() + settle;
+        busy_until(&|| Instant::now() >= settled)?;
+        busy_until(done)
     }
 }
 

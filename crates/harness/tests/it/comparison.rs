@@ -60,3 +60,35 @@ fn rows_are_paired_by_variant_and_launch_unless_a_workload_has_one() -> Result<(
     insta::assert_snapshot!(old.compare(&new, 0.05));
     Ok(())
 }
+
+#[test]
+fn the_order_of_a_workloads_fields_does_not_matter() -> Result<()> {
+    let reverse = |new: &mut Report| {
+        for row in &mut new.results {
+            let (kind, fields) = row.workload.split_once(':').unwrap();
+            row.workload = format!("{kind}:{}", fields.rsplit(',').collect::<Vec<_>>().join(","));
+        }
+    };
+    assert_eq!(judge(0.05, reverse)?.0, [""; 0]);
+    Ok(())
+}
+
+#[test]
+fn comparing_and_drawing_take_time_in_proportion_to_the_rows() -> Result<()> {
+    let template = Report::from_json(r#"{"schema": 1, "device": {}, "results": [{"ok": true, "time_us": 1}]}"#)?;
+    let seconds = |rows: usize| {
+        let mut report = template.clone();
+        report.results = vec![report.results[0].clone(); rows];
+        (0..).zip(&mut report.results).for_each(|(number, row)| row.workload = format!("dense:m={number:09}"));
+        let time = |_| {
+            let start = std::time::Instant::now();
+            assert!(report.compare(&report, 0.05).failures().is_empty() && !report.to_html().is_empty());
+            start.elapsed().as_secs_f64()
+        };
+        (0..3).map(time).fold(f64::INFINITY, f64::min)
+    };
+    // The square would be 900 times.
+    let (few, many) = (seconds(1000), seconds(30_000));
+    assert!(many < 250.0 * few, "{few} s, then {many} s");
+    Ok(())
+}

@@ -40,6 +40,7 @@ fn wrong_kernels_get_no_time(device: AnyDevice) -> Result<()> {
     assert_eq!((right.operand_bytes, right.bytes), (vec![4 * LEN; 2], Some(8 * LEN)));
 
     let report = Report::from_json(&session.finish().to_json())?;
+    assert_eq!(report.results[4].inputs, [Some(Draw::uniform(1.0..2.0, 1))]);
     let timed: Vec<_> = report.results.iter().map(|result| (result.ok, result.time_us.is_some())).collect();
     assert_eq!(timed, [[(false, false); 4].as_slice(), &[(true, true)]].concat());
     Ok(device.synchronize()?)

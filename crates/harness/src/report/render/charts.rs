@@ -1,5 +1,7 @@
 //! What each chart shows. One with nothing to show is `None`.
 
+use std::collections::HashMap;
+
 use super::svg::{Axis, Bar, Point, bar_chart, decades, is_plottable, log_plot};
 use super::table::{percent, scaled, seconds};
 use crate::report::{Outcome, PeerOutcome, Report};
@@ -25,8 +27,10 @@ impl Report {
     }
 
     fn bars(&self, measure: impl Fn(&Outcome) -> Option<(f64, String)>) -> Vec<Bar> {
+        let mut counts = HashMap::<&str, usize>::new();
+        self.main_rows().for_each(|row| *counts.entry(&row.workload).or_default() += 1);
         let bar = |row: &Outcome| {
-            let is_shared = self.main_rows().filter(|other| other.workload == row.workload).count() > 1;
+            let is_shared = counts[row.workload.as_str()] > 1;
             let name = if is_shared { format!("{} ({})", row.workload, row.label()) } else { row.workload.clone() };
             measure(row).filter(|found| found.0.is_finite()).map(|(value, caption)| Bar { name, value, caption })
         };
@@ -39,7 +43,8 @@ impl Report {
                 Some(peer) => (peer.name.as_str(), peer.time_us? / row.time_us?),
                 None => ("a copy", row.rate(row.copy_us? / 1e6)?),
             };
-            Some((ratio, format!("{ratio:.2}x {name}, {}", seconds(row.time_us?))))
+            let sustained = || Some(format!(" ({:.2}x sustained)", row.best_peer()?.sustained_us? / row.sustained_us?));
+            Some((ratio, format!("{ratio:.2}x {name}{}, {}", sustained().unwrap_or_default(), seconds(row.time_us?))))
         })
     }
 

@@ -40,6 +40,8 @@ const COLUMNS: &[Column] = &[
     ("l2_multiple", |row| number(row.l2_multiple()?)),
     ("tensor_use", |row| number(row.counters.as_ref()?.tensor_use)),
     ("error", |row| text(row.error.as_ref()?)),
+    ("sustained_us", |row| number(row.sustained_us?)),
+    ("peer_sustained_us", |row| number(row.best_peer()?.sustained_us?)),
 ];
 
 fn number(value: impl ToString) -> Option<String> {

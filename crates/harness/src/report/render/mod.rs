@@ -61,6 +61,7 @@ impl Report {
         table.left("roofline", |row| Some(roofline_bar(row.roofline_us? / row.time_us?)));
         table.right("copy", |row| Some(format!("{:.2}x", row.rate(row.copy_us? / 1e6)?)));
         table.left("peers", peers);
+        table.right("sustained", sustained);
         table.right("error", |row| {
             row.rel_error.map(|error| if error == 0.0 { "0".into() } else { format!("{error:.1e}") })
         });
@@ -102,6 +103,10 @@ impl Report {
             (
                 self.main_rows().any(|row| row.ok),
                 "Ratios are their time over ours. A peer in brackets works at a lower precision.",
+            ),
+            (
+                self.main_rows().any(|row| row.sustained_us.is_some()),
+                "time is on a rested card. sustained is in a loop of a second, with the ratio to the best peer in such a loop.",
             ),
             (
                 self.results.iter().any(|row| row.counters.is_some()),
@@ -190,6 +195,12 @@ fn peers(row: &Outcome) -> Option<String> {
         Some(if peer.like_for_like { text } else { format!("({text})") })
     };
     row.peers.iter().filter_map(ratio).reduce(|all, next| format!("{all}  {next}"))
+}
+
+fn sustained(row: &Outcome) -> Option<String> {
+    let ours = row.sustained_us?;
+    let ratio = row.best_peer().and_then(|peer| peer.sustained_us).map(|theirs| format!(", {:.2}x", theirs / ours));
+    Some(seconds(ours) + &ratio.unwrap_or_default())
 }
 
 fn roofline_bar(share: f64) -> String {

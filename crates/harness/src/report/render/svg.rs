@@ -5,7 +5,7 @@ use super::plain;
 const WIDTH: f64 = 760.0;
 /// A bar's label stands above it, since workloads have long names.
 const BAR_ROW: f64 = 42.0;
-const LONGEST_BAR: f64 = 520.0;
+const LONGEST_BAR: f64 = 440.0;
 const MARGIN: f64 = 12.0;
 const PLOT_HEIGHT: f64 = 400.0;
 /// Left, right, top and bottom of a plot's frame.
