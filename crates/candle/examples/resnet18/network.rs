@@ -17,17 +17,20 @@ pub trait Unit: Sized {
     fn arrange(x: Tensor) -> Result<Tensor>;
 }
 
-/// candle-nn's layers, one after the other.
-pub struct Plain(candle_nn::Conv2d, BatchNorm, bool);
+/// candle-nn's convolution with the normalisation folded into it, as ours is, and then the rest one after the other.
+pub struct Plain(candle_nn::Conv2d, bool);
 
 impl Unit for Plain {
     fn new(conv: candle_nn::Conv2d, norm: BatchNorm, has_relu: bool) -> Result<Self> {
-        Ok(Self(conv, norm, has_relu))
+        // The running statistics are variables, whose graph would keep every activation alive.
+        let folded = conv.absorb_bn(&norm)?;
+        let (weight, bias) = (folded.weight().detach(), folded.bias().map(Tensor::detach));
+        Ok(Self(candle_nn::Conv2d::new(weight, bias, *folded.config()), has_relu))
     }
 
     fn run(&self, x: &Tensor, residual: Option<&Tensor>) -> Result<Tensor> {
-        let Self(conv, norm, has_relu) = self;
-        let y = x.apply(conv)?.apply_t(norm, false)?;
+        let Self(conv, has_relu) = self;
+        let y = x.apply(conv)?;
         let y = residual.map_or(Ok(y.clone()), |residual| y + residual)?;
         if *has_relu { y.relu() } else { Ok(y) }
     }
