@@ -40,6 +40,7 @@ struct Grids {
   Axis batch, planes, rows, columns;
   alignas(8) T fill;
   alignas(8) bool has_update;
+  bool clears_border;  // kept cells become 0, and do not copy their input
   Update<T> update;
 };
 

@@ -1,4 +1,5 @@
 // Any stencil on any grid: y[i] = sum of w[d] * x[i + d], by one FMA for each tap, in the table's order.
+// In flux form it is y[i] = x[i] + sum of w[d] * (x[i + d] - x[i]).
 //
 // Operands may have any strides. A thread works out one cell at a time and reads its window through the caches, so
 // load instructions limit it. Only cells whose window leaves the grid run boundary code.
@@ -18,7 +19,7 @@ template <class T>
 struct GeneralParams {
   Grids<T> grids;
   const Tap<T>* taps;
-  int64_t tap_count;
+  uint32_t tap_count, is_flux;
 };
 static_assert(sizeof(GeneralParams<float>) == 496 && sizeof(GeneralParams<double>) == 496);
 
@@ -33,15 +34,16 @@ __device__ __forceinline__ T result_at(const GeneralParams<T>& p, const T* input
   const auto cell = [&](int64_t plane, int64_t row, int64_t column) {
     return input + plane * g.planes.input_stride + row * g.rows.input_stride + column * g.columns.input_stride;
   };
-  if (is_kept(g.planes, z) | is_kept(g.rows, y) | is_kept(g.columns, x)) return *cell(z, y, x);
+  if (is_kept(g.planes, z) | is_kept(g.rows, y) | is_kept(g.columns, x)) return g.clears_border ? 0 : *cell(z, y, x);
 
-  T sum = 0;
+  const T centre = p.is_flux ? *cell(z, y, x) : 0;
+  T sum = centre;
   if (window_is_inside(g.planes, z) && window_is_inside(g.rows, y) && window_is_inside(g.columns, x)) {
     input = cell(z, y, x);
 #pragma unroll 4
     for (int i = 0; i < static_cast<int>(p.tap_count); ++i) {
       const Tap<T> tap = p.taps[i];
-      sum = fma(tap.weight, *cell(tap.planes, tap.rows, tap.columns), sum);
+      sum = fma(tap.weight, *cell(tap.planes, tap.rows, tap.columns) - centre, sum);
     }
     return sum;
   }
@@ -51,7 +53,7 @@ __device__ __forceinline__ T result_at(const GeneralParams<T>& p, const T* input
     const int64_t row = source_index(g.rows, y + tap.rows);
     const int64_t column = source_index(g.columns, x + tap.columns);
     const bool is_filled = plane == NO_SOURCE || row == NO_SOURCE || column == NO_SOURCE;
-    sum = fma(tap.weight, is_filled ? g.fill : *cell(plane, row, column), sum);
+    sum = fma(tap.weight, (is_filled ? g.fill : *cell(plane, row, column)) - centre, sum);
   }
   return sum;
 }

@@ -210,7 +210,8 @@ struct March {
       read_rows(old, own_cells(index, RADIUS));
 #pragma unroll
       for (int i = 0; i < ROWS; ++i) {
-        sums[index][0][i].blend(cells >> i * VECTOR, old[i]);
+        // Later levels copy the zeros of the first.
+        sums[index][0][i].blend(cells >> i * VECTOR, index == 0 && g.clears_border ? Vector<T>{} : old[i]);
         if (index < LEVELS - 1 && is_filled) sums[index][0][i] = Vector<T>::all(g.fill);
       }
     }

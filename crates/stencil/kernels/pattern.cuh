@@ -4,7 +4,8 @@
 #include "axis.cuh"
 #include "vector.cuh"
 
-enum class Form { star, box };
+// `flux` is the star of radius 1 in flux form: y = u + sum of w * (x - u), over the neighbours x of the centre u.
+enum class Form { star, box, flux };
 
 template <class T>
 struct PatternParams {
@@ -65,6 +66,52 @@ struct Pattern {
   template <bool IS_FULL, int PITCH, int ROWS>
   static __device__ __forceinline__ void add_plane(Vector<T> (&sums)[DEPTH][ROWS], const T* own, const T* weights,
                                                    const Vector<T> (*held)[ROWS] = nullptr) {
+    if constexpr (FORM == Form::flux) add_fluxes<IS_FULL, PITCH>(sums, own, weights, held);
+    else add_taps<IS_FULL, PITCH>(sums, own, weights, held);
+  }
+
+  // Two neighbours share the difference between them. A plane's sum starts only when the plane comes, and until then
+  // its place holds the cells of the plane before.
+  template <bool IS_FULL, int PITCH, int ROWS>
+  static __device__ __forceinline__ void add_fluxes(Vector<T> (&sums)[DEPTH][ROWS], const T* own, const T* weights,
+                                                    const Vector<T> (*held)[ROWS]) {
+    Vector<T> rows[ROWS + 2 * RY];
+#pragma unroll
+    for (int row = -RY; row < ROWS + RY; ++row)
+      rows[RY + row] = held && row >= 0 && row < ROWS ? (*held)[row] : Vector<T>::read(own + row * PITCH);
+    // `rise` is the later of the two cells less the earlier.
+    const auto add = [&](T& sum, int dz, int dy, int dx, T rise) {
+      const T weight = weights[index(dz, dy, dx)];
+      if (IS_FULL || weight != 0) sum = fma(dz + dy + dx < 0 ? -weight : weight, rise, sum);
+    };
+#pragma unroll
+    for (int row = 0; row < ROWS; ++row) {
+      T line[VECTOR + 2 * HALO];
+#pragma unroll
+      for (int i = 0; i < VECTOR; ++i) line[HALO + i] = rows[RY + row].at[i];
+      read_halos(line, own + row * PITCH);
+#pragma unroll
+      for (int i = 0; i < VECTOR; ++i) {
+        const T centre = line[HALO + i];
+        T sum = centre;
+        if constexpr (RZ > 0) {
+          const T rise = centre - sums[1][row].at[i];
+          add(sums[0][row].at[i], 1, 0, 0, rise);
+          add(sum, -1, 0, 0, rise);
+          sums[2][row].at[i] = centre;
+        }
+        if constexpr (RY > 0) add(sum, 0, -1, 0, centre - rows[row].at[i]);
+        add(sum, 0, 0, -1, centre - line[HALO + i - 1]);
+        add(sum, 0, 0, 1, line[HALO + i + 1] - centre);
+        if constexpr (RY > 0) add(sum, 0, 1, 0, rows[row + 2].at[i] - centre);
+        sums[RZ][row].at[i] = sum;
+      }
+    }
+  }
+
+  template <bool IS_FULL, int PITCH, int ROWS>
+  static __device__ __forceinline__ void add_taps(Vector<T> (&sums)[DEPTH][ROWS], const T* own, const T* weights,
+                                                  const Vector<T> (*held)[ROWS]) {
 #pragma unroll
     for (int row = -RY; row < ROWS + RY; ++row) {
       const bool is_own = row >= 0 && row < ROWS;
@@ -97,7 +144,7 @@ struct Pattern {
   }
 };
 
-// A bit for each cell of ROWS vectors, the first at input row `y` and column `x`, that copies its input.
+// A bit for each cell of ROWS vectors, the first at input row `y` and column `x`, that gets no sum.
 template <int ROWS, class T>
 __device__ __forceinline__ uint32_t kept_cells(const Grids<T>& g, int y, int x) {
   constexpr int VECTOR = Vector<T>::CELLS;

@@ -189,7 +189,8 @@ struct Tile {
     else Taps::template add_plane<false, PITCH>(sums, own, p.weights);
     if (kept != 0) {
 #pragma unroll
-      for (int i = 0; i < ROWS; ++i) sums[0][i].blend(kept >> i * VECTOR, Vector<T>::read(own + i * PITCH));
+      for (int i = 0; i < ROWS; ++i)
+        sums[0][i].blend(kept >> i * VECTOR, p.grids.clears_border ? Vector<T>{} : Vector<T>::read(own + i * PITCH));
     }
 #pragma unroll
     for (int i = 0; i < ROWS; ++i) sums[0][i].write_global_if(i < vector_rows, output + i * rows.output_stride);

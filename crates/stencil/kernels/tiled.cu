@@ -1,5 +1,5 @@
 // Any stencil whose window fits in shared memory, one step or several: y[i] = sum of w[d] * x[i + d], by one FMA for
-// each weight that is not zero, in row-major order.
+// each weight that is not zero, in row-major order. With FLUX it is y[i] = x[i] + sum of w[d] * (x[i + d] - x[i]).
 //
 // Columns have stride 1; pitch and alignment are free. A block copies a tile and its halo into shared memory, and a
 // thread sums VECTORS vectors of it. Weights come as a table of vectors, so that a run of neighbouring taps reads each
@@ -33,7 +33,7 @@ struct TiledParams {
 };
 static_assert(sizeof(TiledParams<float>) == 616 && sizeof(TiledParams<double>) == 616);
 
-template <class T>
+template <class T, bool FLUX>
 struct Tiled {
   static constexpr int VECTOR = Vector<T>::CELLS;
   using Sums = Vector<T>[VECTORS];
@@ -103,7 +103,8 @@ struct Tiled {
   }
 
   // `left` and `right` are the two vectors under the piece's taps.
-  __device__ __forceinline__ void add_piece(Sums& sums, const Piece<T>& piece, Sums& left, Sums& right) const {
+  __device__ __forceinline__ void add_piece(Sums& sums, const Piece<T>& piece, const Sums& centres, Sums& left,
+                                            Sums& right) const {
     const auto& where = piece.where;
     const T* first = tile + where.planes * planes.stride + where.rows * rows.stride + where.columns;
     if (!where.continues) read(left, first);
@@ -117,7 +118,7 @@ struct Tiled {
 #pragma unroll
         for (int cell = 0; cell < VECTOR; ++cell) {
           const T value = (cell + tap < VECTOR ? left : right)[i].at[(cell + tap) % VECTOR];
-          sums[i].at[cell] = fma(weight, value, sums[i].at[cell]);
+          sums[i].at[cell] = fma(weight, FLUX ? value - centres[i].at[cell] : value, sums[i].at[cell]);
         }
       }
     }
@@ -131,18 +132,19 @@ struct Tiled {
 
   // The table has an even length, and one more piece after that. The two sets of vectors swap roles, and never move.
   __device__ __forceinline__ void add_taps(Sums& sums) const {
-    Sums one = {}, other = {};
+    Sums one = {}, other = {}, centres = {};
+    if constexpr (FLUX) read(centres, tile), read(sums, tile);
     Piece<T> even = piece(0);
 #pragma unroll 1
     for (uint32_t number = 0; number < p.piece_count; number += 2) {
       const Piece<T> odd = piece(number + 1);
-      add_piece(sums, even, one, other);
+      add_piece(sums, even, centres, one, other);
       even = piece(number + 2);
-      add_piece(sums, odd, other, one);
+      add_piece(sums, odd, centres, other, one);
     }
   }
 
-  // A bit for each of this thread's cells that copies its input.
+  // A bit for each of this thread's cells that gets no sum.
   __device__ __forceinline__ uint32_t kept_cells() const {
     const auto meets_kept = [](const Axis& axis, const TileAxis<int64_t>& along) {
       return (axis.boundary == Boundary::Keep) & (axis.radius > 0) &
@@ -204,7 +206,8 @@ struct Tiled {
       add_taps(sums);
       if (kept != 0) {
 #pragma unroll
-        for (int i = 0; i < VECTORS; ++i) sums[i].blend(kept >> i * VECTOR, Vector<T>::read(tile + own[i]));
+        for (int i = 0; i < VECTORS; ++i)
+          sums[i].blend(kept >> i * VECTOR, g.clears_border ? Vector<T>{} : Vector<T>::read(tile + own[i]));
       }
       if (step == p.tiling.steps) return store(sums);
       __syncthreads();  // this step's reads, before its writes
@@ -225,11 +228,12 @@ constexpr int F32_BLOCKS = 3;
 constexpr int F32_BLOCKS = 2;
 #endif
 
-extern "C" __global__ __launch_bounds__(THREADS,
-                                        F32_BLOCKS) void tiled_f32(const __grid_constant__ TiledParams<float> p) {
-  Tiled<float>(p).run();
-}
+#define TILED_ENTRY(NAME, T, FLUX, BLOCKS)                                                                        \
+  extern "C" __global__ __launch_bounds__(THREADS, BLOCKS) void NAME(const __grid_constant__ TiledParams<T> p) { \
+    Tiled<T, FLUX>(p).run();                                                                                     \
+  }
 
-extern "C" __global__ __launch_bounds__(THREADS, 2) void tiled_f64(const __grid_constant__ TiledParams<double> p) {
-  Tiled<double>(p).run();
-}
+TILED_ENTRY(tiled_f32, float, false, F32_BLOCKS)
+TILED_ENTRY(tiled_f64, double, false, 2)
+TILED_ENTRY(tiled_f32_flux, float, true, 2)
+TILED_ENTRY(tiled_f64_flux, double, true, 2)

@@ -14,7 +14,7 @@ use purlin_core::{Error, Result};
 // `axis.cuh` mirrors the discriminants.
 #[repr(u32)]
 pub enum Boundary {
-    /// Those cells copy their input.
+    /// Those cells copy their input. It is the default for all but [derivatives](crate::Stencil).
     #[default]
     Keep,
     /// Those cells are cut off, so the output is shorter by twice the radius.

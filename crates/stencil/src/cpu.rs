@@ -1,6 +1,7 @@
 //! One step on the CPU. A task walks a box of the grid whose neighbouring rows and planes stay in the cache, in pieces
 //! of a few rows. Every cell sums its taps in their order, so its bits do not depend on how the grid is cut.
 
+mod flux;
 mod kernel;
 mod light;
 mod source;
@@ -35,6 +36,9 @@ const STREAMED_BYTES: usize = 32 << 20;
 /// How many columns ahead of the sums memory is fetched.
 const AHEAD_LEN: usize = 256;
 const LINE_BYTES: usize = 64;
+
+/// A row of a piece in either type.
+static ZEROS: [f64; PIECE_LEN] = [0.0; PIECE_LEN];
 
 trait Real: Float + SimdFloatElement {}
 impl Real for f32 {}
@@ -75,7 +79,7 @@ pub(crate) fn run(cpu: &Cpu, problem: &Problem, pass: Pass<'_>) {
     }
 }
 
-fn run_as<T: Real>(cpu: &Cpu, problem: &Problem, Pass { input, mut output, update }: Pass<'_>) {
+fn run_as<T: Real>(cpu: &Cpu, problem: &Problem, Pass { input, mut output, update, clears_border }: Pass<'_>) {
     let written = problem.written_ranges();
     let sizes = written.each_ref().map(ExactSizeIterator::len);
     let tile = tile_sizes(sizes, problem.tap_radii, size_of::<T>(), cpu.threads());
@@ -88,6 +92,7 @@ fn run_as<T: Real>(cpu: &Cpu, problem: &Problem, Pass { input, mut output, updat
         origin: problem.batched_axes().map(|axis| axis.origin()),
         streams: problem.written_len() * size_of::<T>() >= STREAMED_BYTES,
         update: update.as_ref(),
+        clears_border,
     };
     for_each_index(cpu, counts.iter().product(), |mut task| {
         let mut ranges = written.clone();
@@ -133,6 +138,7 @@ struct Step<'a, T> {
     origin: [usize; 4],
     streams: bool,
     update: Option<&'a Update<'a>>,
+    clears_border: bool,
 }
 
 impl<T: Real> Step<'_, T> {
@@ -196,8 +202,10 @@ impl<T: Real> Step<'_, T> {
         let mut finished = 0;
         if !summed.is_empty() {
             let (strides, keeps) = (self.source.strides, in_place && self.source.strides[3] == 1);
-            let kept =
-                keeps.then(|| (summed.clone(), self.source.cells[offset(centre, strides)..].as_ptr(), strides[2]));
+            let kept = keeps.then(|| match self.clears_border {
+                true => (summed.clone(), ZEROS.as_ptr().cast(), 0),
+                false => (summed.clone(), self.source.cells[offset(centre, strides)..].as_ptr(), strides[2]),
+            });
             let (cells, pitch) =
                 if in_place { (self.output.address(start), pitch) } else { (room.as_mut_ptr(), PIECE_LEN) };
             let target = Target {
@@ -228,8 +236,12 @@ impl<T: Real> Step<'_, T> {
             };
             let [place, centre] = [first, centre].map(|[grid, z, y, x]| [grid, z, y + row, x]);
             let kept = kept.clone().into_iter().filter(|kept| !kept.is_empty());
+            let keep = |first: usize, slots: &mut [T]| match self.clears_border {
+                true => slots.fill(T::default()),
+                false => self.source.copy(centre, first, slots),
+            };
             if in_place {
-                kept.for_each(|kept| self.source.copy(centre, kept.start, cells(kept)));
+                kept.for_each(|kept| keep(kept.start, cells(kept)));
                 continue;
             }
             let results = &mut room[row * PIECE_LEN..][..len];
@@ -239,7 +251,7 @@ impl<T: Real> Step<'_, T> {
                 let old = |slots: &mut [T]| runs().for_each(|run| slots[run.clone()].copy_from_slice(cells(run)));
                 update::apply(self.level, update, place, (&self.source, centre), &old, stage.buffers(), results);
             }
-            kept.for_each(|kept| self.source.copy(centre, kept.start, &mut results[kept]));
+            kept.for_each(|kept| keep(kept.start, &mut results[kept]));
             runs().for_each(|run| cells(run.clone()).copy_from_slice(&results[run]));
         }
     }

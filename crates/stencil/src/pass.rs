@@ -22,6 +22,8 @@ pub(crate) struct Pass<'a> {
     pub(crate) input: Grid<'a>,
     pub(crate) output: Output<'a, 4>,
     pub(crate) update: Option<Update<'a>>,
+    /// Whether kept cells become 0, and do not copy their input.
+    pub(crate) clears_border: bool,
 }
 
 impl<'a> Pass<'a> {
@@ -35,6 +37,7 @@ impl<'a> Pass<'a> {
             input: Input::bind("the input", input, device, problem.dtype, problem.input_sizes())?,
             output: Output::bind("the output", output, device, problem.dtype, problem.output_sizes())?,
             update: terms.is_update().then(|| Update::bind(device, problem, terms)).transpose()?,
+            clears_border: problem.clears_border && !terms.is_update(),
         })
     }
 

@@ -10,19 +10,19 @@ use crate::gpu::{Kernels, Tables};
 use crate::operands::{Addend, Operands, Terms};
 use crate::pass::Pass;
 use crate::problem::{Problem, Sweep};
-use crate::stencil::Stencil;
+use crate::stencil::{Rounded, Stencil};
 use crate::variants::variant_names;
 use crate::{cpu, planner};
 
 impl Stencil {
     /// Checks the description and prepares it for `device`. The result serves grids of any size.
     pub fn pack(&self, device: &impl Device) -> Result<Packed> {
-        let stencil = self.rounded()?;
+        let rounded = self.rounded()?;
         let home = match device.to_any().kind() {
             Kind::Cpu(cpu) => Home::Cpu(cpu.clone()),
-            Kind::Gpu(gpu) => Home::Gpu(Arc::new(Tables::pack(gpu, &stencil)?), gpu.clone()),
+            Kind::Gpu(gpu) => Home::Gpu(Arc::new(Tables::pack(gpu, &rounded.stencil)?), gpu.clone()),
         };
-        Ok(Packed { stencil, home })
+        Ok(Packed { rounded, home })
     }
 }
 
@@ -35,7 +35,7 @@ enum Home {
 /// A stencil on a device, from [`Stencil::pack`]. Plans keep alive what they need of it.
 #[derive(Debug, Clone)]
 pub struct Packed {
-    stencil: Stencil,
+    rounded: Rounded,
     home: Home,
 }
 
@@ -47,7 +47,7 @@ impl Packed {
 
     /// Like [`Self::plan`], with options.
     pub fn plan_with(&self, sweep: impl Into<Sweep>, options: &PlanOptions) -> Result<Plan> {
-        let problem = Problem::of_rounded(&self.stencil, &sweep.into())?.with_a_step();
+        let problem = Problem::of_rounded(&self.rounded, &sweep.into())?.with_a_step();
         let (device, engine) = match &self.home {
             Home::Cpu(cpu) => {
                 check_cpu_variant(options, variant_names)?;

@@ -4,6 +4,7 @@
 use purlin_core::Result;
 use purlin_core::internal::{invalid, too_large};
 
+use crate::axis::{Axis, Boundary};
 use crate::stencil::{AXES, Stencil, check_radius, check_rank};
 
 type Term = ([isize; AXES], f64);
@@ -22,12 +23,34 @@ impl Stencil {
     }
 
     /// One explicit step of the heat equation: the identity plus `alpha_dt` times the Laplacian of order 2.
+    ///
+    /// It is summed from the differences between neighbours, so a constant grid stays constant and heat is conserved.
+    /// Several steps are stable while `alpha_dt` times the sum of `2 / spacing^2` lies between 0 and 1. Beyond that, a
+    /// plan for more than one is refused.
     pub fn heat(alpha_dt: f64, spacing: &[f64]) -> Result<Self> {
         if !alpha_dt.is_finite() {
             return Err(invalid("alpha_dt", alpha_dt, "finite"));
         }
         let change = laplacian_terms(2, spacing)?.into_iter().map(|(offset, weight)| (offset, alpha_dt * weight));
-        Self::from_terms(spacing.len(), change.chain([([0; AXES], 1.0)]))
+        Ok(Self { heat: Some(alpha_dt), ..Self::from_terms(spacing.len(), change.chain([([0; AXES], 1.0)]))? })
+    }
+
+    /// Refuses [`Self::heat`] where its steps would grow without bound on a grid with these axes.
+    pub(crate) fn check_stable(&self, axes: &[Axis; AXES]) -> Result<()> {
+        /// Lets a limit such as 1/6 be typed with seven digits.
+        const SLACK: f64 = 1e-6;
+        let Some(alpha_dt) = self.heat else { return Ok(()) };
+        // A lone cell is its own neighbour, unless the fill value is.
+        let flows =
+            |(along, axis): (&isize, &Axis)| *along != 0 && (axis.size > 1 || axis.boundary == Boundary::Constant);
+        let outflow: f64 =
+            self.taps.iter().filter(|tap| tap.offset.iter().zip(axes).any(flows)).map(|tap| tap.weight).sum();
+        if (0.0..=1.0 + SLACK).contains(&outflow) {
+            return Ok(());
+        }
+        let expected =
+            format_args!("from 0 to {}, beyond which several steps are unstable", (alpha_dt / outflow) as f32);
+        Err(invalid("alpha_dt", alpha_dt, expected))
     }
 }
 

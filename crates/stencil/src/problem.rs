@@ -8,7 +8,7 @@ use purlin_core::internal::{Dims, element_count, invalid};
 use purlin_core::{DType, Result};
 
 use crate::axis::{Axis, Boundary};
-use crate::stencil::{AXES, Stencil, Tap, pad_axes};
+use crate::stencil::{AXES, Rounded, Stencil, Tap, pad_axes};
 
 /// The grids that a stencil sweeps over, and how often. A shape converts to one step on one grid.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -79,6 +79,10 @@ pub struct Problem {
     pub(crate) tap_radii: [usize; 4],
     /// In the order of summation, and rounded to `dtype`.
     pub taps: Arc<[Tap]>,
+    /// Whether a result is `u + sum of w * (x - u)`, where `u` is the centre's cell. The centre then has no tap.
+    pub is_flux: bool,
+    /// Whether kept cells become 0 in a run without an update.
+    pub clears_border: bool,
     /// Rounded to `dtype`.
     pub fill: f64,
     /// `F32` or `F64`.
@@ -91,7 +95,8 @@ impl Problem {
         Self::of_rounded(&stencil.rounded()?, sweep)
     }
 
-    pub(crate) fn of_rounded(stencil: &Stencil, sweep: &Sweep) -> Result<Self> {
+    pub(crate) fn of_rounded(rounded: &Rounded, sweep: &Sweep) -> Result<Self> {
+        let &Rounded { ref stencil, is_flux, clears_border } = rounded;
         let &Stencil { rank, radii, fill, dtype, .. } = stencil;
         let &Sweep { ref shape, batch, steps, ref part } = sweep;
         if shape.len() != rank {
@@ -110,6 +115,21 @@ impl Problem {
                 return Err(invalid("steps", steps, "1 with a valid boundary, which shrinks the grid"));
             }
         }
+        if stencil.boundaries.is_none()
+            && steps > 0
+            && !shape.contains(&0)
+            && axes.iter().any(|a| a.summed().is_empty())
+        {
+            let window: Vec<usize> = stencil.radii().iter().map(|radius| 2 * radius + 1).collect();
+            let expected = format_args!(
+                "at least {}, the window, for any cell to be computed without a boundary mode",
+                Dims(&window)
+            );
+            return Err(invalid("the grid", Dims(shape), expected));
+        }
+        if steps > 1 {
+            stencil.check_stable(&axes)?;
+        }
         let whole = axes.map(|axis| 0..axis.output_size());
         let written = match part {
             Some(_) if steps != 1 => return Err(invalid("steps", steps, "1 within a box, whose halo is the caller's")),
@@ -118,7 +138,13 @@ impl Problem {
         };
         let farthest = |axis: usize| stencil.taps.iter().map(|tap| tap.offset[axis].unsigned_abs()).fold(0, usize::max);
         let (tap_radii, taps) = ([0, farthest(0), farthest(1), farthest(2)], stencil.taps.as_slice().into());
-        Ok(Self { rank, axes, batch, steps, written, tap_radii, taps, fill, dtype })
+        Ok(Self { rank, axes, batch, steps, written, tap_radii, taps, is_flux, clears_border, fill, dtype })
+    }
+
+    /// The taps of a plain sum that has the same result.
+    pub fn plain_taps(&self) -> impl Iterator<Item = Tap> {
+        let centre = || Tap { offset: [0; AXES], weight: self.taps.iter().fold(1.0, |rest, tap| rest - tap.weight) };
+        self.taps.iter().copied().chain(self.is_flux.then(centre))
     }
 
     /// The axes, after one for the batch.
@@ -142,6 +168,7 @@ impl Problem {
         if self.steps == 0 {
             let columns = &mut self.axes[AXES - 1];
             (columns.boundary, columns.radius, self.steps) = (Boundary::Keep, columns.size, 1);
+            self.clears_border = false;
         }
         self
     }

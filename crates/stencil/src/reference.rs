@@ -84,6 +84,25 @@ fn places(lattice: &Lattice) -> impl Iterator<Item = [usize; AXES]> + use<> {
     (0..planes).flat_map(move |z| (0..rows).flat_map(move |y| (0..columns).map(move |x| [z, y, x])))
 }
 
+/// `u + sum of w * (x - u)`. These terms are what is rounded, while earlier errors pass through the plain weights.
+fn sum_fluxes(
+    u: Estimate,
+    terms: impl Iterator<Item = (f64, Estimate)>,
+    relative_bound: f64,
+    underflow: f64,
+) -> Estimate {
+    let (mut value, mut centre_weight, mut inherited) = (u.value, 1.0, 0.0);
+    let mut magnitude = u.value.abs() + u.tolerance;
+    for (weight, x) in terms {
+        value += weight * (x.value - u.value);
+        magnitude += weight.abs() * ((x.value - u.value).abs() + x.tolerance + u.tolerance);
+        inherited += weight.abs() * x.tolerance;
+        centre_weight -= weight;
+    }
+    let tolerance = inherited + f64::abs(centre_weight) * u.tolerance + relative_bound * magnitude + underflow;
+    Estimate { value, tolerance }
+}
+
 /// One step from `cells`, which lie on the sorted lattice `from`, to the lattice `to`.
 fn step(
     problem: &Problem,
@@ -118,9 +137,10 @@ fn step(
     let output = |place: [usize; AXES]| {
         let (u, before) = cell(place, [0; AXES]);
         if (0..AXES).any(|a| !axes[a].summed().contains(&(to[a][place[a]] + axes[a].origin()))) {
-            return (u, Some(u));
+            return (if problem.clears_border && update.is_none() { exact(0.0) } else { u }, Some(u));
         }
-        let sum = problem.taps.iter().map(|tap| (tap.weight, cell(place, tap.offset).0)).fold(zero, add);
+        let terms = problem.taps.iter().map(|tap| (tap.weight, cell(place, tap.offset).0));
+        let sum = if problem.is_flux { sum_fluxes(u, terms, relative_bound, underflow) } else { terms.fold(zero, add) };
         let Some(UpdateValues { at, leapfrogs }) = update else { return (sum, Some(u)) };
         let [a, b, c, v] = at((0..AXES).fold(grid, |outer, a| outer * axes[a].output_size() + to[a][place[a]]));
         let v = before.filter(|_| leapfrogs).unwrap_or(exact(v));

@@ -7,6 +7,7 @@ use purlin_core::internal::{Dims, element_count, invalid, too_large};
 use purlin_core::{DType, Float, Result};
 
 use crate::axis::Boundary;
+use crate::conservation::{balance, is_derivative, suits_flux_form, whole_sum};
 
 /// Planes, rows and columns. Grids of a lower rank get leading axes of one cell.
 pub(crate) const AXES: usize = 3;
@@ -23,14 +24,19 @@ pub struct Tap {
 /// Weights that are correlated with a grid: `y[i] = sum of w[d] * x[i + d]` over the offsets `d`.
 ///
 /// A zero weight is no tap, so a NaN under it does not spread. The window is the centred box that holds all weights,
-/// zero or not. The defaults are `f32` and [`Boundary::Keep`].
+/// zero or not. The default type is `f32`.
+///
+/// With no boundary given, cells whose window leaves the grid copy their input, as with [`Boundary::Keep`]. If the
+/// weights sum to zero, as those of a derivative do, those cells become 0, unless the run has an update.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Stencil {
     pub(crate) rank: usize,
     pub(crate) radii: [usize; AXES],
     /// In row-major order of their offsets. Every kernel sums in this order, so all GPU variants give the same bits.
     pub(crate) taps: Vec<Tap>,
-    boundaries: Vec<Boundary>,
+    pub(crate) boundaries: Option<Vec<Boundary>>,
+    /// `alpha_dt`, if these are the weights of [`Self::heat`].
+    pub(crate) heat: Option<f64>,
     pub(crate) fill: f64,
     pub(crate) dtype: DType,
 }
@@ -45,7 +51,8 @@ impl Stencil {
     pub fn from_array<T: Float>(shape: &[usize], weights: &[T]) -> Result<Self> {
         check_rank("the rank of the weights", shape.len())?;
         if shape.iter().any(|size| size.is_multiple_of(2)) {
-            return Err(invalid("the shape of the weights", Dims(shape), "odd on every axis"));
+            let expected = "odd on every axis, so that it has a centre (add zeros on one side to say where that is)";
+            return Err(invalid("the shape of the weights", Dims(shape), expected));
         }
         shape.iter().try_for_each(|size| check_radius(size / 2))?;
         let count = element_count("the shape of the weights", shape)?;
@@ -87,7 +94,7 @@ impl Stencil {
         let mut non_zero = taps.filter(|tap| tap.weight != 0.0);
         let taps: Vec<Tap> = non_zero.by_ref().take(Self::MAX_TAPS).collect();
         match non_zero.count() {
-            0 => Ok(Self { rank, radii, taps, boundaries: vec![Boundary::Keep], fill: 0.0, dtype: DType::F32 }),
+            0 => Ok(Self { rank, radii, taps, boundaries: None, heat: None, fill: 0.0, dtype: DType::F32 }),
             more => Err(too_large("the number of non-zero weights", Self::MAX_TAPS + more, Self::MAX_TAPS)),
         }
     }
@@ -101,7 +108,7 @@ impl Stencil {
     /// Uses one mode for each axis, in the shape's order, or a single mode for all.
     #[must_use]
     pub fn boundaries(self, boundaries: &[Boundary]) -> Self {
-        Self { boundaries: boundaries.to_vec(), ..self }
+        Self { boundaries: Some(boundaries.to_vec()), ..self }
     }
 
     /// The value beyond a [`Boundary::Constant`] end. The default is 0.
@@ -123,30 +130,43 @@ impl Stencil {
 
     /// The mode of each axis, once there is one for all or one for each.
     pub(crate) fn modes(&self) -> Result<[Boundary; AXES]> {
-        match self.boundaries[..] {
-            [all] => Ok([all; AXES]),
-            ref each if each.len() == self.rank => Ok(pad_axes(each, Boundary::Keep)),
-            ref other => {
+        match self.boundaries.as_deref().unwrap_or(&[Boundary::Keep]) {
+            &[all] => Ok([all; AXES]),
+            each if each.len() == self.rank => Ok(pad_axes(each, Boundary::Keep)),
+            other => {
                 let expected = format_args!("1, or one for each axis of a {}-D stencil", self.rank);
                 Err(invalid("the number of boundary modes", other.len(), expected))
             }
         }
     }
 
-    /// This stencil as the kernels apply it: checked, and with its numbers rounded to the element type.
-    pub(crate) fn rounded(&self) -> Result<Self> {
+    /// Checks the description, and rounds its numbers to the element type.
+    pub(crate) fn rounded(&self) -> Result<Rounded> {
         self.modes()?;
         if !matches!(self.dtype, DType::F32 | DType::F64) {
             return Err(invalid("dtype", self.dtype, "f32 or f64"));
         }
+        let whole_sum = whole_sum(&self.taps, self.dtype);
+        let is_flux = self.heat.is_some() || whole_sum == Some(1.0) && suits_flux_form(&self.taps);
         let round = |argument, value| round_to(self.dtype, argument, value);
-        let mut rounded = Self { fill: round("the fill value", self.fill)?, ..self.clone() };
-        for tap in &mut rounded.taps {
+        let mut stencil = Self { fill: round("the fill value", self.fill)?, ..self.clone() };
+        for tap in &mut stencil.taps {
             tap.weight = round("a weight", tap.weight)?;
         }
-        rounded.taps.retain(|tap| tap.weight != 0.0);
-        Ok(rounded)
+        stencil.taps.retain(|tap| tap.weight != 0.0 && !(is_flux && tap.offset == [0; AXES]));
+        if let Some(sum) = whole_sum.filter(|_| !is_flux && self.dtype == DType::F32) {
+            balance(&mut stencil.taps, sum);
+        }
+        Ok(Rounded { stencil, is_flux, clears_border: self.boundaries.is_none() && is_derivative(&self.taps) })
     }
+}
+
+/// A stencil as the kernels apply it. [`Problem`](crate::problem::Problem) explains the flags.
+#[derive(Debug, Clone)]
+pub(crate) struct Rounded {
+    pub(crate) stencil: Stencil,
+    pub(crate) is_flux: bool,
+    pub(crate) clears_border: bool,
 }
 
 /// `value` as an element of `dtype`, which is `F32` or `F64`.

@@ -53,6 +53,8 @@ pub(crate) enum Form {
     Star,
     /// All places.
     Box,
+    /// The star of radius 1, summed in flux form.
+    Flux,
 }
 
 /// The places that a tuned kernel has weights for.
@@ -78,7 +80,7 @@ impl Pattern {
 
     /// The warps a block for which `tile2d.cuh` is compiled, from the most on.
     pub(crate) fn tile_warps(&self, dtype: DType) -> &'static [usize] {
-        if dtype == DType::F32 && self.form == Form::Star && self.radius <= 5 { &[4, 2] } else { &[4] }
+        if dtype == DType::F32 && self.form != Form::Box && self.radius <= 5 { &[4, 2] } else { &[4] }
     }
 
     pub(crate) fn tile_entry(&self, dtype: DType, warps: usize) -> String {
@@ -87,7 +89,7 @@ impl Pattern {
 
     pub(crate) fn len(&self) -> usize {
         match self.form {
-            Form::Star => 2 * self.radius * self.rank + 1,
+            Form::Star | Form::Flux => 2 * self.radius * self.rank + 1,
             Form::Box => (2 * self.radius + 1).pow(self.rank as u32),
         }
     }
@@ -95,7 +97,12 @@ impl Pattern {
 
 impl fmt::Display for Pattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}d_r{}", if self.form == Form::Star { "star" } else { "box" }, self.rank, self.radius)
+        let form = match self.form {
+            Form::Star => "star",
+            Form::Box => "box",
+            Form::Flux => "flux",
+        };
+        write!(f, "{form}{}d_r{}", self.rank, self.radius)
     }
 }
 
@@ -130,7 +137,7 @@ const fn march(form: Form, [rank, radius, levels, warps, rows, ahead, blocks]: [
 /// The patterns that `tile2d.cuh` is built for.
 pub(crate) fn tile_patterns() -> impl Iterator<Item = Pattern> + Clone {
     let up_to = |(form, widest)| (1..=widest).map(move |radius| Pattern { form, rank: 2, radius });
-    [(Form::Star, 8), (Form::Box, 3)].into_iter().flat_map(up_to)
+    [(Form::Star, 8), (Form::Box, 3), (Form::Flux, 1)].into_iter().flat_map(up_to)
 }
 
 /// The name of each entry point of the tuned kernels for `dtype`.
@@ -161,4 +168,8 @@ pub(crate) const MARCH_KERNELS: &[MarchKernel] = &[
     march(Form::Star, [3, 1, 3, 8, 3, 2, 1]),
     march(Form::Star, [3, 2, 2, 8, 3, 2, 1]).f32_only(),
     march(Form::Box, [3, 1, 2, 8, 4, 2, 1]).f32_only(),
+    march(Form::Flux, [3, 1, 1, 8, 2, 3, 2]),
+    march(Form::Flux, [2, 1, 4, 4, 1, 6, 4]).f32_only(),
+    march(Form::Flux, [2, 1, 8, 4, 1, 6, 3]),
+    march(Form::Flux, [3, 1, 3, 8, 3, 2, 1]),
 ];

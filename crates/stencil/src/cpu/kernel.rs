@@ -8,6 +8,7 @@ use std::slice;
 use purlin_core::internal::fearless_simd::{Level, SimdFloatElement, dispatch, prelude::*};
 use purlin_core::internal::vector::{MAX_LANES, copy_short, prefetch, stream};
 
+use super::flux::Flux;
 use super::{LINE_BYTES, Piece, Real, light, star};
 
 /// The rows of a whole tile.
@@ -52,6 +53,8 @@ pub(super) struct Pass<'a, T> {
     pub(super) shift: usize,
     /// Weights and columns.
     pub(super) taps: &'a [(T, isize)],
+    /// Whether the taps are summed in flux form. The first lines are then the piece's own rows.
+    pub(super) is_flux: bool,
     /// Whether the target holds the sums of earlier taps.
     pub(super) continues: bool,
     pub(super) is_last: bool,
@@ -63,7 +66,7 @@ pub(super) struct Target<T> {
     pub(super) pitch: usize,
     /// Whether whole tiles may be written past the caches. The thread finishes its streams before anything touches them.
     pub(super) streams: bool,
-    /// The columns that get a sum, and the piece's rows in the input, which whole tiles copy to the others.
+    /// The columns that get a sum, and the rows of the piece's size which whole tiles copy to the others.
     pub(super) kept: Option<(Range<usize>, *const T, usize)>,
     /// What to fetch meanwhile in the input and in the output, for columns before `turn` and for the others.
     pub(super) ahead: [[Rows<T>; 2]; 2],
@@ -87,6 +90,17 @@ pub(super) type Rows<T> = (*const T, usize);
 /// # Safety
 /// `pass` and `target` are for this piece, and as their types say.
 pub(super) unsafe fn run<T: Real>(level: Level, pass: &Pass<'_, T>, piece: Piece, target: &Target<T>) -> usize {
+    if pass.is_flux {
+        let taps = &mut Flux(pass);
+        // SAFETY: the caller's promise.
+        return unsafe {
+            if piece.rows == ROWS {
+                dispatch!(level, simd => pass.sum_rows::<_, ROWS, WIDTH>(simd, taps, None, piece.len, target))
+            } else {
+                dispatch!(level, simd => pass.sum_rows::<_, 1, { ROWS * WIDTH }>(simd, taps, None, piece.len, target))
+            }
+        };
+    }
     if light::takes(pass, piece) {
         // SAFETY: the caller's promise.
         dispatch!(level, simd => unsafe { light::sum_rows(simd, pass, piece, target) });
@@ -94,11 +108,11 @@ pub(super) unsafe fn run<T: Real>(level: Level, pass: &Pass<'_, T>, piece: Piece
     }
     // SAFETY: the caller's promise.
     unsafe {
-        let covered = star::run(level, pass, piece, target);
+        let (covered, taps) = (star::run(level, pass, piece, target), &mut { pass });
         if piece.rows == ROWS {
-            dispatch!(level, simd => pass.sum_rows::<_, ROWS, WIDTH>(simd, covered, piece.len, target))
+            dispatch!(level, simd => pass.sum_rows::<_, ROWS, WIDTH>(simd, taps, covered, piece.len, target))
         } else {
-            dispatch!(level, simd => pass.sum_rows::<_, 1, { ROWS * WIDTH }>(simd, None, piece.len, target))
+            dispatch!(level, simd => pass.sum_rows::<_, 1, { ROWS * WIDTH }>(simd, taps, None, piece.len, target))
         }
     }
 }
@@ -150,6 +164,7 @@ impl<T: Real> Pass<'_, T> {
     unsafe fn sum_rows<S: Simd, const HEIGHT: usize, const WIDTH: usize>(
         &self,
         simd: S,
+        taps: &mut impl Taps<S, T, HEIGHT>,
         covered: Option<usize>,
         len: usize,
         target: &Target<T>,
@@ -159,7 +174,7 @@ impl<T: Real> Pass<'_, T> {
         unsafe {
             let covered = match covered {
                 Some(covered) => covered,
-                None => self.sum_tiles::<S, HEIGHT, WIDTH>(simd, &mut { self }, len, target),
+                None => self.sum_tiles::<S, HEIGHT, WIDTH>(simd, taps, len, target),
             };
             let mut x = covered;
             while x < len {
@@ -173,7 +188,7 @@ impl<T: Real> Pass<'_, T> {
                 } else {
                     (target.cells.add(x), target.pitch)
                 };
-                self.sum_tile::<S, HEIGHT, 1>(simd, &mut { self }, x, cells).store(cells, false);
+                self.sum_tile::<S, HEIGHT, 1>(simd, taps, x, cells).store(cells, false);
                 if is_ragged {
                     (0..HEIGHT).for_each(|at| copy_short(&ragged[at][..len - x], row(at)));
                 }
@@ -334,23 +349,52 @@ impl<S: Simd, T: Real, const HEIGHT: usize, const WIDTH: usize> Tile<S, T, HEIGH
         }
     }
 
+    /// The cells that lie `column` to the right of the tile's.
+    ///
+    /// # Safety
+    /// The lines can be read there.
+    #[inline(always)]
+    pub(super) unsafe fn cells(&self, lines: &[*const T], column: isize) -> Vectors<S, T, HEIGHT, WIDTH> {
+        let (lines, mut vectors) = (&lines[..HEIGHT], self.sums);
+        for row in 0..HEIGHT {
+            for vector in 0..WIDTH {
+                let column = (self.x + vector * Self::LANES) as isize + column;
+                // SAFETY: the caller's promise. The compiler loads each vector only once, however often it is asked for.
+                vectors[row][vector] = unsafe { load::<S, T>(self.simd, lines[row], column) };
+            }
+        }
+        vectors
+    }
+
+    #[inline(always)]
+    pub(super) fn start_from(&mut self, cells: Vectors<S, T, HEIGHT, WIDTH>) {
+        self.sums = cells;
+    }
+
+    #[inline(always)]
+    pub(super) fn add_fluxes(
+        &mut self,
+        cells: &Vectors<S, T, HEIGHT, WIDTH>,
+        centres: &Vectors<S, T, HEIGHT, WIDTH>,
+        weight: T,
+    ) {
+        for row in 0..HEIGHT {
+            for vector in 0..WIDTH {
+                let rise = cells[row][vector] - centres[row][vector];
+                self.sums[row][vector] = rise.mul_add(weight, self.sums[row][vector]);
+            }
+        }
+    }
+
     /// The vectors before, at and after each of the tile's.
     ///
     /// # Safety
     /// The lines can be read under the tile, and for a vector to either side.
     #[inline(always)]
     pub(super) unsafe fn around(&self, lines: &[*const T]) -> [Vectors<S, T, HEIGHT, WIDTH>; 3] {
-        let (lines, mut vectors) = (&lines[..HEIGHT], [self.sums; 3]);
-        for side in 0..3 {
-            for row in 0..HEIGHT {
-                for vector in 0..WIDTH {
-                    let column = (self.x + (vector + side) * Self::LANES) as isize - Self::LANES as isize;
-                    // SAFETY: the caller's promise. The compiler loads each of these vectors only once.
-                    vectors[side][row][vector] = unsafe { load::<S, T>(self.simd, lines[row], column) };
-                }
-            }
-        }
-        vectors
+        let lanes = Self::LANES as isize;
+        // SAFETY: the caller's promise.
+        unsafe { [self.cells(lines, -lanes), self.cells(lines, 0), self.cells(lines, lanes)] }
     }
 
     /// Adds the taps of one row of the stencil. It asks for each column's weight in turn.

@@ -18,8 +18,8 @@ const PASS_LEN: usize = 96;
 const MAX_SPREAD: usize = 64;
 /// Fewer taps in a row are faster with a load each than with shifts.
 const LEAST_SHIFTED_TAPS: usize = 4;
-/// Enough for the lines of any one group.
-const COPIES_LEN: usize = (ROWS + MAX_COLUMN_TAPS - 1) * (PIECE_LEN + MAX_SPREAD);
+/// Enough for the piece's own rows, and the lines of any one group.
+const COPIES_LEN: usize = (2 * ROWS + MAX_COLUMN_TAPS - 1) * (PIECE_LEN + MAX_SPREAD);
 
 /// A task's room for one pass.
 pub(super) struct Stage<T> {
@@ -115,6 +115,7 @@ impl<T: Real> Source<'_, T> {
                 lines: &stage.lines,
                 shift,
                 taps: &stage.taps,
+                is_flux: self.problem.is_flux,
                 continues,
                 is_last,
             };
@@ -146,6 +147,10 @@ impl<T: Real> Source<'_, T> {
     fn prepare(&self, piece: Piece, lanes: usize, taps: &[Tap], stage: &mut Stage<T>) -> (usize, usize) {
         let (mut free, taps) = (&mut stage.copies.0[..], &taps[..taps.len().min(PASS_LEN)]);
         let (mut groups, mut taken, mut lines, mut last_row) = (0, 0, 0, None);
+        while self.problem.is_flux && lines < piece.rows {
+            let own = self.line(piece, lanes, [0, lines as isize], [[0; 2]; 2], &mut free);
+            (stage.lines[lines], lines) = (own.expect("the stage has room for these"), lines + 1);
+        }
         while let Some(&Tap { offset: [dz, dy, dx], .. }) = taps.get(taken) {
             let (shape, len) = next_group(&taps[taken..], lanes * size_of::<T>() == LINE_BYTES);
             let seen = [dx, taps[taken + len - 1].offset[2]];

@@ -68,8 +68,8 @@ impl Launcher {
                     kernel.launch(launch, &TiledParams { grids, tiling, pieces, piece_count, tile })
                 }
                 Loaded::General(kernel) => {
-                    let (taps, tap_count) = (tables.taps.address(), problem.taps.len());
-                    kernel.launch(launch, &GeneralParams { grids, taps, tap_count })
+                    let (taps, tap_count) = (tables.taps.address(), problem.taps.len() as u32);
+                    kernel.launch(launch, &GeneralParams { grids, taps, tap_count, is_flux: problem.is_flux.into() })
                 }
             }
         }

@@ -51,13 +51,15 @@ pub(super) struct Grids {
     axes: [AxisParams; 4],
     fill: u64,
     has_update: bool,
+    clears_border: bool,
     /// `a`, `b`, `c` and `v`.
     update: [Field; 4],
 }
 
 impl Grids {
     /// The kernel sees only the written part of the output, and the operands' axes in the tiling's order.
-    pub(super) fn new(problem: &Problem, Pass { input, output, update }: &Pass<'_>, tiling: &Tiling) -> Self {
+    pub(super) fn new(problem: &Problem, pass: &Pass<'_>, tiling: &Tiling) -> Self {
+        let &Pass { ref input, ref output, ref update, clears_border } = pass;
         let (dtype, order, written) = (problem.dtype, tiling.order, problem.written_ranges());
         let cut = |address: u64, strides: [usize; 4]| {
             let skipped: usize = written.iter().zip(strides).map(|(range, stride)| range.start * stride).sum();
@@ -91,7 +93,7 @@ impl Grids {
             }
         });
         let (fill, has_update, update) = (slot(problem.fill, dtype), fields.is_some(), fields.unwrap_or_default());
-        Self { input: input.address(), output: target.cells, axes, fill, has_update, update }
+        Self { input: input.address(), output: target.cells, axes, fill, has_update, clears_border, update }
     }
 }
 
@@ -189,7 +191,8 @@ const _: () = assert!(size_of::<TiledParams>() == 616);
 pub(super) struct GeneralParams {
     pub(super) grids: Grids,
     pub(super) taps: u64,
-    pub(super) tap_count: usize,
+    pub(super) tap_count: u32,
+    pub(super) is_flux: u32,
 }
 const _: () = assert!(size_of::<GeneralParams>() == 496);
 

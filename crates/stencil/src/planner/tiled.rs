@@ -24,6 +24,7 @@ pub(crate) struct Tile {
     /// Of the taps, in cells.
     pub(crate) radii: [usize; AXES],
     vector_len: usize,
+    pub(super) is_flux: bool,
 }
 
 impl Tile {
@@ -49,7 +50,8 @@ pub(super) struct TiledPlanner<'a> {
 
 impl<'a> TiledPlanner<'a> {
     pub(super) fn new(problem: &'a Problem, card: &'a GpuInfo) -> Self {
-        let products = problem.taps.len() * VECTORS_PER_THREAD * vector_len(problem.dtype);
+        let products =
+            (problem.taps.len() << u32::from(problem.is_flux)) * VECTORS_PER_THREAD * vector_len(problem.dtype);
         let pieces = piece_runs(&problem.taps, problem.dtype).count().next_multiple_of(2);
         let step_instructions = products as f64 * cost::fma_cost(card, problem.dtype) + 55.0 * pieces as f64 + 110.0;
         Self { problem, card, step_instructions }
@@ -69,7 +71,12 @@ impl<'a> TiledPlanner<'a> {
         let Self { problem, card, step_instructions } = *self;
         // Grids of a lower rank stand in for the planes, so that small ones can share a tile.
         let (order, len) = (if problem.rank == AXES { [0, 1, 2, 3] } else { [1, 0, 2, 3] }, vector_len(problem.dtype));
-        let tile = Tile { vectors, radii: [1, 2, 3].map(|axis| problem.tap_radii[order[axis]]), vector_len: len };
+        let tile = Tile {
+            vectors,
+            radii: [1, 2, 3].map(|axis| problem.tap_radii[order[axis]]),
+            vector_len: len,
+            is_flux: problem.is_flux,
+        };
         let loaded: usize = tile.padded().iter().product();
         let too_wide = || "it needs a tile and its halo to fit in shared memory".to_owned();
         if loaded * VECTOR_BYTES > card.shared_bytes_per_block as usize {
@@ -85,7 +92,7 @@ impl<'a> TiledPlanner<'a> {
             instructions: 350.0 + 60.0 * loaded.div_ceil(THREADS) as f64 + steps as f64 * step_instructions,
             read_ratio: (loaded * len) as f64 / (planes.size * rows.size * columns.size) as f64,
             drift: 0.0,
-            most_blocks: 3,
+            most_blocks: if problem.is_flux { 2 } else { 3 },
         };
         Ok(Stage { entry: Entry::Tiled(tile), tiling, launch, time_us: cost::time_us(problem, card, &launch, &work) })
     }

@@ -60,9 +60,12 @@ fn recognise(
     if problem.axes.iter().any(|axis| axis.size > MAX_SIDE) {
         return Err(format!("it needs sides of at most {MAX_SIDE} cells"));
     }
-    let patterns = patterns.filter(|pattern| pattern.rank == rank);
+    let patterns = patterns.filter(|pattern| pattern.rank == rank && (pattern.form == Form::Flux) == problem.is_flux);
     let holds_all = |pattern: &Pattern| problem.taps.iter().all(|tap| pattern.has(tap.offset));
     patterns.clone().filter(holds_all).min_by_key(Pattern::len).ok_or_else(|| {
+        if problem.is_flux {
+            return "it needs nearest neighbours alone in flux form".into();
+        }
         let widest = |form| patterns.clone().filter(|it| it.form == form).fold(0, |most, it| it.radius.max(most));
         format!("it needs a star of radius at most {} or a box of at most {}", widest(Form::Star), widest(Form::Box))
     })

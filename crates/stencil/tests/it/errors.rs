@@ -10,7 +10,7 @@ fn refusal<T>(outcome: Result<T>) -> String {
 
 #[test]
 fn errors() {
-    let (cpu, slope) = (Cpu::new(), || Stencil::slope(2).unwrap());
+    let (cpu, slope) = (Cpu::new(), || Stencil::slope(2).unwrap().boundary(Boundary::Keep));
     let plan = |stencil: Stencil, sweep: Sweep| stencil.pack(&cpu)?.plan(sweep);
     let plan_with = |sweep: Sweep, options| slope().pack(&cpu)?.plan_with(sweep, &options);
     let force = |name, stencil: Stencil, shape: &[usize]| {

@@ -1,6 +1,7 @@
 //! The stencil crate, through its public interface.
 
 mod backend;
+mod conservation;
 mod cpu;
 mod errors;
 mod fixtures;

@@ -34,6 +34,7 @@ fn plans() {
         ("star 1, 8192x8192, 64 steps, mirror", pattern(2, 1, false).boundary(Boundary::Mirror), square().steps(64)),
         ("star 5, 8192x8192, 64 steps", pattern(2, 5, false), square().steps(64)),
         ("star 1, 64x64, 1000 steps", pattern(2, 1, false), Sweep::new(&[64, 64]).steps(1000)),
+        ("heat, 8192x8192, 64 steps", Stencil::heat(0.1, &[1.0; 2]).unwrap(), square().steps(64)),
         ("star 1, 2^26, 64 steps", pattern(1, 1, false), Sweep::new(&[1 << 26]).steps(64)),
         ("star 1, 512x512x512", pattern(3, 1, false), cube()),
         ("star 4, 512x512x512", pattern(3, 4, false), cube()),

@@ -10,7 +10,7 @@ on_each_device!(the_slope_of_row_plus_column_is_two, a_laplacian_is_exact_on_pol
 fn the_slope_of_row_plus_column_is_two(backends: &[Backend]) {
     // The other instruction sets differ in nothing that depends on the size.
     let at_full_size = |index: usize| index == 0 || backends[index].device.as_gpu().is_some();
-    let slope = Stencil::slope(5).unwrap();
+    let slope = Stencil::slope(5).unwrap().boundary(Boundary::Keep);
     for (index, backend) in backends.iter().enumerate() {
         for side in [10, 11, 1023, 1024, 8192].into_iter().filter(|&side| side <= 1024 || at_full_size(index)) {
             let Some(mut plan) = backend.plan(&slope, &[side, side].into()) else { continue };
@@ -44,7 +44,9 @@ fn a_laplacian_is_exact_on_polynomials_up_to_its_order(backends: &[Backend]) {
 #[test]
 fn heat_is_the_identity_plus_a_multiple_of_the_laplacian() {
     let weights = [0.0, 0.125, 0.0, 0.03125, 0.6875, 0.03125, 0.0, 0.125, 0.0];
-    assert_eq!(Stencil::heat(0.125, &[1.0, 2.0]), Stencil::from_array(&[3, 3], &weights));
+    let (heat, mut impulse) = (Stencil::heat(0.125, &[1.0, 2.0]).unwrap().boundary(Boundary::Constant), [0.0; 9]);
+    impulse[4] = 1.0;
+    assert_eq!(Backend::of_cpu()[0].apply(&heat, [3, 3], &impulse).unwrap(), weights);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Seeded sweeps over what the kernels branch on: pattern, type, boundary, tile edges, pitch, alignment and steps.
 
 use fastrand::Rng;
-use purlin_harness::{Expected, Placement, Values, compare, compare_bits};
+use purlin_harness::{Expected, Placement, Values, compare, compare_bits, coordinates};
 use purlin_stencil::internal::{Problem, reference};
 use purlin_stencil::{Boundary, DType, Device, Stencil, Sweep};
 
@@ -9,11 +9,36 @@ use crate::backend::{Backend, on_each_device, seeded};
 
 on_each_device!(every_pattern_keeps_the_error_bound, long_rows_are_right, steps_equal_single_runs);
 
-/// The rank, the radius and whether it is a box: all that have a tuned kernel, and the first that have none.
-fn patterns() -> impl Iterator<Item = (usize, usize, bool, DType)> {
-    let widest = [(1, 2, false), (2, 9, false), (2, 4, true), (3, 5, false), (3, 2, true)];
-    let each = widest.into_iter().flat_map(|(rank, most, is_box)| (1..=most).map(move |radius| (rank, radius, is_box)));
-    each.flat_map(|(rank, radius, is_box)| [DType::F32, DType::F64].map(|dtype| (rank, radius, is_box, dtype)))
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Form {
+    Star,
+    Box,
+    /// A star near the identity, whose weights sum to 1.
+    Flux,
+}
+
+/// The rank, the radius and the form: all that have a tuned kernel, and the first that have none.
+fn patterns() -> impl Iterator<Item = (usize, usize, Form, DType)> {
+    use Form::*;
+    let widest =
+        [(1, 2, Star), (2, 9, Star), (2, 4, Box), (3, 5, Star), (3, 2, Box), (1, 2, Flux), (2, 2, Flux), (3, 2, Flux)];
+    let each = widest.into_iter().flat_map(|(rank, most, form)| (1..=most).map(move |radius| (rank, radius, form)));
+    each.flat_map(|(rank, radius, form)| [DType::F32, DType::F64].map(|dtype| (rank, radius, form, dtype)))
+}
+
+fn stencil_of(rank: usize, radius: usize, form: Form, rng: &mut Rng) -> Stencil {
+    if form != Form::Flux {
+        return seeded(rank, radius, form == Form::Box, rng);
+    }
+    let window = vec![2 * radius + 1; rank];
+    let is_tap = |index| coordinates(index, &window).iter().filter(|&&at| at != radius).count() == 1;
+    let weight = |index| if is_tap(index) { 0.01 * rng.f64() } else { 0.0 };
+    let mut weights: Vec<f64> = (0..window.iter().product()).map(weight).collect();
+    let centre = weights.len() / 2;
+    weights[centre] = 1.0 - weights.iter().sum::<f64>();
+    let stencil = Stencil::from_array(&window, &weights).unwrap().fill(0.75);
+    assert!(Problem::new(&stencil, &Sweep::new(&window)).unwrap().is_flux);
+    stencil
 }
 
 /// `boundary` on a random axis, and one of `others` on each of the rest.
@@ -58,9 +83,9 @@ fn check(backends: &[Backend], stencil: &Stencil, sweep: &Sweep, place: impl Fn(
 
 fn every_pattern_keeps_the_error_bound(backends: &[Backend]) {
     let mut rng = Rng::with_seed(1);
-    for (rank, radius, is_box, dtype) in patterns() {
+    for (rank, radius, form, dtype) in patterns() {
         for &boundary in Boundary::ALL {
-            let stencil = seeded(rank, radius, is_box, &mut rng).dtype(dtype);
+            let stencil = stencil_of(rank, radius, form, &mut rng).dtype(dtype);
             let stencil = stencil.boundaries(&modes(rank, boundary, Boundary::ALL, &mut rng));
             // One axis is about a tile long or two, and the others little more than the window.
             let (long, tile) = (rng.usize(..rank), &[[0, 0, 4096], [0, 32, 128], [8, 16, 128]][rank - 1][3 - rank..]);
@@ -75,6 +100,15 @@ fn long_rows_are_right(backends: &[Backend]) {
     let far = Stencil::from_offsets(&[([-1024], 0.5), ([3], -2.0), ([1000], 1.0)]).unwrap();
     for &boundary in Boundary::ALL {
         check(backends, &far.clone().boundary(boundary), &[3001].into(), Placement::new);
+        // More taps than a pass of the CPU takes.
+        let mut near_identity = [5e-4; 201];
+        near_identity[100] = 0.9;
+        check(
+            backends,
+            &Stencil::from_array(&[201], &near_identity).unwrap().boundary(boundary),
+            &[3001].into(),
+            Placement::new,
+        );
         check(backends, &Stencil::heat(0.2, &[1.0]).unwrap().boundary(boundary), &[70_001].into(), Placement::new);
     }
 }
@@ -84,9 +118,9 @@ fn steps_equal_single_runs(backends: &[Backend]) {
     let (mut rng, plainest) = (Rng::with_seed(2), backends.last().unwrap());
     let on_gpu = plainest.device.as_gpu().is_some();
     let boundaries: Vec<_> = Boundary::ALL.iter().copied().filter(|&boundary| boundary != Boundary::Valid).collect();
-    for (rank, radius, is_box, dtype) in patterns().filter(|&(_, radius, ..)| on_gpu || radius == 1) {
+    for (rank, radius, form, dtype) in patterns().filter(|&(_, radius, ..)| on_gpu || radius == 1) {
         for &boundary in &boundaries {
-            let stencil = seeded(rank, radius, is_box, &mut rng).dtype(dtype);
+            let stencil = stencil_of(rank, radius, form, &mut rng).dtype(dtype);
             let stencil = stencil.boundaries(&modes(rank, boundary, &boundaries, &mut rng));
             let longest = [&[20_000][..], &[150, 1100], &[24, 44, 270]][rank - 1];
             let size = |&most: &usize| rng.usize(1..=if on_gpu { most } else { most / 8 });
