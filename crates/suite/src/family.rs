@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use purlin_core::internal::CPU_VARIANT;
 use purlin_core::{AnyDevice, DType, Device, GpuInfo, PlanOptions};
-use purlin_harness::{Cost, OperandSet, Reference, Result, Values};
+use purlin_harness::{Cost, Draw, OperandSet, Reference, Result, Values};
 
 use crate::fields::Fields;
 use crate::peers::Entrant;
@@ -77,6 +77,16 @@ pub trait Workload {
     /// Seeded inputs and weights, in the order in which [`OperandSet::inputs`] will hold them.
     fn inputs(&self) -> Result<Vec<Values>>;
 
+    /// How each of those was drawn, or the values that it was made from.
+    fn draws(&self, inputs: &[Values]) -> Vec<Option<Draw>> {
+        inputs.iter().map(Values::draw).collect()
+    }
+
+    /// A workload with the same output, and its inputs, to check in this one's place where that would take too long.
+    fn stand_in(&self, _device: &AnyDevice, _inputs: &[Values]) -> Result<Option<StandIn>> {
+        Ok(None)
+    }
+
     /// The output's type and length.
     fn output(&self) -> (DType, usize);
 
@@ -146,6 +156,9 @@ impl Setup {
         self.pack_us
     }
 }
+
+/// What [`Workload::stand_in`] gives.
+pub type StandIn = (Box<dyn Workload>, Vec<Values>);
 
 type Run = dyn FnMut(&mut OperandSet) -> purlin_core::Result<()>;
 

@@ -16,7 +16,7 @@ A workload is a set (headline, dense, conv, stencil, lssc, all) or one problem:
   dense-layer:shape=BxCxI,out=MxO
   conv:shape=NxCxHxW,out=K,filter=R[xS][,stride=][,pad=][,dilation=][,groups=][,dtype=][,layout=]
   conv-layout:shape=NxCxHxW,to=nhwc|nchw[,dtype=]
-  stencil:shape=[Dx]HxW,taps=slope|star|box,radius=R[,steps=][,boundary=][,dtype=]
+  stencil:shape=[Dx]HxW,taps=slope|star|box|heat,radius=R[,steps=][,boundary=][,dtype=]
   lssc-encode:shape=NxCxHxW[,dtype=][,quality=]
   lssc-decode:shape=NxCxHxW[,dtype=][,rounding=]";
 

@@ -5,7 +5,7 @@ use purlin_harness::report::{Outcome, PeerOutcome};
 use purlin_harness::{Effort, Error, OperandSet, Reference, Result, Session, Timer, Timing, Values, check_room};
 
 use super::selection::Entry;
-use crate::family::{Planned, Setup, Workload, is_refusal};
+use crate::family::{Planned, Setup, StandIn, Workload, is_refusal};
 use crate::peers::Peer;
 
 /// Well above any precision that a peer may use, and well below the error of a wrong result.
@@ -20,6 +20,7 @@ pub(super) struct Trial<'a> {
     workload: &'a dyn Workload,
     inputs: Vec<Values>,
     sets: Vec<OperandSet>,
+    stand_in: Option<StandIn>,
     /// It is worked out when the first variant needs it.
     reference: Option<Result<Reference>>,
     refusal: String,
@@ -68,7 +69,8 @@ pub(super) fn plan_each(
 impl<'a> Trial<'a> {
     pub(super) fn new(session: &'a Session, name: &'a str, workload: &'a dyn Workload) -> Result<Self> {
         let (inputs, sets) = set_up(session.timer(), workload)?;
-        Ok(Self { session, name, workload, inputs, sets, reference: None, refusal: String::new() })
+        let stand_in = workload.stand_in(session.timer().device(), &inputs)?;
+        Ok(Self { session, name, workload, inputs, sets, stand_in, reference: None, refusal: String::new() })
     }
 
     /// The rows of the entries that can take the workload, and why the last of the others cannot.
@@ -98,10 +100,16 @@ impl<'a> Trial<'a> {
         (rows, self.refusal)
     }
 
+    /// The workload and the inputs whose result ours is held against.
+    fn checked(&self) -> (&dyn Workload, &[Values]) {
+        self.stand_in.as_ref().map_or((self.workload, &self.inputs), |(workload, inputs)| (&**workload, inputs))
+    }
+
     fn reference(&mut self) -> Result<&Reference> {
         let samples = if self.session.timer().effort() == Effort::Quick { 1000 } else { 10_000 };
-        let reference = self.reference.get_or_insert_with(|| self.workload.reference(&self.inputs, samples));
-        reference.as_ref().map_err(Error::clone)
+        let (known, (workload, inputs)) = (self.reference.take(), self.checked());
+        let reference = known.unwrap_or_else(|| workload.reference(inputs, samples));
+        self.reference.insert(reference).as_ref().map_err(Error::clone)
     }
 
     /// Plans and verifies `entry`, unless it cannot take the workload. One that fails is named by its variant.
@@ -125,7 +133,8 @@ impl<'a> Trial<'a> {
         (plan.run)(set)?;
         let output = set.output.read()?;
         let rel_error = self.reference()?.verify(&output)?;
-        self.workload.cross_check(&self.inputs, &output).map_err(|error| error.context("against candle"))?;
+        let (workload, inputs) = self.checked();
+        workload.cross_check(inputs, &output).map_err(|error| error.context("against candle"))?;
         Ok(rel_error)
     }
 
@@ -171,18 +180,25 @@ impl<'a> Trial<'a> {
         // SAFETY: plans and peers only queue work, on the sets and on memory of their own, and all outlive the call.
         let mut timings = unsafe { timer.in_turns(contenders, set_count, &mut calls) }?;
 
-        let results =
-            rivals.into_iter().zip(timings.split_off(our_count)).map(|(rival, timing)| Ok((timing?, rival?.rel_error)));
-        let peers =
-            labels.into_iter().zip(results).map(|((name, alike), result)| PeerOutcome::new(name, alike, result));
-        Ok((timings, peers.collect()))
+        let mut peers = Vec::new();
+        for (((name, alike), rival), timing) in labels.into_iter().zip(rivals).zip(timings.split_off(our_count)) {
+            let (mut sustained_us, session) = (None, self.session);
+            let result = rival.and_then(|Rival { mut peer, algorithm, rel_error }| {
+                let (timing, mut call) = (timing?, |set: usize| peer.run(algorithm, set, &mut sets[set]));
+                // SAFETY: as above.
+                sustained_us = unsafe { session.sustained_us(set_count, &mut call) }?;
+                Ok((timing, rel_error))
+            });
+            peers.push_mut(PeerOutcome::new(name, alike, result)).sustained_us = sustained_us;
+        }
+        Ok((timings, peers))
     }
 
     fn complete(&mut self, entry: &Entry, ours: &mut Ours, cold: Timing, peers: &[PeerOutcome]) -> Result<Outcome> {
         let timed = Outcome::timed(self.name, &ours.plans[0].variant, &self.workload.cost(), ours.rel_error, cold);
         let (mut outcome, count) = (entry.mark(timed).with_operands(&self.sets[0]), self.sets.len());
         outcome.pack_us = outcome.note("pack_us", ours.pack_us.ok_or("nothing is packed"));
-        outcome.peers = peers.to_vec();
+        (outcome.peers, outcome.inputs) = (peers.to_vec(), self.workload.draws(&self.inputs));
         self.sets[count - 1].output.poison()?;
         // SAFETY: the plans only queue work, on the sets and on memory of their own, and both outlive the call.
         unsafe { self.session.complete(&mut outcome, cold, count, &mut |set| ours.run(&mut self.sets, set)) }?;

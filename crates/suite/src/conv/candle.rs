@@ -130,6 +130,11 @@ pub(super) fn cross_check(spec: &Spec, inputs: &[Values], output: &Values) -> Re
 
 pub(super) fn peer(spec: &Spec, cpu: &Cpu, inputs: &[Values]) -> Entrant {
     candle::peer(cpu, || {
+        let (rows, columns) = (spec.problem.rows, spec.problem.columns);
+        // candle copies out each window. With unequal strides it makes those at stride 1.
+        let skipped = if rows.stride == columns.stride { 1.0 } else { rows.stride as f64 * columns.stride as f64 };
+        let windows = (spec.output_len() / spec.settings.filters.max(1) * spec.settings.groups) as f64 * skipped;
+        candle::check_time(windows * spec.taps() as f64)?;
         let (spec, tensors) = (*spec, Tensors::new(spec, inputs, 0, None)?);
         Ok(move || tensors.run(&spec, 0))
     })

@@ -2,7 +2,7 @@
 #![forbid(unsafe_code)]
 
 use purlin_conv::Precision;
-use purlin_conv::internal::schedule;
+use purlin_conv::internal::{schedule, uses_only_fma};
 use purlin_core::internal::{Kind, with_rank};
 use purlin_core::{AnyDevice, DType, GpuInfo};
 use purlin_harness::{Arithmetic, Cost, OperandSet, Reference, Result, Values};
@@ -10,23 +10,28 @@ use purlin_harness::{Arithmetic, Cost, OperandSet, Reference, Result, Values};
 use super::spec::{BIAS, INPUT, RESIDUAL, Spec, WEIGHTS};
 use super::{candle, cudnn};
 use crate::peers::Entrant;
+use crate::product::arithmetic;
 use crate::{Modelled, Planned, Setup, Workload};
 
 /// Fewer outputs than this are too few for a limit on their relative error to mean much.
 const LEAST_OUTPUTS_FOR_LIMIT: usize = 1000;
 
+impl Spec {
+    fn terms(&self) -> f64 {
+        self.output_len() as f64 * self.taps() as f64
+    }
+}
+
 impl Workload for Spec {
     fn cost(&self) -> Cost {
         let bytes = |(dtype, shape): (DType, Vec<usize>)| dtype.size_bytes() * shape.iter().product::<usize>();
         let output_bytes = self.output_len() * self.settings.output_dtype.size_bytes();
-        let arithmetic = match (self.settings.dtype, self.settings.precision) {
-            (_, Precision::Strict) => Arithmetic::F32,
-            (DType::F32, Precision::Tf32) => Arithmetic::TensorTf32,
-            (DType::F32, _) => Arithmetic::TensorF32,
-            _ => Arithmetic::TensorF16,
-        };
         Cost::bytes(self.input_kinds().map(bytes).into_iter().fold(output_bytes, usize::saturating_add))
-            .flops(2.0 * self.output_len() as f64 * self.taps() as f64, arithmetic)
+            .flops(2.0 * self.terms(), arithmetic(self.settings.dtype, self.settings.precision))
+    }
+
+    fn variant_cost(&self, variant: &str) -> Cost {
+        if uses_only_fma(variant) { self.cost().flops(2.0 * self.terms(), Arithmetic::F32) } else { self.cost() }
     }
 
     fn modelled(&self, card: &GpuInfo, rank: usize) -> Option<Modelled> {

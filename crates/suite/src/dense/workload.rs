@@ -4,7 +4,7 @@
 use purlin_core::internal::{Kind, element_count, invalid, with_rank};
 use purlin_core::{AnyDevice, Cpu, DType, GpuInfo};
 use purlin_dense::Precision;
-use purlin_dense::internal::loads_a_term;
+use purlin_dense::internal::{loads_a_term, uses_only_fma};
 use purlin_harness::{Arithmetic, Cost, DeviceValues, Expected, OperandSet, Reference, Result, Values};
 
 use super::excerpt::Excerpt;
@@ -78,7 +78,7 @@ impl Workload for Problem {
         let on_fma_units = self.cost().flops(2.0 * terms, Arithmetic::F32);
         match loads_a_term(variant) {
             Some(loads) => on_fma_units.accesses(loads * terms + outputs),
-            None if ["fma-", "stream-"].iter().any(|class| variant.starts_with(class)) => on_fma_units,
+            None if uses_only_fma(variant) => on_fma_units,
             None => self.cost(),
         }
     }

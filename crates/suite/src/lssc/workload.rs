@@ -2,7 +2,7 @@
 
 use purlin_core::internal::{Dims, invalid};
 use purlin_core::{Cpu, DType};
-use purlin_harness::{Cost, OperandSet, Reference, Result, Values};
+use purlin_harness::{Cost, Draw, OperandSet, Reference, Result, Values};
 use purlin_lssc::internal::reference;
 use purlin_lssc::{Lssc, Quality, Rounding};
 
@@ -36,8 +36,11 @@ fn cost(codec: &Lssc) -> Cost {
     Cost::bytes(codec.value_bytes() + codec.packed_bytes())
 }
 
+const RANGE: std::ops::Range<f64> = -1.0..1.0;
+const SEED: u64 = 1;
+
 fn activations(codec: &Lssc) -> Result<Values> {
-    Values::random(codec.value_dtype(), value_count(codec), -1.0..1.0, 1)
+    Values::random(codec.value_dtype(), value_count(codec), RANGE, SEED)
 }
 
 struct Encode(Lssc, Quality);
@@ -81,6 +84,10 @@ impl Workload for Decode {
         let mut packed = Values::zeros(DType::U16, self.0.packed_len())?;
         self.0.plan_encode(&Cpu::new())?.run(activations(&self.0)?.view(), packed.view_mut())?;
         Ok(vec![packed])
+    }
+
+    fn draws(&self, _: &[Values]) -> Vec<Option<Draw>> {
+        vec![Some(Draw::uniform(RANGE, SEED))]
     }
 
     fn output(&self) -> (DType, usize) {

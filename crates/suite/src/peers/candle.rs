@@ -38,6 +38,12 @@ fn unsupported(dtype: DType) -> Error {
     Error::foreign(format_args!("candle is given no {dtype} tensors"))
 }
 
+/// Leaves candle out where a call would move so many `elements` one by one that it takes seconds.
+pub(crate) fn check_time(elements: f64) -> Result<()> {
+    const ELEMENTS_A_SECOND: f64 = 5e8;
+    if elements > ELEMENTS_A_SECOND { Err(Error::foreign("a call of this size would take seconds")) } else { Ok(()) }
+}
+
 /// The peer `candle`, on as many threads as `cpu` has.
 ///
 /// `prepare` makes the tensors, outside the time. It returns the call that is timed, whose result is laid out as ours.

@@ -12,8 +12,8 @@ use super::expected::{Given, Patch};
 use super::workload::WAVE;
 use crate::peers::{Entrant, candle};
 
-/// candle makes two passes over the grid for each tap, on one thread. This many terms take it about a second.
-const MOST_PEER_TERMS: f64 = 5e8;
+/// Starting an operation takes candle about as long as this many of its elements.
+const OPERATION_ELEMENTS: f64 = 1000.0;
 
 /// Checks the first and the last corner of `output`. candle does the last step, and the reference any before it.
 pub(super) fn cross_check(given: &Given<'_>, output: &Values) -> Result<()> {
@@ -64,7 +64,7 @@ fn last_step(given: &Given<'_>, patch: &Patch) -> candle_core::Result<Vec<f64>> 
 
     let window @ [depth, rows, columns] = axes.map(|axis| 2 * axis.radius + 1);
     let mut weights = vec![0.0; window.iter().product()];
-    for tap in problem.taps.iter() {
+    for tap in problem.plain_taps() {
         let [z, y, x] = [0, 1, 2].map(|a| axes[a].radius.wrapping_add_signed(tap.offset[a]));
         weights[(z * rows + y) * columns + x] = tap.weight;
     }
@@ -82,7 +82,7 @@ fn last_step(given: &Given<'_>, patch: &Patch) -> candle_core::Result<Vec<f64>> 
     for (nth, centre) in centres.flatten_all()?.to_vec1::<f64>()?.into_iter().enumerate() {
         let place = coordinates(nth, &sizes);
         if (0..3).any(|a| !axes[a].summed().contains(&(patch.cells[a][place[a]] + axes[a].origin()))) {
-            sums[nth] = centre;
+            sums[nth] = if problem.clears_border && given.update.is_none() { 0.0 } else { centre };
         } else if let Some(update) = given.update {
             let [a, b, c, v] = (update.at)(indices[nth]);
             sums[nth] = a * sums[nth] + b * previous.as_ref().map_or(v, |cells| cells[nth]) + c * centre;
@@ -94,9 +94,9 @@ fn last_step(given: &Given<'_>, patch: &Patch) -> candle_core::Result<Vec<f64>> 
 /// The peer for one grid that has the same boundary on every axis. A wave's `inputs` go on with `v` and `a`.
 pub(super) fn peer(cpu: &Cpu, problem: &Problem, inputs: &[Values]) -> Entrant {
     candle::peer(cpu, || {
-        if problem.output_len() as f64 * problem.taps.len() as f64 * problem.steps as f64 > MOST_PEER_TERMS {
-            return Err(Error::foreign("a call of this size would take seconds"));
-        }
+        // It makes two passes over the grid for each tap, on one thread.
+        let passes = problem.plain_taps().count() as f64 * problem.steps as f64;
+        candle::check_time((problem.output_len() as f64 + OPERATION_ELEMENTS) * passes)?;
         let (problem, grid) = (problem.clone(), candle::tensor(&inputs[0], &problem.input_sizes()[1..])?);
         let field = |values| candle::tensor(values, &problem.output_sizes()[1..]);
         let fields = inputs[1..].iter().map(field).collect::<Result<Vec<_>>>()?;
@@ -125,7 +125,7 @@ fn shifted_sum(problem: &Problem, grid: &Tensor, wave: Option<(&Tensor, &Tensor)
         }
     }
     let mut sums = Tensor::zeros(&summed.each_ref().map(ExactSizeIterator::len), grid.dtype(), &Device::Cpu)?;
-    for tap in problem.taps.iter() {
+    for tap in problem.plain_taps() {
         let start = |a: usize| axes[a].radius.wrapping_add_signed(tap.offset[a]);
         let shifted = (0..3).try_fold(padded.clone(), |cells, a| cells.narrow(a, start(a), summed[a].len()))?;
         sums = (sums + (shifted * tap.weight)?)?;

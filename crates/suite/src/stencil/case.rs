@@ -9,7 +9,7 @@ use purlin_core::internal::Dims;
 use purlin_core::{AnyDevice, DType, PlanOptions};
 use purlin_harness::{DeviceValues, Expected, Guarded, Placement, Result, Values, compare};
 use purlin_stencil::internal::{Problem, UpdateValues};
-use purlin_stencil::{Boundary, Coefficient, Operands, Sweep};
+use purlin_stencil::{Boundary, Coefficient, Operands, Stencil, Sweep};
 
 use super::expected::Given;
 use super::{Pattern, candle};
@@ -38,9 +38,12 @@ struct StencilCase {
     shape: Vec<usize>,
     batch: usize,
     radii: Vec<usize>,
+    /// Empty for the default.
     boundaries: Vec<Boundary>,
     pattern: Pattern,
     has_zeros: bool,
+    /// What the centre's weight makes the sum of all, which decides the form of the sum and the default border.
+    sum: Option<f64>,
     /// Several steps chain launches through two reused buffers.
     steps: usize,
     update: Option<Update>,
@@ -97,6 +100,9 @@ pub(super) fn random(rng: &mut Rng) -> Box<dyn Case> {
         (0..rank).map(range).collect()
     });
     let (dtype, has_zeros) = (if rng.u8(..3) == 0 { DType::F64 } else { DType::F32 }, rng.u8(..3) == 0);
+    let sum = [Some(0.0), Some(1.0), Some(1.0)].get(rng.usize(..8)).copied().flatten();
+    let has_inside = shape.iter().zip(&radii).all(|(size, radius)| *size > 2 * radius);
+    let boundaries = if sum == Some(0.0) && has_inside { Vec::new() } else { boundaries };
     let (seed, expected) = (rng.u64(..), OnceLock::new());
     Box::new(StencilCase {
         shape,
@@ -105,6 +111,7 @@ pub(super) fn random(rng: &mut Rng) -> Box<dyn Case> {
         boundaries,
         pattern,
         has_zeros,
+        sum,
         steps,
         update,
         part,
@@ -131,6 +138,7 @@ impl fmt::Display for StencilCase {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { shape, batch, radii, boundaries, pattern, steps, update, part, dtype, .. } = self;
         write!(f, "{pattern:?} of radii {radii:?}, {boundaries:?}, {steps} steps, {batch} of {} {dtype}", Dims(shape))?;
+        self.sum.iter().try_for_each(|sum| write!(f, ", weights that sum to {sum}"))?;
         update.iter().try_for_each(|update| write!(f, ", {update:?}"))?;
         part.iter().try_for_each(|part| write!(f, ", within {part:?}"))
     }
@@ -153,8 +161,15 @@ impl Case for StencilCase {
     fn run(&self, device: &AnyDevice, options: &PlanOptions) -> Result<()> {
         let mut rng = Rng::with_seed(self.seed);
         let weight = || if self.has_zeros && rng.u8(..5) == 0 { 0.0 } else { rng.f64() - 0.5 };
-        let stencil = self.pattern.stencil(&self.radii, weight)?;
-        let stencil = stencil.boundaries(&self.boundaries).fill(rng.f64()).dtype(self.dtype);
+        let (window, mut weights) = self.pattern.weights(&self.radii, weight);
+        if let Some(sum) = self.sum {
+            weights.iter_mut().for_each(|weight| *weight /= 8.0);
+            let centre = weights.len() / 2;
+            weights[centre] += sum - weights.iter().sum::<f64>();
+        }
+        let stencil = Stencil::from_array(&window, &weights)?;
+        let stencil = if self.boundaries.is_empty() { stencil } else { stencil.boundaries(&self.boundaries) };
+        let stencil = stencil.fill(rng.f64()).dtype(self.dtype);
         let sweep = Sweep::new(&self.shape).batch(self.batch).steps(self.steps);
         let sweep = self.part.iter().fold(sweep, |sweep, part| sweep.within(part));
         let problem = Problem::new(&stencil, &sweep)?;

@@ -1,7 +1,7 @@
 //! The family's reference, in the harness's terms.
 
 use purlin_harness::{Expected, Reference, Values, coordinates};
-use purlin_stencil::internal::{Estimate, Lattice, Problem, UpdateValues, reference};
+use purlin_stencil::internal::{Axis, Estimate, Lattice, Problem, UpdateValues, reference};
 use rayon::prelude::*;
 
 /// Cells along each axis of a patch of outputs.
@@ -27,6 +27,17 @@ impl Patch {
             (first..first + len).collect()
         });
         Self { grid: along(0, problem.output_sizes()[0] - 1), cells }
+    }
+
+    /// About how many terms the reference sums for a patch, whose sources spread with each step back.
+    pub(super) fn terms(problem: &Problem) -> f64 {
+        /// What a cell and a step cost beside their terms.
+        const OVERHEADS: [f64; 2] = [8.0, 1000.0];
+        let side =
+            |axis: &Axis, steps: f64| (PATCH_SIDE as f64 + 2.0 * axis.radius as f64 * steps).min(axis.size as f64);
+        let steps = problem.steps as f64;
+        let cells: f64 = problem.axes.iter().map(|axis| side(axis, steps / 2.0)).product();
+        steps * (cells * (problem.taps.len() as f64 + OVERHEADS[0]) + OVERHEADS[1])
     }
 
     /// Each cell's row-major index in the whole output.

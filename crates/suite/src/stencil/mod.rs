@@ -1,13 +1,10 @@
-//! Stencils: `stencil:shape=[Dx]HxW,taps=slope|star|box,radius=R[,steps=][,boundary=][,dtype=][,update=wave]`.
+//! Stencils: `stencil:shape=[Dx]HxW,taps=slope|star|box|heat,radius=R[,steps=][,boundary=][,dtype=][,update=wave]`.
 #![forbid(unsafe_code)]
 
 mod candle;
 mod case;
 mod expected;
 mod workload;
-
-use purlin_core::Result;
-use purlin_stencil::Stencil;
 
 use crate::family::Family;
 
@@ -29,8 +26,8 @@ enum Pattern {
 }
 
 impl Pattern {
-    /// A stencil of these radii whose weights come from `draw`, scaled so that their magnitudes sum to at most 1.
-    fn stencil(self, radii: &[usize], mut draw: impl FnMut() -> f64) -> Result<Stencil> {
+    /// The window of these radii and its weights, which come from `draw`, scaled so that their magnitudes sum to at most 1.
+    fn weights(self, radii: &[usize], mut draw: impl FnMut() -> f64) -> (Vec<usize>, Vec<f64>) {
         let window: Vec<usize> = radii.iter().map(|radius| 2 * radius + 1).collect();
         let weight = |index| {
             let place = purlin_harness::coordinates(index, &window);
@@ -40,6 +37,6 @@ impl Pattern {
         let mut weights: Vec<f64> = (0..window.iter().product()).map(weight).collect();
         let total = weights.iter().map(|weight| weight.abs()).sum::<f64>().max(f64::MIN_POSITIVE);
         weights.iter_mut().for_each(|weight| *weight /= total);
-        Stencil::from_array(&window, &weights)
+        (window, weights)
     }
 }

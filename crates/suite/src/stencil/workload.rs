@@ -1,20 +1,24 @@
 //! One stencil on one grid, to verify and time.
 
 use purlin_core::internal::{Kind, invalid, too_large};
-use purlin_core::{AnyDevice, DType};
-use purlin_harness::{Arithmetic, Cost, OperandSet, Reference, Result, Values};
+use purlin_core::{AnyDevice, DType, PlanOptions};
+use purlin_harness::{Arithmetic, Cost, DeviceValues, OperandSet, Reference, Result, Values};
 use purlin_stencil::internal::{Problem, UpdateValues};
 use purlin_stencil::{Boundary, Operands, Stencil, Sweep};
 
-use super::expected::Given;
+use super::expected::{Given, Patch};
 use super::{Pattern, candle};
-use crate::family::{Planned, Setup, Workload};
+use crate::family::{Planned, Setup, StandIn, Workload};
 use crate::fields::Fields;
 use crate::peers::Entrant;
 
 /// A wave's factors of the level before and of the present one.
 pub(super) const WAVE: [f64; 2] = [-1.0, 2.0];
 
+/// The reference takes about a second for a patch of outputs that depends on this many terms.
+const MOST_PATCH_TERMS: f64 = 3e8;
+
+#[derive(Clone)]
 struct StencilWorkload {
     stencil: Stencil,
     sweep: Sweep,
@@ -29,6 +33,11 @@ impl StencilWorkload {
         let update = self.is_wave.then_some(UpdateValues { at: &at, leapfrogs: true });
         work(&Given { problem: &self.problem, input: &inputs[0], update })
     }
+
+    fn with_steps(&self, steps: usize) -> Result<Self> {
+        let sweep = self.sweep.clone().steps(steps);
+        Ok(Self { problem: Problem::new(&self.stencil, &sweep)?, sweep, ..self.clone() })
+    }
 }
 
 pub(super) fn parse(_: &str, fields: &mut Fields<'_>) -> Result<Box<dyn Workload>> {
@@ -37,7 +46,7 @@ pub(super) fn parse(_: &str, fields: &mut Fields<'_>) -> Result<Box<dyn Workload
     if shape.len() > 3 {
         return Err(invalid("shape", shape_field.text(), "1, 2 or 3 sizes joined by x").into());
     }
-    let taps = fields.required("taps")?.one_of(&["slope", "star", "box"])?;
+    let taps = fields.required("taps")?.one_of(&["slope", "star", "box", "heat"])?;
     let radius = fields.required("radius")?.number()?;
     // The checks visit the whole window, even of a star.
     let fits = |radius: &usize| (2 * radius + 1).pow(shape.len() as u32) <= Stencil::MAX_TAPS;
@@ -46,9 +55,14 @@ pub(super) fn parse(_: &str, fields: &mut Fields<'_>) -> Result<Box<dyn Workload
         return Err(too_large("radius", radius, format_args!("{most} for a {}-D workload", shape.len())).into());
     }
     let mut rng = fastrand::Rng::with_seed(1);
-    let mut seeded = |pattern: Pattern| pattern.stencil(&vec![radius; shape.len()], || 0.5 + rng.f64());
+    let mut seeded = |pattern: Pattern| {
+        let (window, weights) = pattern.weights(&vec![radius; shape.len()], || 0.5 + rng.f64());
+        Stencil::from_array(&window, &weights)
+    };
     let stencil = match taps {
         "slope" => Stencil::slope(radius)?,
+        "heat" if radius != 1 => return Err(invalid("radius", radius, "1 for heat").into()),
+        "heat" => Stencil::heat(0.1, &vec![1.0; shape.len()])?,
         "star" => seeded(Pattern::Star)?,
         _ => seeded(Pattern::Box)?,
     };
@@ -65,7 +79,8 @@ impl Workload for StencilWorkload {
         let (grids, more_terms) = if self.is_wave { (3, 3) } else { (1, 0) };
         let bytes = (problem.input_len() + grids * problem.output_len()).saturating_mul(problem.dtype.size_bytes());
         let sums: usize = problem.axes.iter().map(|axis| axis.summed().len()).product();
-        let flops = 2.0 * sums as f64 * (problem.taps.len() + more_terms) as f64 * f64::from(problem.steps > 0);
+        let flops =
+            2.0 * sums as f64 * (problem.plain_taps().count() + more_terms) as f64 * f64::from(problem.steps > 0);
         let arithmetic = if problem.dtype == DType::F64 { Arithmetic::F64 } else { Arithmetic::F32 };
         Cost::bytes(bytes).flops(flops, arithmetic).steps(problem.steps.max(1))
     }
@@ -78,6 +93,25 @@ impl Workload for StencilWorkload {
                 .extend([Values::random(dtype, outputs, -1.0..1.0, 2)?, Values::random(dtype, outputs, 0.05..0.2, 3)?]);
         }
         Ok(inputs)
+    }
+
+    /// The last step, on what the device makes of all others one at a time. Fused steps promise the bits of those.
+    fn stand_in(&self, device: &AnyDevice, inputs: &[Values]) -> Result<Option<StandIn>> {
+        if self.problem.steps < 2 || Patch::terms(&self.problem) <= MOST_PATCH_TERMS {
+            return Ok(None);
+        }
+        let last = self.with_steps(1)?;
+        let mut set = OperandSet::many(device, inputs, self.output(), 1)?.remove(0);
+        let mut step = last.plan(&mut Setup::new(device, PlanOptions::new()), &set)?;
+        for _ in 1..self.problem.steps {
+            (step.run)(&mut set)?;
+            if self.is_wave {
+                set.inputs.swap(0, 1);
+            }
+            std::mem::swap(&mut set.inputs[0], &mut set.output);
+        }
+        let inputs = set.inputs.iter().map(DeviceValues::read).collect::<Result<_>>()?;
+        Ok(Some((Box::new(last), inputs)))
     }
 
     fn output(&self) -> (DType, usize) {

@@ -1,8 +1,8 @@
 //! What the families promise of every run, apart from its result.
 
 use purlin_core::{AnyDevice, Cpu, Device, Gpu, PlanOptions};
-use purlin_harness::{Effort, OperandSet, Result};
-use purlin_suite::{Bench, Selection, Setup, parse};
+use purlin_harness::{Draw, Effort, OperandSet, Result};
+use purlin_suite::{Bench, Selection, Setup, Workload, parse};
 
 const WORKLOADS: [&str; 11] = [
     "dense:m=200,n=136,k=2100,bias=yes,activation=gelu,residual=before",
@@ -57,4 +57,66 @@ fn all_groups_share_their_launches() -> Result<()> {
         assert!((1..=3).contains(&launches), "{}: {launches}", outcome.workload);
     }
     Ok(())
+}
+
+#[test]
+fn variants_without_tensor_cores_get_the_ceiling_of_the_fma_units() -> Result<()> {
+    let dense = ("dense:m=8,n=8,k=8", ["dot-1x1", "stream-1x4", "fma-64x64"], ["direct-8x16", "wgmma-128x64"]);
+    let conv =
+        ("conv:shape=1x3x8x8,out=8,filter=3", ["direct-3x3", "depthwise-rows", "dot-1x1"], ["direct-8x16", "patch"]);
+    for (name, on_fma_units, on_tensor_cores) in [dense, conv] {
+        let (_, workload) = parse(name)?;
+        assert!(on_fma_units.iter().all(|variant| workload.variant_cost(variant) != workload.cost()));
+        assert!(on_tensor_cores.iter().all(|variant| workload.variant_cost(variant) == workload.cost()));
+    }
+    Ok(())
+}
+
+#[test]
+fn many_steps_are_checked_by_their_last_and_a_lost_step_shows() -> Result<()> {
+    let device = Cpu::new().to_any();
+    for update in ["", ",update=wave"] {
+        let workload = |steps: usize| parse(&format!("stencil:shape=200x200,taps=star,radius=1,steps={steps}{update}"));
+        let (_, wanted) = workload(1000)?;
+        let mut inputs = wanted.inputs()?;
+        // Positive weights make a wave grow, so its velocities are turned.
+        if let Some(field) = inputs.get_mut(2) {
+            field.as_mut_slice::<f32>().iter_mut().for_each(|factor| *factor *= -0.01);
+        }
+        let output = |workload: &dyn Workload| {
+            let mut set = OperandSet::many(&device, &inputs, workload.output(), 1)?.remove(0);
+            (workload.plan(&mut Setup::new(&device, PlanOptions::new()), &set)?.run)(&mut set)?;
+            set.output.read()
+        };
+        let (last, before_last) = wanted.stand_in(&device, &inputs)?.unwrap();
+        let reference = last.reference(&before_last, 1000)?;
+        reference.verify(&output(&*wanted)?)?;
+        assert!(reference.verify(&output(&*workload(999)?.1)?).is_err());
+    }
+    Ok(())
+}
+
+#[test]
+fn a_report_says_how_each_input_was_drawn_and_leaves_out_a_slow_peer() {
+    let mut bench = Bench::new(&Cpu::new().to_any(), Effort::Quick, Selection::default());
+    for name in
+        ["dense-layer:shape=2x3x4,out=2x2", "lssc-decode:shape=8x8", "conv:shape=1x1x300x300,out=1,filter=81,pad=40"]
+    {
+        assert!(bench.run(name).is_empty());
+    }
+    let results = bench.report().results;
+    assert_eq!(results[0].inputs, [Some(Draw::uniform(0.0..1.0, 1)), Some(Draw::uniform(-0.5..0.5, 2))]);
+    assert_eq!(results[1].inputs, [Some(Draw::uniform(-1.0..1.0, 1))]);
+    assert!(results[2].ok && results[2].peers[0].reason.as_ref().is_some_and(|reason| reason.contains("seconds")));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_full_run_gives_the_sustained_time_of_ours_and_of_each_peer() {
+    let mut bench = Bench::new(&Gpu::new(0).unwrap().to_any(), Effort::Full, Selection::default());
+    assert!(bench.run("dense:m=256,n=256,k=256").is_empty());
+    let row = bench.report().results.remove(0);
+    assert_eq!(row.sustained_us.is_some(), row.nvml.is_some(), "{row:?}");
+    let mut timed_peers = row.peers.iter().filter(|peer| peer.time_us.is_some());
+    assert!(timed_peers.all(|peer| peer.sustained_us.is_some() == row.nvml.is_some()), "{row:?}");
 }

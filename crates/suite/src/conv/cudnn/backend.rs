@@ -65,11 +65,14 @@ impl Handle {
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        // If waiting fails, the context is lost and the handle's resources with it.
-        if self.gpu.synchronize().is_ok() {
+        let stream = purlin_core::cudarc_0_19::stream(&self.gpu);
+        purlin_core::internal::releasing(stream.context(), || {
+            // If waiting fails, the context is lost and the handle's resources with it.
+            stream.synchronize()?;
             // SAFETY: the handle is alive, and its work has finished.
             unsafe { sys::cudnnDestroy(self.raw) };
-        }
+            Ok(())
+        });
     }
 }
 
