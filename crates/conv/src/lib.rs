@@ -45,6 +45,7 @@ pub use purlin_matmul::{Activation, Operands, Precision, Weights};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::geometry::{Axis, index_of, parse_pair, position_of, reorder_from_nchw, reorder_to_nchw};
+    pub use crate::plan::host_bytes;
     pub use crate::planner::{Schedule, schedule};
     pub use crate::problem::Problem;
     pub use crate::reference::{Exact, Reference};

@@ -26,6 +26,13 @@ impl Conv2d {
     }
 }
 
+/// The most host memory that `layer` takes on `device`, packed and planned for `input_shape`.
+pub fn host_bytes(layer: &Conv2d, device: &AnyDevice, input_shape: [usize; 4]) -> Result<usize> {
+    let (Kind::Cpu(cpu), problem) = (device.kind(), Problem::new(layer, input_shape)?) else { return Ok(0) };
+    let packed = Storage::sizes(layer, device)?;
+    Ok(packed.into_iter().fold(cpu::Tasks::new(cpu, &problem).scratch_bytes(), usize::saturating_add))
+}
+
 /// A layer with its weights, on a device. Its clones and its plans all share one copy of them.
 #[derive(Debug, Clone)]
 pub struct Packed {

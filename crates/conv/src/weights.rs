@@ -62,14 +62,19 @@ fn bind_float<'a, const RANK: usize>(
 }
 
 impl Storage {
-    pub(crate) fn allocate(layer: &Conv2d, device: &AnyDevice, has_bias: bool) -> Result<Self> {
+    /// The bytes of the panels and of the bias.
+    pub(crate) fn sizes(layer: &Conv2d, device: &AnyDevice) -> Result<[usize; 2]> {
         let shape = match device.kind() {
             Kind::Cpu(cpu) => cpu::panels(cpu, layer).shape(),
             Kind::Gpu(_) => [layer.groups, group_panels(layer), layer.taps(), PANEL],
         };
-        let len = element_count("the packed weights", &shape)?;
-        let floats = |len: usize| Memory::zeroed(device, len * size_of::<f32>());
-        let (panels, bias) = (floats(len)?, floats(layer.filters() + BIAS_PADDING)?);
+        let lens = [element_count("the packed weights", &shape)?, layer.filters() + BIAS_PADDING];
+        Ok(lens.map(|len| len * size_of::<f32>()))
+    }
+
+    pub(crate) fn allocate(layer: &Conv2d, device: &AnyDevice, has_bias: bool) -> Result<Self> {
+        let [panel_bytes, bias_bytes] = Self::sizes(layer, device)?;
+        let (panels, bias) = (Memory::zeroed(device, panel_bytes)?, Memory::zeroed(device, bias_bytes)?);
         let gpu_forms = device.as_gpu().map(|gpu| GpuForms::allocate(gpu, layer, has_bias)).transpose()?;
         Ok(Self { panels, bias, gpu_forms })
     }
@@ -86,8 +91,10 @@ impl Storage {
         let (strides, weight) = (weights.strides(), |offset| load_rounded(weights, offset, layer.dtype));
         let taps = || cpu::tap_offsets(layer, strides);
         cpu::panels(cpu, layer).fill(cpu, self.panels.host_mut(), |filter| filter * strides[0], taps, weight);
+        // Without one the zeros stay untouched, and take no memory.
+        let Some(bias) = bias else { return };
         for (filter, slot) in self.bias.host_mut::<f32>().iter_mut().enumerate().take(layer.filters()) {
-            *slot = bias.map_or(0.0, |bias| load_rounded(&bias, filter * bias.strides()[0], DType::F32));
+            *slot = load_rounded(bias, filter * bias.strides()[0], DType::F32);
         }
     }
 }

@@ -21,10 +21,17 @@ pub(crate) struct PackedWeights {
 }
 
 impl PackedWeights {
-    pub(crate) fn allocate(cpu: &Cpu, problem: &Problem, has_bias: bool) -> Result<Self> {
+    /// The panels' layout, and the bytes of the panels and of a bias.
+    pub(crate) fn sizes(cpu: &Cpu, problem: &Problem) -> Result<(Panels, [usize; 2])> {
         let layout = Panels::for_right(cpu, [1, problem.n, problem.k]);
-        let panels = Memory::zeroed(cpu, element_count("the packed weights", &layout.shape())? * size_of::<f32>())?;
-        let bias = Memory::zeroed(cpu, usize::from(has_bias) * (problem.n + MAX_LANES) * size_of::<f32>())?;
+        let lens = [element_count("the packed weights", &layout.shape())?, problem.n + MAX_LANES];
+        Ok((layout, lens.map(|len| len * size_of::<f32>())))
+    }
+
+    pub(crate) fn allocate(cpu: &Cpu, problem: &Problem, has_bias: bool) -> Result<Self> {
+        let (layout, [panel_bytes, bias_bytes]) = Self::sizes(cpu, problem)?;
+        let (panels, bias) =
+            (Memory::zeroed(cpu, panel_bytes)?, Memory::zeroed(cpu, usize::from(has_bias) * bias_bytes)?);
         Ok(Self { cpu: cpu.clone(), dtype: problem.dtype, layout, panels, bias })
     }
 

@@ -45,6 +45,7 @@ pub use purlin_matmul::{Activation, Operands, Precision, Weights};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::channel::loads_a_term;
+    pub use crate::packed::host_bytes;
     pub use crate::planner::{Schedule, layer_schedule, product_schedule, uses_only_fma, variant_names};
     pub use crate::reference::{Exact, Reference};
 

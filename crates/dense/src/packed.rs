@@ -75,3 +75,10 @@ impl Packed {
         Plan::new(self.clone(), self.layer.problem(rows)?, options)
     }
 }
+
+/// The most host memory that `layer` takes on `device`, packed and planned for `rows` rows.
+pub fn host_bytes(layer: &Dense, device: &AnyDevice, rows: usize) -> Result<usize> {
+    let (Kind::Cpu(cpu), problem) = (device.kind(), layer.problem(rows)?) else { return Ok(0) };
+    let (_, packed) = cpu::PackedWeights::sizes(cpu, &problem)?;
+    Ok(packed.into_iter().fold(cpu::Tasks::new(cpu, &problem).scratch_bytes(), usize::saturating_add))
+}
