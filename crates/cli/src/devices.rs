@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use clap::Args;
-use purlin_core::{AnyDevice, Cpu, Gpu, Isa};
+use purlin_core::{AnyDevice, Cpu, Device, Gpu, Isa};
 
 use crate::console;
 use crate::failure::Result;
@@ -64,23 +64,31 @@ impl DeviceOptions {
         Ok(self.threads.map_or(Ok(cpu.clone()), |count| cpu.with_threads(count))?)
     }
 
+    /// Whether `--threads` or `--isa` was given.
+    pub fn sets_cpu(&self) -> bool {
+        self.threads.is_some() || self.isa.0.is_some()
+    }
+
     /// Opens the device. With `auto`, says on standard error which it is.
     pub fn open(&self) -> Result<AnyDevice> {
-        let (device, note) = self.open_with_note()?;
-        note.into_iter().for_each(console::note);
+        let (device, notes) = self.open_with_notes()?;
+        notes.into_iter().for_each(console::note);
         Ok(device)
     }
 
-    /// Opens the device, and leaves the note to the caller.
-    pub fn open_with_note(&self) -> Result<(AnyDevice, Option<String>)> {
+    /// Opens the device, and leaves the notes to the caller.
+    pub fn open_with_notes(&self) -> Result<(AnyDevice, Vec<String>)> {
         let cpu = AnyDevice::Cpu(self.cpu()?);
-        Ok(match self.device {
+        let (device, choice) = match self.device {
             DeviceChoice::Cpu => (cpu, None),
             DeviceChoice::Cuda(ordinal) => (AnyDevice::Gpu(Gpu::new(ordinal)?), None),
             DeviceChoice::Auto => match Gpu::new(0) {
                 Ok(gpu) => (AnyDevice::Gpu(gpu.clone()), Some(format!("using cuda:0 ({})", gpu.info().name))),
                 Err(reason) => (cpu, Some(format!("using the CPU ({reason})"))),
             },
-        })
+        };
+        let is_unused = self.sets_cpu() && device.as_gpu().is_some();
+        let unused = is_unused.then(|| "--threads and --isa change nothing on a GPU; give --device cpu".into());
+        Ok((device, choice.into_iter().chain(unused).collect()))
     }
 }

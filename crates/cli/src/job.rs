@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use purlin_core::internal::{free_host_bytes, invalid, too_large};
-use purlin_core::{AnyDevice, DType, Device, Element};
-use purlin_io::{Source, Target};
+use purlin_core::{AnyDevice, Cpu, DType, Device, Element};
+use purlin_io::internal::Destination;
+use purlin_io::{Source, Target, Written};
 
-use crate::console;
 use crate::devices::DeviceOptions;
 use crate::failure::Result;
 use crate::tensor::{Tensor, bytes};
+use crate::{console, overwrite, shades};
 
 pub const OPERAND_HELP: &str = "\
 An array is FILE.npy, FILE.npz[:NAME], FILE.safetensors[:NAME], a .png or .jpg picture, a .csv or .txt table, or raw \
@@ -26,6 +27,9 @@ pub struct FileOptions {
     /// The type to work in [default: the input's]
     #[arg(long, value_parser = PossibleValuesParser::new(["f16", "bf16", "f32", "f64"]).try_map(|name| name.parse::<DType>()))]
     dtype: Option<DType>,
+    /// The values that a .png shows as black and white; what lies beyond is clipped [default: to suit the result]
+    #[arg(long, value_name = "LOW:HIGH", allow_hyphen_values = true, value_parser = shades::parse_range)]
+    range: Option<[f64; 2]>,
 }
 
 /// One run of a command on files. Its notes wait until the result is written, so that a failure prints one line.
@@ -33,6 +37,9 @@ pub struct FileOptions {
 pub struct Job {
     device: AnyDevice,
     target: Target,
+    output: Destination,
+    replaces_an_input: bool,
+    has_range: bool,
     dtype: Option<DType>,
     notes: Vec<String>,
 }
@@ -41,8 +48,22 @@ impl Job {
     /// Checks that the output can be written, and opens the device.
     pub fn start(devices: &DeviceOptions, files: &FileOptions) -> Result<Self> {
         let target = Target::new(&files.output)?;
-        let (device, note) = devices.open_with_note()?;
-        Ok(Self { device, target, dtype: files.dtype, notes: note.into_iter().collect() })
+        let target = if let Some(range) = files.range { target.with_range(range)? } else { target };
+        let (output, has_range) = (Destination::new(&files.output)?, files.range.is_some());
+        let (device, notes) = devices.open_with_notes()?;
+        Ok(Self { device, target, output, replaces_an_input: false, has_range, dtype: files.dtype, notes })
+    }
+
+    /// Opens an operand. All are opened before [`Self::check_room`], which must know whether one is the output.
+    pub fn open(&mut self, name: &Path) -> Result<Source> {
+        self.take_as_input(Source::open(name)?)
+    }
+
+    /// As [`Self::open`], for an operand that is open already.
+    pub fn take_as_input(&mut self, source: Source) -> Result<Source> {
+        overwrite::check_input(&self.output, &source)?;
+        self.replaces_an_input |= self.output.is(source.path());
+        Ok(source)
     }
 
     pub fn device(&self) -> &AnyDevice {
@@ -63,8 +84,18 @@ impl Job {
         self.target = self.target.clone().channels_last();
     }
 
-    /// Checks, before anything large is read, that the result suits its file, and fits the memory beside the rest.
+    /// For a result that is as bright as `x`: if both are pictures, they share black and white, unless `--range` is given.
+    pub fn keep_shades_of(&mut self, x: &Source) -> Result<()> {
+        if let Some(range) = shades::own_range(x).filter(|_| self.target.is_picture() && !self.has_range) {
+            self.target = self.target.clone().with_range(range)?;
+        }
+        Ok(())
+    }
+
+    /// Checks, before anything large is read, that the result suits its file, destroys nothing else there, and fits the
+    /// memory beside the rest.
     pub fn check_room(&self, other_bytes: &[usize], dtype: DType, result: &[usize]) -> Result<()> {
+        overwrite::check_contents(&self.output, self.replaces_an_input)?;
         self.target.check(result, dtype)?;
         let sizes = other_bytes.iter().copied().chain([bytes(dtype, result)]);
         let needed = match self.device.as_gpu() {
@@ -107,17 +138,21 @@ impl Job {
 
     /// Reads `source` as `dtype` onto the device.
     pub fn load(&mut self, source: Source, dtype: DType) -> Result<Tensor> {
+        Ok(self.load_on_host(source, dtype)?.moved_to(&self.device)?)
+    }
+
+    pub fn load_on_host(&mut self, source: Source, dtype: DType) -> Result<Tensor> {
         let path = self.take_notes(&source);
-        let (tensor, overflowed) = Tensor::read(source, dtype)?;
-        self.note_overflow(&path, overflowed, dtype);
-        Ok(tensor.moved_to(&self.device)?)
+        let (tensor, changed) = Tensor::read(source, dtype)?;
+        self.note_changes(&path, [changed.overflowed, changed.rounded], dtype);
+        Ok(tensor)
     }
 
     /// Reads `source` for use on the host.
     pub fn read<T: Element>(&mut self, source: Source) -> Result<Vec<T>> {
         let path = self.take_notes(&source);
         let loaded = source.read()?;
-        self.note_overflow(&path, loaded.overflowed, T::DTYPE);
+        self.note_changes(&path, [loaded.overflowed, loaded.rounded], T::DTYPE);
         Ok(loaded.values)
     }
 
@@ -131,14 +166,21 @@ impl Job {
 
     /// Waits for `result`, writes it, and prints the notes.
     pub fn finish(mut self, result: Tensor) -> Result<()> {
-        let (dtype, stored) = (result.dtype(), self.target.stored_dtype(result.dtype()));
+        let result = result.moved_to(&Cpu::new().to_any())?;
+        let Written { stretched, clipped, .. } = result.write(&self.target)?;
+        let (file, dtype) = (self.target.path().display().to_string(), result.dtype());
+        let (stored, [infinite, nan]) = (self.target.stored_dtype(dtype), result.count_non_finite());
         if stored != dtype {
-            self.notes.push(format!("{} cannot hold {dtype}; writing {stored}", self.target.path().display()));
+            self.note(format_args!("{file} cannot hold {dtype}; writing {stored}"));
         }
-        if let Some([black, white]) = result.write(&self.target)?.stretched {
-            let (file, [black, white]) = (self.target.path().display(), [black, white].map(|value| value as f32));
-            self.notes.push(format!("{file} shows {black:?} as black and {white:?} as white"));
+        self.note_count(&file, infinite, format_args!("are infinite, or too large for {dtype}"));
+        self.note_count(&file, nan, "are NaN");
+        if let Some(ends) = stretched {
+            let digits = |end: f64| if dtype == DType::F64 { format!("{end:?}") } else { format!("{:?}", end as f32) };
+            let [black, white] = ends.map(digits);
+            self.note(format_args!("{file} shows {black} as black and {white} as white"));
         }
+        self.note_count(&file, clipped, "are clipped to black or white; --range sets those");
         self.notes.iter().for_each(console::note);
         Ok(())
     }
@@ -149,9 +191,17 @@ impl Job {
         source.path().into()
     }
 
-    fn note_overflow(&mut self, path: &Path, count: usize, dtype: DType) {
+    fn note_changes(&mut self, path: &Path, [overflowed, rounded]: [usize; 2], dtype: DType) {
+        let file = path.display();
+        if overflowed > 0 {
+            self.note(format_args!("{file}: too large for {dtype}, {overflowed} of its values became infinite"));
+        }
+        self.note_count(file, rounded, format_args!("were rounded to {dtype}"));
+    }
+
+    fn note_count(&mut self, file: impl Display, count: usize, what: impl Display) {
         if count > 0 {
-            self.note(format_args!("{}: too large for {dtype}, {count} of its values became infinite", path.display()));
+            self.note(format_args!("{file}: {count} of its values {what}"));
         }
     }
 }

@@ -9,9 +9,11 @@ mod devices;
 mod failure;
 mod job;
 mod loss;
+mod overwrite;
 mod product;
 mod progress;
 mod reports;
+mod shades;
 mod tensor;
 mod variants;
 

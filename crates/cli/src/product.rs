@@ -3,17 +3,17 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use purlin_core::DType;
 use purlin_core::internal::{Dims, invalid};
+use purlin_core::{DType, Device};
 use purlin_io::Source;
 use purlin_matmul::{Activation, Precision, Weights};
 
 use crate::failure::Result;
 use crate::job::Job;
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, bytes};
 
 /// The types that products work in. Others are converted to the first.
-pub const TYPES: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
+const TYPES: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
 
 #[derive(Debug, Args)]
 pub struct ProductOptions {
@@ -29,15 +29,37 @@ pub struct ProductOptions {
 }
 
 impl ProductOptions {
-    /// Reads `--bias` as f32. Apart from axes of size 1, its shape must be `shape` or flat.
-    pub fn load_bias(&self, job: &mut Job, shape: &[usize]) -> Result<Option<Tensor>> {
-        let Some(source) = self.bias.as_ref().map(Source::open).transpose()? else { return Ok(None) };
+    /// Chooses the working type, and notes a `--precision` that changes nothing for it.
+    pub fn working_type(&self, job: &mut Job, x: &Source) -> Result<DType> {
+        let dtype = job.working_type(x, &TYPES)?;
+        if self.precision == Precision::Tf32 && (dtype != DType::F32 || job.device().as_gpu().is_none()) {
+            job.note("--precision tf32 changes nothing, since it is for f32 on a GPU");
+        }
+        Ok(dtype)
+    }
+
+    /// Opens `--bias`. Apart from axes of size 1, its shape must be `shape` or flat.
+    pub fn open_bias(&self, job: &mut Job, shape: &[usize]) -> Result<Bias> {
+        let Some(source) = self.bias.as_ref().map(|name| job.open(name)).transpose()? else { return Ok(Bias(None)) };
         let long_axes = |shape: &[usize]| shape.iter().copied().filter(|&size| size != 1).collect::<Vec<_>>();
         let found = long_axes(source.shape());
         if found != long_axes(shape) && found != [shape.iter().product::<usize>()] {
             return Err(invalid("the shape of the bias", Dims(source.shape()), Dims(shape)).into());
         }
-        job.load(source, DType::F32).map(Some)
+        Ok(Bias(Some(source)))
+    }
+}
+
+/// The bias, if there is one. It is read as f32.
+pub struct Bias(Option<Source>);
+
+impl Bias {
+    pub fn bytes(&self) -> usize {
+        self.0.as_ref().map_or(0, |source| bytes(DType::F32, source.shape()))
+    }
+
+    pub fn load(self, job: &mut Job) -> Result<Option<Tensor>> {
+        self.0.map(|source| job.load(source, DType::F32)).transpose()
     }
 }
 

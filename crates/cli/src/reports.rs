@@ -5,10 +5,11 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use purlin_harness::report::Report;
+use purlin_io::internal::Destination;
 
 use crate::checkpoint::Checkpoint;
-use crate::console;
 use crate::failure::{Failure, Result};
+use crate::{console, overwrite};
 
 /// Room for about a hundred thousand results.
 const MAX_REPORT_BYTES: u64 = 256 << 20;
@@ -47,19 +48,32 @@ impl Outputs {
         all.into_iter().filter_map(|(path, render)| Some((path.as_deref()?, render)))
     }
 
-    /// Checks, before any long work, that each file can be written.
-    pub fn check(&self) -> Result<()> {
-        Ok(self.asked().try_for_each(|(path, _)| purlin_io::check_writable(path))?)
+    /// Checks, before any long work, that each file can be written, and is none of the others or of `inputs`.
+    pub fn check(&self, inputs: &[PathBuf]) -> Result<()> {
+        let outputs = self.asked().map(|(path, _)| Destination::new(path)).collect::<Result<Vec<_>, _>>()?;
+        for (index, output) in outputs.iter().enumerate() {
+            inputs.iter().try_for_each(|input| overwrite::check_apart(output, "the input", input))?;
+            // One stream can take several.
+            for earlier in outputs[..index].iter().filter(|earlier| earlier.replaces() || output.replaces()) {
+                overwrite::check_apart(output, "the output", earlier.path())?;
+            }
+            overwrite::check_contents(output, false)?;
+        }
+        Ok(())
     }
 
-    pub fn checkpoint(&self) -> Checkpoint {
-        Checkpoint::beside(self.asked().next().map(|(path, _)| path))
+    pub fn checkpoint(&self, inputs: &[PathBuf], workloads: &[&str]) -> Checkpoint {
+        let outputs = || self.asked().map(|(path, _)| path);
+        let files: Vec<&Path> = outputs().chain(inputs.iter().map(PathBuf::as_path)).collect();
+        Checkpoint::beside(outputs().next(), &files, workloads)
     }
 
     /// Writes each file, whether or not another fails.
     pub fn write(&self, report: &Report) -> Result<()> {
         let write = |(path, render): (&Path, Render)| {
-            purlin_io::write_atomically(path, |file| file.write_all(render(report).as_bytes())).err().map(Failure::from)
+            let written = Destination::new(path)
+                .and_then(|file| file.write(|writer| writer.write_all(render(report).as_bytes())));
+            written.err().map(Failure::from)
         };
         Failure::all(self.asked().filter_map(write).collect()).map_or(Ok(()), Err)
     }

@@ -1,10 +1,10 @@
 //! An array on a device, whose element type is known only at run time.
 
 use purlin_core::internal::{Memory, copy, element_count, invalid, with_float};
-use purlin_core::{AnyDevice, Cpu, DType, Device, Result, View, ViewMut};
-use purlin_io::{Source, Target, Written};
+use purlin_core::{AnyDevice, Cpu, DType, Device, Float, Result, View, ViewMut};
+use purlin_io::{Changed, Source, Target, Written};
 
-use crate::failure;
+use crate::{failure, shades};
 
 /// Evaluates `$body` with `$T` as the type of a float or of the 16-bit words that hold packed data.
 macro_rules! with_element {
@@ -37,16 +37,32 @@ impl Tensor {
         Ok(Self { memory: Memory::zeroed(device, bytes)?, dtype, shape: shape.into() })
     }
 
-    /// The array on the host, and how many of its finite values became infinite in `dtype`.
-    pub fn read(source: Source, dtype: DType) -> failure::Result<(Self, usize)> {
+    /// The array on the host, and how many of its values changed in `dtype`.
+    pub fn read(source: Source, dtype: DType) -> failure::Result<(Self, Changed)> {
         let mut tensor = Self::zeros(&Cpu::new(), dtype, source.shape())?;
-        let overflowed = with_element!(dtype, T => source.read_into(tensor.memory.host_mut::<T>())?);
-        Ok((tensor, overflowed))
+        let changed = with_element!(dtype, T => source.read_counting(tensor.memory.host_mut::<T>())?);
+        Ok((tensor, changed))
     }
 
-    pub fn write(self, target: &Target) -> failure::Result<Written> {
-        let host = self.moved_to(&Cpu::new().to_any())?;
-        with_element!(host.dtype, T => Ok(target.write(&host.shape, host.memory.host::<T>())?))
+    /// The array is on the host.
+    pub fn write(&self, target: &Target) -> failure::Result<Written> {
+        with_element!(self.dtype, T => Ok(target.write(&self.shape, self.memory.host::<T>())?))
+    }
+
+    /// How many values of this array on the host are infinite, and how many NaN.
+    pub fn count_non_finite(&self) -> [usize; 2] {
+        let add = |[infinite, nan]: [usize; 2], value: f64| {
+            [infinite + usize::from(value.is_infinite()), nan + usize::from(value.is_nan())]
+        };
+        with_float!(self.dtype, T => self.memory.host::<T>().iter().map(|&value| Float::to_f64(value)).fold([0; 2], add), _ => [0; 2])
+    }
+
+    /// Whether each filter of `taps` weights, in this array on the host, sums to 1.
+    pub fn keeps_brightness(&self, taps: usize) -> bool {
+        with_float!(self.dtype, T => {
+            let mut filters = self.memory.host::<T>().chunks(taps.max(1));
+            taps > 0 && filters.all(|filter| shades::keep_brightness(filter.iter().map(|&weight| Float::to_f64(weight))))
+        }, _ => false)
     }
 
     /// Moves between the host and the one GPU that a command uses. Nothing is copied if it is there already.

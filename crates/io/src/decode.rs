@@ -10,8 +10,21 @@ use crate::stored::{Encoding, StoredType};
 
 const CHUNK_LEN: usize = 1 << 15;
 
-/// Fills `values`, and returns how many finite values became infinite.
-pub(crate) fn decode<T: Element>(encoding: &Encoding, reader: &mut dyn Read, values: &mut [T]) -> Result<usize, Fault> {
+/// How many of a file's values changed on their way into another type.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Changed {
+    /// The finite values that were too large, and became infinite.
+    pub overflowed: usize,
+    /// Those that became another finite value. In text only whole numbers count, since no type holds `0.1`.
+    pub rounded: usize,
+}
+
+pub(crate) fn decode<T: Element>(
+    encoding: &Encoding,
+    reader: &mut dyn Read,
+    values: &mut [T],
+) -> Result<Changed, Fault> {
     let (stored, size) = (encoding.stored, encoding.stored.size_bytes());
     let is_same_type = stored.dtype() == Some(T::DTYPE);
     if !is_same_type && !T::DTYPE.is_float() {
@@ -19,7 +32,7 @@ pub(crate) fn decode<T: Element>(encoding: &Encoding, reader: &mut dyn Read, val
     }
     let (mut bytes, mut chunk) = (Vec::new(), vec![T::default(); CHUNK_LEN.min(values.len())]);
     let mut places = encoding.column_major.then(|| ColumnMajorPlaces::new(encoding.shape()));
-    let mut overflowed = 0;
+    let mut changed = Changed::default();
     for start in (0..values.len()).step_by(CHUNK_LEN) {
         let chunk = &mut chunk[..CHUNK_LEN.min(values.len() - start)];
         bytes.clear();
@@ -32,43 +45,59 @@ pub(crate) fn decode<T: Element>(encoding: &Encoding, reader: &mut dyn Read, val
         if is_same_type {
             bytemuck::cast_slice_mut(chunk).copy_from_slice(&bytes);
         } else {
-            overflowed +=
-                with_float!(T::DTYPE, F => convert::<F>(stored, &bytes, bytemuck::cast_slice_mut(chunk)), _ => 0);
+            with_float!(T::DTYPE, F => convert::<F>(encoding, &bytes, bytemuck::cast_slice_mut(chunk), &mut changed), _ => ());
         }
         match &mut places {
             Some(places) => chunk.iter().for_each(|&value| values[places.advance()] = value),
             None => values[start..][..chunk.len()].copy_from_slice(chunk),
         }
     }
-    Ok(overflowed)
+    Ok(changed)
 }
 
-fn convert<T: Float>(stored: StoredType, bytes: &[u8], values: &mut [T]) -> usize {
-    match stored {
-        StoredType::F16 => convert_from(bytes, values, f16::to_f64),
-        StoredType::BF16 => convert_from(bytes, values, bf16::to_f64),
-        StoredType::F32 => convert_from::<f32, T>(bytes, values, f64::from),
-        StoredType::F64 => convert_from::<f64, T>(bytes, values, f64::from),
-        StoredType::I8 => convert_from::<i8, T>(bytes, values, f64::from),
-        StoredType::I16 => convert_from::<i16, T>(bytes, values, f64::from),
-        StoredType::I32 => convert_from::<i32, T>(bytes, values, f64::from),
-        StoredType::I64 => convert_from(bytes, values, |value: i64| value as f64),
-        StoredType::U8 => convert_from::<u8, T>(bytes, values, f64::from),
-        StoredType::U16 => convert_from::<u16, T>(bytes, values, f64::from),
-        StoredType::U32 => convert_from::<u32, T>(bytes, values, f64::from),
-        StoredType::U64 => convert_from(bytes, values, |value: u64| value as f64),
-        StoredType::Bool => convert_from(bytes, values, |value: u8| f64::from(value != 0)),
+fn convert<T: Float>(encoding: &Encoding, bytes: &[u8], values: &mut [T], changed: &mut Changed) {
+    let conversion = Conversion { bytes, values, changed };
+    match encoding.stored {
+        StoredType::F16 => conversion.exactly(f16::to_f64),
+        StoredType::BF16 => conversion.exactly(bf16::to_f64),
+        StoredType::F32 => conversion.exactly::<f32>(f64::from),
+        StoredType::F64 if encoding.was_decimal => {
+            conversion.run(f64::from, |old: f64, new| new != old && old.fract() == 0.0)
+        }
+        StoredType::F64 => conversion.exactly::<f64>(f64::from),
+        StoredType::I8 => conversion.exactly::<i8>(f64::from),
+        StoredType::I16 => conversion.exactly::<i16>(f64::from),
+        StoredType::I32 => conversion.exactly::<i32>(f64::from),
+        StoredType::I64 => conversion.run(|old: i64| old as f64, |old, new| new as i128 != old.into()),
+        StoredType::U8 => conversion.exactly::<u8>(f64::from),
+        StoredType::U16 => conversion.exactly::<u16>(f64::from),
+        StoredType::U32 => conversion.exactly::<u32>(f64::from),
+        StoredType::U64 => conversion.run(|old: u64| old as f64, |old, new| new as i128 != old.into()),
+        StoredType::Bool => conversion.exactly(|old: u8| f64::from(old != 0)),
     }
 }
 
-fn convert_from<S: bytemuck::Pod, T: Float>(bytes: &[u8], values: &mut [T], widen: impl Fn(S) -> f64) -> usize {
-    let mut overflowed = 0;
-    for (stored, value) in bytes.chunks_exact(size_of::<S>()).zip(values) {
-        let wide = widen(bytemuck::pod_read_unaligned(stored));
-        *value = T::from_f64(wide);
-        overflowed += usize::from(wide.is_finite() && value.to_f64().is_infinite());
+struct Conversion<'a, T> {
+    bytes: &'a [u8],
+    values: &'a mut [T],
+    changed: &'a mut Changed,
+}
+
+impl<T: Float> Conversion<'_, T> {
+    /// For stored types all of whose values f64 holds.
+    fn exactly<S: bytemuck::Pod>(self, widen: impl Fn(S) -> f64) {
+        self.run(&widen, |old, new| new != widen(old));
     }
-    overflowed
+
+    fn run<S: bytemuck::Pod>(self, widen: impl Fn(S) -> f64, is_rounded: impl Fn(S, f64) -> bool) {
+        for (stored, value) in self.bytes.chunks_exact(size_of::<S>()).zip(self.values) {
+            let old = bytemuck::pod_read_unaligned(stored);
+            *value = T::from_f64(widen(old));
+            let new = value.to_f64();
+            self.changed.overflowed += usize::from(widen(old).is_finite() && new.is_infinite());
+            self.changed.rounded += usize::from(new.is_finite() && is_rounded(old, new));
+        }
+    }
 }
 
 /// The row-major index of each element, in the order in which a column-major file holds them.

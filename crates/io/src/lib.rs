@@ -17,7 +17,9 @@
 //! ```
 #![forbid(unsafe_code)]
 
+mod contents;
 mod decode;
+mod destination;
 mod error;
 mod format;
 mod name;
@@ -25,18 +27,26 @@ mod npy;
 mod npz;
 mod picture;
 mod raw;
+mod remarks;
 mod safetensors;
 mod source;
 mod stored;
 mod target;
 mod text;
 
+pub use decode::Changed;
 pub use error::{Error, Result};
 pub use source::{Loaded, Source};
 pub use stored::StoredType;
 pub use target::{Target, Written};
+
+/// What Purlin's own crates share. It changes without notice: do not use it from other crates.
 #[doc(hidden)]
-pub use target::{check_writable, write_atomically};
+pub mod internal {
+    pub use crate::contents::Contents;
+    pub use crate::destination::Destination;
+    pub use crate::name::list_names;
+}
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

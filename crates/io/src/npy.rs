@@ -78,6 +78,13 @@ fn parse_type(descr: &str) -> Result<(StoredType, bool), Fault> {
     if descr.starts_with("|O") {
         return Err(unexpected("pickled Python objects", TYPES));
     }
+    if descr.get(1..) == Some("V2") {
+        let found = format_args!("elements of type {descr:?}, which is how NumPy saves bf16");
+        return Err(unexpected(
+            found,
+            "a type that it names; save the array as .safetensors, or after astype('float32')",
+        ));
+    }
     let known = |parsed: TypeStr| {
         let bits = parsed.size_field().checked_mul(8)?;
         let name = match parsed.type_char() {

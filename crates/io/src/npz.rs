@@ -12,6 +12,7 @@ use zip::result::ZipError;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
+use crate::contents::Contents;
 use crate::error::{Fault, damaged, unexpected};
 use crate::source::Stream;
 use crate::stored::{Encoding, MAX_DEFLATE_RATIO};
@@ -51,20 +52,41 @@ pub(crate) fn open(file: File, wanted: Option<&str>) -> Result<(Encoding, Stream
     }
 }
 
+/// The names of all that the archive holds.
+pub(crate) fn contents(file: File) -> Result<Contents, Fault> {
+    let (archive, mut contents) = (ZipArchive::new(BufReader::new(file)).map_err(damage)?, Contents::default());
+    for file in archive.file_names() {
+        let file = file.map_err(damage)?;
+        match without_ending(&file) {
+            _ if !is_content(&file) => {}
+            Some(array) => contents.arrays.push(array.into()),
+            None => contents.files.push(file.into()),
+        }
+    }
+    Ok(contents)
+}
+
+fn damage(cause: ZipError) -> Fault {
+    damaged("zip archive", cause)
+}
+
+/// Folders are none, and macOS adds a file of attributes for each one that it zips.
+fn is_content(file: &str) -> bool {
+    !file.ends_with('/') && !file.starts_with("__MACOSX/")
+}
+
 fn find(reader: &mut BufReader<File>, wanted: Option<&str>) -> Result<Member, Fault> {
-    let damage = |cause: ZipError| damaged("zip archive", cause);
     let mut archive = ZipArchive::new(reader).map_err(damage)?;
     let files = archive.file_names().collect::<Result<Vec<_>, _>>().map_err(damage)?;
-    // macOS adds a file of attributes for each one that it zips.
-    let arrays = files.iter().enumerate().filter(|(_, file)| !file.starts_with("__MACOSX/"));
+    let arrays = files.iter().enumerate().filter(|(_, file)| is_content(file));
     let (indices, names): (Vec<usize>, Vec<&str>) =
         arrays.filter_map(|(index, file)| Some((index, without_ending(file)?))).unzip();
     let holds = |ending| names.is_empty() && files.iter().any(|file| file.ends_with(ending));
     if holds(".pkl") {
-        return Err(format::not_an_array("a PyTorch checkpoint, which is a Python pickle"));
+        return Err(unexpected("a PyTorch checkpoint, which is a Python pickle", format::SAVE_AGAIN));
     }
     if holds("workbook.xml") || holds("content.xml") {
-        return Err(unexpected("a spreadsheet's workbook", "its sheet saved as CSV"));
+        return Err(unexpected("a spreadsheet's workbook", format::SAVE_SHEET));
     }
     // NumPy finds an array by its file's name too.
     let wanted = wanted.map(|name| without_ending(name).filter(|_| !names.contains(&name)).unwrap_or(name));

@@ -9,6 +9,7 @@ use purlin_core::Element;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use crate::contents::Contents;
 use crate::error::{Fault, unexpected};
 use crate::stored::{Encoding, StoredType};
 use crate::{name, raw};
@@ -53,6 +54,11 @@ fn damaged(cause: serde_json::Error) -> Fault {
 }
 
 impl Header {
+    pub(crate) fn into_contents(self) -> Contents {
+        let arrays = self.tensors.into_iter().map(|(name, _)| name).collect();
+        Contents { arrays, metadata: self.metadata.into_keys().collect(), ..Contents::default() }
+    }
+
     /// The encoding and offset of the tensor of this name, or else of the only one.
     pub(crate) fn find(&self, name: Option<&str>) -> Result<(Encoding, u64), Fault> {
         let names: Vec<&str> = self.tensors.keys().map(String::as_str).collect();

@@ -8,10 +8,11 @@ use std::path::{Path, PathBuf};
 use purlin_core::Element;
 use purlin_core::internal::Dims;
 
-use crate::decode::decode;
+use crate::decode::{Changed, decode};
 use crate::error::{Fault, Result, unexpected};
 use crate::format::{Format, START_BYTES};
 use crate::picture::Picture;
+use crate::remarks::Remarks;
 use crate::stored::{Encoding, StoredType, check_memory};
 use crate::{name, npy, npz, raw, safetensors, text};
 
@@ -23,7 +24,7 @@ pub struct Source {
     encoding: Encoding,
     values: Values,
     metadata: BTreeMap<String, String>,
-    notes: Vec<String>,
+    remarks: Remarks,
     /// The rows and columns of a table of text.
     table_shape: Option<Vec<usize>>,
 }
@@ -41,6 +42,8 @@ pub struct Loaded<T> {
     pub values: Vec<T>,
     /// How many finite values were too large for `T`, and became infinite.
     pub overflowed: usize,
+    /// As [`Changed::rounded`].
+    pub rounded: usize,
 }
 
 impl std::fmt::Debug for Source {
@@ -94,7 +97,12 @@ impl Source {
 
     /// What the file's owner may want to be told, such as that headings were skipped. The text may change.
     pub fn notes(&self) -> &[String] {
-        &self.notes
+        &self.remarks.notes
+    }
+
+    /// What a picture or a text holds beside the array, such as `transparency` or `headings`. The words may change.
+    pub fn left_out(&self) -> &[&'static str] {
+        &self.remarks.left_out
     }
 
     /// The file's path.
@@ -127,12 +135,17 @@ impl Source {
             bytemuck::allocation::try_zeroed_vec(len).map_err(|()| Fault::System(io::ErrorKind::OutOfMemory.into()))
         };
         let mut values = allocate().map_err(|fault| fault.while_trying_to("read", &self.path))?;
-        let overflowed = self.read_into(&mut values)?;
-        Ok(Loaded { values, overflowed })
+        let Changed { overflowed, rounded } = self.read_counting(&mut values)?;
+        Ok(Loaded { values, overflowed, rounded })
     }
 
     /// Like [`read`](Self::read), into a slice of the array's length. Returns [`Loaded::overflowed`].
     pub fn read_into<T: Element>(self, values: &mut [T]) -> Result<usize> {
+        self.read_counting(values).map(|changed| changed.overflowed)
+    }
+
+    /// Like [`read_into`](Self::read_into), and counts the rounded values too.
+    pub fn read_counting<T: Element>(self, values: &mut [T]) -> Result<Changed> {
         let result = match self.values {
             _ if values.len() != self.encoding.len() => {
                 Err(unexpected(format_args!("{} values", self.encoding.len()), values.len()))
@@ -144,7 +157,14 @@ impl Source {
     }
 
     fn new(encoding: Encoding, values: Values) -> Self {
-        Self { path: PathBuf::new(), encoding, values, metadata: BTreeMap::new(), notes: Vec::new(), table_shape: None }
+        Self {
+            path: PathBuf::new(),
+            encoding,
+            values,
+            metadata: BTreeMap::new(),
+            remarks: Remarks::default(),
+            table_shape: None,
+        }
     }
 
     fn open_file(path: &Path, array: Option<&str>) -> Result<Self, Fault> {
@@ -194,15 +214,17 @@ impl Source {
     }
 
     fn of_picture(picture: Picture) -> Result<Self, Fault> {
-        Ok(Self { notes: picture.notes(), ..Self::new(picture.encoding()?, Values::Picture(picture)) })
+        Ok(Self { remarks: picture.remarks(), ..Self::new(picture.encoding()?, Values::Picture(picture)) })
     }
 
-    fn of_text(text::Parsed { shape, values, is_table, notes }: text::Parsed) -> Result<Self, Fault> {
+    fn of_text(text::Parsed { shape, values, is_table, remarks }: text::Parsed) -> Result<Self, Fault> {
         let table_shape = is_table.then(|| shape.clone());
         let shape = if is_table && shape.contains(&1) { vec![values.len()] } else { shape };
         let bytes: Vec<u8> = values.into_iter().flat_map(f64::to_le_bytes).collect();
         let values = Values::Stream(Box::new(io::Cursor::new(bytes)));
-        Ok(Self { notes, table_shape, ..Self::new(Encoding::new(StoredType::F64, shape)?, values) })
+        let mut encoding = Encoding::new(StoredType::F64, shape)?;
+        encoding.was_decimal = true;
+        Ok(Self { remarks, table_shape, ..Self::new(encoding, values) })
     }
 }
 

@@ -69,6 +69,8 @@ pub(crate) struct Encoding {
     pub(crate) stored: StoredType,
     pub(crate) big_endian: bool,
     pub(crate) column_major: bool,
+    /// Whether the values were parsed from text.
+    pub(crate) was_decimal: bool,
     shape: Vec<usize>,
 }
 
@@ -81,7 +83,7 @@ impl Encoding {
         if element_count("the shape", &shape).is_err() {
             return Err(unexpected(format_args!("the shape {}", Dims(&shape)), "one that memory can hold"));
         }
-        Ok(Self { stored, big_endian: false, column_major: false, shape })
+        Ok(Self { stored, big_endian: false, column_major: false, was_decimal: false, shape })
     }
 
     pub(crate) fn shape(&self) -> &[usize] {

@@ -1,14 +1,12 @@
-//! Where an array is written, and the write that leaves no partial file.
+//! A file that an array is written to, in the format of its extension.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use bytemuck::cast_slice;
 use purlin_core::internal::{Dims, element_count, with_float};
 use purlin_core::{DType, Element};
-use tempfile::NamedTempFile;
 
+use crate::destination::Destination;
 use crate::error::{Error, Fault, Result, unexpected};
 use crate::{name, npy, npz, picture, raw, safetensors, text};
 
@@ -32,14 +30,17 @@ pub struct Target {
     tensor: String,
     metadata: Vec<(String, String)>,
     channels_last: bool,
+    range: Option<[f64; 2]>,
 }
 
 /// What [`Target::write`] did to the values.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct Written {
     /// The values that became black and white, if a picture's range was stretched.
     pub stretched: Option<[f64; 2]>,
+    /// How many values lay beyond a picture's black or white.
+    pub clipped: usize,
 }
 
 impl Target {
@@ -48,27 +49,31 @@ impl Target {
     /// or `.png` for a picture of 8 bits a channel.
     pub fn new(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let checked = || {
-            let format = match name::extension(path).as_str() {
-                "npy" => Format::Npy,
-                "npz" => Format::Npz,
-                "csv" => Format::Text { separator: ',' },
-                "txt" => Format::Text { separator: ' ' },
-                "png" => Format::Png,
-                "safetensors" => Format::Safetensors,
-                "raw" | "bin" => Format::Raw,
-                "" => return Err(unexpected("no extension", EXTENSIONS)),
-                other => return Err(unexpected(format_args!("the extension .{other}"), EXTENSIONS)),
-            };
-            temporary_beside(&followed(path))?;
-            Ok(Self { path: path.into(), format, tensor: "values".into(), metadata: Vec::new(), channels_last: false })
+        let refusal = |found: &str| unexpected(found, EXTENSIONS).while_trying_to("write", path);
+        let format = match name::extension(path).as_str() {
+            "npy" => Format::Npy,
+            "npz" => Format::Npz,
+            "csv" => Format::Text { separator: ',' },
+            "txt" => Format::Text { separator: ' ' },
+            "png" => Format::Png,
+            "safetensors" => Format::Safetensors,
+            "raw" | "bin" => Format::Raw,
+            "" => return Err(refusal("no extension")),
+            other => return Err(refusal(&format!("the extension .{other}"))),
         };
-        checked().map_err(|fault| fault.while_trying_to("write", path))
+        Destination::new(path)?;
+        let (tensor, metadata) = ("values".into(), Vec::new());
+        Ok(Self { path: path.into(), format, tensor, metadata, channels_last: false, range: None })
     }
 
     /// The file's path.
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Whether the file is a PNG.
+    pub fn is_picture(&self) -> bool {
+        self.format == Format::Png
     }
 
     /// Whether the format keeps what [`Self::described`] is given.
@@ -86,6 +91,19 @@ impl Target {
     #[must_use]
     pub fn channels_last(self) -> Self {
         Self { channels_last: true, ..self }
+    }
+
+    /// Shows the first of these values as a picture's black and the second as its white, and clips what lies beyond.
+    /// Both are finite, and the first is the lower. Other formats refuse a range.
+    pub fn with_range(self, range @ [low, high]: [f64; 2]) -> Result<Self> {
+        let found = format_args!("the range {low:?}:{high:?}");
+        if !self.is_picture() {
+            return Err(self.error(unexpected(found, "none, since only a .png has one")));
+        }
+        if !(low.is_finite() && high.is_finite() && low < high) {
+            return Err(self.error(unexpected(found, "finite ends, the lower one first")));
+        }
+        Ok(Self { range: Some(range), ..self })
     }
 
     /// The type in which elements of `dtype` are written: their own, or f32 for bf16 in NumPy's formats.
@@ -106,18 +124,18 @@ impl Target {
         checked.map_err(|fault| self.error(fault))
     }
 
-    /// Writes row-major `values` of this shape.
+    /// Writes row-major `values` of this shape, in place of all that the file held.
     ///
-    /// A picture keeps values from 0 to 255, rounded. If some lie outside, or none is above 1, their range is stretched
-    /// from black to white. NaN is black.
+    /// Without [a range](Self::with_range), a picture keeps values from 0 to 255, rounded, if they are whole numbers
+    /// that reach above 1, or span at least 64 shades. Any others are stretched from black to white. NaN is black.
     pub fn write<T: Element>(&self, shape: &[usize], values: &[T]) -> Result<Written> {
         if element_count("the shape", shape) != Ok(values.len()) {
             let found = format_args!("{} values", values.len());
             return Err(self.error(unexpected(found, format_args!("those of {}", Dims(shape)))));
         }
         self.check(shape, T::DTYPE)?;
-        let mut stretched = None;
-        replace(&self.path, |writer| match self.format {
+        let mut written = Written::default();
+        Destination::new(&self.path)?.fill(|writer| match self.format {
             Format::Npy => Ok(npy::write(writer, shape, values)?),
             Format::Npz => Ok(npz::write(writer, &self.tensor, shape, values)?),
             Format::Safetensors => Ok(safetensors::write(writer, &self.tensor, &self.metadata, shape, values)?),
@@ -127,57 +145,14 @@ impl Target {
             }
             Format::Png => {
                 let canvas = picture::Canvas::new(shape, self.channels_last)?;
-                stretched = with_float!(T::DTYPE, F => canvas.write::<F>(writer, cast_slice(values))?, _ => None);
+                with_float!(T::DTYPE, F => written = canvas.write::<F>(writer, cast_slice(values), self.range)?, _ => ());
                 Ok(())
             }
         })?;
-        Ok(Written { stretched })
+        Ok(written)
     }
 
     fn error(&self, fault: Fault) -> Error {
         fault.while_trying_to("write", &self.path)
     }
-}
-
-/// Checks, before any long work, that [`write_atomically`] could write `path`.
-pub fn check_writable(path: &Path) -> Result<()> {
-    temporary_beside(&followed(path)).map(drop).map_err(|cause| Fault::from(cause).while_trying_to("write", path))
-}
-
-/// Has `write` fill a temporary file, which then replaces `path`. After a failure the old file is still whole.
-///
-/// Links are followed and permissions kept. A pipe or device cannot be replaced, and is written directly.
-pub fn write_atomically(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-    replace(path, |writer| Ok(write(writer)?))
-}
-
-fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<(), Fault>) -> Result<()> {
-    let replace = |path: PathBuf| {
-        let Some(mut temporary) = temporary_beside(&path)? else { return write(&mut File::create(path)?) };
-        write(temporary.as_file_mut())?;
-        if let Ok(old) = fs::metadata(&path) {
-            temporary.as_file().set_permissions(old.permissions())?;
-        }
-        temporary.as_file().sync_all()?;
-        temporary.persist(path).map(drop).map_err(|failure| failure.error.into())
-    };
-    replace(followed(path)).map_err(|fault| fault.while_trying_to("write", path))
-}
-
-fn followed(path: &Path) -> PathBuf {
-    fs::canonicalize(path).unwrap_or_else(|_| path.into())
-}
-
-/// A new file on the same file system, so that renaming it is atomic. `None` if `path` is a pipe or device.
-fn temporary_beside(path: &Path) -> io::Result<Option<NamedTempFile>> {
-    match fs::metadata(path) {
-        Ok(old) if old.is_dir() => return Err(io::ErrorKind::IsADirectory.into()),
-        Ok(old) if !old.is_file() => return Ok(None),
-        // Renaming would replace it all the same.
-        Ok(old) if old.permissions().readonly() => return Err(io::Error::other("the file is read-only")),
-        _ => {}
-    }
-    // Opened by hand for the usual permissions, where tempfile's own are private to the user.
-    let create = |temporary: &Path| File::create_new(temporary);
-    tempfile::Builder::new().prefix(".purlin-").make_in(path.parent().unwrap_or(Path::new(".")), create).map(Some)
 }

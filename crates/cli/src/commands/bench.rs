@@ -57,15 +57,15 @@ pub fn run(arguments: Arguments, devices: &DeviceOptions) -> Result<()> {
     if let [name] = names[..] {
         parse(name).map_err(|error| Failure::from(error).about(name))?;
     }
-    arguments.outputs.check()?;
+    arguments.outputs.check(&arguments.from)?;
     let device = devices.open()?;
     variants::check_names(&arguments.variants, FAMILIES, &device)?;
 
-    let Arguments { quick, variants, sweep, warps, blocks, counters, outputs, .. } = arguments;
+    let Arguments { quick, variants, sweep, warps, blocks, counters, outputs, from, .. } = arguments;
     let effort = if quick { Effort::Quick } else { Effort::Full };
     let mut bench = Bench::new(&device, effort, Selection { variants, sweep, warps, blocks });
     let (bar, mut failures) = (progress::bar(names.len() as u64 * (1 + u64::from(counters))), Vec::new());
-    let mut checkpoint = outputs.checkpoint();
+    let mut checkpoint = outputs.checkpoint(&from, &names);
     for &name in &names {
         bar.set_message(name.to_owned());
         for setback in bench.run(name) {

@@ -3,15 +3,14 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use purlin_conv::internal::parse_pair;
+use purlin_conv::internal::{host_bytes, parse_pair};
 use purlin_conv::{Conv2d, Layout, Padding, Weights};
 use purlin_core::internal::{Dims, invalid};
-use purlin_io::Source;
 
 use crate::devices::DeviceOptions;
 use crate::failure::Result;
 use crate::job::{FileOptions, Job};
-use crate::product::{ProductOptions, TYPES, with_bias};
+use crate::product::{ProductOptions, with_bias};
 use crate::tensor::bytes;
 
 #[derive(Debug, Args)]
@@ -33,9 +32,9 @@ pub struct Arguments {
     /// The step between a filter's taps: N or HxW
     #[arg(long, value_name = "D", default_value = "1", value_parser = |text: &str| parse_pair("dilation", text))]
     dilation: [usize; 2],
-    /// How many independent parts the channels and filters are split into
-    #[arg(long, value_name = "G", default_value_t = 1)]
-    groups: usize,
+    /// How many independent parts the channels and filters are split into [default: 1]
+    #[arg(long, value_name = "G")]
+    groups: Option<usize>,
     /// The order of the axes of the images and of the result: nchw or nhwc
     #[arg(long, default_value_t)]
     layout: Layout,
@@ -43,7 +42,7 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments, devices: &DeviceOptions) -> Result<()> {
     let mut job = Job::start(devices, &arguments.files)?;
-    let (mut x, w) = (Source::open(&arguments.x)?, Source::open(&arguments.w)?.with_rows_and_columns());
+    let (mut x, w) = (job.open(&arguments.x)?, job.open(&arguments.w)?.with_rows_and_columns());
     let channel_axis = if arguments.layout == Layout::Nhwc { 3 } else { 1 };
     if arguments.layout == Layout::Nhwc {
         x = x.channels_last();
@@ -57,13 +56,17 @@ pub fn run(arguments: Arguments, devices: &DeviceOptions) -> Result<()> {
         _ => return Err(invalid("the shape of X", Dims(x.shape()), "one of 2 to 4 axes").into()),
     };
     let (channels, is_one_filter) = (input_shape[channel_axis], w.shape().len() == 2);
-    let (weight_shape, groups) = match *w.shape() {
-        [height, width] if [1, channels].contains(&arguments.groups) => ([channels, 1, height, width], channels),
-        [_, _] => return Err(invalid("--groups", arguments.groups, "left out, since W has 2 axes").into()),
-        [filters, group_channels, height, width] => ([filters, group_channels, height, width], arguments.groups),
+    let (weight_shape, groups) = match (w.shape(), arguments.groups) {
+        ([_, _], Some(groups)) if groups != channels => {
+            return Err(invalid("--groups", groups, "left out, since W has 2 axes").into());
+        }
+        (&[height, width], _) => ([channels, 1, height, width], channels),
+        (&[filters, group_channels, height, width], groups) => {
+            ([filters, group_channels, height, width], groups.unwrap_or(1))
+        }
         _ => return Err(invalid("the shape of W", Dims(w.shape()), "one of 2 or 4 axes").into()),
     };
-    let dtype = job.working_type(&x, &TYPES)?;
+    let dtype = arguments.product.working_type(&mut job, &x)?;
     let layer = Conv2d::new(weight_shape)
         .stride(arguments.stride)
         .padding(arguments.pad)
@@ -82,10 +85,21 @@ pub fn run(arguments: Arguments, devices: &DeviceOptions) -> Result<()> {
     if x.shape().len() < 4 {
         output_shape.remove(0);
     }
-    job.check_room(&[x.shape(), w.shape(), &weight_shape].map(|shape| bytes(dtype, shape)), dtype, &output_shape)?;
+    let bias = arguments.product.open_bias(&mut job, &weight_shape[..1])?;
+    let held = [
+        bytes(dtype, x.shape()),
+        bytes(dtype, w.shape()),
+        bias.bytes(),
+        host_bytes(&layer, job.device(), input_shape)?,
+    ];
+    job.check_room(&held, dtype, &output_shape)?;
 
     let packed = {
-        let (bias, w) = (arguments.product.load_bias(&mut job, &weight_shape[..1])?, job.load(w, dtype)?);
+        let (bias, w) = (bias.load(&mut job)?, job.load_on_host(w, dtype)?);
+        if w.keeps_brightness(weight_shape[1..].iter().product()) {
+            job.keep_shades_of(&x)?;
+        }
+        let w = w.moved_to(job.device())?;
         let filters =
             if is_one_filter { w.view().strided(0, &weight_shape, &[0, 0, weight_shape[3], 1])? } else { w.view() };
         layer.pack(job.device(), with_bias(Weights::new(filters), bias.as_ref()))?

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use clap::Args;
 use purlin_core::internal::{Dims, invalid};
+use purlin_dense::internal::host_bytes;
 use purlin_dense::{Dense, Weights, WeightsLayout};
-use purlin_io::Source;
 
 use crate::devices::DeviceOptions;
 use crate::failure::Result;
@@ -29,7 +29,8 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments, devices: &DeviceOptions) -> Result<()> {
-    let (x, w) = (Source::open(&arguments.x)?, Source::open(&arguments.w)?.with_rows_and_columns());
+    let mut job = Job::start(devices, &arguments.files)?;
+    let (x, w) = (job.open(&arguments.x)?, job.open(&arguments.w)?.with_rows_and_columns());
     let (layer, row_in, row_out) = match (w.shape(), arguments.weights_layout) {
         (&[k, n], WeightsLayout::Kn) | (&[n, k], _) => (Dense::new(n, k), vec![k], vec![n]),
         (&[o, c, i, m], _) => (Dense::channels([o, c, i, m]), vec![c, i], vec![m, o]),
@@ -40,18 +41,18 @@ pub fn run(arguments: Arguments, devices: &DeviceOptions) -> Result<()> {
         return Err(invalid("the shape of X", Dims(x.shape()), expected).into());
     };
 
-    let mut job = Job::start(devices, &arguments.files)?;
-    let (dtype, options) = (job.working_type(&x, &product::TYPES)?, &arguments.product);
-    let output_shape = [&batch[..], &row_out].concat();
-    // The weights count twice: as read, and packed.
-    job.check_room(&[x.shape(), w.shape(), w.shape()].map(|shape| bytes(dtype, shape)), dtype, &output_shape)?;
+    let (options, rows, output_shape) = (&arguments.product, batch.iter().product(), [&batch[..], &row_out].concat());
+    let (dtype, bias) = (options.working_type(&mut job, &x)?, options.open_bias(&mut job, &row_out)?);
     let layer = layer.weights_layout(arguments.weights_layout).dtype(dtype);
     let layer = layer.precision(options.precision).activation(options.activation);
+    let held =
+        [bytes(dtype, x.shape()), bytes(dtype, w.shape()), bias.bytes(), host_bytes(&layer, job.device(), rows)?];
+    job.check_room(&held, dtype, &output_shape)?;
     let packed = {
-        let (bias, w) = (options.load_bias(&mut job, &row_out)?, job.load(w, dtype)?);
+        let (bias, w) = (bias.load(&mut job)?, job.load(w, dtype)?);
         layer.pack(job.device(), product::with_bias(Weights::new(w.view()), bias.as_ref()))?
     };
-    let mut plan = packed.plan(batch.iter().product())?;
+    let mut plan = packed.plan(rows)?;
     let (x, mut y) = (job.load(x, dtype)?, job.zeros(dtype, &output_shape)?);
     plan.run(x.view(), y.view_mut())?;
     job.finish(y)

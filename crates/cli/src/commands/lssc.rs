@@ -13,6 +13,7 @@ use crate::devices::DeviceOptions;
 use crate::failure::{Failure, Result};
 use crate::job::{FileOptions, Job};
 use crate::loss::{describe_loss, first_non_finite};
+use crate::overwrite::PACKED;
 
 const TYPES: [DType; 3] = [DType::F16, DType::BF16, DType::F32];
 
@@ -61,7 +62,7 @@ pub fn run(arguments: Arguments, devices: &DeviceOptions) -> Result<()> {
 
 fn encode(arguments: Encode, devices: &DeviceOptions) -> Result<()> {
     let mut job = Job::start(devices, &arguments.files)?;
-    let source = Source::open(&arguments.x)?;
+    let source = job.open(&arguments.x)?;
     let (codec, dtype) = (Lssc::new(source.shape())?, job.working_type(&source, &TYPES)?);
     let codec = codec.dtype(dtype)?.quality(arguments.quality);
     if dtype == DType::BF16 && !job.target().keeps_metadata() {
@@ -86,7 +87,7 @@ fn encode(arguments: Encode, devices: &DeviceOptions) -> Result<()> {
         job.note(found);
     }
     let loss = describe_loss(&x, &packed, job.device())?;
-    job.describe("packed", codec.metadata());
+    job.describe(PACKED, codec.metadata());
     job.finish(packed)?;
     let (shape, bytes, ratio) = (Dims(codec.shape()), codec.packed_bytes(), codec.ratio());
     console::print(format_args!("{shape} {dtype} in {bytes} bytes, ratio {ratio:.2}, {loss}"))
@@ -94,7 +95,7 @@ fn encode(arguments: Encode, devices: &DeviceOptions) -> Result<()> {
 
 fn decode(arguments: Decode, devices: &DeviceOptions) -> Result<()> {
     let mut job = Job::start(devices, &arguments.files)?;
-    let source = Source::open(&arguments.packed)?;
+    let source = job.open(&arguments.packed)?;
     let file = source.path().display().to_string();
     if source.stored_type() != StoredType::U16 {
         let found = source.stored_type();

@@ -13,7 +13,8 @@ mod stencil;
 
 use clap::Subcommand;
 
-use crate::devices::DeviceOptions;
+use crate::console;
+use crate::devices::{DeviceChoice, DeviceOptions};
 use crate::failure::Result;
 use crate::job::OPERAND_HELP;
 
@@ -47,6 +48,7 @@ pub enum Command {
 
 impl Command {
     pub fn run(self, devices: &DeviceOptions) -> Result<()> {
+        let uses_no_device = matches!(self, Self::Compare(_) | Self::Report(_) | Self::Completions(_));
         match self {
             Self::Info(arguments) => info::run(arguments, devices),
             Self::Bench(arguments) => bench::run(arguments, devices),
@@ -58,6 +60,10 @@ impl Command {
             Self::Conv(arguments) => conv::run(arguments, devices),
             Self::Stencil(arguments) => stencil::run(arguments, devices),
             Self::Completions(arguments) => completions::run(arguments),
+        }?;
+        if uses_no_device && (devices.device != DeviceChoice::Auto || devices.sets_cpu()) {
+            console::note("--device, --threads and --isa change nothing, since this command runs no kernel");
         }
+        Ok(())
     }
 }

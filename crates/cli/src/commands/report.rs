@@ -14,7 +14,7 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { report, outputs }: Arguments) -> Result<()> {
-    outputs.check()?;
+    outputs.check(std::slice::from_ref(&report))?;
     let report = reports::read(&report)?;
     outputs.write(&report)?;
     reports::print(&report)

@@ -1,19 +1,22 @@
 //! `purlin stencil`: correlates a grid with weights or a preset.
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use clap::Args;
 use purlin_core::DType;
 use purlin_core::internal::{Dims, invalid};
-use purlin_io::Source;
+use purlin_io::{Source, StoredType};
 use purlin_stencil::{Boundary, Stencil, Sweep};
 
 use crate::devices::DeviceOptions;
 use crate::failure::Result;
 use crate::job::{FileOptions, Job};
+use crate::shades;
 use crate::tensor::bytes;
 
+const PRESETS: &str = "slope, laplacian, laplacian:ORDER or heat:ALPHA_DT";
 const SLOPE_RADIUS: usize = 5;
 
 #[derive(Debug, Args)]
@@ -27,9 +30,9 @@ pub struct Arguments {
     /// keep, valid, constant, nearest, wrap, reflect or mirror; one for all axes, or one for each
     #[arg(long, value_name = "MODE", value_delimiter = ',', default_value = "keep")]
     boundary: Vec<Boundary>,
-    /// The value beyond a constant boundary
-    #[arg(long, value_name = "VALUE", default_value_t = 0.0, allow_hyphen_values = true)]
-    fill: f64,
+    /// The value beyond a constant boundary [default: 0]
+    #[arg(long, value_name = "VALUE", allow_hyphen_values = true)]
+    fill: Option<f64>,
     /// How often to apply the stencil
     #[arg(long, value_name = "N", default_value_t = 1)]
     steps: usize,
@@ -39,18 +42,21 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments, devices: &DeviceOptions) -> Result<()> {
+    if arguments.fill.is_some() && !arguments.boundary.contains(&Boundary::Constant) {
+        return Err(invalid("--fill", "given", "left out unless a --boundary is constant").into());
+    }
     let mut job = Job::start(devices, &arguments.files)?;
-    let x = Source::open(&arguments.x)?;
+    let x = job.open(&arguments.x)?;
     if !(1..=3).contains(&x.shape().len()) {
         return Err(invalid("the grid", Dims(x.shape()), "1-, 2- or 3-D").into());
     }
-    let dtype = job.working_type(&x, &[DType::F32, DType::F64])?;
+    let dtype = job.working_type(&x, &types_for(x.stored_type()))?;
     let (grid, sweep) = match x.shape() {
         [colours, grid @ ..] if x.is_picture() && grid.len() == 2 => (grid, Sweep::new(grid).batch(*colours)),
         grid => (grid, Sweep::new(grid)),
     };
-    let stencil = weights(&mut job, &arguments.w, &arguments.spacing, grid.len())?;
-    let stencil = stencil.boundaries(&arguments.boundary).fill(arguments.fill).dtype(dtype);
+    let stencil = weights(&mut job, &x, &arguments.w, &arguments.spacing, grid.len())?;
+    let stencil = stencil.boundaries(&arguments.boundary).fill(arguments.fill.unwrap_or(0.0)).dtype(dtype);
     let mut plan = stencil.pack(job.device())?.plan(sweep.steps(arguments.steps))?;
     job.check_room(&[bytes(dtype, x.shape()), plan.scratch_bytes()], dtype, plan.output_shape())?;
     let x = job.load(x, dtype)?;
@@ -59,8 +65,16 @@ pub fn run(arguments: Arguments, devices: &DeviceOptions) -> Result<()> {
     job.finish(y)
 }
 
+/// The first is for a grid of neither type. Differences of large integers would vanish in f32.
+fn types_for(grid: StoredType) -> [DType; 2] {
+    match grid {
+        StoredType::I32 | StoredType::U32 | StoredType::I64 | StoredType::U64 => [DType::F64, DType::F32],
+        _ => [DType::F32, DType::F64],
+    }
+}
+
 /// The preset that `w` names, or else the weights in that file.
-fn weights(job: &mut Job, w: &Path, spacing: &[f64], rank: usize) -> Result<Stencil> {
+fn weights(job: &mut Job, x: &Source, w: &Path, spacing: &[f64], rank: usize) -> Result<Stencil> {
     let text = w.to_string_lossy();
     let with_parameter = text.split_once(':').filter(|_| !w.is_file());
     let (name, parameter) = with_parameter.map_or((&*text, None), |(name, rest)| (name, Some(rest)));
@@ -75,16 +89,26 @@ fn weights(job: &mut Job, w: &Path, spacing: &[f64], rank: usize) -> Result<Sten
             Stencil::laplacian(number("ORDER", order.unwrap_or("2"), "a whole number")?, &spacings()?)
         }
         ("heat", rate) => {
+            job.keep_shades_of(x)?;
             Stencil::heat(number("ALPHA_DT", rate.unwrap_or(""), "a number, as in heat:0.1")?, &spacings()?)
         }
         _ if !spacing.is_empty() => Err(invalid("--spacing", "given", "left out unless W is laplacian or heat")),
         ("slope", None) => Stencil::slope(SLOPE_RADIUS),
         ("slope", Some(_)) => Err(invalid("the preset", &text, "slope alone")),
         _ => {
-            let source = Source::open(w)?;
+            let source = match Source::open(w) {
+                Err(purlin_io::Error::System { cause, .. }) if cause.kind() == ErrorKind::NotFound => {
+                    let expected = format_args!("a file that exists, or a preset: {PRESETS}");
+                    return Err(invalid("W", format_args!("{text:?}"), expected).into());
+                }
+                source => job.take_as_input(source?)?,
+            };
             let source = if rank == 2 { source.with_rows_and_columns() } else { source };
-            let shape = source.shape().to_vec();
-            Stencil::from_array(&shape, &job.read::<f64>(source)?)
+            let (shape, weights) = (source.shape().to_vec(), job.read::<f64>(source)?);
+            if shades::keep_brightness(weights.iter().copied()) {
+                job.keep_shades_of(x)?;
+            }
+            Stencil::from_array(&shape, &weights)
         }
     };
     Ok(stencil?)

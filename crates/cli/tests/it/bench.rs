@@ -3,6 +3,8 @@
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
+use purlin_harness::report::Report;
+
 use crate::sandbox::Sandbox;
 
 const SMALL: &str = "lssc-encode:shape=1x2x08x8";
@@ -41,6 +43,8 @@ fn kill_a_run_that_writes(format: &str) {
     let sandbox = Sandbox::new();
     let (report, partial) = (sandbox.path("report"), sandbox.path("report.partial"));
     std::fs::write(&report, "an earlier run").unwrap();
+    #[cfg(unix)]
+    std::fs::set_permissions(&report, std::os::unix::fs::PermissionsExt::from_mode(0o600)).unwrap();
     let others: String = (1..=10_000).map(|images| format!("lssc-encode:shape={images}x1x4x4\n")).collect();
     std::fs::write(sandbox.path("list"), others).unwrap();
     let bench = format!("bench --quick --device cpu --{format} report {SMALL}");
@@ -51,9 +55,12 @@ fn kill_a_run_that_writes(format: &str) {
     }
     child.kill().and_then(|()| child.wait()).unwrap();
     assert_eq!(std::fs::read_to_string(&report).unwrap(), "an earlier run");
-    assert!(sandbox.succeed("report report.partial").stdout.contains(SMALL));
+    assert_eq!(partial.metadata().unwrap().permissions(), report.metadata().unwrap().permissions());
+    let saved = Report::from_json(&std::fs::read_to_string(&partial).unwrap()).unwrap().results;
+    assert_eq!(saved[0].workload, SMALL);
 
-    sandbox.succeed(&bench);
+    let others: Vec<&str> = saved[1..].iter().map(|result| result.workload.as_str()).collect();
+    sandbox.succeed(&format!("{bench} {}", others.join(" ")));
     assert!(std::fs::read_to_string(&report).unwrap().contains(SMALL) && !partial.exists());
 }
 

@@ -55,7 +55,8 @@ fn conversions_are_noted() {
     assert_eq!(sandbox.read::<f32>("y.npy"), (vec![2], vec![196562.0, -196562.0]));
     assert_eq!(
         notes("wide.npy w.npy --dtype f16"),
-        "note: wide.npy: too large for f16, 1 of its values became infinite\n"
+        "note: wide.npy: too large for f16, 1 of its values became infinite\n\
+         note: y.npy: 2 of its values are infinite, or too large for f16\n"
     );
     assert_eq!(sandbox.read::<f16>("y.npy").1, [f16::INFINITY, f16::NEG_INFINITY]);
     assert_eq!(notes("x.npy w.npy --dtype bf16"), "note: y.npy cannot hold bf16; writing f32\n");

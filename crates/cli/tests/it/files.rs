@@ -90,6 +90,24 @@ fn a_result_beyond_the_memory_is_refused_at_once() {
 
 #[test]
 #[cfg(target_os = "linux")]
+fn packed_weights_count_towards_the_memory() {
+    let sandbox = Sandbox::new();
+    let counted_gib = |command: &str| {
+        let message = sandbox.fail(2, &format!("{command} -o y.npy --device cpu"));
+        message.split(' ').find_map(|word| word.parse::<u64>().ok()).expect(&message) >> 30
+    };
+    let sparse = |name, bytes| std::fs::File::create(sandbox.path(name)).unwrap().set_len(bytes).unwrap();
+    sparse("none", 0);
+    sparse("row", 1 << 30);
+    sparse("rows", 1 << 40);
+    // X takes 4096 GiB and W 4. Its one row is packed into a panel of at least four.
+    assert!(counted_gib("dense rows:u8:1024x1073741824 row:u8:1x1073741824") >= 4096 + 4 + 16);
+    // Beside the result, each filter has a bias.
+    assert_eq!(counted_gib("conv none:f32:1x0x64x64 none:f32:536870912x0x1x1"), 8192 + 2);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
 fn a_full_disk_gets_one_line_in_every_format() {
     let sandbox = with_files();
     for name in ["y.npy", "y.npz", "y.safetensors", "y.bin", "y.csv", "y.png"] {

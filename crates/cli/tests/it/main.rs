@@ -6,6 +6,8 @@ mod conv;
 mod dense;
 mod files;
 mod lssc;
+mod overwrite;
 mod sandbox;
 mod stencil;
 mod usage;
+mod values;

@@ -72,6 +72,17 @@ fn refusals() {
 }
 
 #[test]
+fn an_unknown_preset_is_answered_with_the_known_ones() {
+    for name in ["laplace", "gaussian:1.5", "heat=0.1"] {
+        let presets = "slope, laplacian, laplacian:ORDER or heat:ALPHA_DT";
+        assert_eq!(
+            sandbox().fail(2, &format!("stencil grid.npy {name} -o y.npy")),
+            format!("error: W is {name:?}, but must be a file that exists, or a preset: {presets}")
+        );
+    }
+}
+
+#[test]
 fn workloads_are_verified_beside_candle() {
     let sandbox = Sandbox::new();
     let workloads = [

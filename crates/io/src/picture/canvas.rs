@@ -6,8 +6,11 @@ use purlin_core::Float;
 use purlin_core::internal::Dims;
 
 use crate::error::{Fault, unexpected};
+use crate::target::Written;
 
 const WHITE: f64 = 255.0;
+/// Fractions that span fewer shades would be rounded to a picture that shows little of them.
+const LEAST_SPAN: f64 = 64.0;
 /// The format's own limit.
 const MAX_SIDE: usize = i32::MAX as usize;
 
@@ -36,14 +39,22 @@ impl Canvas {
         Ok(Self { channels, height, width, channels_last })
     }
 
-    /// Returns the values that became black and white, if those are not 0 and 255.
-    pub(crate) fn write<T: Float>(&self, writer: &mut dyn Write, values: &[T]) -> io::Result<Option<[f64; 2]>> {
+    /// `range` has the values for black and white. Without it they follow from `values`.
+    pub(crate) fn write<T: Float>(
+        &self,
+        writer: &mut dyn Write,
+        values: &[T],
+        range: Option<[f64; 2]>,
+    ) -> io::Result<Written> {
         let Self { channels, height, width, channels_last } = *self;
-        let stretched = range_to_stretch(values);
-        let [black, white] = stretched.unwrap_or([0.0, WHITE]);
-        // Halves keep the widest range finite. The cast saturates, and makes NaN black.
-        let shade =
-            |value: T| ((value.to_f64() / 2.0 - black / 2.0) / (white / 2.0 - black / 2.0) * WHITE).round() as u8;
+        let stretched = range.or_else(|| range_to_stretch(values)).filter(|&range| range != [0.0, WHITE]);
+        let ([black, white], mut clipped) = (stretched.unwrap_or([0.0, WHITE]), 0);
+        let mut shade = |value: T| {
+            // Halves keep the widest range finite. The cast saturates, and makes NaN black.
+            let shade = ((value.to_f64() / 2.0 - black / 2.0) / (white / 2.0 - black / 2.0) * WHITE).round();
+            clipped += usize::from(!shade.is_nan() && !(0.0..=WHITE).contains(&shade));
+            shade as u8
+        };
         let [pixel_step, channel_step] = if channels_last { [channels, 1] } else { [1, height * width] };
 
         let mut encoder = png::Encoder::new(writer, width as u32, height as u32);
@@ -59,14 +70,15 @@ impl Canvas {
         }
         rows.finish()?;
         file.finish()?;
-        Ok(stretched)
+        Ok(Written { stretched, clipped })
     }
 }
 
 /// The least and greatest finite value, unless the values are shades already.
 fn range_to_stretch<T: Float>(values: &[T]) -> Option<[f64; 2]> {
-    let finite = values.iter().map(|value| value.to_f64()).filter(|value| value.is_finite());
-    let [least, greatest] = finite.fold([f64::MAX, f64::MIN], |[low, high], value| [low.min(value), high.max(value)]);
-    let are_shades = least > -0.5 && greatest > 1.0 && greatest < WHITE + 0.5;
+    let finite = || values.iter().map(|value| value.to_f64()).filter(|value| value.is_finite());
+    let [least, greatest] = finite().fold([f64::MAX, f64::MIN], |[low, high], value| [low.min(value), high.max(value)]);
+    let fit = least > -0.5 && greatest > 1.0 && greatest < WHITE + 0.5;
+    let are_shades = fit && (greatest - least >= LEAST_SPAN || finite().all(|value| value.fract() == 0.0));
     (least < greatest && !are_shades).then_some([least, greatest])
 }

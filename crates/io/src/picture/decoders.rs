@@ -37,11 +37,20 @@ impl Picture {
             return Err(damaged("PNG", "its first frame is not the size of the picture"));
         }
         let orientation = orientation(reader.info().exif_metadata.as_deref());
-        Ok(Self { samples, sample_bytes, channels, width, height, orientation, channels_last: false })
+        // The picture that other viewers show may come before the animation's own frames.
+        let is_extra = reader.info().frame_control.is_none();
+        let frames = reader.info().animation_control.map_or(1, |all| u64::from(all.num_frames) + u64::from(is_extra));
+        Ok(Self { samples, sample_bytes, channels, width, height, orientation, frames, channels_last: false })
     }
 
     pub(crate) fn from_jpeg(file: &[u8]) -> Result<Self, Fault> {
-        let damage = |cause| damaged("JPEG", cause);
+        let damage = |cause| match unsupported_coding(file) {
+            Some(coding) => unexpected(
+                format_args!("a JPEG with {coding}, which is unsupported"),
+                "an ordinary one; convert it to PNG",
+            ),
+            None => damaged("JPEG", cause),
+        };
         let options =
             DecoderOptions::default().set_strict_mode(false).set_max_width(usize::MAX).set_max_height(usize::MAX);
         let mut decoder = JpegDecoder::new_with_options(ZCursor::new(file), options);
@@ -55,7 +64,22 @@ impl Picture {
         let mut samples = allocate(width * height * channels)?;
         decoder.decode_into(&mut samples).map_err(damage)?;
         let orientation = orientation(decoder.exif().map(Vec::as_slice));
-        Ok(Self { samples, sample_bytes: 1, channels, width, height, orientation, channels_last: false })
+        Ok(Self { samples, sample_bytes: 1, channels, width, height, orientation, frames: 1, channels_last: false })
+    }
+}
+
+/// What the frame's header asks for, if the decoder lacks it. Its own errors do not tell that from damage.
+fn unsupported_coding(file: &[u8]) -> Option<&'static str> {
+    let mut rest = file.get(2..)?;
+    loop {
+        rest = match *rest {
+            [0xff, 0xc9..=0xcb | 0xcd..=0xcf, ..] => return Some("arithmetic coding"),
+            [0xff, 0xc3 | 0xc5..=0xc7 | 0xf7, ..] => return Some("lossless or hierarchical coding"),
+            [0xff, 0xc0..=0xc2, _, _, bits, ..] => return (bits == 12).then_some("12-bit samples"),
+            [0xff, 0xff, ..] => &rest[1..],
+            [0xff, _, high, low, ..] => rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..)?,
+            _ => return None,
+        };
     }
 }
 
@@ -75,10 +99,11 @@ fn allocate(bytes: usize) -> Result<Vec<u8>, Fault> {
     check_memory("a picture", bytes.saturating_mul(WORKING_COPIES)).map(|()| vec![0; bytes])
 }
 
-/// Viewers ignore Exif data that they cannot read, too.
+/// Like viewers, this uses as much of the Exif data as can be read.
 fn orientation(exif: Option<&[u8]>) -> u32 {
     let read = |bytes: &[u8]| {
-        let fields = exif::Reader::new().read_raw(bytes.to_vec()).ok()?;
+        let fields = exif::Reader::new().continue_on_error(true).read_raw(bytes.to_vec());
+        let fields = fields.or_else(|error| error.distill_partial_result(drop)).ok()?;
         fields.get_field(exif::Tag::Orientation, exif::In::PRIMARY)?.value.get_uint(0)
     };
     exif.and_then(read).unwrap_or(1)

@@ -6,6 +6,7 @@ mod decoders;
 pub(crate) use canvas::Canvas;
 
 use crate::error::Fault;
+use crate::remarks::Remarks;
 use crate::stored::{Encoding, StoredType};
 
 /// A decoded picture, whose pixels lie as in its file.
@@ -19,6 +20,8 @@ pub(crate) struct Picture {
     height: usize,
     /// Exif's number for how to turn and mirror it; 1 is upright.
     orientation: u32,
+    /// In the file. Only the first is decoded.
+    frames: u64,
     pub(crate) channels_last: bool,
 }
 
@@ -53,14 +56,20 @@ impl Picture {
     }
 
     /// How the array differs from the stored pixels.
-    pub(crate) fn notes(&self) -> Vec<String> {
+    pub(crate) fn remarks(&self) -> Remarks {
         let (pixel_bytes, colour_bytes) = (self.channels * self.sample_bytes, self.colours() * self.sample_bytes);
         let is_clear = |pixel: &[u8]| pixel[colour_bytes..].iter().any(|&byte| byte != u8::MAX);
-        let notes = [
-            (self.samples.chunks_exact(pixel_bytes).any(is_clear), "its transparency is left out"),
-            ((2..=8).contains(&self.orientation), "turned upright, as its Exif data asks"),
-        ];
-        notes.into_iter().filter(|&(applies, _)| applies).map(|(_, note)| note.into()).collect()
+        let mut remarks = Remarks::default();
+        if self.samples.chunks_exact(pixel_bytes).any(is_clear) {
+            remarks.leave_out("transparency", "its transparency is left out");
+        }
+        if self.frames > 1 {
+            remarks.leave_out("other frames", format_args!("only the first of its {} frames is read", self.frames));
+        }
+        if (2..=8).contains(&self.orientation) {
+            remarks.note("turned upright, as its Exif data asks");
+        }
+        remarks
     }
 
     /// The colours of the upright picture, in row-major order of its shape.

@@ -13,7 +13,7 @@ pub(super) enum Mark {
     DoubtfulComma,
 }
 
-/// Reads `-1.5e3`, `0,25`, `1/9`, `nan` and `inf`. A typeset minus sign will do.
+/// Reads `-1.5e3`, `0,25`, `1/9`, Fortran's `1.5D+03`, `nan` and `inf`. A typeset minus sign will do.
 pub(super) fn parse(text: &str) -> Option<(f64, Mark)> {
     if text.contains('/') {
         let (above, below) = text.split_once('/').filter(|(_, below)| !below.contains('/'))?;
@@ -23,7 +23,7 @@ pub(super) fn parse(text: &str) -> Option<(f64, Mark)> {
     if let Ok(value) = text.parse() {
         return Some((value, if text.contains('.') { Mark::Point } else { Mark::None }));
     }
-    let plain = text.replace(['\u{2212}', '\u{2013}'], "-");
+    let plain = text.replace(['\u{2212}', '\u{2013}'], "-").replace(['D', 'd'], "e");
     let mark = match plain.trim_start_matches(['+', '-']).split_once(',') {
         Some((_, "")) => return None,
         Some((whole, fraction)) if may_be_thousands(whole, fraction) => Mark::DoubtfulComma,

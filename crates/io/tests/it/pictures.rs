@@ -33,6 +33,46 @@ fn photographs_are_turned_upright() {
 }
 
 #[test]
+fn a_dangling_exif_offset_does_not_lose_the_orientation() {
+    assert_eq!(read_fixture("turned-without-thumbnail.jpg").0, [16, 8]);
+}
+
+#[test]
+fn an_unsupported_jpeg_is_not_called_damaged() {
+    let with_frame = |marker: u8, bits: u8| {
+        let mut bytes = fixture("grey.jpg");
+        let frame = bytes.windows(2).position(|marker| marker == [0xff, 0xc0]).unwrap();
+        (bytes[frame + 1], bytes[frame + 4]) = (marker, bits);
+        bytes
+    };
+    let files = [fixture("arithmetic-coded.jpg"), with_frame(0xca, 8), with_frame(0xc5, 8), with_frame(0xc1, 12)];
+    let codings = ["arithmetic coding", "arithmetic coding", "lossless or hierarchical coding", "12-bit samples"];
+    for (bytes, coding) in files.iter().zip(codings) {
+        let remedy = "but expected an ordinary one; convert it to PNG";
+        assert_eq!(
+            refusal("a.jpg", bytes),
+            format!("a.jpg: found a JPEG with {coding}, which is unsupported, {remedy}")
+        );
+    }
+}
+
+#[test]
+fn an_animation_gives_its_first_frame_with_a_note() {
+    for has_cover in [false, true] {
+        let mut bytes = Vec::new();
+        let mut encoder = png::Encoder::new(&mut bytes, 2, 1);
+        encoder.set_depth(png::BitDepth::Four);
+        encoder.set_animated(2 - u32::from(has_cover), 0).and_then(|()| encoder.set_sep_def_img(has_cover)).unwrap();
+        let mut frames = encoder.write_header().unwrap();
+        [0x1f, 0x23].into_iter().try_for_each(|pixels| frames.write_image_data(&[pixels])).unwrap();
+        frames.finish().unwrap();
+        let source = Source::open(Folder::new().with("a.png", &bytes).path("a.png")).unwrap();
+        assert_eq!(source.notes(), ["only the first of its 2 frames is read"]);
+        assert_eq!(source.read::<u8>().unwrap().values, [17, 255]);
+    }
+}
+
+#[test]
 fn stray_bytes_between_a_jpegs_headers_are_passed_over() {
     let mut bytes = fixture("grey.jpg");
     let tables = bytes.windows(2).position(|marker| marker == [0xff, 0xdb]).unwrap();
@@ -69,6 +109,9 @@ fn shades_are_kept_and_other_ranges_stretched() {
     assert_eq!(shown([0.0, 0.2, 1.0, f64::INFINITY]), (vec![0, 51, 255, 255], Some([0.0, 1.0])));
     assert_eq!(shown([-10.0, 0.0, 40.0, 40.0]), (vec![0, 51, 255, 255], Some([-10.0, 40.0])));
     assert_eq!(shown([f64::MIN, 0.0, 0.0, f64::MAX]).0, [0, 128, 128, 255]);
+    assert_eq!(shown([1.5, 1.8, 2.4, 2.4]), (vec![0, 85, 255, 255], Some([1.5, 2.4])));
+    assert_eq!(shown([20.0, 21.0, 22.5, 25.0]).0, [0, 51, 128, 255]);
+    assert_eq!(shown([20.0, 21.0, 22.0, 25.0]), (vec![20, 21, 22, 25], None));
     assert_eq!(shown([7.0; 4]), (vec![7; 4], None));
 }
 

@@ -1,4 +1,4 @@
-use crate::{Folder, header, npy, npy_with_header};
+use crate::{Folder, header, npy, npy_with_header, refusal};
 
 #[test]
 #[cfg(unix)]
@@ -30,6 +30,24 @@ fn messages_name_the_file_what_was_found_and_what_was_expected() {
     let mut messages: Vec<String> = names.map(|name| folder.message(folder.read::<f32>(name).unwrap_err())).collect();
     messages.push(folder.message(folder.read::<u16>("raw:f32:2").unwrap_err()));
     insta::assert_snapshot!(messages.join("\n"));
+}
+
+#[test]
+fn another_format_is_named_with_the_way_out() {
+    let cases: [(&str, &[u8], [&str; 2]); 8] = [
+        ("a.npy", &npy("<V2", "()", &[0; 2]), ["bf16", ".safetensors"]),
+        ("a.npy", &npy("|V2", "()", &[0; 2]), ["bf16", "float32"]),
+        ("a.tif", b"II*\0\x08\0\0\0\x0e", ["TIFF", "convert it"]),
+        ("a.png", b"MM\0*\0\0\0\x08\0", ["TIFF", "convert it"]),
+        ("a.gif", b"GIF89a\x01\0\x01\0", ["GIF", "convert it"]),
+        ("a.jpg", b"RIFF\x20\0\0\0WEBP", ["WebP", "convert it"]),
+        ("a.nc", b"CDF\x01\0\0\0\0\0", ["NetCDF", "saved as .npy"]),
+        ("a.npy.gz", b"\x1f\x8b\x08", ["gzip", "gunzip"]),
+    ];
+    for (name, bytes, parts) in cases {
+        let message = refusal(name, bytes);
+        assert!(parts.iter().all(|part| message.contains(part)), "{message}");
+    }
 }
 
 #[test]

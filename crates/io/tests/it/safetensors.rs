@@ -19,6 +19,20 @@ fn tensors_are_found_by_name() {
 }
 
 #[test]
+fn a_wrong_name_is_answered_with_the_nearest_few() {
+    let names = (0..300).flat_map(|layer| ["weight", "bias"].map(|part| format!("model.layers.{layer}.mlp.{part}")));
+    let entries: Vec<_> =
+        names.map(|name| format!(r#""{name}":{{"dtype":"U8","shape":[],"data_offsets":[0,1]}}"#)).collect();
+    let model = file(&format!("{{{}}}", entries.join(",")), &[0]);
+    for wanted in ["layers.97.mlp.weight", "net.model.layers.97.mlp.weight", "model.layer.97.MLP.wieght"] {
+        let message = refusal(&format!("a.safetensors:{wanted}"), &model);
+        assert!(message.contains(r#"expected one of "model.layers.97.mlp.weight", "#), "{message}");
+        assert!(message.ends_with(" and 595 more") && message.len() < 300, "{message}");
+    }
+    assert!(refusal("a.safetensors", &model).len() < 300);
+}
+
+#[test]
 fn a_written_file_keeps_bf16_and_its_metadata() {
     let folder = Folder::new();
     let target = Target::new(folder.path("a.safetensors")).unwrap().described("y", vec![("k".into(), "\"".into())]);

@@ -1,7 +1,8 @@
 use std::{fs, io};
 
 use purlin_core::{DType, Element, bf16, f16};
-use purlin_io::{Target, write_atomically};
+use purlin_io::Target;
+use purlin_io::internal::Destination;
 
 use crate::Folder;
 
@@ -34,7 +35,7 @@ fn bf16_is_widened_only_where_the_format_lacks_it() {
 fn a_failed_write_leaves_the_old_file_and_nothing_else() {
     let folder = Folder::new().with("a.npy", b"old");
     let full_disk = |writer: &mut dyn io::Write| writer.write_all(b"new").and(Err(io::Error::other("disk full")));
-    let error = write_atomically(&folder.path("a.npy"), full_disk).unwrap_err();
+    let error = Destination::new(&folder.path("a.npy")).unwrap().write(full_disk).unwrap_err();
     assert_eq!(folder.message(error), "cannot write a.npy: disk full");
     assert_eq!(fs::read(folder.path("a.npy")).unwrap(), b"old");
     assert_eq!(fs::read_dir(folder.path("")).unwrap().count(), 1);
@@ -53,6 +54,41 @@ fn links_and_permissions_survive() {
     let mode = |name| fs::metadata(folder.path(name)).unwrap().permissions().mode() & 0o777;
     assert_eq!(fs::read(folder.path("private.bin")).unwrap(), b"new");
     assert_eq!((mode("private.bin"), mode("new.bin")), (0o640, mode("plain")));
+}
+
+#[test]
+#[cfg(unix)]
+fn a_link_to_no_file_yet_creates_it() {
+    use std::os::unix::fs::symlink;
+    let folder = Folder::new();
+    fs::create_dir(folder.path("inner")).unwrap();
+    let links = [("inner/next", "a.bin"), ("../new", "inner/next"), ("circle.bin", "circle.bin"), ("no/a", "lost.bin")];
+    links.into_iter().for_each(|(target, link)| symlink(target, folder.path(link)).unwrap());
+    Target::new(folder.path("a.bin")).unwrap().write(&[3], b"new").unwrap();
+    assert_eq!(fs::read(folder.path("new")).unwrap(), b"new");
+    assert!(Target::new(folder.path("circle.bin")).is_err() && Target::new(folder.path("lost.bin")).is_err());
+    assert!(links.iter().all(|(_, link)| folder.path(link).is_symlink()));
+}
+
+#[test]
+#[cfg(unix)]
+fn the_temporary_file_is_no_more_open_than_the_output() {
+    use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+    let folder = Folder::new().with("a", b"old");
+    fs::set_permissions(folder.path("a"), fs::Permissions::from_mode(0o600)).unwrap();
+    // Only root can, and must then leave the file with its owner.
+    _ = chown(folder.path("a"), Some(1), Some(1));
+    let access = || {
+        let files = fs::read_dir(folder.path("")).unwrap().map(|file| file.unwrap().metadata().unwrap());
+        files.map(|file| (file.mode(), file.uid(), file.gid())).collect::<Vec<_>>()
+    };
+    let (before, mut during) = (access(), Vec::new());
+    let look = |writer: &mut dyn io::Write| {
+        during = access();
+        writer.write_all(b"new")
+    };
+    Destination::new(&folder.path("a")).unwrap().write(look).unwrap();
+    assert_eq!((during, access()), (before.repeat(2), before));
 }
 
 #[test]
