@@ -19,7 +19,8 @@ pub(super) struct Block<'a> {
 impl<'a> Block<'a> {
     pub(super) fn find(sheet: &'a Sheet) -> Result<Self, Fault> {
         let mut block = Self::below_words(sheet).ok_or_else(|| unexpected("no numbers", "a table of them"))?;
-        if let Some(row) = block.rows.clone().find(|&row| sheet.filled(row).is_none()) {
+        let top = block.names().map_or(block.rows.start, |row| row + 1);
+        if let Some(row) = (top..block.rows.end).find(|&row| sheet.filled(row).is_none()) {
             let found = format_args!("an empty row on line {}, which may be a gap or missing values", sheet.line(row));
             return Err(unexpected(found, "a blank line for a gap, or nan for each value"));
         }
@@ -47,6 +48,11 @@ impl<'a> Block<'a> {
         let filled = rows.clone().filter_map(|row| sheet.filled(row));
         let columns = filled.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))?;
         Some(Self { sheet, rows, columns, heading: (0..top).rfind(is_filled), remarks: Remarks::default() })
+    }
+
+    /// The heading, unless it is a mere title above several columns.
+    fn names(&self) -> Option<usize> {
+        self.heading.filter(|&row| self.sheet.filled(row).is_some_and(|names| names.len() >= self.columns.len().min(2)))
     }
 
     /// They may be missing values as well as a spreadsheet's padding.
@@ -118,9 +124,7 @@ impl<'a> Block<'a> {
     /// pandas heads columns without names with 0, 1, 2 and so on. Only its lack of decimal marks sets that row apart.
     fn skip_column_numbers(&mut self) -> Result<(), Fault> {
         let sheet = self.sheet;
-        let has_names =
-            self.heading.and_then(|row| sheet.filled(row)).is_some_and(|names| names.len() >= self.columns.len());
-        if has_names || !self.is_numbered(self.columns.clone()) {
+        if self.names().is_some() || !self.is_numbered(self.columns.clone()) {
             return Ok(());
         }
         let has_mark = |row| {
@@ -159,5 +163,5 @@ fn is_label(sheet: &Sheet, cell: Cell) -> bool {
     let Cell::Word(index) = cell else { return false };
     let text = sheet.word(index);
     let is_missing = ["NA", "N/A"].iter().any(|mark| text.eq_ignore_ascii_case(mark));
-    !is_missing && !text.starts_with(|first: char| first.is_ascii_digit() || "+-.#\u{2212}".contains(first))
+    !is_missing && !text.starts_with(|first: char| first.is_numeric() || "+-.#\u{2212}".contains(first))
 }

@@ -37,6 +37,7 @@ fn one_table_as_people_type_and_save_it() {
         "0;1;2\n1;-0,5;2\n0;0,125;-3",
         "\"V1\" \"V2\" \"V3\"\n\"top\" 1 -0.5 2\n\"bottom\" 0 0.125 -3",
         "Filter\n1 -0.5 2\n0 0.125 -3",
+        "Filter,,\n,,\n1,-0.5,2\n0,0.125,-3",
         ",Filter,\n1,-0.5,2\n0,0.125,-3",
         "1\t-0.5\t2\n\n\t# the bottom\n0\t0.125\t-3",
         "[1 -0.5 2; 0 0.125 -3]",
@@ -81,7 +82,9 @@ fn column_numbers_among_integers_are_data() {
 
 #[test]
 fn an_empty_row_among_the_numbers_is_refused() {
-    for text in ["a\n1.0\n\"\"\n3.0", "\n1.0,4.0\n,\n3.0,6.0", "a\tb\n1\t4\n\t\n3\t6", "x;1\ny;2\n ; \nz;3"] {
+    for text in
+        ["a\n1.0\n\"\"\n3.0", "\na\n\"\"\n3.0", "\n1.0,4.0\n,\n3.0,6.0", "a\tb\n1\t4\n\t\n3\t6", "x;1\ny;2\n ; \nz;3"]
+    {
         let message = refusal("a.csv", text.as_bytes());
         assert!(message.starts_with("a.csv: found an empty row on line 3,"), "{message}");
     }
@@ -136,6 +139,7 @@ fn doubtful_text_is_refused() {
         "0\n0.5\n1.5",
         "Wert\n1,5\n2,25",
         "a\n1\n\"\"\n3",
+        "１\n2",
         "[[1, 2]",
         "1\0\0\0",
         &"1 ".repeat(9 << 20),
