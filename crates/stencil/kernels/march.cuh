@@ -288,8 +288,12 @@ struct March {
 #pragma unroll 1
     while (turn < planes + levels - 1) {
       const int end = is_full ? end_of_plain_turns() : 0;
+      // Fluxes need the plane before. Over two turns its registers and this one's swap roles, and never move.
+      constexpr bool TWICE = FORM == Form::flux && LEVELS > 1;
 #pragma unroll 1
-      while (turn < end) take_turn<true>();
+      while (TWICE && turn + 1 < end) take_turn<true>(), take_turn<true>();
+#pragma unroll 1
+      while (!TWICE && turn < end) take_turn<true>();
       if (turn < planes + levels - 1) take_turn<false>();
     }
   }

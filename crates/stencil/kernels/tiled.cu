@@ -1,5 +1,5 @@
 // Any stencil whose window fits in shared memory, one step or several: y[i] = sum of w[d] * x[i + d], by one FMA for
-// each weight that is not zero, in row-major order. With FLUX it is y[i] = x[i] + sum of w[d] * (x[i + d] - x[i]).
+// each weight that is not zero, in row-major order. In flux form it is y[i] = x[i] + sum of w[d] * (x[i + d] - x[i]).
 //
 // Columns have stride 1; pitch and alignment are free. A block copies a tile and its halo into shared memory, and a
 // thread sums VECTORS vectors of it. Weights come as a table of vectors, so that a run of neighbouring taps reads each
@@ -33,8 +33,12 @@ struct TiledParams {
 };
 static_assert(sizeof(TiledParams<float>) == 616 && sizeof(TiledParams<double>) == 616);
 
-template <class T, bool FLUX>
+// Fluxes between nearest neighbours, as of heat, are summed without the table's loop.
+enum class Terms { Products, Fluxes, NearestFluxes };
+
+template <class T, Terms TERMS>
 struct Tiled {
+  static constexpr bool FLUX = TERMS != Terms::Products;
   static constexpr int VECTOR = Vector<T>::CELLS;
   using Sums = Vector<T>[VECTORS];
 
@@ -144,6 +148,43 @@ struct Tiled {
     }
   }
 
+  // In row-major order.
+  __device__ __forceinline__ void read_nearest_weights(T (&weights)[6]) const {
+#pragma unroll 1
+    for (uint32_t number = 0; number < p.piece_count; ++number) {
+      const auto [where, values] = piece(number);
+      const int way = 3 * where.planes + 2 * where.rows;
+      const T weight = way != 0 ? values.at[0] : where.columns < 0 ? values.at[VECTOR - 1] : values.at[1];
+      const int side = way < 0 ? way + 3 : way > 0 ? way + 2 : where.columns < 0 ? 2 : 3;
+#pragma unroll
+      for (int i = 0; i < 6; ++i) weights[i] += i == side ? weight : T(0);
+    }
+  }
+
+  __device__ __forceinline__ void add_nearest_fluxes(Sums& sums, const T (&weights)[6]) const {
+    const int steps[] = {-planes.stride, -rows.stride, -1, 1, rows.stride, planes.stride};
+    Sums centres;
+    read(centres, tile), read(sums, tile);
+#pragma unroll
+    for (int side = 0; side < 6; ++side) {
+      if (weights[side] == 0) continue;
+#pragma unroll
+      for (int i = 0; i < VECTORS; ++i) {
+        Vector<T> others;
+        if (side == 2 || side == 3) {
+#pragma unroll
+          for (int cell = 0, at = side == 2 ? -1 : 1; cell < VECTOR; ++cell, ++at)
+            others.at[cell] = at < 0 || at == VECTOR ? tile[own[i] + at] : centres[i].at[at];
+        } else {
+          others = Vector<T>::read(tile + own[i] + steps[side]);
+        }
+#pragma unroll
+        for (int cell = 0; cell < VECTOR; ++cell)
+          sums[i].at[cell] = fma(weights[side], others.at[cell] - centres[i].at[cell], sums[i].at[cell]);
+      }
+    }
+  }
+
   // A bit for each of this thread's cells that gets no sum.
   __device__ __forceinline__ uint32_t kept_cells() const {
     const auto meets_kept = [](const Axis& axis, const TileAxis<int64_t>& along) {
@@ -196,6 +237,8 @@ struct Tiled {
 
   __device__ __forceinline__ void run() const {
     const uint32_t kept = kept_cells();
+    T nearest_weights[6] = {};
+    if constexpr (TERMS == Terms::NearestFluxes) read_nearest_weights(nearest_weights);
     wait_for_previous_kernel();
     load();
     wait_for_groups_but<0>();
@@ -203,7 +246,8 @@ struct Tiled {
 #pragma unroll 1
     for (int step = 1;; ++step) {
       Sums sums = {};
-      add_taps(sums);
+      if constexpr (TERMS == Terms::NearestFluxes) add_nearest_fluxes(sums, nearest_weights);
+      else add_taps(sums);
       if (kept != 0) {
 #pragma unroll
         for (int i = 0; i < VECTORS; ++i)
@@ -228,12 +272,14 @@ constexpr int F32_BLOCKS = 3;
 constexpr int F32_BLOCKS = 2;
 #endif
 
-#define TILED_ENTRY(NAME, T, FLUX, BLOCKS)                                                                        \
+#define TILED_ENTRY(NAME, T, TERMS, BLOCKS)                                                                       \
   extern "C" __global__ __launch_bounds__(THREADS, BLOCKS) void NAME(const __grid_constant__ TiledParams<T> p) { \
-    Tiled<T, FLUX>(p).run();                                                                                     \
+    Tiled<T, Terms::TERMS>(p).run();                                                                             \
   }
 
-TILED_ENTRY(tiled_f32, float, false, F32_BLOCKS)
-TILED_ENTRY(tiled_f64, double, false, 2)
-TILED_ENTRY(tiled_f32_flux, float, true, 2)
-TILED_ENTRY(tiled_f64_flux, double, true, 2)
+TILED_ENTRY(tiled_f32, float, Products, F32_BLOCKS)
+TILED_ENTRY(tiled_f64, double, Products, 2)
+TILED_ENTRY(tiled_f32_flux, float, Fluxes, 2)
+TILED_ENTRY(tiled_f64_flux, double, Fluxes, 2)
+TILED_ENTRY(tiled_f32_nearest_flux, float, NearestFluxes, F32_BLOCKS)
+TILED_ENTRY(tiled_f64_nearest_flux, double, NearestFluxes, 2)

@@ -38,8 +38,12 @@ pub(crate) fn whole_sum(taps: &[Tap], dtype: DType) -> Option<f64> {
 /// That is exact on a constant grid, but needs a centre that outweighs the rest to be as accurate as the plain sum. It
 /// has tuned kernels only for the nearest neighbours, so wider stencils take it only where [`balance`] has no room.
 pub(crate) fn suits_flux_form(taps: &[Tap]) -> bool {
-    let is_nearest = taps.iter().all(|tap| tap.offset.iter().map(|along| along.unsigned_abs()).sum::<usize>() <= 1);
-    magnitude(taps.iter().filter(|tap| tap.offset != [0; AXES])) <= if is_nearest { 0.5 } else { 0.125 }
+    magnitude(taps.iter().filter(|tap| tap.offset != [0; AXES])) <= if are_nearest(taps) { 0.5 } else { 0.125 }
+}
+
+/// Whether no tap lies beyond the centre's nearest neighbours.
+pub(crate) fn are_nearest(taps: &[Tap]) -> bool {
+    taps.iter().all(|tap| tap.offset.iter().map(|along| along.unsigned_abs()).sum::<usize>() <= 1)
 }
 
 /// Moves weights that were rounded to f32 by a few units in their last place, so that they sum to `target`.

@@ -39,8 +39,8 @@ pub use operands::{Coefficient, Operands};
 pub use plan::{Packed, Plan};
 pub use problem::Sweep;
 pub use purlin_core::{
-    AnyDevice, Buffer, Cpu, DType, Device, Element, Error, Float, Gpu, GpuInfo, Isa, PlanOptions, Result, View,
-    ViewMut, cudarc_0_19,
+    AnyDevice, Architecture, Buffer, Cpu, DType, Device, Element, Error, Float, Gpu, GpuInfo, Isa, PlanOptions, Result,
+    Tuning, View, ViewMut, cudarc_0_19,
 };
 pub use stencil::Stencil;
 

@@ -3,12 +3,15 @@
 
 use std::sync::Arc;
 
-use purlin_core::internal::{CPU_VARIANT, Kind, Scratch, check_cpu_variant};
+use purlin_core::internal::{
+    CPU_VARIANT, Kind, Scratch, Stay, Variant, check_cpu_variant, check_same_card, fastest, forced_variant, remember,
+};
 use purlin_core::{AnyDevice, Cpu, Device, Gpu, PlanOptions, Result, View, ViewMut};
 
 use crate::gpu::{Kernels, Tables};
 use crate::operands::{Addend, Operands, Terms};
 use crate::pass::Pass;
+use crate::planner::Schedule;
 use crate::problem::{Problem, Sweep};
 use crate::stencil::{Rounded, Stencil};
 use crate::variants::variant_names;
@@ -58,8 +61,7 @@ impl Packed {
                 (gpu.to_any(), Engine::Gpu(Box::new(Kernels::load(gpu, &problem, schedule, tables.clone())?)))
             }
         };
-        let scratch = Scratch::new(&device, problem.scratch_bytes(), options)?;
-        Ok(Plan { output_shape: problem.output_shape(), problem, device, engine, scratch })
+        Plan::new(problem, device, engine, options)
     }
 }
 
@@ -72,6 +74,8 @@ enum Engine {
 /// A stencil, ready to run on grids of one shape.
 #[derive(Debug)]
 pub struct Plan {
+    _stay: Stay,
+    options: PlanOptions,
     problem: Problem,
     output_shape: Vec<usize>,
     device: AnyDevice,
@@ -80,6 +84,12 @@ pub struct Plan {
 }
 
 impl Plan {
+    fn new(problem: Problem, device: AnyDevice, engine: Engine, options: &PlanOptions) -> Result<Self> {
+        let (scratch, output_shape) =
+            (Scratch::new(&device, problem.scratch_bytes(), options)?, problem.output_shape());
+        Ok(Self { _stay: Stay::default(), options: options.clone(), problem, output_shape, device, engine, scratch })
+    }
+
     /// Writes the result to `output`, and leaves `input` as it is. On a GPU this only queues the work.
     pub fn run<'a>(&mut self, input: impl Into<View<'a>>, output: impl Into<ViewMut<'a>>) -> Result<()> {
         self.run_with(Operands::new(input, output))
@@ -121,6 +131,48 @@ impl Plan {
             let previous = if number == 1 { Addend::Grid(input) } else { Addend::Output };
             run(number, (&newest).into(), &mut other, &terms.with_previous(previous))?;
             std::mem::swap(&mut newest, &mut other);
+        }
+        Ok(())
+    }
+
+    /// Times the likeliest kernels and numbers of fused steps on these grids, and keeps the fastest. On the CPU there is
+    /// nothing to choose.
+    ///
+    /// It overwrites `output`, allocates, and waits for the GPU. The result is noted in the plan's
+    /// [tuning](PlanOptions::tuning).
+    pub fn tune<'a>(&mut self, input: impl Into<View<'a>>, output: impl Into<ViewMut<'a>>) -> Result<()> {
+        let Operands { input, mut output, terms, .. } = Operands::new(input, output);
+        Pass::bind(&self.device, &self.problem, (input, (&mut output).into()), &terms)?;
+        let (Some(gpu), Engine::Gpu(kernels)) = (self.device.as_gpu(), &self.engine) else { return Ok(()) };
+        let mut schedules = planner::ranked(&self.problem, gpu.info());
+        schedules.retain(|schedule| forced_variant(&self.options).is_none_or(|name| name == schedule.variant.name()));
+        let load = |schedule| {
+            Kernels::load(gpu, &self.problem, schedule, kernels.tables.clone()).map(Box::new).map(Engine::Gpu)
+        };
+        let trial = |schedule: &Schedule| {
+            Self::new(self.problem.clone(), gpu.to_any(), load(schedule.clone())?, &PlanOptions::new())
+        };
+        let Some(best) = fastest(gpu, schedules, Schedule::cost_us, trial, |trial| trial.run(input, &mut output))?
+        else {
+            return Ok(());
+        };
+        remember(&self.options, gpu.info(), &self.problem, &best)?;
+        self.engine = load(best)?;
+        Ok(())
+    }
+
+    /// Makes later runs go on another stream of the same card, with that stream's operands.
+    ///
+    /// The plan's own scratch is allocated anew. Move a plan before that stream is captured.
+    pub fn move_to(&mut self, gpu: &Gpu) -> Result<()> {
+        check_same_card(self.device.as_gpu(), gpu)?;
+        if let Engine::Gpu(kernels) = &self.engine {
+            let stay = kernels.tables.guests.admit(gpu)?;
+            let kernels = Kernels::load(gpu, &self.problem, kernels.schedule.clone(), kernels.tables.clone())?;
+            *self = Self {
+                _stay: stay,
+                ..Self::new(self.problem.clone(), gpu.to_any(), Engine::Gpu(Box::new(kernels)), &self.options)?
+            };
         }
         Ok(())
     }

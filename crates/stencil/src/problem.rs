@@ -220,3 +220,17 @@ fn box_within(ranges: &[Range<usize>], whole: &[Range<usize>]) -> Result<[Range<
     }
     Ok(pad_axes(ranges, 0..1))
 }
+
+/// As a tuning names it. The weights' values do not matter, and their places count through a checksum.
+impl std::fmt::Display for Problem {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let places = self.taps.iter().flat_map(|tap| tap.offset).flat_map(|along| (along as i32).to_le_bytes());
+        let places = purlin_core::internal::crc32fast::hash(&places.collect::<Vec<_>>());
+        let (steps, batch, flux) = (self.steps, self.batch.unwrap_or(1), if self.is_flux { ",flux" } else { "" });
+        write!(f, "stencil:taps={places:08x}{flux},steps={steps},batch={batch},dtype={}", self.dtype)?;
+        for (axis, written) in self.axes.iter().zip(&self.written).skip(AXES - self.rank) {
+            write!(f, ",axis={}/{}/{}/{}..{}", axis.size, axis.radius, axis.boundary, written.start, written.end)?;
+        }
+        Ok(())
+    }
+}

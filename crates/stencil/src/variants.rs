@@ -168,8 +168,9 @@ pub(crate) const MARCH_KERNELS: &[MarchKernel] = &[
     march(Form::Star, [3, 1, 3, 8, 3, 2, 1]),
     march(Form::Star, [3, 2, 2, 8, 3, 2, 1]).f32_only(),
     march(Form::Box, [3, 1, 2, 8, 4, 2, 1]).f32_only(),
-    march(Form::Flux, [3, 1, 1, 8, 2, 3, 2]),
-    march(Form::Flux, [2, 1, 4, 4, 1, 6, 4]).f32_only(),
-    march(Form::Flux, [2, 1, 8, 4, 1, 6, 3]),
-    march(Form::Flux, [3, 1, 3, 8, 3, 2, 1]),
+    march(Form::Flux, [3, 1, 1, 8, 2, 3, 2]).f32_only(),
+    march(Form::Flux, [3, 1, 1, 8, 2, 4, 1]),
+    march(Form::Flux, [2, 1, 4, 4, 1, 6, 3]).f32_only(),
+    march(Form::Flux, [2, 1, 8, 4, 1, 7, 2]),
+    march(Form::Flux, [3, 1, 3, 8, 3, 4, 1]),
 ];

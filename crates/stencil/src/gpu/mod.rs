@@ -79,8 +79,8 @@ impl Launcher {
 /// The loaded kernels of a schedule.
 #[derive(Debug)]
 pub(crate) struct Kernels {
-    schedule: Schedule,
-    tables: Arc<Tables>,
+    pub(crate) schedule: Schedule,
+    pub(crate) tables: Arc<Tables>,
     general: Launcher,
     /// The single step first, then the fused stages.
     stages: Vec<Launcher>,

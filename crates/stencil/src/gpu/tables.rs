@@ -1,6 +1,8 @@
 //! The tables of weights that `general.cu` and `tiled.cu` read from device memory.
 #![forbid(unsafe_code)]
 
+use purlin_core::Device;
+use purlin_core::internal::Guests;
 use purlin_core::internal::Memory;
 use purlin_core::{Gpu, Result};
 
@@ -13,6 +15,8 @@ const PIECE_WORDS: usize = 4;
 /// Their upload has finished once they exist, and kernels read them only after their wait.
 #[derive(Debug)]
 pub(crate) struct Tables {
+    /// It is dropped before the memory.
+    pub(crate) guests: Guests,
     pub(super) taps: Memory,
     pub(super) pieces: Memory,
     pub(super) piece_count: u32,
@@ -30,7 +34,7 @@ impl Tables {
         let piece_count = pieces.len().next_multiple_of(2);
         pieces.resize(piece_count + 1, [0; PIECE_WORDS]);
         let (taps, pieces) = (Memory::from_slice(gpu, &taps)?, Memory::from_slice(gpu, pieces.as_flattened())?);
-        Ok(Self { taps, pieces, piece_count: piece_count as u32 })
+        Ok(Self { guests: Guests::new(&gpu.to_any()), taps, pieces, piece_count: piece_count as u32 })
     }
 }
 

@@ -8,7 +8,7 @@ mod tuned;
 
 use std::fmt;
 
-use purlin_core::internal::{Variant, choose_variant};
+use purlin_core::internal::{Variant, choose_listed, choose_variant};
 use purlin_core::{DType, GpuInfo, PlanOptions, Result};
 
 use crate::problem::Problem;
@@ -29,11 +29,22 @@ pub struct Schedule {
     pub(crate) single: Stage,
     /// For operands whose columns are not neighbours in memory.
     pub(crate) general: Stage,
+    cost_us: f64,
 }
 
+impl Schedule {
+    pub(crate) fn cost_us(&self) -> f64 {
+        self.cost_us
+    }
+}
+
+/// It prints the name under which tunings store it, and with `{:#}` its launch.
 impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let main = self.fused.first().unwrap_or(&self.single);
+        if !f.alternate() {
+            return write!(f, "{},steps={}", self.variant.name(), main.tiling.steps);
+        }
         write!(f, "{}: ", self.variant.name())?;
         if main.tiling.steps > 1 {
             write!(f, "{} steps by ", main.tiling.steps)?;
@@ -42,19 +53,38 @@ impl fmt::Display for Schedule {
     }
 }
 
-/// The schedule of the variant that `options` force, or else of the fastest.
+/// The schedule that `options` ask for, or else the fastest.
 pub fn schedule(problem: &Problem, card: &GpuInfo, options: &PlanOptions) -> Result<Schedule> {
-    let (general, tiled) = (tiled::general(problem, card), TiledPlanner::new(problem, card));
-    let (tuned_step, tiled_step) = (|rank| tuned::single(problem, card, rank), tiled.stage(1));
-    let best_step = fastest([tuned_step(problem.rank.max(2)), tiled_step.clone(), Ok(general)].into_iter());
+    if let Some(listed) = choose_listed(options, card, problem, || ranked(problem, card))? {
+        return Ok(listed);
+    }
+    let schedules_of = schedules_of(problem, card);
     choose_variant(VARIANTS, options, |&variant| {
+        let best = schedules_of(variant)?.into_iter().min_by(|a, b| a.cost_us.total_cmp(&b.cost_us));
+        best.map(|best| (best.cost_us, best)).ok_or_else(String::new)
+    })
+}
+
+/// Each variant with each number of steps a pass, from the cheapest on.
+pub(crate) fn ranked(problem: &Problem, card: &GpuInfo) -> Vec<Schedule> {
+    let mut schedules: Vec<_> = VARIANTS.iter().copied().flat_map(schedules_of(problem, card)).flatten().collect();
+    schedules.sort_by(|a, b| a.cost_us.total_cmp(&b.cost_us));
+    schedules
+}
+
+/// What gives a variant's schedules, or the reason why it has none.
+fn schedules_of<'a>(problem: &'a Problem, card: &'a GpuInfo) -> impl Fn(Algorithm) -> Result<Vec<Schedule>, String> {
+    let (general, tiled) = (tiled::general(problem, card), TiledPlanner::new(problem, card));
+    let (tuned_step, tiled_step) = (move |rank| tuned::single(problem, card, rank), tiled.stage(1));
+    let best_step = fastest([tuned_step(problem.rank.max(2)), tiled_step.clone(), Ok(general)].into_iter());
+    move |variant| {
         let single = match variant {
             Algorithm::Tuned(rank) => tuned_step(rank)?,
             Algorithm::Tiled => tiled_step.clone()?,
             Algorithm::General => general,
             Algorithm::Fused(_) | Algorithm::FusedTiled => best_step.clone()?,
         };
-        let (time_us, fused) = match variant {
+        let ways = match variant {
             Algorithm::Fused(rank) => {
                 fuse(problem.steps, &single, 2..=tuned::most_steps(), |steps| tuned::march(problem, card, rank, steps))?
             }
@@ -64,19 +94,20 @@ pub fn schedule(problem: &Problem, card: &GpuInfo, options: &PlanOptions) -> Res
                     tiled.stage(steps)
                 })?
             }
-            _ => (single.time_us * problem.steps as f64, Vec::new()),
+            _ => vec![(single.time_us * problem.steps as f64, Vec::new())],
         };
-        Ok((time_us, Schedule { variant, dtype: problem.dtype, fused, single, general }))
-    })
+        let schedule = |(cost_us, fused)| Schedule { variant, dtype: problem.dtype, fused, single, general, cost_us };
+        Ok(ways.into_iter().map(schedule).collect())
+    }
 }
 
-/// The fastest way to make `steps` by passes of one of these `depths` and one pass for the rest, with its time.
+/// Each way to make `steps` by passes of one of these `depths` and one pass for the rest, with its time.
 fn fuse(
     steps: usize,
     single: &Stage,
     depths: impl Iterator<Item = usize>,
     stage: impl Fn(usize) -> Result<Stage, String>,
-) -> Result<(f64, Vec<Stage>), String> {
+) -> Result<Vec<(f64, Vec<Stage>)>, String> {
     if steps < 2 {
         return Err("it needs at least 2 steps".into());
     }
@@ -91,5 +122,5 @@ fn fuse(
     // What cannot be fused twice cannot be fused more often, and gives the reason.
     let shallowest = by_passes_of(2)?;
     let deeper = depths.into_iter().skip(1).map_while(|depth| by_passes_of(depth).ok());
-    Ok(deeper.fold(shallowest, |best, next| if next.0 < best.0 { next } else { best }))
+    Ok([shallowest].into_iter().chain(deeper).collect())
 }

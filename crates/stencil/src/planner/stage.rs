@@ -34,7 +34,7 @@ impl Entry {
         match self {
             Self::Tile(pattern, warps) => pattern.tile_entry(dtype, *warps),
             Self::March(kernel) => kernel.entry(dtype),
-            Self::Tiled(tile) => format!("tiled_{dtype}{}", if tile.is_flux { "_flux" } else { "" }),
+            Self::Tiled(tile) => format!("tiled_{dtype}{}", tile.terms.suffix()),
             Self::General => format!("general_{dtype}"),
         }
     }

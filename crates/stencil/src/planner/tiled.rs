@@ -6,6 +6,7 @@ use purlin_core::{DType, GpuInfo};
 
 use super::cost::{self, Work};
 use super::stage::{Cut, Entry, Stage, Tiling, VECTOR_BYTES, fastest, vector_len};
+use crate::conservation::are_nearest;
 use crate::problem::Problem;
 use crate::stencil::{AXES, Tap};
 
@@ -24,7 +25,25 @@ pub(crate) struct Tile {
     /// Of the taps, in cells.
     pub(crate) radii: [usize; AXES],
     vector_len: usize,
-    pub(super) is_flux: bool,
+    pub(super) terms: Terms,
+}
+
+/// Which entry point of `tiled.cu` sums them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Terms {
+    Products,
+    Fluxes,
+    NearestFluxes,
+}
+
+impl Terms {
+    pub(super) fn suffix(self) -> &'static str {
+        match self {
+            Self::Products => "",
+            Self::Fluxes => "_flux",
+            Self::NearestFluxes => "_nearest_flux",
+        }
+    }
 }
 
 impl Tile {
@@ -46,6 +65,7 @@ pub(super) struct TiledPlanner<'a> {
     card: &'a GpuInfo,
     /// What a warp issues for each step.
     step_instructions: f64,
+    terms: Terms,
 }
 
 impl<'a> TiledPlanner<'a> {
@@ -53,8 +73,14 @@ impl<'a> TiledPlanner<'a> {
         let products =
             (problem.taps.len() << u32::from(problem.is_flux)) * VECTORS_PER_THREAD * vector_len(problem.dtype);
         let pieces = piece_runs(&problem.taps, problem.dtype).count().next_multiple_of(2);
-        let step_instructions = products as f64 * cost::fma_cost(card, problem.dtype) + 55.0 * pieces as f64 + 110.0;
-        Self { problem, card, step_instructions }
+        let (terms, piece_instructions) = match problem.is_flux {
+            false => (Terms::Products, 55.0),
+            true if are_nearest(&problem.taps) => (Terms::NearestFluxes, 15.0),
+            true => (Terms::Fluxes, 55.0),
+        };
+        let step_instructions =
+            products as f64 * cost::fma_cost(card, problem.dtype) + piece_instructions * pieces as f64 + 110.0;
+        Self { problem, card, step_instructions, terms }
     }
 
     /// `steps` in one launch, on the best of all shapes of tile.
@@ -68,15 +94,11 @@ impl<'a> TiledPlanner<'a> {
     }
 
     fn stage_on(&self, vectors: [usize; AXES], steps: usize) -> Result<Stage, String> {
-        let Self { problem, card, step_instructions } = *self;
+        let Self { problem, card, step_instructions, terms } = *self;
         // Grids of a lower rank stand in for the planes, so that small ones can share a tile.
         let (order, len) = (if problem.rank == AXES { [0, 1, 2, 3] } else { [1, 0, 2, 3] }, vector_len(problem.dtype));
-        let tile = Tile {
-            vectors,
-            radii: [1, 2, 3].map(|axis| problem.tap_radii[order[axis]]),
-            vector_len: len,
-            is_flux: problem.is_flux,
-        };
+        let tile =
+            Tile { vectors, radii: [1, 2, 3].map(|axis| problem.tap_radii[order[axis]]), vector_len: len, terms };
         let loaded: usize = tile.padded().iter().product();
         let too_wide = || "it needs a tile and its halo to fit in shared memory".to_owned();
         if loaded * VECTOR_BYTES > card.shared_bytes_per_block as usize {
@@ -92,7 +114,7 @@ impl<'a> TiledPlanner<'a> {
             instructions: 350.0 + 60.0 * loaded.div_ceil(THREADS) as f64 + steps as f64 * step_instructions,
             read_ratio: (loaded * len) as f64 / (planes.size * rows.size * columns.size) as f64,
             drift: 0.0,
-            most_blocks: if problem.is_flux { 2 } else { 3 },
+            most_blocks: if terms == Terms::Fluxes { 2 } else { 3 },
         };
         Ok(Stage { entry: Entry::Tiled(tile), tiling, launch, time_us: cost::time_us(problem, card, &launch, &work) })
     }

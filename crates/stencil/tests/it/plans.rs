@@ -47,7 +47,7 @@ fn plans() {
         let problem = Problem::new(&stencil, &sweep).unwrap();
         for card in cards() {
             let schedule = schedule(&problem, &card, &PlanOptions::new()).unwrap();
-            writeln!(text, "  {:8}  {schedule}", card.name).unwrap();
+            writeln!(text, "  {:16}  {schedule:#}", card.name).unwrap();
         }
     }
     insta::assert_snapshot!(text);
@@ -57,7 +57,7 @@ fn plans() {
 fn the_tiled_kernel_takes_the_stated_radii_on_every_card() {
     let options = PlanOptions::new().variant("tiled");
     for (card, dtype) in cards().into_iter().flat_map(|card| [(card.clone(), DType::F32), (card, DType::F64)]) {
-        let widest_cube = if card.runs_sm90a { 8 } else { 4 };
+        let widest_cube = if card.architecture == purlin_core::Architecture::Sm90a { 8 } else { 4 };
         for (shape, radius) in [(&[1 << 20][..], 1024), (&[4096, 4096], 32), (&[256, 256, 256], widest_cube)] {
             let stencil = seeded(shape.len(), radius, true, &mut Rng::with_seed(1)).dtype(dtype);
             schedule(&Problem::new(&stencil, &shape.into()).unwrap(), &card, &options).unwrap();
