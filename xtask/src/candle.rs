@@ -5,7 +5,8 @@ use xshell::cmd;
 
 use crate::workspace::Workspace;
 
-const DEPENDENCIES: [&str; 7] = ["conv", "core", "dense", "io", "lssc", "matmul", "stencil"];
+const DEPENDENCIES: [&str; 10] =
+    ["conv", "core", "dense", "gemm-cpu", "gemm-cuda", "io", "layer", "layout", "lssc", "stencil"];
 
 pub fn run(workspace: &Workspace) -> Result<()> {
     let shell = workspace.shell()?;

@@ -5,6 +5,7 @@ mod bindings;
 mod bundle;
 mod candle;
 mod cargo;
+mod fit;
 mod lint;
 mod package;
 mod ptx;
@@ -24,6 +25,7 @@ Usage: cargo xtask COMMAND
   test [--require-gpu] [ARGS...]   Run all tests, the GPU's if there is one; ARGS go to the test programs
   lint                             Check formatting, clippy, docs and the workspace's own rules
   ptx [CRATE...] [--check]         Rebuild stale kernels; with --check, rebuild all and compare
+  fit [TIMINGS [STEPS]]            Refit the cost model of dense and conv, by default to fixtures/bench/timings.txt
   candle                           Lint, test and pack purlin-candle, which is outside the workspace, without CUDA
   bindings                         Check the kernel crates beside cudarc's oldest and newest supported bindings
   package [--verify]               Pack every crate and check its contents; with --verify, build each package too
@@ -49,6 +51,7 @@ fn run(arguments: &[String]) -> Result<ExitCode> {
         "bindings" if arguments.is_empty() => bindings::run(&workspace)?,
         "candle" if arguments.is_empty() => candle::run(&workspace)?,
         "lint" | "bundle" | "bindings" | "candle" => bail!("{command} takes no arguments"),
+        "fit" => fit::run(&workspace, arguments)?,
         "package" => package::run(&workspace, arguments)?,
         "ptx" => ptx::run(&workspace, arguments)?,
         "help" | "--help" | "-h" => print!("{USAGE}"),

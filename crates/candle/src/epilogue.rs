@@ -122,6 +122,10 @@ impl Parameters {
             Activation::Silu => x.silu()?,
             Activation::Gelu => x.gelu_erf()?,
             Activation::GeluTanh => x.gelu()?,
+            Activation::Sigmoid => candle_nn::ops::sigmoid(&x)?,
+            Activation::Tanh => x.tanh()?,
+            Activation::Elu(alpha) => x.elu(alpha.into())?,
+            Activation::HardSwish => (&x * ((&x + 3.0)?.clamp(0.0, 6.0)? / 6.0)?)?,
             other => return Err(invalid("the activation", other, "one that candle has a gradient for").into()),
         })
     }

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use clap::Args;
 use purlin_core::internal::{Dims, invalid};
 use purlin_core::{DType, Device};
+use purlin_dense::{Activation, Precision, Weights};
 use purlin_io::Source;
-use purlin_matmul::{Activation, Precision, Weights};
 
 use crate::failure::Result;
 use crate::job::Job;
@@ -20,7 +20,7 @@ pub struct ProductOptions {
     /// An array with one value for each output feature or channel
     #[arg(long, value_name = "B")]
     bias: Option<PathBuf>,
-    /// relu, relu6, leaky-relu:SLOPE, silu, gelu or gelu-tanh
+    /// relu, relu6, leaky-relu:SLOPE, silu, gelu, gelu-tanh, sigmoid, tanh, elu[:ALPHA] or hard-swish
     #[arg(long, value_name = "A", default_value_t, hide_default_value = true)]
     pub activation: Activation,
     /// f32 keeps f32's accuracy, strict uses no tensor cores, and tf32 rounds the operands

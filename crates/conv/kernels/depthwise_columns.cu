@@ -4,11 +4,11 @@
 // one column of the input through L1, and slides the weights down it. Its outputs lie as far apart as the filter's rows,
 // so that they share their inputs under dilation too. Threads are numbered along whichever axis is adjacent in memory and
 // then across planes and images, so any size fills the warps. Memory limits small filters, and instruction issue large ones.
-#include "matmul/kernels/product.cuh"
+#include "gemm-cuda/kernels/product.cuh"
 #include "params.cuh"
 #include "run.cuh"
 
-struct ColumnsParams {
+MIRRORED struct ColumnsParams {
   Params p;
   const void* weights;  // in the input's type
   uint32_t filter_step, tap_step;
@@ -18,7 +18,6 @@ struct ColumnsParams {
   Divisor phases;   // the tiles whose rows interleave
   uint32_t threads, channels_are_adjacent;
 };
-static_assert(sizeof(ColumnsParams) == 328);
 
 // How many of 0, spacing, 2 * spacing and so on are below `end`.
 __device__ __forceinline__ uint32_t count_below(const Divisor& spacing, int end) { return end > 0 ? spacing.divide(end - 1) + 1 : 0; }

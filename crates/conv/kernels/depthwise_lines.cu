@@ -5,19 +5,17 @@
 // loads and stores are adjacent. Memory limits short filters, and instruction issue long ones.
 #include "params.cuh"
 
-// RUN is odd, so lanes read from different banks. `planner/depthwise/lines.rs` has the same.
-constexpr int RUN = 7, THREADS = 128;
+// RUN is odd, so lanes read from different banks.
+MIRRORED constexpr int RUN = 7, THREADS = 128;
 
-struct LinesParams {
+MIRRORED struct LinesParams {
   Params p;
   const void* weights;  // in the input's type, filter by filter
   Divisor segments, rows, filters, multiplier;
   uint32_t all_segments;
   uint32_t pitch;  // of the segments in shared memory
   uint32_t reach;  // the inputs of a segment, and RUN more that are read but not used
-  uint32_t padding;
 };
-static_assert(sizeof(LinesParams) == 304);
 
 // Without stride or dilation, each tap needs one new input.
 __device__ __forceinline__ void slide(float (&sums)[RUN], const float* inputs, const float* weights, int taps) {

@@ -4,21 +4,19 @@
 // some compute while others load. A thread then sums 2 rows by 7 columns of two channels. Channels are adjacent and
 // even in number, pairs of them are aligned, and steps within an image are below 2^32. Memory limits 3x3 filters, and FMA issue larger ones.
 #include "few_bytes.cuh"
-#include "matmul/kernels/mma.cuh"
-#include "matmul/kernels/product.cuh"
+#include "gemm-cuda/kernels/mma.cuh"
+#include "gemm-cuda/kernels/product.cuh"
 #include "params.cuh"
 
-// `planner/depthwise/pixels.rs` has the same.
-constexpr int CHANNELS = 32, ROWS = 2, COLUMNS = 7, MAX_THREADS = 256;
+MIRRORED constexpr int CHANNELS = 32, ROWS = 2, COLUMNS = 7, MAX_THREADS = 256;
 
-struct PixelsParams {
+MIRRORED struct PixelsParams {
   Params p;
   const void* weights;  // [tap][channel], in the input's type
   Divisor chunks, tiles_across, tiles_down, patch_width;
   uint32_t patch_pixels;
   uint32_t has_vectors;  // the input can be copied 16 bytes at a time
 };
-static_assert(sizeof(PixelsParams) == 296);
 
 // Two channels.
 template <class T>
@@ -155,12 +153,13 @@ __device__ __forceinline__ void depthwise_pixels(const PixelsParams& c) {
         if (i % COLUMNS < columns_left[i / COLUMNS]) visit(i, *reinterpret_cast<Pair<Out>*>(at));
       }
     };
-    if (p.epilogue.residual) {
-      Pair<Out> residuals[ROWS * COLUMNS] = {};
-      for_each_pixel(p.epilogue.residual, p.residual_strides, [&](int i, Pair<Out>& pair) { residuals[i] = pair; });
-      finish(sums, p.epilogue, [&](int i) { return i % 2 ? residuals[i / 2].widen().y : residuals[i / 2].widen().x; });
-    } else {
-      activate(sums, p.epilogue);
+    if (p.epilogue.residual || p.epilogue.activation != Activation::Identity) {
+      finish_together(sums, p.epilogue, [&] {
+        Pair<Out> residuals[ROWS * COLUMNS] = {};
+        for_each_pixel(p.epilogue.residual, p.residual_strides, [&](int i, Pair<Out>& pair) { residuals[i] = pair; });
+#pragma unroll
+        for (int i = 0; i < ROWS * COLUMNS; i++) sums[2 * i] += residuals[i].widen().x, sums[2 * i + 1] += residuals[i].widen().y;
+      });
     }
     for_each_pixel(p.output, p.output_strides, [&](int i, Pair<Out>& pair) { pair = Pair<Out>::narrow({sums[2 * i], sums[2 * i + 1]}); });
   });

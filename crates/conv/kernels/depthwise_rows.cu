@@ -5,13 +5,12 @@
 #include "params.cuh"
 #include "run.cuh"
 
-struct RowsParams {
+MIRRORED struct RowsParams {
   Params p;
   const void* weights;  // in the input's type, filter by filter
   Divisor runs, row_tiles, filters, multiplier;
-  uint32_t threads, padding;
+  uint32_t threads;
 };
-static_assert(sizeof(RowsParams) == 296);
 
 // A thread's part of one input row: its own run, and pieces on both sides that cover the filter's reach.
 template <class T, int WIDTH, int REACH>

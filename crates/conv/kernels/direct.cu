@@ -11,11 +11,10 @@
 
 #include "params.cuh"
 
-// `variants.rs` has the same.
-constexpr int SIZE = 3;
-constexpr int COLUMNS = 2;
-constexpr int MAX_THREADS = 512;
-constexpr int MAX_BLOCK_FILTERS = 64;
+MIRRORED constexpr int SIZE = 3;
+MIRRORED constexpr int COLUMNS = 2;
+MIRRORED constexpr int MAX_THREADS = 512;
+MIRRORED constexpr int MAX_BLOCK_FILTERS = 64;
 
 // A tensor that is absent does not stand in the way.
 __device__ __forceinline__ bool pairs_align(const void* base, const Strides& steps) {

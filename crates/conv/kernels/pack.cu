@@ -3,8 +3,7 @@
 
 #include "patch.cuh"
 
-// `weights.rs` mirrors it.
-struct PackParams {
+MIRRORED struct PackParams {
   const void* weights;
   const void* bias;  // null if there is none
   float* panels;
@@ -14,7 +13,6 @@ struct PackParams {
   uint32_t groups, group_filters, group_channels, rows, columns;
   DType weight_type, bias_type, layer_type;
 };
-static_assert(sizeof(PackParams) == 104);
 
 // Narrows straight from the stored type, since going through f32 would round an f64 twice.
 __device__ float load_rounded(const void* base, int64_t index, DType type, DType to) {
@@ -39,7 +37,7 @@ extern "C" __global__ void pack(const __grid_constant__ PackParams p) {
   }
 }
 
-struct BundleParams {
+MIRRORED struct BundleParams {
   const float* panels;
   void* target;
   Bundles bundles;
@@ -47,7 +45,6 @@ struct BundleParams {
   DType type;
   uint64_t values;
 };
-static_assert(sizeof(BundleParams) == 80);
 
 extern "C" __global__ void pack_bundles(const __grid_constant__ BundleParams p) {
   const Bundles& bundles = p.bundles;

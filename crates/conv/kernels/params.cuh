@@ -1,17 +1,17 @@
-// What the parameters of all convolution kernels hold. `gpu/params.rs` mirrors it.
+// What the parameters of all convolution kernels hold.
 #pragma once
 
 #include "core/kernels/divisor.cuh"
 #include "core/kernels/element.cuh"
 #include "core/kernels/grid.cuh"
-#include "matmul/kernels/epilogue.cuh"
+#include "layer/kernels/epilogue.cuh"
 
 // Packed weights are f32 [group][panel][channel][row][column][PANEL], a panel being this many filters of one group.
 // A group's last panel is filled up with zeros.
-constexpr int PANEL = 8;
+MIRRORED constexpr int PANEL = 8;
 
 // Steps in elements, whatever the layout.
-struct Strides {
+MIRRORED struct Strides {
   int64_t image, channel, row, column;
 
   __device__ int64_t at(int64_t n, int64_t c, int64_t h, int64_t w) const {
@@ -20,13 +20,13 @@ struct Strides {
 };
 
 // One spatial axis. The padded input is shorter than 2^31, so a position before its start wraps to one past its end.
-struct Axis {
+MIRRORED struct Axis {
   uint32_t input, output, filter, stride, dilation, pad_before;
 
   __device__ uint32_t first_input(uint32_t output_position) const { return output_position * stride - pad_before; }
 };
 
-struct Params {
+MIRRORED struct Params {
   const void* input;
   void* output;
   const float* panels;
@@ -36,11 +36,9 @@ struct Params {
   uint32_t batch, groups, group_channels, group_filters;
   DType input_type, output_type;
   uint32_t block_filters;  // how many filters of one group a block takes
-  uint32_t padding;
 
   __device__ uint32_t group_panels() const { return div_ceil<uint32_t>(group_filters, PANEL); }
 };
-static_assert(sizeof(Params) == 232);
 
 // Calls `visit` with a null pointer to the output's type, which is T or f32.
 template <class T, class Visit>

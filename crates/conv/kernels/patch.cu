@@ -7,14 +7,14 @@
 // K is padded with zero weights, which turn an infinite input into NaN, as does the split. So any sum that is not
 // finite is redone with FMA. The tensor cores limit f32, and memory the 16-bit types.
 #include "few_bytes.cuh"
-#include "matmul/kernels/mma.cuh"
-#include "matmul/kernels/product.cuh"
-#include "matmul/kernels/split_tf32.cuh"
+#include "gemm-cuda/kernels/mma.cuh"
+#include "gemm-cuda/kernels/product.cuh"
+#include "gemm-cuda/kernels/split_tf32.cuh"
 #include "patch.cuh"
 
-constexpr int MAX_THREADS = 256, WARP_PIXELS = 32;
+MIRRORED constexpr int MAX_THREADS = 256, WARP_PIXELS = 32, SECTOR_FLOATS = 8;
 
-struct PatchParams {
+MIRRORED struct PatchParams {
   Params p;
   const uint2* weights;
   Bundles bundles;
@@ -29,8 +29,9 @@ struct PatchParams {
   uint32_t has_runs;     // so are each lane's filters in the output and the residual
   uint32_t has_pairs;    // so are pairs of pixels in the output, and in the tiles
   uint32_t turns_pixels;  // the output is planar, and runs of 8 pixels would not fill its sectors
+  // From one warp's pixels to the next one's. Where they overlap by a sector of f32, each stores only whole sectors.
+  uint32_t warp_step;
 };
-static_assert(sizeof(PatchParams) == 424);
 
 // One output by FMA, with its bias.
 static __device__ __noinline__ float exact_sum(const Params& p, uint32_t image, uint32_t filter, uint32_t row, uint32_t column) {
@@ -216,25 +217,20 @@ class Patch {
   // The lanes of a quad trade their four pixels for all of their filters, so that a store covers 32 pixels of one plane.
   template <class Out>
   __device__ void store_turned(float (&values)[LANE_PIXELS * RUN], uint32_t first_pixel, uint32_t bundle, uint32_t chunk) const {
-#pragma unroll
-    for (int bit = 1; bit < LANE_PIXELS; bit *= 2) {
-      const bool is_upper = threadIdx.x & bit;
-#pragma unroll
-      for (int i = 0; i < LANE_PIXELS * RUN; i++) {
-        if (i / RUN & bit) continue;
-        float &lower = values[i], &upper = values[i + bit * RUN];
-        const float other = __shfl_xor_sync(~0u, is_upper ? lower : upper, bit);
-        lower = is_upper ? other : lower, upper = is_upper ? upper : other;
-      }
-    }
+    transpose_in_quad<RUN>(values);
     uint2 place;
     const uint32_t member = chunk * 8 * BLOCKS;
-    if (!locate_output(first_pixel + threadIdx.x % 4 * 8 + threadIdx.x % 32 / 4, place)) return;
-    Out* const first = static_cast<Out*>(p.output) + p.output_strides.at(image, bundle * c.bundles.filters + member, first_row + place.y, first_column + place.x);
+    const int pixel = threadIdx.x % 4 * 8 + threadIdx.x % 32 / 4;
+    if (!locate_output(first_pixel + pixel, place)) return;
+    Out* const corner = static_cast<Out*>(p.output) + p.output_strides.at(image, bundle * c.bundles.filters + member, first_row, first_column);
+    Out* const first = stepped(stepped(corner, place.y, p.output_strides.row), place.x, p.output_strides.column);
+    // In each plane a warp leaves the pixels before the first sector's start to the warp before it, if there is one.
+    const uint32_t overlap_mask = c.warp_step < WARP_PIXELS ? SECTOR_FLOATS - 1 : 0, start = reinterpret_cast<uintptr_t>(corner) / sizeof(Out);
 #pragma unroll
     for (int i = 0; i < LANE_PIXELS * RUN; i++) {
       Out* const element = stepped(first, i, p.output_strides.channel);
-      if (i < c.bundles.filters - member) *element = values[i];
+      const int own = pixel - int(-(start + i * uint32_t(p.output_strides.channel)) & overlap_mask);
+      if (i < c.bundles.filters - member && own < int(c.warp_step) && (own >= 0 || first_pixel == 0)) *element = values[i];
     }
   }
 
@@ -342,8 +338,9 @@ class Patch {
       uint32_t group_of_pixels = item;
       const uint32_t block_chunk = blockIdx.y * c.block_chunks.value + c.block_chunks.peel(group_of_pixels);
       const uint32_t block_bundle = PLAIN ? 0 : c.bundles.chunks.divide(block_chunk), chunk = block_chunk - block_bundle * c.bundles.chunks.value;
-      if (group_of_pixels * WARP_PIXELS >= pixels) return;
-      if (block_chunk < block_bundles() * c.bundles.chunks.value) convolve(group_of_pixels * WARP_PIXELS, block_bundle, chunk);
+      const uint32_t first_pixel = group_of_pixels * (PLAIN ? WARP_PIXELS : c.warp_step);
+      if (first_pixel >= pixels) return;
+      if (block_chunk < block_bundles() * c.bundles.chunks.value) convolve(first_pixel, block_bundle, chunk);
       __syncwarp();
     }
   }

@@ -1,4 +1,4 @@
-// How `patch.cu` sees a layer, and the order of its packed weights. `planner/patch/bundles.rs` mirrors it.
+// How `patch.cu` sees a layer, and the order of its packed weights.
 //
 // Narrow groups are merged into bundles, whose weights are zero between groups. A bundle's channels are cut into
 // units: one f32, or four 16-bit values. K runs over the taps and, within each, over the units. A step of K is 32 bytes,
@@ -8,12 +8,11 @@
 
 #include "params.cuh"
 
-struct Bundles {
+MIRRORED struct Bundles {
   uint32_t channels, filters;  // of one bundle
   uint32_t blocks, steps;
   Divisor chunks, units;
 };
-static_assert(sizeof(Bundles) == 40);
 
 // The filter, within its chunk, in column `column` of block `block`.
 __device__ __forceinline__ uint32_t filter_of(uint32_t blocks, uint32_t block, uint32_t column) {

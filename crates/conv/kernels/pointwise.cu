@@ -2,20 +2,18 @@
 //
 // A warp takes 8 runs through 16 or 32 filters. Runs go from memory straight into registers, and the tensor cores take
 // one pixel of each at a time, so a lane ends up with whole runs of outputs. The weights come through L1. Memory limits it.
-#include "matmul/kernels/mma.cuh"
+#include "gemm-cuda/kernels/mma.cuh"
 #include "params.cuh"
 #include "run.cuh"
 
-// `planner/pointwise.rs` has the same.
-constexpr int RUN = 8, WARP_RUNS = 8, WARPS = 4;
+MIRRORED constexpr int RUN = 8, WARP_RUNS = 8, WARPS = 4;
 
-struct PointwiseParams {
+MIRRORED struct PointwiseParams {
   Params p;
   const void* weights;  // in the input's type, filter by filter, each padded with zeros to a multiple of 16 bytes
   Divisor plane_runs, filter_tiles;
   uint32_t weights_pitch, runs;
 };
-static_assert(sizeof(PointwiseParams) == 272);
 
 // A warp takes BLOCKS blocks of 16 filters.
 template <class T, int BLOCKS>

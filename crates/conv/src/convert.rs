@@ -5,7 +5,7 @@ mod cpu;
 use bytemuck::{cast_slice, cast_slice_mut};
 use purlin_core::internal::{Input, Output, invalid};
 use purlin_core::{AnyDevice, DType, Device, Result, View, ViewMut, bf16, f16};
-use purlin_matmul::internal::{Rearrange, Side};
+use purlin_layout::{Rearrange, Side};
 
 use crate::geometry::{Layout, reorder_from_nchw, reorder_to_nchw};
 use crate::problem::check_sizes;

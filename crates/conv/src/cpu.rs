@@ -8,14 +8,14 @@ mod planar;
 mod source;
 mod windows;
 
+use purlin_core::internal::Memory;
 use purlin_core::internal::simd_level;
 use purlin_core::{Cpu, DType, Result, ViewMut};
-use purlin_matmul::cpu::{Addend, Outputs, Panels, Tensor};
+use purlin_gemm_cpu::{Addend, Outputs, Panels, Tensor};
 
 use crate::geometry::{Layout, reorder_from_nchw, reorder_to_nchw};
-use crate::plan::Bound;
+use crate::operands::Bound;
 use crate::problem::{Conv2d, Problem};
-use crate::weights::Storage;
 use bands::Bands;
 use depthwise::Depthwise;
 use pixels::Pixels;
@@ -116,8 +116,8 @@ impl Tasks {
         }
     }
 
-    /// `storage` and `bound` were made for the problem of these tasks, whose output is not empty.
-    pub(crate) fn run(&self, storage: &Storage, bound: Bound<'_>, scratch: ViewMut<'_>) -> Result<()> {
+    /// The packed weights and `bound` were made for the problem of these tasks, whose output is not empty.
+    pub(crate) fn run(&self, [weights, bias]: [&Memory; 2], bound: Bound<'_>, scratch: ViewMut<'_>) -> Result<()> {
         let (Bound { input, mut output, residual }, problem, level) = (bound, &self.problem, simd_level(&self.cpu));
         let in_nhwc = |strides| reorder_from_nchw(Layout::Nhwc, reorder_to_nchw(problem.layer.layout, strides));
         let addend = residual.map_or(Addend::Nothing, |(values, order)| {
@@ -127,9 +127,9 @@ impl Tasks {
         let f32_cells = if input.dtype() == DType::F32 { input.host() } else { &[] };
         let run = Run {
             source: Source { level, problem, input: Tensor::of_input(&input, in_nhwc(input.strides())), f32_cells },
-            weights: storage.panels.host(),
+            weights: weights.host(),
             weights_pitch: panels(&self.cpu, &problem.layer).step(),
-            bias: storage.bias.host(),
+            bias: bias.host(),
             outputs: Outputs::new(level, (&mut output, strides), image, (1.0, addend, problem.layer.activation)),
         };
         // SAFETY: the output was bound at the sizes that the method was made for.

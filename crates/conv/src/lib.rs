@@ -19,15 +19,23 @@
 //! ```
 
 mod batch_norm;
+mod bundles;
+mod class;
+mod classes;
 mod convert;
 mod cpu;
+mod forms;
 mod geometry;
-mod gpu;
+mod launchers;
+mod mirrored;
+mod operands;
 mod plan;
 mod planner;
 mod problem;
+mod product;
 mod reference;
-mod variants;
+mod storage;
+mod views;
 mod weights;
 
 pub use batch_norm::BatchNorm;
@@ -36,21 +44,21 @@ pub use geometry::{Layout, Padding};
 pub use plan::{Packed, Plan};
 pub use problem::Conv2d;
 pub use purlin_core::{
-    AnyDevice, Buffer, Cpu, DType, Device, Element, Error, Float, Gpu, GpuInfo, Isa, PlanOptions, Result, View,
-    ViewMut, bf16, cudarc_0_19, f16,
+    AnyDevice, Architecture, Buffer, Cpu, DType, Device, Element, Error, Float, Gpu, GpuInfo, Isa, PlanOptions, Result,
+    Tuning, View, ViewMut, bf16, cudarc_0_19, f16,
 };
-pub use purlin_matmul::{Activation, Operands, Precision, Weights};
+pub use purlin_layer::{Activation, Operands, Precision, Weights};
 
 /// What Purlin's own crates share. It changes without notice: do not use it from other crates.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::class::committed_costs;
     pub use crate::geometry::{Axis, index_of, parse_pair, position_of, reorder_from_nchw, reorder_to_nchw};
     pub use crate::plan::host_bytes;
-    pub use crate::planner::{Schedule, schedule};
+    pub use crate::planner::{Schedule, ranked, schedule, uses_only_fma, variant_names};
     pub use crate::problem::Problem;
     pub use crate::reference::{Exact, Reference};
-    pub use crate::variants::{uses_only_fma, variant_names};
-    pub use purlin_matmul::internal::ResidualOrder;
+    pub use purlin_layer::internal::ResidualOrder;
 }
 
 #[cfg(doctest)]

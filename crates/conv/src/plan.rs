@@ -3,14 +3,18 @@
 
 use std::sync::Arc;
 
-use purlin_core::internal::{CPU_VARIANT, Input, Kind, Output, Scratch, check_cpu_variant};
-use purlin_core::{AnyDevice, Device, PlanOptions, Result, View, ViewMut};
-use purlin_matmul::internal::{OperandParts, Refillable, ResidualOrder, check_same_bias};
-use purlin_matmul::{Operands, Weights};
+use purlin_core::internal::{CPU_VARIANT, Kind, Scratch, Stay, check_cpu_variant, fastest, forced_variant, remember};
+use purlin_core::{AnyDevice, Device, Gpu, PlanOptions, Result, View, ViewMut};
+use purlin_layer::internal::{Refillable, check_same_bias};
+use purlin_layer::{Operands, Weights};
 
+use crate::cpu;
+use crate::launchers::Launchers;
+use crate::operands::Bound;
+use crate::planner::{self, Schedule, with_fallbacks};
 use crate::problem::{Conv2d, Problem};
-use crate::weights::{Source, Storage};
-use crate::{cpu, gpu, planner};
+use crate::storage::Storage;
+use crate::weights::Source;
 
 impl Conv2d {
     /// Copies the weights and the bias into the forms that this layer's kernels read.
@@ -45,7 +49,8 @@ pub struct Packed {
 impl Packed {
     /// Replaces the weights and the bias for all plans, in place. A bias must be given if the first had one.
     ///
-    /// A run on the CPU that is under way keeps the old weights, and the new ones then get memory of their own.
+    /// A run on the CPU that is under way keeps the old weights, and the new ones then get memory of their own. The
+    /// new weights are on the stream that packed the first; plans on other streams are ordered around the change.
     pub fn refill(&self, weights: Weights<'_>) -> Result<()> {
         let source = Source::bind(&self.layer, &self.device, weights)?;
         check_same_bias(self.has_bias, source.bias.is_some())?;
@@ -61,43 +66,66 @@ impl Packed {
     /// Like [`plan`](Self::plan), with choices.
     pub fn plan_with(&self, input_shape: [usize; 4], options: &PlanOptions) -> Result<Plan> {
         let problem = Problem::new(&self.layer, input_shape)?;
-        let (runner, scratch) = match self.device.kind() {
+        let runner = match self.device.kind() {
             Kind::Cpu(cpu) => {
-                check_cpu_variant(options, crate::variants::variant_names)?;
+                check_cpu_variant(options, planner::variant_names)?;
                 let tasks = cpu::Tasks::new(cpu, &problem);
                 let scratch = Scratch::new(cpu, tasks.scratch_bytes(), options)?;
-                (Runner::Cpu(tasks), scratch)
+                Runner { device: self.device.clone(), backend: Backend::Cpu(tasks), scratch }
             }
             Kind::Gpu(gpu) => {
-                let schedule = planner::schedule(&problem, gpu.info(), options)?;
-                let scratch = Scratch::new(gpu, schedule.scratch_bytes(), options)?;
-                (Runner::Gpu(gpu::Kernels::load(gpu, &problem, schedule)?), scratch)
+                Runner::choosing(gpu, &problem, planner::schedule(&problem, gpu.info(), options)?, options)?
             }
         };
-        Ok(Plan { packed: self.clone(), problem, runner, scratch })
+        Ok(Plan { stay: Stay::default(), packed: self.clone(), problem, options: options.clone(), runner })
     }
 }
 
 #[derive(Debug)]
-enum Runner {
+enum Backend {
     Cpu(cpu::Tasks),
-    Gpu(gpu::Kernels),
+    Gpu(Launchers),
 }
 
-/// The operands of one run, checked against the problem. Their axes are in the layout's order.
-pub(crate) struct Bound<'a> {
-    pub(crate) input: Input<'a, 4>,
-    pub(crate) output: Output<'a, 4>,
-    pub(crate) residual: Option<(Input<'a, 4>, ResidualOrder)>,
+/// The part of a plan that belongs to a stream and a schedule.
+#[derive(Debug)]
+struct Runner {
+    device: AnyDevice,
+    backend: Backend,
+    scratch: Scratch,
+}
+
+impl Runner {
+    fn choosing(gpu: &Gpu, problem: &Problem, chosen: Schedule, options: &PlanOptions) -> Result<Self> {
+        Self::on_gpu(gpu, problem, with_fallbacks(chosen, problem, gpu.info()), options)
+    }
+
+    fn on_gpu(gpu: &Gpu, problem: &Problem, schedules: Vec<Schedule>, options: &PlanOptions) -> Result<Self> {
+        let scratch = Scratch::new(gpu, schedules[0].scratch_bytes(), options)?;
+        Ok(Self { device: gpu.to_any(), backend: Backend::Gpu(Launchers::load(gpu, problem, schedules)?), scratch })
+    }
+
+    fn run(&mut self, packed: &Packed, problem: &Problem, operands: Operands<'_>) -> Result<()> {
+        let (bound, scratch) = Bound::new(problem, &self.device, operands)?;
+        let scratch = self.scratch.get(scratch)?;
+        if problem.output_shape().contains(&0) {
+            return Ok(());
+        }
+        packed.storage.read(|storage| match &self.backend {
+            Backend::Cpu(tasks) => tasks.run([&storage.panels, &storage.bias], bound, scratch),
+            Backend::Gpu(launchers) => launchers.run(problem, storage, &bound, scratch.address()),
+        })
+    }
 }
 
 /// A packed layer, ready for inputs of one shape.
 #[derive(Debug)]
 pub struct Plan {
+    stay: Stay,
     packed: Packed,
     problem: Problem,
+    options: PlanOptions,
     runner: Runner,
-    scratch: Scratch,
 }
 
 impl Plan {
@@ -110,25 +138,36 @@ impl Plan {
 
     /// Like [`run`](Self::run), with a residual or the caller's scratch.
     pub fn run_with(&mut self, operands: Operands<'_>) -> Result<()> {
-        let OperandParts { input, output, residual, scratch } = OperandParts::of(operands);
-        let (Packed { layer, device, storage, .. }, problem) = (&self.packed, &self.problem);
-        let bind_residual = |(view, order)| {
-            Input::bind("the residual", view, device, layer.output_type(), problem.output_shape())
-                .map(|residual| (residual, order))
-        };
-        let bound = Bound {
-            input: Input::bind("the input", input, device, layer.dtype, problem.input_shape())?,
-            output: Output::bind("the output", output, device, layer.output_type(), problem.output_shape())?,
-            residual: residual.map(bind_residual).transpose()?,
-        };
-        let scratch = self.scratch.get(scratch)?;
-        if problem.output_shape().contains(&0) {
-            return Ok(());
+        self.runner.run(&self.packed, &self.problem, operands)
+    }
+
+    /// Times the likeliest kernels on these operands, and keeps the fastest. On the CPU there is nothing to choose.
+    ///
+    /// It overwrites `output`, allocates, and waits for the GPU. The variant and the scratch size may change. The result
+    /// is noted in the plan's [tuning](PlanOptions::tuning).
+    pub fn tune<'a>(&mut self, input: impl Into<View<'a>>, output: impl Into<ViewMut<'a>>) -> Result<()> {
+        let (Self { packed, problem, options, runner, .. }, input, mut output) = (self, input.into(), output.into());
+        Bound::new(problem, &runner.device, Operands::new(input, &mut output))?;
+        let Some(gpu) = runner.device.as_gpu().cloned() else { return Ok(()) };
+        let mut schedules = planner::ranked(problem, gpu.info());
+        schedules.retain(|schedule| forced_variant(options).is_none_or(|name| name == schedule.variant()));
+        let load = |schedule: &Schedule| Runner::choosing(&gpu, problem, schedule.clone(), &PlanOptions::new());
+        let run = |trial: &mut Runner| trial.run(packed, problem, Operands::new(input, &mut output));
+        let Some(best) = fastest(&gpu, schedules, Schedule::cost_us, load, run)? else { return Ok(()) };
+        remember(options, gpu.info(), problem, &best)?;
+        Runner::choosing(&gpu, problem, best, options).map(|tuned| *runner = tuned)
+    }
+
+    /// Makes later runs go on another stream of the same card, with that stream's operands. The weights stay shared.
+    ///
+    /// The plan's own scratch is allocated anew. Move a plan before that stream is captured.
+    pub fn move_to(&mut self, gpu: &Gpu) -> Result<()> {
+        let stay = self.packed.storage.admit(gpu)?;
+        if let Backend::Gpu(launchers) = &self.runner.backend {
+            (self.runner, self.stay) =
+                (Runner::on_gpu(gpu, &self.problem, launchers.schedules.clone(), &self.options)?, stay);
         }
-        storage.read(|storage| match &self.runner {
-            Runner::Cpu(tasks) => tasks.run(storage, bound, scratch),
-            Runner::Gpu(kernels) => kernels.run(problem, storage, &bound, scratch.address()),
-        })
+        Ok(())
     }
 
     /// The shape of the output, in the layout's order.
@@ -138,14 +177,25 @@ impl Plan {
 
     /// The name of the kernel variant that was chosen.
     pub fn variant(&self) -> &str {
-        match &self.runner {
-            Runner::Cpu(_) => CPU_VARIANT,
-            Runner::Gpu(kernels) => kernels.variant(),
+        match &self.runner.backend {
+            Backend::Cpu(_) => CPU_VARIANT,
+            Backend::Gpu(launchers) => launchers.schedules[0].variant(),
         }
+    }
+
+    /// The name of the variant that a run on these operands takes. Their strides or alignment may rule out the chosen one.
+    pub fn variant_for(&self, operands: Operands<'_>) -> Result<&str> {
+        let (bound, _) = Bound::new(&self.problem, &self.runner.device, operands)?;
+        Ok(match &self.runner.backend {
+            Backend::Cpu(_) => CPU_VARIANT,
+            Backend::Gpu(launchers) => {
+                self.packed.storage.read(|storage| launchers.variant_for(&self.problem, storage, &bound))
+            }
+        })
     }
 
     /// The working memory that a run needs.
     pub fn scratch_bytes(&self) -> usize {
-        self.scratch.bytes()
+        self.runner.scratch.bytes()
     }
 }

@@ -1,10 +1,12 @@
 //! The description of a layer, and of a layer on one input shape.
 #![forbid(unsafe_code)]
 
+use std::fmt;
+
 use purlin_core::internal::{Dims, element_count, invalid, too_large};
 use purlin_core::{DType, Result};
-use purlin_matmul::internal::check_types;
-use purlin_matmul::{Activation, Precision};
+use purlin_layer::internal::check_types;
+use purlin_layer::{Activation, Precision};
 
 use crate::geometry::{Axis, Layout, MAX_SIZE, Padding, reorder_from_nchw, reorder_to_nchw};
 
@@ -214,5 +216,33 @@ impl Problem {
     /// The number of output positions in all images.
     pub(crate) fn pixels(&self) -> usize {
         self.batch * self.rows.output * self.columns.output
+    }
+}
+
+impl Problem {
+    /// Whether each output pixel is made of the input pixel in the same place, and of no other.
+    pub(crate) fn is_pointwise(&self) -> bool {
+        [self.rows, self.columns]
+            .iter()
+            .all(|axis| (axis.filter, axis.stride, axis.pad_before + axis.pad_after) == (1, 1, 0))
+    }
+}
+
+/// As a tuning names it.
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (
+            Conv2d { weight_shape, stride, dilation, groups, layout, precision, dtype, .. },
+            Self { rows, columns, .. },
+        ) = (&self.layer, self);
+        let (shape, pad) =
+            (self.input_shape(), [rows.pad_before, columns.pad_before, rows.pad_after, columns.pad_after]);
+        let [shape, weights, stride, dilation, pad] = [&shape[..], weight_shape, stride, dilation, &pad].map(Dims);
+        write!(
+            f,
+            "conv:shape={shape},weights={weights},stride={stride},dilation={dilation},pad={pad},groups={groups}"
+        )?;
+        write!(f, ",layout={layout},dtype={dtype},output-dtype={},precision={precision}", self.layer.output_type())?;
+        f.write_str(if self.layer.activation.is_curved() { ",curved" } else { "" })
     }
 }

@@ -1,8 +1,8 @@
 //! The definition of the convolution, summed in f64, one output at a time.
 #![forbid(unsafe_code)]
 
-use purlin_matmul::internal::ResidualOrder;
-use purlin_matmul::{Activation, Precision};
+use purlin_layer::Precision;
+use purlin_layer::internal::ResidualOrder;
 
 use crate::geometry::{index_of, position_of, reorder_from_nchw, reorder_to_nchw};
 use crate::problem::Problem;
@@ -70,17 +70,9 @@ impl Reference<'_> {
         if layer.precision == Precision::Tf32 {
             tolerance += 2.0 * TF32_ROUNDING * magnitude;
         }
-        // An activation can turn an infinite sum into a finite output, which is then exact.
-        let tolerance = if tolerance.is_finite() { tolerance * error_gain(layer.activation) } else { 0.0 };
-        Exact { value: ResidualOrder::finish(layer.activation, sum, residual), tolerance }
-    }
-}
-
-/// How much an activation can grow the sum's error, by its slope and by its own rounding.
-fn error_gain(activation: Activation) -> f64 {
-    match activation {
-        Activation::Identity | Activation::Relu | Activation::Relu6 => 1.0,
-        Activation::LeakyRelu(slope) => f64::from(slope.abs().max(1.0)),
-        _ => 1.5,
+        let before = residual.filter(|&(_, order)| order == ResidualOrder::BeforeActivation);
+        let value = ResidualOrder::finish(layer.activation, sum, residual);
+        let tolerance = layer.activation.tolerance(sum + before.map_or(0.0, |(value, _)| value), tolerance);
+        Exact { value, tolerance }
     }
 }

@@ -1,10 +1,10 @@
 // Division by a number that the host knows. `divisor.rs` makes it.
 #pragma once
 
-#include <cstdint>
+#include "mirrored.cuh"
 
 // Divides numbers below 2^31 with a multiplication. A division takes twenty instructions that wait on each other.
-struct Divisor {
+MIRRORED struct Divisor {
   uint32_t value, multiplier, shift;
 
   __device__ uint32_t divide(uint32_t number) const { return (__umulhi(number, multiplier) + number) >> shift; }

@@ -4,7 +4,7 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
-#include <cstdint>
+#include "mirrored.cuh"
 
 using f16 = __half;
 using bf16 = __nv_bfloat16;

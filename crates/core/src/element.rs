@@ -8,7 +8,7 @@ use half::{bf16, f16};
 use crate::error::{Error, parse_name};
 
 /// An element type, as a value.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
 #[non_exhaustive]
 // `element.cuh` mirrors the discriminants.
 #[repr(u32)]
@@ -18,6 +18,7 @@ pub enum DType {
     /// bfloat16.
     BF16,
     /// IEEE binary32.
+    #[default]
     F32,
     /// IEEE binary64.
     F64,

@@ -1,7 +1,11 @@
 //! What a caller can ask of a planner, and the choice among a family's variants.
 #![forbid(unsafe_code)]
 
+use std::fmt::Display;
+
 use crate::error::{Error, Result, invalid, not_one_of};
+use crate::gpu::info::GpuInfo;
+use crate::tuning::Tuning;
 
 /// Choices for making a plan. The default lets the planner choose, and the plan own its scratch.
 #[derive(Debug, Clone, Default)]
@@ -11,6 +15,7 @@ pub struct PlanOptions {
     pub(crate) caller_scratch: bool,
     launch: FreeLaunch,
     rank: Option<usize>,
+    tuning: Option<Tuning>,
 }
 
 impl PlanOptions {
@@ -30,6 +35,14 @@ impl PlanOptions {
     /// The plan allocates no scratch. Each run is then given the plan's `scratch_bytes`, whatever they hold.
     pub fn caller_scratch(mut self) -> Self {
         self.caller_scratch = true;
+        self
+    }
+
+    /// The plan takes the schedule that `tuning` holds for its problem, if any, and its `tune` notes the result there.
+    ///
+    /// A forced variant overrides it. Planning fails if this release no longer has that schedule.
+    pub fn tuning(mut self, tuning: &Tuning) -> Self {
+        self.tuning = Some(tuning.clone());
         self
     }
 }
@@ -60,11 +73,32 @@ pub fn with_rank(rank: usize) -> PlanOptions {
     PlanOptions { rank: Some(rank), ..PlanOptions::new() }
 }
 
-/// The schedule of the rank that `options` ask for, if they do. `ranked` gives all, from the cheapest on.
-pub fn choose_rank<S>(options: &PlanOptions, ranked: impl FnOnce() -> Vec<S>) -> Option<Result<S>> {
-    let (rank, schedules) = (options.rank?, ranked());
-    let count = schedules.len();
-    Some(schedules.into_iter().nth(rank).ok_or_else(|| invalid("the rank", rank, format_args!("less than {count}"))))
+/// The schedule that `options` name by its rank or through a tuning, if they do.
+///
+/// `ranked` gives all, from the cheapest on. The problem and each schedule print as tunings store them.
+pub fn choose_listed<S: Display>(
+    options: &PlanOptions,
+    card: &GpuInfo,
+    problem: &dyn Display,
+    ranked: impl FnOnce() -> Vec<S>,
+) -> Result<Option<S>> {
+    if let Some(rank) = options.rank {
+        let schedules = ranked();
+        let too_high = invalid("the rank", rank, format_args!("less than {}", schedules.len()));
+        return schedules.into_iter().nth(rank).ok_or(too_high).map(Some);
+    }
+    let Some(tuning) = options.tuning.as_ref().filter(|_| options.variant.is_none()) else { return Ok(None) };
+    let Some(saved) = tuning.recall(card, &problem.to_string())? else { return Ok(None) };
+    let stale = || {
+        let found = format_args!("stale: this release has no schedule {saved} for {problem}");
+        invalid("the tuning", found, "made again")
+    };
+    ranked().into_iter().find(|schedule| schedule.to_string() == saved).ok_or_else(stale).map(Some)
+}
+
+/// Notes the result of `tune` in the tuning that `options` hold, if any.
+pub fn remember(options: &PlanOptions, card: &GpuInfo, problem: &dyn Display, schedule: &dyn Display) -> Result<()> {
+    options.tuning.as_ref().map_or(Ok(()), |tuning| tuning.note(card, problem.to_string(), schedule.to_string()))
 }
 
 /// A row of a family's table of variants.
@@ -100,6 +134,28 @@ where
     }
 }
 
+/// The schedule of the variant that `options` force, if they do. `schedule` may give the reason why there is none.
+pub fn forced_schedule<'n, S, Reason: Into<String>>(
+    options: &PlanOptions,
+    names: impl IntoIterator<Item = &'n str>,
+    schedule: impl FnOnce(&str) -> std::result::Result<S, Reason>,
+) -> Result<Option<S>> {
+    let Some(name) = forced_variant(options) else { return Ok(None) };
+    let names: Vec<_> = names.into_iter().collect();
+    if name == CPU_VARIANT {
+        Err(unsuitable(name, "it does not run on a GPU".into()))
+    } else if names.contains(&name) {
+        schedule(name).map(Some).map_err(|reason| unsuitable(name, reason.into()))
+    } else {
+        Err(not_one_of("variant", name, names.into_iter()))
+    }
+}
+
+/// The refusal of a problem for which no variant has a schedule.
+pub fn no_variant() -> Error {
+    Error::Unavailable { reason: "no variant can run this here".into() }
+}
+
 /// The forced variant's schedule, or else the one of least cost; of equals, the first in `table`.
 ///
 /// `schedule` returns a variant's cost and schedule, or the reason why it cannot take the problem.
@@ -108,18 +164,10 @@ pub fn choose_variant<'t, V: Variant, S>(
     options: &PlanOptions,
     schedule: impl Fn(&'t V) -> std::result::Result<(f64, S), String>,
 ) -> Result<S> {
-    if let Some(name) = forced_variant(options) {
-        if name == CPU_VARIANT {
-            return Err(unsuitable(name, "it does not run on a GPU".into()));
-        }
-        let variant = table.iter().find(|variant| variant.name() == name);
-        let variant = variant.ok_or_else(|| not_one_of("variant", name, table.iter().map(V::name)))?;
-        return schedule(variant).map(|(_, schedule)| schedule).map_err(|reason| unsuitable(name, reason));
-    }
-    let candidates = table.iter().filter_map(|variant| schedule(variant).ok());
-    let best = candidates.min_by(|a, b| a.0.total_cmp(&b.0));
-    best.map(|(_, schedule)| schedule)
-        .ok_or_else(|| Error::Unavailable { reason: "no variant can run this here".into() })
+    let named = |name: &str| table.iter().find(|variant| variant.name() == name).map_or(Err(String::new()), &schedule);
+    let cheapest = || table.iter().filter_map(|variant| schedule(variant).ok()).min_by(|a, b| a.0.total_cmp(&b.0));
+    let chosen = forced_schedule(options, table.iter().map(V::name), named)?.or_else(cheapest);
+    chosen.map(|(_, schedule)| schedule).ok_or_else(no_variant)
 }
 
 #[cfg(test)]

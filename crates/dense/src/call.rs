@@ -3,10 +3,10 @@
 
 use purlin_core::internal::{Input, Output};
 use purlin_core::{Device, Result, View};
-use purlin_matmul::Activation;
-use purlin_matmul::internal::ResidualOrder;
+use purlin_layer::Activation;
+use purlin_layer::internal::ResidualOrder;
 
-use purlin_matmul::engine::{Problem, Storage};
+use purlin_gemm_cuda::{Problem, Storage};
 
 /// X or W, with its axes in the order batch, row, K.
 #[derive(Debug, Clone, Copy)]
@@ -64,12 +64,13 @@ pub(crate) enum Addend<'a> {
     OldOutput(f32),
 }
 
-/// Everything of one run but W and the bias.
+/// Everything of one run but W and what was packed with it.
 #[derive(Debug)]
 pub(crate) struct Call<'a> {
     pub(crate) x: Factor<'a>,
     pub(crate) y: Output<'a, 3>,
     pub(crate) alpha: f32,
+    pub(crate) bias: Option<Input<'a, 1>>,
     pub(crate) addend: Addend<'a>,
     pub(crate) activation: Activation,
 }

@@ -3,8 +3,8 @@
 use purlin_core::internal::vector::MAX_LANES;
 use purlin_core::internal::{Memory, element_count, simd_level};
 use purlin_core::{Cpu, DType, Float, Result, ViewMut, bf16, f16, with_float};
-use purlin_matmul::cpu::{self, Left, Matrices, Outputs, Panels, Product, Right, Tensor};
-use purlin_matmul::engine::Problem;
+use purlin_gemm_cpu::{self as cpu, Left, Matrices, Outputs, Panels, Product, Right, Tensor};
+use purlin_gemm_cuda::Problem;
 
 use crate::call::{Addend, Call, Factor, RightFactor};
 use crate::layer::BoundWeights;
@@ -47,9 +47,9 @@ impl PackedWeights {
             self.layout.fill(&self.cpu, self.panels.host_mut(), |n| weights.row_offset(n), || weights.k_offsets(), weight);
         }, _ => unreachable!("weights are bound as floats"));
         if let Some(bias) = weights.bias {
-            with_float!(bias.dtype(), T => {
-                for (index, slot) in self.bias.host_mut::<f32>().iter_mut().take(bias.shape()[0]).enumerate() {
-                    *slot = Float::to_f32(bias.host::<T>()[index * bias.strides()[0]]);
+            with_float!(bias.values.dtype(), T => {
+                for (slot, offset) in self.bias.host_mut::<f32>().iter_mut().zip(bias.offsets()) {
+                    *slot = Float::to_f32(bias.values.host::<T>()[offset]);
                 }
             }, _ => unreachable!("the bias is bound as floats"));
         }
@@ -61,6 +61,7 @@ impl PackedWeights {
 pub(crate) struct Tasks {
     cpu: Cpu,
     product: Product,
+    gated: bool,
 }
 
 /// A batch of matrices as a batch of images of one row.
@@ -77,7 +78,7 @@ impl Tasks {
         let (sizes, plain_x) =
             ([problem.m, problem.n, problem.k], problem.dtype == DType::F32 && !problem.x.transposed);
         let product = Product::new(cpu, Matrices::Batch(problem.batch), sizes, plain_x, problem.packed);
-        Self { cpu: cpu.clone(), product }
+        Self { cpu: cpu.clone(), product, gated: problem.gated }
     }
 
     pub(crate) fn scratch_bytes(&self) -> usize {
@@ -105,6 +106,9 @@ impl Tasks {
         let (strides, image) = (as_images(call.y.strides()), [1, call.y.shape()[1]]);
         let epilogue = (call.alpha, addend, call.activation);
         let outputs = Outputs::new(simd_level(&self.cpu), (&mut call.y, strides), image, epilogue);
+        let outputs = if self.gated { outputs.gated() } else { outputs };
+        let bias = call.bias.map(|bias| Tensor::of_input(&bias, [0, 0, 0, bias.strides()[0]]));
+        let outputs = bias.into_iter().fold(outputs, Outputs::with_bias);
         // SAFETY: the output was bound at the sizes of this product.
         unsafe { self.product.run(Left::Plain(tensor(&call.x)), w, &outputs, scratch) }
     }

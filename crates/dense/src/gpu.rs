@@ -1,135 +1,113 @@
 //! Packs weights and runs calls on a GPU.
 
-use std::sync::OnceLock;
-
-use purlin_core::internal::{Memory, fence};
-use purlin_core::{Gpu, Result, ViewMut};
-use purlin_matmul::engine::{self, Addresses, Problem};
-use purlin_matmul::internal::{Destination, Matrix, Rearrange, ResidualOrder, Side};
+use purlin_core::internal::{fence, no_variant};
+use purlin_core::{DType, Gpu, Result, ViewMut};
+use purlin_gemm_cuda::{self as engine, Addresses, Destination, Launcher, MAX_TILE_COLUMNS, Matrix, Problem, Schedule};
+use purlin_layer::internal::ResidualOrder;
+use purlin_layout::{Rearrange, Side};
 
 use crate::call::{Addend, Call, Factor, RightFactor};
-use crate::channel;
 use crate::layer::BoundWeights;
-use crate::planner::Schedule;
 
 #[derive(Debug)]
 pub(crate) struct PackedWeights {
     gpu: Gpu,
     problem: Problem,
-    channels: Option<[usize; 4]>,
     packed: engine::PackedWeights,
-    /// The channel layer's own layout. It is made when the first teaching variant is planned.
-    unpacked: OnceLock<(Rearrange, Memory)>,
-}
-
-/// Packed weights, with N and K each as the two axes of `sizes`.
-fn nested(exact: Matrix, problem: &Problem, sizes: [usize; 4]) -> Side<4> {
-    let pitch = exact.strides[1] as usize;
-    Side { address: exact.address, strides: [sizes[1] * pitch, pitch, sizes[3], 1], dtype: problem.dtype }
 }
 
 impl PackedWeights {
-    pub(crate) fn allocate(gpu: &Gpu, problem: &Problem, channels: Option<[usize; 4]>, has_bias: bool) -> Result<Self> {
-        let packed = engine::PackedWeights::allocate(
-            gpu,
-            [1, problem.n, problem.k],
-            problem.dtype,
-            problem.precision,
-            has_bias,
-        )?;
-        Ok(Self { gpu: gpu.clone(), problem: *problem, channels, packed, unpacked: OnceLock::new() })
+    pub(crate) fn allocate(
+        gpu: &Gpu,
+        problem @ &Problem { n, k, dtype, precision, .. }: &Problem,
+        has_bias: bool,
+    ) -> Result<Self> {
+        let packed = engine::PackedWeights::allocate(gpu, [1, n, k], dtype, precision, has_bias)?;
+        Ok(Self { gpu: gpu.clone(), problem: *problem, packed })
     }
 
-    pub(crate) fn fill(&mut self, weights: &BoundWeights<'_>) -> Result<()> {
-        let source =
-            Side { address: weights.values.address(), strides: weights.strides, dtype: weights.values.dtype() };
+    pub(crate) fn fill(&mut self, &BoundWeights { values, sizes, strides, bias }: &BoundWeights<'_>) -> Result<()> {
+        let source = Side { address: values.address(), strides, dtype: values.dtype() };
+        let bias = bias.map(|bias| {
+            (Side { address: bias.values.address(), strides: bias.strides(), dtype: bias.values.dtype() }, bias.sizes)
+        });
         // SAFETY: the weights and the bias were bound to this GPU at the sizes that were allocated; the fence is below.
         unsafe {
-            self.packed.fill(self.problem.k, weights.bias, |rearrange, exact| {
-                rearrange.launch(source, nested(exact, &self.problem, weights.sizes), weights.sizes)
+            self.packed.fill(self.problem.k, bias, |rearrange, exact| {
+                let pitch = exact.row_stride as usize;
+                let strides = [sizes[1] * pitch, pitch, sizes[3], 1];
+                rearrange.launch(source, Side { address: exact.base, strides, dtype: self.problem.dtype }, sizes)
             })
         }?;
-        self.unpacked.get().map_or(Ok(()), |unpacked| self.unpack_into(unpacked))?;
         fence(&self.gpu)
     }
-
-    fn unpack_into(&self, (rearrange, memory): &(Rearrange, Memory)) -> Result<()> {
-        let Some([out_channels, in_channels, in_neurons, out_neurons]) = self.channels else { return Ok(()) };
-        let sizes = [out_neurons, out_channels, in_channels, in_neurons];
-        let strides = [1, self.problem.k * out_neurons, in_neurons * out_neurons, out_neurons];
-        let target = Side { address: memory.address(), strides, dtype: self.problem.dtype };
-        // SAFETY: `memory` holds `n * k` values of the layer's type, which these strides visit once each.
-        unsafe { rearrange.launch(nested(self.packed.exact(), &self.problem, sizes), target, sizes) }
-    }
-
-    /// Makes the copy that the teaching variants read.
-    pub(crate) fn unpack(&self) -> Result<()> {
-        if self.unpacked.get().is_none() {
-            let bytes = self.problem.n * self.problem.k * self.problem.dtype.size_bytes();
-            let unpacked = (Rearrange::load(&self.gpu)?, Memory::zeroed(&self.gpu, bytes)?);
-            self.unpack_into(&unpacked)?;
-            self.unpacked.get_or_init(|| unpacked);
-        }
-        Ok(())
-    }
 }
 
+/// All that a plan may launch.
 #[derive(Debug)]
-pub(crate) struct Launcher {
-    gpu: Gpu,
-    /// With a teaching variant, this takes only the inputs that have gaps.
-    product: engine::Launcher,
-    channel: Option<channel::Launcher>,
+pub(crate) struct Launchers {
+    /// The chosen schedule, and then any for the operands that it cannot take, which needs no scratch.
+    in_order: Vec<Launcher>,
+    /// Copies a run's own bias behind the product's scratch, as f32 with room for whole tiles.
+    bias_copier: Option<Rearrange>,
 }
 
-impl Launcher {
-    pub(crate) fn new(gpu: &Gpu, problem: &Problem, schedule: Schedule) -> Result<Self> {
-        match schedule {
-            Schedule::Product(schedule) => {
-                Ok(Self { gpu: gpu.clone(), product: engine::Launcher::new(gpu, schedule)?, channel: None })
-            }
-            Schedule::Channel(schedule) => Ok(Self {
-                gpu: gpu.clone(),
-                product: engine::Launcher::new(gpu, engine::fallback(problem, gpu.info())?)?,
-                channel: Some(channel::Launcher::new(gpu, schedule)?),
-            }),
-        }
+impl Launchers {
+    pub(crate) fn new(gpu: &Gpu, schedules: Vec<Schedule>, takes_bias: bool) -> Result<Self> {
+        let in_order = schedules.into_iter().map(|schedule| Launcher::new(gpu, schedule)).collect::<Result<_>>()?;
+        Ok(Self { in_order, bias_copier: takes_bias.then(|| Rearrange::load(gpu)).transpose()? })
     }
 
-    pub(crate) fn gpu(&self) -> &Gpu {
-        &self.gpu
+    pub(crate) fn schedules(&self) -> impl Iterator<Item = &Schedule> {
+        self.in_order.iter().map(Launcher::schedule)
     }
 
-    pub(crate) fn variant(&self) -> &str {
-        self.channel.as_ref().map_or(self.product.schedule().variant(), |channel| &channel.schedule.variant.name)
+    fn chosen(&self) -> &Schedule {
+        self.in_order[0].schedule()
     }
 
-    pub(crate) fn reads_unpacked_weights(&self) -> bool {
-        self.channel.is_some()
+    pub(crate) fn scratch_bytes(&self) -> usize {
+        let bias_bytes = (self.chosen().problem().n + MAX_TILE_COLUMNS) * size_of::<f32>();
+        self.chosen().scratch_bytes() + if self.bias_copier.is_some() { bias_bytes } else { 0 }
     }
 
-    /// `scratch` has the schedule's size and is aligned to 256 bytes.
+    /// `bias` is the address of a run's own.
+    fn addresses(&self, call: &Call<'_>, w: RightFactor<'_, PackedWeights>, bias: Option<u64>) -> Addresses {
+        let factor = |factor: &Factor<'_>| Matrix::new(factor.values.address(), factor.strides);
+        let (w, split, bias) = match w {
+            RightFactor::Packed(PackedWeights { packed, .. }) => (packed.exact(), packed.split(), packed.bias()),
+            RightFactor::Plain(w) => (factor(&w), Default::default(), bias.map(|address| (address, 0))),
+        };
+        let to = destination(call, bias).gated(self.chosen().problem().gated);
+        Addresses { x: factor(&call.x), image_strides: [0; 2], w, split, to }
+    }
+
+    fn taking(&self, operands: &Addresses) -> Option<&Launcher> {
+        self.in_order.iter().find(|launcher| launcher.takes(operands))
+    }
+
+    pub(crate) fn variant_for(&self, call: &Call<'_>, w: RightFactor<'_, PackedWeights>) -> &'static str {
+        self.taking(&self.addresses(call, w, None)).map_or(self.chosen(), Launcher::schedule).variant()
+    }
+
+    /// `scratch` has the size of [`Self::scratch_bytes`] and is aligned to 256 bytes.
     pub(crate) fn run(
         &self,
         call: &mut Call<'_>,
         w: RightFactor<'_, PackedWeights>,
         scratch: ViewMut<'_>,
     ) -> Result<()> {
-        let factor = |factor: &Factor<'_>| Matrix::new(factor.values.address(), factor.strides);
-        let (w, weights) = match w {
-            RightFactor::Packed(weights) => (weights.packed.exact(), Some(weights)),
-            RightFactor::Plain(w) => (factor(&w), None),
-        };
-        let (x, packed) = (factor(&call.x), weights.map(|weights| &weights.packed));
-        let to = destination(call, packed.and_then(engine::PackedWeights::bias));
-        let teaching = self.channel.as_ref().zip(weights.and_then(|weights| weights.unpacked.get()));
-        // SAFETY: the operands were bound to this GPU at the problem's sizes, and Y is borrowed exclusively.
-        unsafe {
-            match teaching.filter(|_| call.x.strides[1..] == [call.x.values.shape()[2], 1]) {
-                Some((channel, (_, unpacked))) => channel.run(x.address, unpacked.address(), to),
-                None => self.product.run(Addresses { x, image_strides: [0; 2], w, packed, to }, scratch.address()),
-            }
+        let mut bias = None;
+        if let Some((copier, values)) = self.bias_copier.as_ref().zip(call.bias) {
+            let address = *bias.insert(scratch.address() + self.chosen().scratch_bytes() as u64);
+            let source = Side { address: values.address(), strides: values.strides(), dtype: values.dtype() };
+            // SAFETY: the bias was bound to this GPU with N values, for which `scratch_bytes` left room there.
+            unsafe { copier.launch(source, Side { address, strides: [1], dtype: DType::F32 }, values.shape()) }?;
         }
+        let operands = self.addresses(call, w, bias);
+        // SAFETY: the launcher takes the operands, which were bound to this GPU at the problem's sizes. Y is borrowed
+        // exclusively, and this stream is ordered after the packing of the weights.
+        unsafe { self.taking(&operands).ok_or_else(no_variant)?.run(operands, scratch.address()) }
     }
 }
 

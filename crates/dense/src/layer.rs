@@ -6,11 +6,10 @@ use std::str::FromStr;
 
 use purlin_core::internal::{Input, element_count, invalid, parse_name};
 use purlin_core::{DType, Device, Error, Result, View};
-use purlin_matmul::internal::WeightParts;
-use purlin_matmul::{Activation, Precision, Weights};
+use purlin_layer::internal::WeightParts;
+use purlin_layer::{Activation, Precision, Weights};
 
-use crate::packed::Packed;
-use purlin_matmul::engine::{Problem, Storage};
+use purlin_gemm_cuda::{Problem, Storage};
 
 /// The order of the axes of a layer's 2-D weights.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
@@ -54,6 +53,7 @@ pub struct Dense {
     output: Option<DType>,
     precision: Precision,
     pub(crate) activation: Activation,
+    gated: bool,
 }
 
 impl Dense {
@@ -67,6 +67,7 @@ impl Dense {
             output: None,
             precision: Precision::F32,
             activation: Activation::Identity,
+            gated: false,
         }
     }
 
@@ -103,28 +104,27 @@ impl Dense {
         Self { activation, ..self }
     }
 
-    /// Copies the weights into the layouts that the kernels read.
+    /// Makes the layer `y = activation(x G^T + g) * (x U^T + u)`: SwiGLU with `Silu`, and GeGLU with `Gelu`.
     ///
-    /// On a GPU rows are padded, and f32 weights at the default precision are kept in two forms.
-    pub fn pack(&self, device: &impl Device, weights: Weights<'_>) -> Result<Packed> {
-        Packed::new(*self, device.to_any(), weights)
-    }
-
-    /// `[O, C, I, M]`, if this is the channel layer.
-    pub(crate) fn channel_shape(&self) -> Option<[usize; 4]> {
-        self.is_channel_layer.then_some(self.shape)
+    /// The weights and the bias then have twice the outputs: first the gate's G and g, and then U and u. A residual can
+    /// only follow the product. The channel layer has no gate.
+    pub fn gated(self, gated: bool) -> Self {
+        Self { gated, ..self }
     }
 
     pub(crate) fn problem(&self, rows: usize) -> Result<Problem> {
         if self.is_channel_layer && self.layout != WeightsLayout::Nk {
             return Err(invalid("the weights' layout", self.layout, "left at its default for the channel layer"));
         }
+        if self.is_channel_layer && self.gated {
+            return Err(invalid("the channel layer", "gated", "without a gate"));
+        }
         element_count("the weights", &self.shape)?;
         let [out_channels, in_channels, in_neurons, out_neurons] = self.shape;
         let problem = Problem {
             batch: 1,
             m: rows,
-            n: out_neurons * out_channels,
+            n: (out_neurons * out_channels).saturating_mul(self.sums_an_output()),
             k: in_channels * in_neurons,
             dtype: self.dtype,
             output: self.output.unwrap_or(self.dtype),
@@ -134,31 +134,37 @@ impl Dense {
             packed: true,
             window: None,
             y_transposed: false,
+            gated: self.gated,
+            curved: self.activation.is_curved(),
         };
-        problem.validated(["the number of rows", "the number of outputs", "the number of inputs"])
+        let outputs = if self.gated { "twice the number of outputs" } else { "the number of outputs" };
+        problem.validated(["the number of rows", outputs, "the number of inputs"])
+    }
+
+    fn sums_an_output(&self) -> usize {
+        1 + usize::from(self.gated)
     }
 
     pub(crate) fn bind_weights<'a>(&self, device: &impl Device, weights: Weights<'a>) -> Result<BoundWeights<'a>> {
         let WeightParts { weights, bias } = WeightParts::of(weights);
         let Problem { n, k, .. } = self.problem(0)?;
-        let (shape, axes) = match (self.is_channel_layer, self.layout) {
-            (true, _) => (self.shape, [3, 0, 1, 2]),
-            (false, WeightsLayout::Nk) => ([1, 1, n, k], [0, 2, 1, 3]),
-            (false, WeightsLayout::Kn) => ([1, 1, k, n], [0, 3, 1, 2]),
-        };
-        let values = if self.is_channel_layer {
-            bind_floats("the weights", weights, device, shape)?
+        // A gate's row and its partner's become neighbours, so that one thread holds both sums.
+        let rows @ [outputs, halves] = [n / self.sums_an_output(), self.sums_an_output()];
+        let (values, sizes, strides) = if self.is_channel_layer {
+            let values = bind_floats("the weights", weights, device, self.shape)?;
+            let [sizes, strides] = [self.shape, values.strides()].map(|[o, c, i, m]| [m, o, c, i]);
+            (values, sizes, strides)
         } else {
+            let is_kn = self.layout == WeightsLayout::Kn;
+            let [outer, inner] = if is_kn { [k, n] } else { [n, k] };
             // Bound in two axes first, so that an error shows the shape that the caller knows.
-            bind_floats("the weights", weights, device, [shape[2], shape[3]])?;
-            bind_floats("the weights", weights, device, shape)?
+            let steps = bind_floats("the weights", weights, device, [outer, inner])?.strides();
+            let (row, term) = (steps[usize::from(is_kn)], steps[usize::from(!is_kn)]);
+            let values = bind_floats("the weights", weights, device, [1, 1, outer, inner])?;
+            (values, [outputs, halves, 1, k], [row, outputs * row, 0, term])
         };
-        Ok(BoundWeights {
-            values,
-            sizes: axes.map(|axis| shape[axis]),
-            strides: axes.map(|axis| values.strides()[axis]),
-            bias: bias.map(|bias| bind_floats("the bias", bias, device, [n])).transpose()?,
-        })
+        let bias = bias.map(|bias| bind_floats("the bias", bias, device, [n])).transpose()?;
+        Ok(BoundWeights { values, sizes, strides, bias: bias.map(|values| BoundBias { values, sizes: rows }) })
     }
 }
 
@@ -181,7 +187,26 @@ pub(crate) struct BoundWeights<'a> {
     /// The outer and the inner axis of N, then those of K.
     pub(crate) sizes: [usize; 4],
     pub(crate) strides: [usize; 4],
-    pub(crate) bias: Option<Input<'a, 1>>,
+    pub(crate) bias: Option<BoundBias<'a>>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct BoundBias<'a> {
+    pub(crate) values: Input<'a, 1>,
+    /// The outputs, and the sums of each.
+    pub(crate) sizes: [usize; 2],
+}
+
+impl BoundBias<'_> {
+    pub(crate) fn strides(&self) -> [usize; 2] {
+        [1, self.sizes[0]].map(|step| step * self.values.strides()[0])
+    }
+
+    /// In the order of the sums.
+    pub(crate) fn offsets(&self) -> impl Iterator<Item = usize> + use<> {
+        let ([outputs, halves], [output_step, half_step]) = (self.sizes, self.strides());
+        (0..outputs).flat_map(move |output| (0..halves).map(move |half| output * output_step + half * half_step))
+    }
 }
 
 impl BoundWeights<'_> {

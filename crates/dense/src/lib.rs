@@ -19,37 +19,37 @@
 //! ```
 
 mod call;
-mod channel;
 mod cpu;
 mod gpu;
 mod layer;
 mod packed;
 mod plan;
 mod planner;
-
 mod product;
 mod reference;
 mod runner;
+mod stored;
 
 pub use layer::{Dense, WeightsLayout};
 pub use packed::Packed;
 pub use plan::Plan;
 pub use product::{Product, ProductOperands, ProductPlan};
 pub use purlin_core::{
-    AnyDevice, Buffer, Cpu, DType, Device, Element, Error, Float, Gpu, GpuInfo, Isa, PlanOptions, Result, View,
-    ViewMut, bf16, cudarc_0_19, f16,
+    AnyDevice, Architecture, Buffer, Cpu, DType, Device, Element, Error, Float, Gpu, GpuInfo, Isa, PlanOptions, Result,
+    Tuning, View, ViewMut, bf16, cudarc_0_19, f16,
 };
-pub use purlin_matmul::{Activation, Operands, Precision, Weights};
+pub use purlin_layer::{Activation, Operands, Precision, Weights};
 
 /// What Purlin's own crates share. It changes without notice: do not use it from other crates.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::channel::loads_a_term;
     pub use crate::packed::host_bytes;
-    pub use crate::planner::{Schedule, layer_schedule, product_schedule, uses_only_fma, variant_names};
+    pub use crate::plan::{layer_schedule, layer_schedules};
+    pub use crate::planner::{uses_only_fma, variant_names};
+    pub use crate::product::{product_schedule, product_schedules};
     pub use crate::reference::{Exact, Reference};
-
-    pub use purlin_matmul::internal::ResidualOrder;
+    pub use purlin_gemm_cuda::Schedule;
+    pub use purlin_layer::internal::ResidualOrder;
 }
 
 #[cfg(doctest)]

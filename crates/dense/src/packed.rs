@@ -4,13 +4,13 @@
 use std::sync::Arc;
 
 use purlin_core::internal::Kind;
-use purlin_core::{AnyDevice, PlanOptions, Result};
-use purlin_matmul::Weights;
-use purlin_matmul::internal::{Refillable, check_same_bias};
+use purlin_core::{AnyDevice, Device, Result};
+use purlin_layer::Weights;
+use purlin_layer::internal::{Refillable, check_same_bias};
 
-use crate::layer::{BoundWeights, Dense};
-use crate::plan::Plan;
-use crate::{cpu, gpu};
+use crate::cpu;
+use crate::layer::Dense;
+use crate::stored::Stored;
 
 /// A layer's weights on a device, from [`Dense::pack`]. Clones and plans share them.
 #[derive(Debug, Clone)]
@@ -21,58 +21,29 @@ pub struct Packed {
     pub(crate) stored: Arc<Refillable<Stored>>,
 }
 
-#[derive(Debug)]
-pub(crate) enum Stored {
-    Cpu(cpu::PackedWeights),
-    Gpu(Box<gpu::PackedWeights>),
-}
-
-impl Stored {
-    fn allocate(layer: &Dense, device: &AnyDevice, has_bias: bool) -> Result<Self> {
-        let problem = layer.problem(0)?;
-        Ok(match device.kind() {
-            Kind::Cpu(cpu) => Self::Cpu(cpu::PackedWeights::allocate(cpu, &problem, has_bias)?),
-            Kind::Gpu(gpu) => {
-                Self::Gpu(Box::new(gpu::PackedWeights::allocate(gpu, &problem, layer.channel_shape(), has_bias)?))
-            }
-        })
-    }
-
-    fn fill(&mut self, weights: &BoundWeights<'_>) -> Result<()> {
-        match self {
-            Self::Cpu(stored) => stored.fill(weights),
-            Self::Gpu(stored) => stored.fill(weights)?,
-        }
-        Ok(())
+impl Dense {
+    /// Copies the weights into the layouts that the kernels read.
+    ///
+    /// On a GPU rows are padded, and f32 weights at the default precision are kept in two forms.
+    pub fn pack(&self, device: &impl Device, weights: Weights<'_>) -> Result<Packed> {
+        let device = device.to_any();
+        let has_bias = self.bind_weights(&device, weights)?.bias.is_some();
+        let stored = Arc::new(Refillable::new(&device, Stored::allocate(&self.problem(0)?, &device, has_bias)?));
+        let packed = Packed { layer: *self, device, has_bias, stored };
+        packed.refill(weights).map(|()| packed)
     }
 }
 
 impl Packed {
-    pub(crate) fn new(layer: Dense, device: AnyDevice, weights: Weights<'_>) -> Result<Self> {
-        let has_bias = layer.bind_weights(&device, weights)?.bias.is_some();
-        let stored = Arc::new(Refillable::new(&device, Stored::allocate(&layer, &device, has_bias)?));
-        let packed = Self { layer, device, has_bias, stored };
-        packed.refill(weights).map(|()| packed)
-    }
-
     /// Replaces the weights and the bias for all plans, in place. A bias must be given if the first had one.
     ///
-    /// A run on the CPU that is under way keeps the old weights, and the new ones then get memory of their own.
+    /// A run on the CPU that is under way keeps the old weights, and the new ones then get memory of their own. The
+    /// new weights are on the stream that packed the first; plans on other streams are ordered around the change.
     pub fn refill(&self, weights: Weights<'_>) -> Result<()> {
         let weights = self.layer.bind_weights(&self.device, weights)?;
         check_same_bias(self.has_bias, weights.bias.is_some())?;
-        let allocate = || Stored::allocate(&self.layer, &self.device, self.has_bias);
+        let allocate = || Stored::allocate(&self.layer.problem(0)?, &self.device, self.has_bias);
         self.stored.refill(allocate, |stored| stored.fill(&weights))
-    }
-
-    /// Chooses a kernel for inputs of `rows` rows, and allocates its scratch.
-    pub fn plan(&self, rows: usize) -> Result<Plan> {
-        self.plan_with(rows, &PlanOptions::new())
-    }
-
-    /// Like [`Self::plan`], with choices.
-    pub fn plan_with(&self, rows: usize, options: &PlanOptions) -> Result<Plan> {
-        Plan::new(self.clone(), self.layer.problem(rows)?, options)
     }
 }
 

@@ -3,13 +3,13 @@
 
 use purlin_core::internal::Input;
 use purlin_core::{Cpu, DType, Float, Result, View, with_float};
-use purlin_matmul::internal::ResidualOrder;
-use purlin_matmul::{Activation, Precision, Weights};
+use purlin_layer::internal::ResidualOrder;
+use purlin_layer::{Activation, Precision, Weights};
 
 use crate::call::{Factor, offset};
 use crate::layer::Dense;
 use crate::product::Product;
-use purlin_matmul::engine::{Problem, Storage};
+use purlin_gemm_cuda::{Problem, Storage};
 
 /// Half a unit in the last place of an f32 near 1.
 const F32_ROUNDING: f64 = f32::EPSILON as f64 / 2.0;
@@ -57,7 +57,7 @@ fn factor(name: &'static str, view: View<'_>, problem: &Problem, storage: Storag
 }
 
 fn like_output(name: &'static str, view: View<'_>, problem: &Problem) -> Result<Vec<f32>> {
-    let input = Input::bind(name, view, &Cpu::new(), problem.output, [problem.batch, problem.m, problem.n])?;
+    let input = Input::bind(name, view, &Cpu::new(), problem.output, problem.y_shape())?;
     Ok(gather(&input, row_major(input.shape(), input.strides())))
 }
 
@@ -83,7 +83,7 @@ impl Reference {
         Ok(Self {
             x: factor("the input", input, &problem, problem.x, rows)?,
             w,
-            bias: weights.bias.map(|bias| gather(&bias, (0..problem.n).map(|n| n * bias.strides()[0]))),
+            bias: weights.bias.map(|bias| gather(&bias.values, bias.offsets())),
             alpha: 1.0,
             addend: residual.map(addend).transpose()?,
             activation: layer.activation,
@@ -97,45 +97,69 @@ impl Reference {
         a: View<'_>,
         b: View<'_>,
         alpha: f32,
+        bias: Option<View<'_>>,
         old: Option<(f32, View<'_>)>,
     ) -> Result<Self> {
         let problem = product.problem()?;
         let addend = |(beta, view)| {
             like_output("C", view, &problem).map(|values| (values, f64::from(beta), ResidualOrder::BeforeActivation))
         };
+        let bias =
+            bias.map(|view| Input::bind("the bias", view, &Cpu::new(), view.dtype(), [problem.n])).transpose()?;
         Ok(Self {
             x: factor("A", a, &problem, problem.x, problem.m)?,
             w: factor("B", b, &problem, problem.w, problem.n)?,
-            bias: None,
+            bias: bias.map(|bias| gather(&bias, (0..problem.n).map(|n| n * bias.strides()[0]))),
             alpha: alpha.into(),
             addend: old.filter(|&(beta, _)| beta != 0.0).map(addend).transpose()?,
-            activation: Activation::Identity,
+            activation: product.activation,
             problem,
         })
     }
 
     /// The output at row-major `index`. Panics if there is none.
     pub fn at(&self, index: usize) -> Exact {
+        let [_, rows, columns] = self.problem.y_shape();
+        let (batch, row, column) = (index / columns / rows, index / columns % rows, index % columns);
+        let addend = self.addend.as_ref().map(|(values, scale, order)| (f64::from(values[index]) * scale, *order));
+        let [before, after] = [ResidualOrder::BeforeActivation, ResidualOrder::AfterActivation]
+            .map(|wanted| addend.filter(|&(_, order)| order == wanted).map_or(0.0, |(value, _)| value));
+
+        let sum = self.sum([batch, row, if self.problem.gated { 2 * column } else { column }], before);
+        let mut output = Exact {
+            value: self.activation.apply(sum.value),
+            tolerance: self.activation.tolerance(sum.value, sum.tolerance),
+            ..sum
+        };
+        if self.problem.gated {
+            let other = self.sum([batch, row, 2 * column + 1], 0.0);
+            output = Exact {
+                value: output.value * other.value,
+                tolerance: output.tolerance * (other.value.abs() + other.tolerance)
+                    + output.value.abs() * (other.tolerance + F32_ROUNDING * other.value.abs()),
+                overflows: output.overflows || other.overflows,
+            };
+        }
+        let value = output.value + after;
+        let tolerance = output.tolerance + if after == 0.0 { 0.0 } else { F32_ROUNDING * value.abs() };
+        Exact { value, tolerance: if tolerance.is_finite() { tolerance } else { 0.0 }, ..output }
+    }
+
+    /// One scaled sum, with its bias and `addend`.
+    fn sum(&self, [batch, row, column]: [usize; 3], addend: f64) -> Exact {
         let Problem { m, n, k, .. } = self.problem;
-        let (batch, row, column) = (index / n / m, index / n % m, index % n);
         let x = &self.x[(batch % self.problem.matrices(self.problem.x) * m + row) * k..][..k];
         let w = &self.w[(batch % self.problem.matrices(self.problem.w) * n + column) * k..][..k];
         let terms = x.iter().zip(w).map(|(&x, &w)| f64::from(x) * f64::from(w));
         let (products, products_size) = terms.fold((0.0, 0.0), |(sum, size), term| (sum + term, size + term.abs()));
-
         let bias = self.bias.as_ref().map_or(0.0, |bias| f64::from(bias[column]));
-        let addend = self.addend.as_ref().map(|(values, scale, order)| (f64::from(values[index]) * scale, *order));
-        let value = ResidualOrder::finish(self.activation, self.alpha * products + bias, addend);
-        let size = self.alpha.abs() * products_size + bias.abs() + addend.map_or(0.0, |(addend, _)| addend.abs());
+        let size = self.alpha.abs() * products_size + bias.abs() + addend.abs();
         let underflow = (k as f64 + 2.0) * f64::from(f32::from_bits(1)) * self.alpha.abs().max(1.0);
-        let (steepest, evaluation) = match self.activation {
-            Activation::Identity | Activation::Relu | Activation::Relu6 => (1.0, 0.0),
-            Activation::LeakyRelu(slope) => (f64::from(slope.abs().max(1.0)), F32_ROUNDING),
-            _ => (1.13, 8.0 * F32_ROUNDING),
-        };
-        let tolerance = steepest * ((self.relative_bound() + evaluation) * size + underflow);
-        let overflows = size.is_finite() && size.max(products_size) > f64::from(f32::MAX);
-        Exact { value, tolerance: if tolerance.is_finite() { tolerance } else { 0.0 }, overflows }
+        Exact {
+            value: self.alpha * products + bias + addend,
+            tolerance: self.relative_bound() * size + underflow,
+            overflows: size.is_finite() && size.max(products_size) > f64::from(f32::MAX),
+        }
     }
 
     /// The error that is allowed, as a share of the sum of the terms' magnitudes.

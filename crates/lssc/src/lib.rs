@@ -42,8 +42,8 @@ pub use compressed::Compressed;
 pub use plan::{DecodePlan, EncodePlan, Operands};
 pub use problem::{Lssc, Quality, Rounding};
 pub use purlin_core::{
-    AnyDevice, Buffer, Cpu, DType, Device, Element, Error, Float, Gpu, GpuInfo, Isa, PlanOptions, Result, View,
-    ViewMut, bf16, cudarc_0_19, f16,
+    AnyDevice, Architecture, Buffer, Cpu, DType, Device, Element, Error, Float, Gpu, GpuInfo, Isa, PlanOptions, Result,
+    View, ViewMut, bf16, cudarc_0_19, f16,
 };
 
 /// What Purlin's own crates share. It changes without notice: do not use it from other crates.

@@ -1,19 +1,23 @@
-//! Holds the planners' cost models against the clock: `schedules COUNT < LIST`.
+//! Holds the planners' cost model against the clock: `schedules COUNT < LIST > TIMINGS`.
 //!
-//! For each dense or conv workload of the list, it prints the COUNT cheapest schedules with their modelled times, as
-//! tab-separated rows. On a GPU each is also verified and timed. Without one, the model is that of an H100.
-//! The last two columns are for the example `fit_correction`.
+//! For each dense or conv workload of the list it times the COUNT cheapest schedules, and the cheapest of each other
+//! variant that is not far behind. Without a GPU it prints the model's times for an H100. `cargo xtask fit` reads the output.
+//! Last it tells how long planning takes.
 
+use std::collections::HashSet;
 use std::error::Error;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::process::ExitCode;
+use std::time::Instant;
 
-use purlin_core::Gpu;
-use purlin_core::internal::cards;
-use purlin_harness::{Effort, Session};
-use purlin_suite::{Modelled, expand, parse, time_ranks, workloads_in};
+use purlin_core::internal::{cards, with_rank};
+use purlin_core::{Device, Gpu};
+use purlin_suite::fit::committed_terms;
+use purlin_suite::{Survey, expand, parse, workloads_in};
 
-type Result<T> = std::result::Result<T, Box<dyn Error>>;
+/// How many times the least estimate a variant's may be, or that of a class which no other schedule stands for.
+const NEAR_VARIANT: f64 = 1.5;
+const NEAR_CLASS: f64 = 4.0;
 
 fn main() -> ExitCode {
     let Err(error) = run() else { return ExitCode::SUCCESS };
@@ -24,45 +28,57 @@ fn main() -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn run() -> Result<()> {
+fn run() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
     let count = if let [count] = &arguments[..] { count.to_str().and_then(|count| count.parse().ok()) } else { None };
-    let count: usize = count.filter(|&count| count > 0).ok_or("the usage is `schedules COUNT < LIST`")?;
-    let mut bytes = Vec::new();
-    io::stdin().read_to_end(&mut bytes)?;
-    let list = String::from_utf8_lossy(&bytes);
-    let read = |name| parse(name).map(|(_, workload)| (name, workload)).map_err(|why| format!("{name}: {why}").into());
-    let workloads: Vec<_> = expand(workloads_in(&list)).into_iter().map(read).collect::<Result<_>>()?;
-    if workloads.is_empty() {
-        return Err("the standard input lists no workload".into());
-    }
+    let count: usize = count.ok_or("the usage is `schedules COUNT < LIST`")?;
+    let list = io::read_to_string(io::stdin())?;
+    let (gpu, [h100, ..], terms) = (Gpu::new(0).ok(), cards(), committed_terms());
+    let (card, mut out) = (gpu.as_ref().map_or(&h100, Gpu::info), io::stdout().lock());
+    writeln!(
+        out,
+        "# Microseconds, {} {}.",
+        if gpu.is_some() { "measured on an" } else { "modelled for an" },
+        card.name
+    )?;
 
-    let gpu = Gpu::new(0).inspect_err(|error| eprintln!("note: nothing is timed: {error}")).ok();
-    let [h100, ..] = cards();
-    let (card, session) =
-        (gpu.as_ref().map_or(&h100, Gpu::info), gpu.as_ref().map(|gpu| Session::new(gpu, Effort::Quick)));
-    let (mut out, mut failures) = (io::stdout().lock(), 0);
-    writeln!(out, "workload\trank\tmodelled_us\ttime_us\tschedule\testimate_us\tfeatures")?;
-    for (name, workload) in workloads {
-        let schedules: Vec<_> = (0..count).map_while(|rank| workload.modelled(card, rank)).collect();
-        if schedules.is_empty() {
-            eprintln!("note: skipped {name}, whose schedules are not ranked");
-            continue;
-        }
-        let outcomes = session.as_ref().map(|session| time_ranks(session, &*workload, schedules.len())).transpose();
-        let mut outcomes = outcomes.map_err(|error| format!("{name}: {error}"))?.into_iter().flatten();
-        for (rank, Modelled { schedule, cost_us, evidence }) in schedules.into_iter().enumerate() {
-            let outcome = outcomes.next().transpose().unwrap_or_else(|error| {
-                eprintln!("error: {name} with {schedule}: {error}");
-                failures += 1;
-                None
-            });
-            let time_us = outcome.and_then(|outcome| outcome.time_us).map_or(String::new(), |us| format!("{us:.3}"));
-            let evidence = evidence.map_or("\t".into(), |evidence| {
-                format!("{:.3}\t{}", evidence.estimate_us, evidence.features.map(|value| value.to_string()).join(" "))
-            });
-            writeln!(out, "{name}\t{rank}\t{cost_us:.2}\t{time_us}\t{schedule}\t{evidence}")?;
+    let (mut choosing_us, mut planning_us) = (Vec::new(), Vec::new());
+    for name in expand(workloads_in(&list)) {
+        let (_, workload) = parse(name).map_err(|error| format!("{name}: {error}"))?;
+        let start = Instant::now();
+        let Some(choice) = workload.choice(card) else { continue };
+        choosing_us.push(start.elapsed().as_secs_f64() * 1e6);
+        let mut survey = gpu.as_ref().map(|gpu| Survey::new(&gpu.to_any(), &*workload)).transpose()?;
+        planning_us.extend(survey.as_ref().map(Survey::planning_us).transpose()?);
+
+        writeln!(out, "{name}")?;
+        let (least_us, mut seen) = (choice.cost_under(&terms, card), HashSet::new());
+        for (rank, schedule) in workload.schedules(card).into_iter().enumerate().filter(|_| count > 0) {
+            let (label, estimate_us) = (schedule.to_string(), schedule.cost_under(&terms, card));
+            let [is_new_variant, is_new_class] =
+                [&[','][..], &[',', '-']].map(|ends| seen.insert(label.split(ends).next().map(String::from)));
+            let reach = if is_new_class {
+                NEAR_CLASS
+            } else if is_new_variant {
+                NEAR_VARIANT
+            } else {
+                0.0
+            };
+            if rank < count || estimate_us < reach * least_us {
+                let time_us =
+                    survey.as_mut().map_or(Ok(estimate_us), |survey| survey.time_us(&with_rank(rank), estimate_us));
+                writeln!(out, " {:.2} {label}", time_us.map_err(|error| format!("{name} with {label}: {error}"))?)?;
+            }
         }
     }
-    if failures > 0 { Err(format!("schedules that failed: {failures}").into()) } else { Ok(()) }
+    for (what, mut times_us) in [("Choosing a schedule", choosing_us), ("Planning on the GPU", planning_us)] {
+        times_us.sort_by(f64::total_cmp);
+        if let Some(median_us) = times_us.get(times_us.len() / 2) {
+            eprintln!(
+                "{what} takes a median of {median_us:.1} us, and 9 times in 10 at most {:.1}.",
+                times_us[times_us.len() * 9 / 10]
+            );
+        }
+    }
+    Ok(())
 }

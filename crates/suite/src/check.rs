@@ -60,7 +60,7 @@ impl Check {
             }
         }
         // Only a card that lacks some instructions has an excuse.
-        if self.device.as_gpu().is_none_or(|gpu| gpu.info().runs_sm90a) {
+        if self.device.as_gpu().is_none_or(|gpu| gpu.info().architecture == purlin_core::Architecture::Sm90a) {
             for tally in tallies.iter_mut().filter(|tally| tally.passed == 0 && tally.failure.is_none()) {
                 let error =
                     Error::wrong(format_args!("no case reached it: {}", tally.refusal.as_deref().unwrap_or("")));

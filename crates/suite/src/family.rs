@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use purlin_core::internal::CPU_VARIANT;
 use purlin_core::{AnyDevice, DType, Device, GpuInfo, PlanOptions};
+use purlin_gemm_cuda::cost::Table;
 use purlin_harness::{Cost, Draw, OperandSet, Reference, Result, Values};
 
 use crate::fields::Fields;
@@ -69,9 +70,14 @@ pub trait Workload {
         false
     }
 
-    /// The schedule that the cost model puts in the place `rank` on `card`, if the family ranks so many.
-    fn modelled(&self, _card: &GpuInfo, _rank: usize) -> Option<Modelled> {
+    /// The schedule that the planner chooses on `card`, if the family has a cost model that is fitted.
+    fn choice(&self, _card: &GpuInfo) -> Option<Box<dyn Modelled>> {
         None
+    }
+
+    /// All that it chooses among, from the cheapest on.
+    fn schedules(&self, _card: &GpuInfo) -> Vec<Box<dyn Modelled>> {
+        Vec::new()
     }
 
     /// Seeded inputs and weights, in the order in which [`OperandSet::inputs`] will hold them.
@@ -93,6 +99,11 @@ pub trait Workload {
     /// Packs this set's weights, inside [`Setup::pack`], and plans with [`Setup::options`]. Called once for each set.
     fn plan(&self, setup: &mut Setup, set: &OperandSet) -> Result<Planned>;
 
+    /// Packs this set's weights once, for many plans. It is for workloads with [schedules](Self::schedules).
+    fn planner(&self, _setup: &mut Setup, _set: &OperandSet) -> Result<Planner> {
+        Err(purlin_harness::Error::foreign("its schedules are not ranked"))
+    }
+
     /// The family's own reference. Where outputs are costly, about `samples` of them are enough.
     fn reference(&self, inputs: &[Values], samples: usize) -> Result<Reference>;
 
@@ -105,15 +116,10 @@ pub trait Workload {
     }
 }
 
-/// A schedule, as the planner sees it.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Modelled {
-    /// Its variant and launch, in words.
-    pub schedule: String,
-    /// The time that the cost model expects.
-    pub cost_us: f64,
-    /// What that time's correction is worked out from, if it has one.
-    pub evidence: Option<purlin_matmul::engine::correction::Evidence>,
+/// A schedule, as the planner sees it. It prints its name, and with `{:#}` its launch too.
+pub trait Modelled: Display + Send + Sync {
+    /// The time that the cost model expects on `card`, with these terms.
+    fn cost_under(&self, table: &Table, card: &GpuInfo) -> f64;
 }
 
 /// Where and how to plan, and the clock for packing.
@@ -159,6 +165,9 @@ impl Setup {
 
 /// What [`Workload::stand_in`] gives.
 pub type StandIn = (Box<dyn Workload>, Vec<Values>);
+
+/// What [`Workload::planner`] gives.
+pub type Planner = Box<dyn Fn(&PlanOptions) -> Result<Planned>>;
 
 type Run = dyn FnMut(&mut OperandSet) -> purlin_core::Result<()>;
 

@@ -15,16 +15,20 @@ mod conv;
 mod dense;
 mod family;
 mod fields;
+pub mod fit;
 mod lssc;
+mod mirrored;
 pub mod peers;
 mod product;
 mod stencil;
+mod survey;
 mod workloads;
 
-pub use bench::{Bench, Blocks, Selection, Setback, time_ranks};
+pub use bench::{Bench, Blocks, Selection, Setback};
 pub use check::{Check, Tally};
-pub use family::{Case, Family, Modelled, Planned, Setup, Workload};
+pub use family::{Case, Family, Modelled, Planned, Planner, Setup, Workload};
 pub use fields::{Field, Fields};
+pub use survey::Survey;
 pub use workloads::{expand, parse, workloads_in};
 
 /// Every family, in the order of reports.

@@ -15,10 +15,12 @@ pub(crate) struct Epilogue {
     pub(crate) bias: bool,
     pub(crate) activation: Activation,
     pub(crate) residual: Option<ResidualOrder>,
+    /// The second half of the sums multiplies the activation of the first.
+    pub(crate) gated: bool,
 }
 
 impl Epilogue {
-    /// The keys `bias`, `activation` and `residual`.
+    /// The keys `bias`, `activation`, `residual` and `gated`.
     pub(crate) fn parse(fields: &mut Fields<'_>) -> purlin_core::Result<Self> {
         let order =
             |word| if word == "before" { ResidualOrder::BeforeActivation } else { ResidualOrder::AfterActivation };
@@ -30,17 +32,17 @@ impl Epilogue {
                 .map(|field| field.one_of(&["before", "after"]))
                 .transpose()?
                 .map(order),
+            gated: fields.flag_or("gated", false)?,
         })
     }
 
     pub(crate) fn random(rng: &mut fastrand::Rng) -> Self {
-        use Activation::*;
-        let activations = [Relu, Relu6, LeakyRelu(0.1), Silu, Gelu, GeluTanh];
         let orders = [ResidualOrder::BeforeActivation, ResidualOrder::AfterActivation];
         Self {
             bias: rng.bool(),
-            activation: activations.get(rng.usize(..12)).copied().unwrap_or_default(),
+            activation: random_activation(rng),
             residual: orders.get(rng.usize(..4)).copied(),
+            gated: false,
         }
     }
 
@@ -63,17 +65,41 @@ impl Epilogue {
         let add = |sum: Tensor, term: Option<&Tensor>| term.map_or(Ok(sum.clone()), |term| sum.broadcast_add(term));
         let residual_if = |order| residual.filter(|_| self.residual == Some(order));
         let sum = add(add(sum, bias)?, residual_if(ResidualOrder::BeforeActivation))?;
-        let activated = match self.activation {
-            Activation::Identity => sum,
-            Activation::Relu => sum.relu()?,
-            Activation::Relu6 => sum.clamp(0.0, 6.0)?,
-            Activation::LeakyRelu(slope) => (sum.relu()? + (sum.minimum(0.0)? * f64::from(slope))?)?,
-            Activation::Silu => sum.silu()?,
-            Activation::Gelu => sum.gelu_erf()?,
-            Activation::GeluTanh => sum.gelu()?,
-            other => candle_core::bail!("candle has no {other}"),
+        let activated = if self.gated {
+            let halves = sum.chunk(2, candle_core::D::Minus1)?;
+            (activate_in_candle(halves[0].clone(), self.activation)? * &halves[1])?
+        } else {
+            activate_in_candle(sum, self.activation)?
         };
         add(activated, residual_if(ResidualOrder::AfterActivation))
+    }
+}
+
+/// In half of all draws it is the identity.
+pub(crate) fn random_activation(rng: &mut fastrand::Rng) -> Activation {
+    use Activation::*;
+    let activations = [Relu, Relu6, LeakyRelu(0.1), Silu, Gelu, GeluTanh, Sigmoid, Tanh, Elu(1.5), HardSwish];
+    activations.get(rng.usize(..2 * activations.len())).copied().unwrap_or_default()
+}
+
+pub(crate) fn activate_in_candle(x: Tensor, activation: Activation) -> candle_core::Result<Tensor> {
+    match activation {
+        Activation::Identity => Ok(x),
+        Activation::Relu => x.relu(),
+        Activation::Relu6 => x.clamp(0.0, 6.0),
+        Activation::LeakyRelu(slope) => x.relu()? + x.minimum(0.0)? * f64::from(slope),
+        Activation::Silu => x.silu(),
+        Activation::Gelu => x.gelu_erf(),
+        Activation::GeluTanh => x.gelu(),
+        Activation::Sigmoid => (x.neg()?.exp()? + 1.0)?.recip(),
+        Activation::Tanh => x.tanh(),
+        // candle's own `elu` cancels near 0. This is the same function.
+        Activation::Elu(alpha) => {
+            let half = (x.minimum(0.0)? * 0.5)?.tanh()?;
+            x.relu()? + ((&half * f64::from(2.0 * alpha))? / (1.0 - &half)?)?
+        }
+        Activation::HardSwish => &x * ((&x + 3.0)?.clamp(0.0, 6.0)? / 6.0)?,
+        other => candle_core::bail!("candle has no {other}"),
     }
 }
 

@@ -9,7 +9,10 @@ fn may_depend(user: &str, dependency: &str, for_tests: bool) -> bool {
     let is_on_top = matches!(user, "purlin-suite" | "purlin-cli");
     match dependency {
         "purlin-core" => true,
-        "purlin-matmul" => is_on_top || matches!(user, "purlin-conv" | "purlin-dense"),
+        "purlin-layer" | "purlin-layout" if user.starts_with("purlin-gemm-") => true,
+        "purlin-layer" | "purlin-layout" | "purlin-gemm-cpu" | "purlin-gemm-cuda" => {
+            matches!(user, "purlin-conv" | "purlin-dense" | "purlin-suite")
+        }
         "purlin-harness" | "purlin-io" => is_on_top || for_tests,
         "purlin-suite" => user == "purlin-cli",
         "nvml-wrapper" => user == "purlin-harness",

@@ -1,8 +1,9 @@
-//! `cargo xtask ptx`: compiles `crates/*/kernels/*.cu` to the committed fatbins and their manifests.
+//! `cargo xtask ptx`: compiles `crates/*/kernels/*.cu` to the committed fatbins, their manifests and their Rust twins.
 
 mod attempts;
 mod compiler;
 mod manifest;
+mod mirror;
 mod ptxas;
 mod registers;
 mod source;
@@ -14,7 +15,7 @@ use std::sync::Mutex;
 
 use anyhow::{Result, ensure};
 
-use crate::workspace::{Workspace, stems_in};
+use crate::workspace::{Workspace, names_in, read_text, stems_in};
 use crate::{refuse, take_flag};
 use attempts::Goal;
 use compiler::{Build, Compiler};
@@ -33,6 +34,10 @@ pub fn ensure_fresh(workspace: &Workspace) -> Result<()> {
 }
 
 fn update(workspace: &Workspace, crates: &mut [KernelCrate]) -> Result<()> {
+    for owner in crates.iter().filter(|owner| !owner.mirrored.is_empty()) {
+        fs::create_dir_all(&owner.built)?;
+        write_if_changed(owner.built.join(mirror::FILE_NAME), owner.mirrored.as_bytes())?;
+    }
     let stale: Vec<Source> = crates.iter().flat_map(KernelCrate::stale_sources).cloned().collect();
     let (goals, mut failures) = (vec![Goal::Repeat; stale.len()], Vec::new());
     // What did compile is kept, so that one broken source does not hold up the others.
@@ -68,6 +73,10 @@ fn refuse_stale(crates: &[KernelCrate]) -> Result<()> {
     for owner in crates {
         problems.extend(owner.stale_sources().map(|source| format!("{source} does not match its fatbin")));
         problems.extend(owner.orphans()?.iter().map(|stem| format!("{}/kernels/{stem}.cu is gone", owner.name)));
+        let written = fs::read_to_string(owner.built.join(mirror::FILE_NAME)).unwrap_or_default();
+        if written.replace("\r\n", "\n") != owner.mirrored {
+            problems.push(format!("{}/kernels/built/{} does not match the sources", owner.name, mirror::FILE_NAME));
+        }
     }
     refuse(&problems, "the built kernels are stale; run `cargo xtask ptx`")
 }
@@ -100,6 +109,8 @@ struct KernelCrate {
     built: PathBuf,
     sources: Vec<Source>,
     manifest: Manifest,
+    /// The Rust twins of what they mark.
+    mirrored: String,
 }
 
 impl KernelCrate {
@@ -119,7 +130,9 @@ impl KernelCrate {
         let sources = stems_in(&kernels, ".cu")?.into_iter().map(|stem| Source::load(&crates, &name, &stem));
         let (sources, built) = (sources.collect::<Result<_>>()?, kernels.join("built"));
         let manifest = Manifest::parse(&fs::read_to_string(built.join(manifest::FILE_NAME)).unwrap_or_default());
-        Ok(Self { name, built, sources, manifest })
+        let files = names_in(&kernels)?.into_iter().filter(|file| file.ends_with(".cu") || file.ends_with(".cuh"));
+        let files = files.map(|file| read_text(&kernels.join(&file)).map(|text| (file, text)));
+        Ok(Self { name, built, sources, manifest, mirrored: mirror::rust_of(&files.collect::<Result<Vec<_>>>()?)? })
     }
 
     fn fatbin(&self, stem: &str) -> PathBuf {
@@ -199,7 +212,9 @@ mod tests {
 
     #[test]
     fn a_change_to_either_side_is_stale() {
-        for changed in ["k.cu", "new.cu", "built/k.fatbin", "built/orphan.fatbin", "built/manifest.txt"] {
+        for changed in
+            ["k.cu", "new.cu", "built/k.fatbin", "built/orphan.fatbin", "built/manifest.txt", "built/mirrored.rs"]
+        {
             let (_folder, workspace) = built_workspace();
             fs::write(workspace.crates().join("a/kernels").join(changed), "changed").unwrap();
             assert!(ensure_fresh(&workspace).unwrap_err().to_string().contains("stale"), "{changed}");

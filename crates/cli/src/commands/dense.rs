@@ -26,13 +26,20 @@ pub struct Arguments {
     /// nk if W is [N, K], or kn if it is [K, N]
     #[arg(long, value_name = "LAYOUT", default_value_t)]
     weights_layout: WeightsLayout,
+    /// The activation of the first N/2 outputs multiplies the others: SwiGLU with silu, GeGLU with gelu
+    #[arg(long)]
+    gated: bool,
 }
 
 pub fn run(arguments: Arguments, devices: &DeviceOptions) -> Result<()> {
     let mut job = Job::start(devices, &arguments.files)?;
     let (x, w) = (job.open(&arguments.x)?, job.open(&arguments.w)?.with_rows_and_columns());
     let (layer, row_in, row_out) = match (w.shape(), arguments.weights_layout) {
-        (&[k, n], WeightsLayout::Kn) | (&[n, k], _) => (Dense::new(n, k), vec![k], vec![n]),
+        (&[k, n], WeightsLayout::Kn) | (&[n, k], _) => match arguments.gated {
+            true if n % 2 == 1 => return Err(invalid("N", n, "even, with --gated").into()),
+            true => (Dense::new(n / 2, k), vec![k], vec![n / 2]),
+            false => (Dense::new(n, k), vec![k], vec![n]),
+        },
         (&[o, c, i, m], _) => (Dense::channels([o, c, i, m]), vec![c, i], vec![m, o]),
         (shape, _) => return Err(invalid("the shape of W", Dims(shape), "one of 2 or 4 axes").into()),
     };
@@ -42,9 +49,10 @@ pub fn run(arguments: Arguments, devices: &DeviceOptions) -> Result<()> {
     };
 
     let (options, rows, output_shape) = (&arguments.product, batch.iter().product(), [&batch[..], &row_out].concat());
-    let (dtype, bias) = (options.working_type(&mut job, &x)?, options.open_bias(&mut job, &row_out)?);
+    let bias_shape = if arguments.gated { [&[2], &row_out[..]].concat() } else { row_out };
+    let (dtype, bias) = (options.working_type(&mut job, &x)?, options.open_bias(&mut job, &bias_shape)?);
     let layer = layer.weights_layout(arguments.weights_layout).dtype(dtype);
-    let layer = layer.precision(options.precision).activation(options.activation);
+    let layer = layer.precision(options.precision).activation(options.activation).gated(arguments.gated);
     let held =
         [bytes(dtype, x.shape()), bytes(dtype, w.shape()), bias.bytes(), host_bytes(&layer, job.device(), rows)?];
     job.check_room(&held, dtype, &output_shape)?;

@@ -1,8 +1,8 @@
 //! `purlin info`: the processor, the GPUs and the libraries.
 
 use purlin_core::{Gpu, Isa};
+use purlin_harness::Monitor;
 use purlin_harness::report::Hardware;
-use purlin_harness::{Ceilings, Monitor};
 use purlin_suite::peers::Library;
 
 use crate::console::print;
@@ -39,9 +39,12 @@ pub fn run(_: Arguments, devices: &DeviceOptions) -> Result<()> {
 
 fn describe(gpu: &Gpu) -> String {
     let info = gpu.info();
-    let ((major, minor), code) = (info.compute_capability, if info.runs_sm90a { "Hopper" } else { "portable" });
+    let ((major, minor), code) = (
+        info.compute_capability,
+        if info.architecture == purlin_core::Architecture::Sm90a { "Hopper" } else { "portable" },
+    );
     let (bandwidth, fma, tensor) =
-        (info.peak_bytes_per_second() / 1e9, info.peak_f32_flops() / 1e12, Ceilings::tensor_f16_peak(info) / 1e12);
+        (info.peak_bytes_per_second() / 1e9, info.peak_f32_flops() / 1e12, info.peak_tensor_flops() / 1e12);
     let lines = [
         info.name.clone(),
         format!("compute   {major}.{minor}, with the {code} kernels"),

@@ -28,7 +28,8 @@ pub struct Arguments {
     #[command(flatten)]
     files: FileOptions,
     /// keep, valid, constant, nearest, wrap, reflect or mirror; one for all axes, or one for each
-    #[arg(long, value_name = "MODE", value_delimiter = ',', default_value = "keep")]
+    /// [default: the border keeps its values, or is 0 if the weights sum to zero]
+    #[arg(long, value_name = "MODE", value_delimiter = ',')]
     boundary: Vec<Boundary>,
     /// The value beyond a constant boundary [default: 0]
     #[arg(long, value_name = "VALUE", allow_hyphen_values = true)]
@@ -56,7 +57,8 @@ pub fn run(arguments: Arguments, devices: &DeviceOptions) -> Result<()> {
         grid => (grid, Sweep::new(grid)),
     };
     let stencil = weights(&mut job, &x, &arguments.w, &arguments.spacing, grid.len())?;
-    let stencil = stencil.boundaries(&arguments.boundary).fill(arguments.fill.unwrap_or(0.0)).dtype(dtype);
+    let stencil = if arguments.boundary.is_empty() { stencil } else { stencil.boundaries(&arguments.boundary) };
+    let stencil = stencil.fill(arguments.fill.unwrap_or(0.0)).dtype(dtype);
     let mut plan = stencil.pack(job.device())?.plan(sweep.steps(arguments.steps))?;
     job.check_room(&[bytes(dtype, x.shape()), plan.scratch_bytes()], dtype, plan.output_shape())?;
     let x = job.load(x, dtype)?;

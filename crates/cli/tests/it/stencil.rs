@@ -37,6 +37,16 @@ fn presets_take_a_spacing_and_a_boundary_for_each_axis() {
 }
 
 #[test]
+fn a_derivative_has_a_border_of_zeros_unless_keep_is_asked_for() {
+    let sandbox = Sandbox::new();
+    sandbox.write("x.npy", &[5], &[300.0f32; 5]);
+    for (options, border) in [("", 0.0), ("--boundary keep", 300.0)] {
+        sandbox.succeed(&format!("stencil x.npy laplacian -o y.npy {options}"));
+        assert_eq!(sandbox.read::<f32>("y.npy").1, [border, 0.0, 0.0, 0.0, border]);
+    }
+}
+
+#[test]
 fn slope_has_radius_five_and_integers_become_f32() {
     let sandbox = Sandbox::new();
     sandbox.write("x.npy", &[11, 11], &(0..121u8).map(|index| index / 11 + index % 11).collect::<Vec<_>>());
@@ -50,6 +60,7 @@ fn slope_has_radius_five_and_integers_become_f32() {
 fn refusals() {
     let sandbox = sandbox();
     sandbox.write("4d.npy", &[1, 1, 1, 1], &[1.0f32]);
+    sandbox.write("3d.npy", &[3, 3, 3], &[1.0f32; 27]);
     let cases = [
         "4d.npy laplacian",
         "line.npy slope",
@@ -66,6 +77,8 @@ fn refusals() {
         "grid.npy laplacian --spacing 0",
         "grid.npy laplacian --boundary valid --steps 2",
         "grid.npy heat",
+        "grid.npy laplacian:8",
+        "3d.npy heat:0.2 --steps 100",
     ];
     let refuse = |case| format!("{case}\n  {}", sandbox.fail(2, &format!("stencil {case} -o y.npy")));
     insta::assert_snapshot!(cases.map(refuse).join("\n"));

@@ -6,8 +6,8 @@ use std::ops::Range;
 
 use purlin_core::internal::{Workers, simd_level};
 use purlin_core::{Cpu, Result, ViewMut};
-use purlin_matmul::cpu::kernel::lanes;
-use purlin_matmul::cpu::{Along, BlockMut, Finish, Parts, Region, carve, room_len, spread, threads_for};
+use purlin_gemm_cpu::kernel::lanes;
+use purlin_gemm_cpu::{Along, BlockMut, Finish, Parts, Region, carve, room_len, spread, threads_for};
 
 use super::Run;
 use super::source::Walk;

@@ -7,8 +7,8 @@ use std::ops::Range;
 use purlin_core::internal::Workers;
 use purlin_core::internal::vector::MAX_LANES;
 use purlin_core::{Cpu, Result, ViewMut};
-use purlin_matmul::cpu::kernel::MAX_DEPTH;
-use purlin_matmul::cpu::{Along, Block, BlockMut, Finish, Parts, Region, carve, copy, room_len, spread, threads_for};
+use purlin_gemm_cpu::kernel::MAX_DEPTH;
+use purlin_gemm_cpu::{Along, Block, BlockMut, Finish, Parts, Region, carve, copy, room_len, spread, threads_for};
 
 use super::Run;
 use super::patches::{Tile, repetition};

@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use purlin_core::internal::vector::MAX_LANES;
-use purlin_matmul::cpu::{BlockMut, Upcoming, read};
+use purlin_gemm_cpu::{BlockMut, Upcoming, read};
 
 use super::source::{Source, Walk, clear_padding};
 use crate::geometry::Axis;

@@ -6,8 +6,8 @@ use std::ops::Range;
 use purlin_core::internal::Workers;
 use purlin_core::internal::vector::MAX_LANES;
 use purlin_core::{Cpu, Result, ViewMut};
-use purlin_matmul::cpu::kernel::{Factor, Layout, Lines, MAX_DEPTH, STRIP, Start, multiply, parts_of_terms};
-use purlin_matmul::cpu::{Along, BlockMut, Panels, Parts, Region, carve, room_len, spread, threads_for};
+use purlin_gemm_cpu::kernel::{Factor, Layout, Lines, MAX_DEPTH, STRIP, Start, multiply, parts_of_terms};
+use purlin_gemm_cpu::{Along, BlockMut, Panels, Parts, Region, carve, room_len, spread, threads_for};
 
 use super::Run;
 use super::patches::Tile;

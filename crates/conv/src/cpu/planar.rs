@@ -7,8 +7,8 @@ use std::ops::Range;
 use purlin_core::internal::vector::MAX_LANES;
 use purlin_core::internal::{Workers, simd_level};
 use purlin_core::{Cpu, Result, ViewMut};
-use purlin_matmul::cpu::kernel::{Factor, Layout, Lines, MAX_DEPTH, STRIP, Start, lanes, multiply};
-use purlin_matmul::cpu::{Along, Block, BlockMut, Parts, Region, Upcoming, carve, room_len, spread, threads_for};
+use purlin_gemm_cpu::kernel::{Factor, Layout, Lines, MAX_DEPTH, STRIP, Start, lanes, multiply};
+use purlin_gemm_cpu::{Along, Block, BlockMut, Parts, Region, Upcoming, carve, room_len, spread, threads_for};
 
 use super::Run;
 use super::patches::{Tile, fill_patch, patch_input, patch_len};

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use purlin_core::internal::fearless_simd::Level;
-use purlin_matmul::cpu::{BlockMut, Tensor, read};
+use purlin_gemm_cpu::{BlockMut, Tensor, read};
 
 use crate::geometry::Axis;
 use crate::problem::Problem;

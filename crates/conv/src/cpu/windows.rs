@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use purlin_core::{Cpu, DType, Result, ViewMut};
-use purlin_matmul::cpu::{BlockMut, Left, Matrices, Product, Right, Tensor, read};
+use purlin_gemm_cpu::{BlockMut, Left, Matrices, Product, Right, Tensor, read};
 
 use super::Run;
 use super::source::{Source, Walk};

@@ -65,6 +65,8 @@ fn forms(dtype: DType) -> Vec<Form> {
         Form::new("patch", "bundles a block", Nhwc, [16, 256, 55, 57], [256, 8, 3, 3])
             .with(|layer| layer.stride([2, 2])),
         Form::new("patch", "stores by plane", Nchw, [2, 1, 1, 5001], [70, 1, 1, 10]).with(|layer| layer.stride([1, 5])),
+        Form::new("patch", "in whole sectors", Nchw, [3, 1, 1, 80_001], [70, 1, 1, 10])
+            .with(|layer| layer.stride([1, 5])),
     ];
     in_both_layouts.chain(others).map(|form| form.with(|layer| layer.dtype(dtype))).collect()
 }
@@ -76,7 +78,7 @@ fn these_layers_are_planned_so() {
     let all: Vec<Form> = DTYPES.into_iter().flat_map(forms).collect();
     for Form { variant, mark, layer, shape, .. } in &all {
         let (problem, options) = (Problem::new(layer, *shape).unwrap(), PlanOptions::new().variant(*variant));
-        let schedule = schedule(&problem, &cards()[0], &options).unwrap().to_string();
+        let schedule = format!("{:#}", schedule(&problem, &cards()[0], &options).unwrap());
         assert!(schedule.contains(mark), "{mark} is not in {schedule}");
     }
     let manifest = include_str!("../../kernels/built/manifest.txt");

@@ -31,7 +31,7 @@ fn these_layers_are_planned_so() {
     for (layer, _, shape) in layers() {
         let (problem, options) = (Problem::new(&layer, shape).unwrap(), PlanOptions::new().variant(VARIANT));
         let schedule = schedule(&problem, &cards()[0], &options).unwrap().to_string();
-        assert!(schedule.contains("taps a stage"), "{layer:?}: {schedule}");
+        assert!(schedule.contains("taps="), "{layer:?}: {schedule}");
     }
 }
 
@@ -41,7 +41,7 @@ fn they_agree_with_the_reference() {
     for (layer, weights, shape) in layers() {
         let random = |len, seed| Values::random(DType::F16, len, -1.0..1.0, seed).unwrap();
         let (input, weights) = (random(shape.iter().product(), 1), random(weights, 2));
-        for runner in Runner::gpus().filter(|runner| [VARIANT, "wgmma-128x80"].contains(&runner.variant)) {
+        for runner in Runner::gpus().filter(|runner| [VARIANT, "wgmma-128x96"].contains(&runner.variant)) {
             assert!(runner.verify(layer, shape, &input, &weights).is_none_or(|error| error < 3e-4), "{layer:?}");
         }
     }

@@ -13,6 +13,5 @@ mod plans;
 mod properties;
 mod runner;
 mod small;
-mod swapped;
 mod teams;
 mod weights;

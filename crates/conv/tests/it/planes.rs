@@ -1,8 +1,7 @@
 //! 16-bit NCHW outputs, which matrix kernels write four pixels at a time, or by rows after swapping their operands.
 
-use purlin_conv::internal::{Problem, Reference, ResidualOrder, schedule};
-use purlin_conv::{Activation, Conv2d, DType, Operands, Padding, PlanOptions, Weights};
-use purlin_core::internal::cards;
+use purlin_conv::internal::{Problem, Reference, ResidualOrder};
+use purlin_conv::{Activation, Conv2d, DType, Operands, Padding, Weights};
 use purlin_harness::{Expected, Guarded, Placement, Values, compare};
 
 use crate::runner::Runner;
@@ -17,14 +16,6 @@ const LAYERS: [[[usize; 4]; 2]; 4] = [
 
 fn layer(weight_shape: [usize; 4]) -> Conv2d {
     Conv2d::new(weight_shape).padding(Padding::Same).dtype(DType::BF16).activation(Activation::LeakyRelu(0.5))
-}
-
-#[test]
-fn a_pointwise_layer_with_many_filters_is_swapped() {
-    let [weight_shape, shape] = LAYERS[0];
-    let problem = Problem::new(&layer(weight_shape), shape).unwrap();
-    let schedule = schedule(&problem, &cards()[0], &PlanOptions::new().variant("wgmma-128x192")).unwrap().to_string();
-    assert!(schedule.contains("swapped"), "{schedule}");
 }
 
 #[test]

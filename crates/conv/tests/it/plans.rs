@@ -43,7 +43,7 @@ fn schedules() {
         writeln!(text, "{name}").unwrap();
         for card in cards() {
             let schedule = schedule(&Problem::new(&layer, shape).unwrap(), &card, &PlanOptions::new()).unwrap();
-            writeln!(text, "  {:9} {schedule}", card.name).unwrap();
+            writeln!(text, "  {:17} {schedule:#}", card.name).unwrap();
         }
     }
     insta::assert_snapshot!(text);

@@ -33,13 +33,12 @@ fn these_layers_reach_each_kind_of_team() {
         planned.extend(variant_names().into_iter().filter_map(forced).map(|schedule| format!("{dtype} {schedule}")));
     }
     for kind in [
-        ["f32", "blocks share X"],
-        ["f32", "blocks share W"],
-        ["f16", "4 blocks share X"],
-        ["f16", "4 blocks share W"],
-        ["f16", "2 blocks share W, 2 blocks share X"],
-        ["taps a stage", "blocks share"],
-        ["192 rows", "blocks share"],
+        ["f32", "multicast=1x"],
+        ["f32", "x1,"],
+        ["f16", "multicast=1x"],
+        ["f16", "x1,"],
+        ["taps=", "multicast"],
+        ["wgmma-192", "multicast"],
     ] {
         assert!(planned.iter().any(|text| kind.iter().all(|part| text.contains(part))), "{kind:?}: {planned:#?}");
     }

@@ -1,17 +1,12 @@
 //! Division in kernels by a number that the host knows.
 #![forbid(unsafe_code)]
 
-/// Mirrors `divisor.cuh`. The multiplier is the reciprocal, rounded up, without its leading one.
-#[derive(Debug, Clone, Copy, Default)]
-#[repr(C)]
-pub struct Divisor {
-    value: u32,
-    multiplier: u32,
-    shift: u32,
-}
+use crate::mirrored::divisor::Divisor;
 
 impl Divisor {
     /// `value` is at most 2^31. It may be 0 for a kernel that then never divides.
+    ///
+    /// The multiplier is the reciprocal, rounded up, without its leading one.
     pub fn new(value: usize) -> Self {
         let (value, shift) = (value as u64, value.next_power_of_two().ilog2());
         let multiplier = (((1 << shift) - value) << 32) / value.max(1) + 1;

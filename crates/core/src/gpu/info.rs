@@ -1,14 +1,35 @@
 //! A plain description of a card, which is all that planners know of it.
 
+use std::fmt;
+
 use cudarc::driver::{CudaContext, sys};
 
 use super::driver::{check, failed_to, no_gpu};
 use super::kernel::{Launch, PROBE};
-use super::modules::{Function, Modules};
+use super::modules::Modules;
 use crate::error::Result;
 
 /// For a driver that does not tell it. The cost models divide by the clock.
 const USUAL_SM_CLOCK_MHZ: u32 = 1500;
+
+/// Which of the kernels' code a card runs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Architecture {
+    /// Ampere's instructions. Ada and Blackwell run them too, and so does Hopper under `CUDA_FORCE_PTX_JIT`.
+    Sm80,
+    /// Hopper's own: wgmma, TMA and clusters.
+    Sm90a,
+}
+
+impl fmt::Display for Architecture {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Sm80 => "sm_80",
+            Self::Sm90a => "sm_90a",
+        })
+    }
+}
 
 /// What a GPU has.
 #[derive(Debug, Clone, PartialEq)]
@@ -34,8 +55,8 @@ pub struct GpuInfo {
     pub shared_bytes_per_block: u32,
     /// The most threads that one SM holds at once.
     pub threads_per_sm: u32,
-    /// Whether kernels with Hopper's own instructions (wgmma, TMA, clusters) can run.
-    pub runs_sm90a: bool,
+    /// The code that it runs.
+    pub architecture: Architecture,
     /// At index `n - 1`, how many clusters of `n` blocks fit at once, with one block an SM. Cards of one model differ.
     #[doc(hidden)]
     pub clusters: [u32; 8],
@@ -60,6 +81,19 @@ impl GpuInfo {
         2e6 * lanes * f64::from(self.sms) * f64::from(self.sm_clock_mhz)
     }
 
+    /// The tensor cores' dense rate for f16 with sums in f32, likewise. That for tf32 is half of it.
+    pub fn peak_tensor_flops(&self) -> f64 {
+        let flops_a_clock = match self.compute_capability {
+            (8, 0 | 7) => 2048.0,
+            (9, _) => 4096.0,
+            (10 | 11, _) => 8192.0,
+            // They reach their rated 1024 only with sums in f16.
+            _ if self.name.contains("GeForce") => 512.0,
+            _ => 1024.0,
+        };
+        1e6 * flops_a_clock * f64::from(self.sms) * f64::from(self.sm_clock_mhz)
+    }
+
     pub(super) fn query(context: &CudaContext, modules: &Modules) -> Result<Self> {
         use sys::CUdevice_attribute::*;
         let failed = failed_to("describe the GPU");
@@ -72,7 +106,7 @@ impl GpuInfo {
                 "{name} has compute capability {major}.{minor}, but the kernels need 8.0"
             )));
         }
-        let probe = modules.function(&PROBE, "probe")?;
+        let probe = modules.function(&PROBE, "probe", 0)?;
         let mut info = Self {
             name,
             compute_capability: (major, minor),
@@ -87,26 +121,26 @@ impl GpuInfo {
             l2_bytes: attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)? as usize,
             shared_bytes_per_block: attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
             threads_per_sm: attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?,
-            runs_sm90a: probe.is_sm90a()?,
+            architecture: probe.architecture,
             clusters: [0; 8],
         };
         info.clusters[0] = info.sms;
-        if info.runs_sm90a {
+        if info.architecture == Architecture::Sm90a {
             for size in 2..=8 {
-                info.clusters[size as usize - 1] = clusters_that_fit(probe, size, info.shared_bytes_per_block)?;
+                info.clusters[size as usize - 1] = clusters_that_fit(modules, size, info.shared_bytes_per_block)?;
             }
         }
         Ok(info)
     }
 }
 
-fn clusters_that_fit(probe: Function, cluster: u32, shared_bytes: u32) -> Result<u32> {
-    probe.allow_shared_bytes(shared_bytes)?;
+fn clusters_that_fit(modules: &Modules, cluster: u32, shared_bytes: u32) -> Result<u32> {
+    let probe = modules.function(&PROBE, "probe", shared_bytes)?;
     let mut count = 0;
     let launch = Launch { shared_bytes, cluster, ..Launch::linear(cluster, 128) };
     let status = launch.with_config(std::ptr::null_mut(), false, |config| {
         // SAFETY: the context is current, the handle and pointers are valid, and nothing is launched.
-        unsafe { sys::cuOccupancyMaxActiveClusters(&mut count, probe.0, config) }
+        unsafe { sys::cuOccupancyMaxActiveClusters(&mut count, probe.handle, config) }
     });
     check("count the clusters that fit", status).map(|()| count as u32)
 }
@@ -124,7 +158,7 @@ pub fn cards() -> [GpuInfo; 3] {
         l2_bytes: 50 << 20,
         shared_bytes_per_block: 227 << 10,
         threads_per_sm: 2048,
-        runs_sm90a: true,
+        architecture: Architecture::Sm90a,
         clusters: [132, 66, 39, 30, 22, 17, 15, 15],
     };
     let a100 = GpuInfo {
@@ -135,12 +169,12 @@ pub fn cards() -> [GpuInfo; 3] {
         memory_clock_mhz: 1593,
         l2_bytes: 40 << 20,
         shared_bytes_per_block: 163 << 10,
-        runs_sm90a: false,
+        architecture: Architecture::Sm80,
         clusters: [108, 0, 0, 0, 0, 0, 0, 0],
         ..h100.clone()
     };
     let rtx4090 = GpuInfo {
-        name: "RTX 4090".into(),
+        name: "GeForce RTX 4090".into(),
         compute_capability: (8, 9),
         sms: 128,
         sm_clock_mhz: 2520,
@@ -150,7 +184,7 @@ pub fn cards() -> [GpuInfo; 3] {
         l2_bytes: 72 << 20,
         shared_bytes_per_block: 99 << 10,
         threads_per_sm: 1536,
-        runs_sm90a: false,
+        architecture: Architecture::Sm80,
         clusters: [128, 0, 0, 0, 0, 0, 0, 0],
     };
     [h100, a100, rtx4090]

@@ -7,7 +7,8 @@ use cudarc::driver::sys;
 
 use super::Gpu;
 use super::driver::check;
-use super::modules::Function;
+use super::info::Architecture;
+use super::modules::{Function, attribute};
 use crate::error::{Result, invalid};
 
 /// The most blocks along a grid's x axis.
@@ -127,31 +128,73 @@ impl fmt::Display for Launch {
     }
 }
 
+/// A loaded kernel. Each launch says which struct its one parameter is.
+#[derive(Debug, Clone)]
+pub struct UntypedKernel {
+    gpu: Gpu,
+    function: Function,
+}
+
+impl UntypedKernel {
+    /// Loads `entry`, for launches with up to `shared_bytes` of dynamic shared memory.
+    pub fn load(gpu: &Gpu, fatbin: &'static Fatbin, entry: &str, shared_bytes: u32) -> Result<Self> {
+        Ok(Self { gpu: gpu.clone(), function: gpu.0.card.modules.function(fatbin, entry, shared_bytes)? })
+    }
+
+    /// The stream on which it is launched.
+    pub fn gpu(&self) -> &Gpu {
+        &self.gpu
+    }
+
+    /// Queues the kernel. On Hopper it may start while the previous kernel still runs.
+    ///
+    /// # Safety
+    /// As for [`Kernel::launch`].
+    pub unsafe fn launch<Params>(&self, launch: &Launch, params: &Params) -> Result<()> {
+        // sm_80's code has no instruction to wait for the previous kernel, so it must not start early.
+        // SAFETY: the caller's promise.
+        unsafe { self.enqueue(launch, params, self.function.architecture == Architecture::Sm90a) }
+    }
+
+    fn check_size<Params>(&self) -> Result<()> {
+        let Some(bytes) = self.function.parameter_bytes.filter(|&bytes| bytes != size_of::<Params>()) else {
+            return Ok(());
+        };
+        Err(invalid("the kernel's parameter", format_args!("{} bytes", size_of::<Params>()), bytes))
+    }
+
+    unsafe fn enqueue<Params>(&self, launch: &Launch, params: &Params, overlap: bool) -> Result<()> {
+        self.check_size::<Params>()?;
+        if launch.grid.contains(&0) {
+            return Ok(());
+        }
+        let mut arguments = [std::ptr::from_ref(params).cast_mut().cast()];
+        let status = launch.with_config(self.gpu.enter()?, overlap, |config| {
+            // SAFETY: the caller vouches for the kernel; the driver copies the parameter before it returns.
+            unsafe { sys::cuLaunchKernelEx(config, self.function.handle, arguments.as_mut_ptr(), std::ptr::null_mut()) }
+        });
+        check("launch a kernel", status)
+    }
+}
+
 /// A loaded kernel whose one parameter is the struct that `Params` mirrors.
 #[derive(Debug, Clone)]
 pub struct Kernel<Params> {
-    gpu: Gpu,
-    function: Function,
-    /// compute_80 code has no instruction to wait for the previous kernel, so it must not start early.
-    can_overlap: bool,
+    kernel: UntypedKernel,
     params: PhantomData<fn(&Params)>,
 }
 
 impl<Params> Kernel<Params> {
     /// Loads `entry`, for launches with up to `shared_bytes` of dynamic shared memory.
     pub fn load(gpu: &Gpu, fatbin: &'static Fatbin, entry: &str, shared_bytes: u32) -> Result<Self> {
-        let function = gpu.0.modules.function(fatbin, entry)?;
-        if let Some(bytes) = gpu.0.modules.parameter_bytes(function).filter(|&bytes| bytes != size_of::<Params>()) {
-            let found = format_args!("{} bytes", size_of::<Params>());
-            return Err(invalid("the kernel's parameter", found, format_args!("{bytes} for {entry}")));
-        }
-        function.allow_shared_bytes(shared_bytes)?;
-        Ok(Self { gpu: gpu.clone(), function, can_overlap: function.is_sm90a()?, params: PhantomData })
+        let kernel = UntypedKernel::load(gpu, fatbin, entry, shared_bytes)?;
+        kernel.check_size::<Params>().map(|()| Self { kernel, params: PhantomData })
     }
 
     /// The most threads that a block can have.
     pub fn largest_block(&self) -> Result<u32> {
-        self.function.largest_block()
+        self.kernel.gpu.enter()?;
+        attribute(self.kernel.function.handle, sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)
     }
 
     /// Queues the kernel. On Hopper it may start while the previous kernel still runs.
@@ -162,7 +205,7 @@ impl<Params> Kernel<Params> {
     /// but weights whose packing a [`fence`] followed.
     pub unsafe fn launch(&self, launch: &Launch, params: &Params) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.enqueue(launch, params, self.can_overlap) }
+        unsafe { self.kernel.launch(launch, params) }
     }
 
     /// Queues the kernel to start after the previous one has finished.
@@ -171,19 +214,7 @@ impl<Params> Kernel<Params> {
     /// As for [`Self::launch`], but the kernel need not wait.
     pub unsafe fn launch_serial(&self, launch: &Launch, params: &Params) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.enqueue(launch, params, false) }
-    }
-
-    unsafe fn enqueue(&self, launch: &Launch, params: &Params, overlap: bool) -> Result<()> {
-        if launch.grid.contains(&0) {
-            return Ok(());
-        }
-        let mut arguments = [std::ptr::from_ref(params).cast_mut().cast()];
-        let status = launch.with_config(self.gpu.enter()?, overlap, |config| {
-            // SAFETY: the caller vouches for the kernel; the driver copies the parameter before it returns.
-            unsafe { sys::cuLaunchKernelEx(config, self.function.0, arguments.as_mut_ptr(), std::ptr::null_mut()) }
-        });
-        check("launch a kernel", status)
+        unsafe { self.kernel.enqueue(launch, params, false) }
     }
 }
 

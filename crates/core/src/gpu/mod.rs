@@ -1,7 +1,9 @@
 //! The GPU device: one CUDA stream, and the memory operations on it.
 
-pub(crate) mod divisor;
+mod card;
+mod divisor;
 pub(crate) mod driver;
+pub(crate) mod guests;
 pub(crate) mod info;
 pub(crate) mod kernel;
 mod modules;
@@ -9,28 +11,29 @@ pub(crate) mod occupancy;
 pub(crate) mod stopwatch;
 pub(crate) mod tensor_map;
 
+use std::ffi::c_void;
 use std::fmt;
 use std::sync::Arc;
 
-use cudarc::driver::{CudaContext, CudaStream, sys};
+use cudarc::driver::{CudaContext, CudaStream, DriverError, sys};
 
 use crate::device::Place;
 use crate::error::{Error, Result};
 use crate::view::RawView;
+use card::Card;
 use driver::{check, driver, failed_to, no_gpu, releasing};
 use info::GpuInfo;
-use modules::Modules;
 
 /// One stream on an NVIDIA GPU of compute capability 8.0 or later. Calls on it only queue work.
 ///
-/// Clones share the stream. Memory belongs to the stream that allocated it, and other streams refuse it.
+/// Clones share the stream. Buffers belong to the stream that allocated them, and other streams refuse them. Loaded
+/// kernels and packed weights belong to the card, so a plan can move to any of its streams.
 #[derive(Clone)]
 pub struct Gpu(Arc<Shared>);
 
 struct Shared {
     stream: Arc<CudaStream>,
-    modules: Modules,
-    info: GpuInfo,
+    card: Arc<Card>,
 }
 
 impl fmt::Debug for Gpu {
@@ -62,14 +65,41 @@ impl Gpu {
     }
 
     pub(crate) fn on_stream(stream: Arc<CudaStream>) -> Result<Self> {
-        let modules = Modules::new(stream.clone(), driver()?);
-        let info = GpuInfo::query(stream.context(), &modules)?;
-        Ok(Self(Arc::new(Shared { stream, modules, info })))
+        Ok(Self(Arc::new(Shared { card: Card::of(stream.context())?, stream })))
+    }
+
+    /// Another stream on the same card.
+    pub fn new_stream(&self) -> Result<Self> {
+        Self::on_stream(self.stream().context().new_stream().map_err(failed_to("create a stream"))?)
+    }
+
+    /// The `CUstream` or `cudaStream_t` of another library, on the same card. It is never destroyed from here.
+    ///
+    /// # Safety
+    /// `handle` is a stream of this GPU's context, and not the per-thread one. It outlives the result, all that is made
+    /// from that, and the packed weights of each plan that is moved to it.
+    pub unsafe fn with_raw_stream(&self, handle: *mut c_void) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        Self::on_stream(unsafe { self.stream().context().wrap_borrowed_stream(handle.cast()) })
+    }
+
+    /// Whether the stream's work goes into a graph.
+    pub(crate) fn is_capturing(&self) -> bool {
+        let idle = Ok(sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE);
+        !self.stream().cu_stream().is_null() && self.stream().capture_status() != idle
+    }
+
+    /// Makes later work on this stream wait for what `other` has queued so far.
+    fn wait_for(&self, other: &Self) -> std::result::Result<(), DriverError> {
+        let event = other.stream().record_event(None)?;
+        // cudarc's own `wait` refuses an event from another wrapper of the context.
+        // SAFETY: recording made the context current, and both handles are valid.
+        unsafe { sys::cuStreamWaitEvent(self.stream().cu_stream(), event.cu_event(), 0) }.result()
     }
 
     /// What kind of card this is.
     pub fn info(&self) -> &GpuInfo {
-        &self.0.info
+        &self.0.card.info
     }
 
     /// The memory that is free now, including what dropped buffers will give back.

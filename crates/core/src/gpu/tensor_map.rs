@@ -19,7 +19,7 @@ pub enum Swizzle {
 }
 
 /// A `CUtensorMap` with one alignment under all bindings. `TensorMap` in `tma.cuh` mirrors it.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
 #[repr(C, align(64))]
 pub struct TensorMap([u64; 16]);
 

@@ -25,7 +25,10 @@ fn the_description_is_consistent() -> Result {
     assert!((1..=info.memory_bytes).contains(&gpu.free_bytes()?));
     assert_eq!(info.clusters[0], info.sms);
     for (size, count) in (1..).zip(info.clusters).skip(1) {
-        assert!(size * count <= info.sms && (count > 0) == info.runs_sm90a, "{info:?}");
+        assert!(
+            size * count <= info.sms && (count > 0) == (info.architecture == purlin_core::Architecture::Sm90a),
+            "{info:?}"
+        );
     }
     Ok(())
 }

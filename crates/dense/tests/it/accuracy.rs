@@ -84,8 +84,7 @@ fn activations_take_their_limits_at_the_infinities(runner: &Runner) {
 }
 
 fn random_sums_have_f32s_error(runner: &Runner) {
-    let limit =
-        if ["cpu", "fma", "channel"].iter().any(|class| runner.variant.starts_with(class)) { 2e-6 } else { 1e-6 };
+    let limit = if ["cpu", "fma"].iter().any(|class| runner.variant.starts_with(class)) { 2e-6 } else { 1e-6 };
     for (draw, k) in [signed, uniform].into_iter().flat_map(|draw| [8, 640, 8192].map(|k| (draw, k))) {
         let sums = Sums::new(DType::F32, [32, 32, k], |row, k| draw(1, row, k), |row, k| draw(2, row, k));
         assert!(runner.verify(&sums).is_none_or(|error| error <= limit), "K = {k}: {:?}", runner.verify(&sums));

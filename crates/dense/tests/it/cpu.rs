@@ -79,7 +79,8 @@ fn products_are_right_on_any_number_of_threads() {
         };
         let (a, b) = (operand(input, [batch, m, k], case / 5), operand(input, [batch, k, n], case / 3 + case));
         let old = || operand(output, [batch, m, n], case / 3);
-        let reference = Reference::product(&product, a.view(), b.view(), 1.5, Some((beta, old().view()))).unwrap();
+        let reference =
+            Reference::product(&product, a.view(), b.view(), 1.5, None, Some((beta, old().view()))).unwrap();
         check(&reference, &[batch, m, n], |cpu| {
             let mut c = old();
             let operands = ProductOperands::new(a.view(), b.view(), c.view_mut()).alpha(1.5).beta(beta);

@@ -55,8 +55,7 @@ fn forced_variants() {
         layer_schedule(&layer, 8, &a100, &forced("wgmma-128x64")),
         layer_schedule(&layer, 8, &h100, &forced("wgmma-256x128")),
         layer_schedule(&layer.precision(Precision::Strict), 8, &h100, &forced("mma-128x64")),
-        layer_schedule(&Dense::channels([2; 4]), 8, &h100, &forced("channel-4x1x2-200x20x32")),
-        product_schedule(&Product::new(8, 8, 8), &h100, &forced("channel-4x1x2")),
+        product_schedule(&Product::new(800, 800, 8), &h100, &forced("dot-1x1")),
     ];
     insta::assert_snapshot!(lines(errors.map(Result::unwrap_err)));
 }

@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod cpu;
+mod epilogue;
 mod errors;
 mod pitfalls;
 mod plans;

@@ -3,15 +3,12 @@
 use std::collections::HashSet;
 use std::fmt::Write;
 
+use purlin_core::Error;
 use purlin_core::internal::{cards, with_rank};
-use purlin_core::{Error, Result};
-use purlin_dense::internal::{Schedule, layer_schedule, product_schedule, variant_names};
+use purlin_dense::internal::{
+    layer_schedule, layer_schedules, product_schedule, product_schedules, uses_only_fma, variant_names,
+};
 use purlin_dense::{DType, Dense, PlanOptions, Precision, Product};
-
-/// Every schedule, with its rank.
-pub fn ranked(schedule: impl Fn(&PlanOptions) -> Result<Schedule>) -> Vec<(usize, Schedule)> {
-    (0..).map_while(|rank| Some((rank, schedule(&with_rank(rank)).ok()?))).collect()
-}
 
 #[test]
 fn schedules() {
@@ -41,7 +38,7 @@ fn schedules() {
             .into_iter()
             .chain(products.map(|(name, product)| (name, product_schedule(&product, &card, &options))))
         {
-            writeln!(text, "  {name:24} {}", schedule.unwrap()).unwrap();
+            writeln!(text, "  {name:24} {:#}", schedule.unwrap()).unwrap();
         }
     }
     insta::assert_snapshot!(text);
@@ -62,24 +59,37 @@ fn ranks_begin_with_the_choice_and_grow_dearer() {
 }
 
 #[test]
-fn only_short_calls_on_hopper_have_their_estimates_corrected() {
-    let [h100, a100, _] = cards();
-    let factor = |product: Product, card| {
-        let schedule = product_schedule(&product, card, &PlanOptions::new()).unwrap();
-        schedule.evidence(card).map(|evidence| schedule.cost_us() / evidence.estimate_us)
-    };
-    let short = Product::new(300, 500, 700);
-    assert!(factor(short, &h100).is_some_and(|factor| factor != 1.0 && (0.7..1.4).contains(&factor)));
-    assert_eq!(factor(Product::new(8192, 8192, 8192), &h100), Some(1.0));
-    assert_eq!([factor(short, &a100), factor(short.precision(Precision::Strict), &h100)], [None; 2]);
+fn a_geforce_card_gets_its_own_floors_and_its_fma_units() {
+    let [.., card] = cards();
+    let sizes = [1, 48, 1000, 8192];
+    for (index, precision) in
+        (0..64).flat_map(|index| [Precision::F32, Precision::Tf32].map(|precision| (index, precision)))
+    {
+        let [m, n, k] = [1, 4, 16].map(|place| sizes[index / place % 4]);
+        let (flops, bytes) = (2.0 * (m * n * k) as f64, 4.0 * (m * k + n * k + m * n) as f64);
+        for schedule in layer_schedules(&Dense::new(n, k).precision(precision), m, &card).unwrap() {
+            // Of its 82.6 TFLOP/s on the FMA units, split f16 reaches two thirds, and split tf32 one third.
+            let share = match schedule.variant().split('-').next() {
+                _ if uses_only_fma(schedule.variant()) || precision == Precision::Tf32 => 1.0,
+                Some("mma" | "small") => 2.0 / 3.0,
+                _ => 1.0 / 3.0,
+            };
+            let floor_us = (flops / (share * 82.6e6)).max(bytes / 1.009e6);
+            assert!(schedule.cost_us() >= floor_us, "{m}x{n}x{k}: {schedule} under {floor_us} us");
+        }
+    }
+    for [m, n, k] in [[4096; 3], [8192, 3072, 768], [2048, 1024, 4096]] {
+        let chosen = layer_schedule(&Dense::new(n, k), m, &card, &PlanOptions::new()).unwrap();
+        assert!(chosen.variant().starts_with("fma-"), "{chosen}");
+    }
 }
 
 #[test]
 fn no_schedule_is_ranked_twice() {
     let [_, a100, _] = cards();
     for product in [Product::new(128, 64, 8768).transpose_a(true), Product::new(1, 72, 4108)] {
-        let schedules = ranked(|options| product_schedule(&product, &a100, options));
-        let all: Vec<_> = schedules.iter().map(|(_, schedule)| schedule.to_string()).collect();
+        let schedules = product_schedules(&product, &a100).unwrap();
+        let all: Vec<_> = schedules.iter().map(ToString::to_string).collect();
         assert!(all.len() > 20);
         assert_eq!(all.iter().collect::<HashSet<_>>().len(), all.len(), "{product:?}");
     }
@@ -126,8 +136,10 @@ fn every_variant_is_planned_or_refused_whichever_sizes_are_zero() {
 
 #[test]
 fn kernel_resources() {
-    let manifests =
-        [include_str!("../../../matmul/kernels/built/manifest.txt"), include_str!("../../kernels/built/manifest.txt")];
+    let manifests = [
+        include_str!("../../../gemm-cuda/kernels/built/manifest.txt"),
+        include_str!("../../../layout/kernels/built/manifest.txt"),
+    ];
     insta::assert_snapshot!(purlin_harness::kernel_rows(&manifests.concat()));
 }
 
@@ -136,8 +148,8 @@ fn a_card_that_gives_no_memory_clock_still_gets_its_tensor_cores() {
     let mut card = cards()[1].clone();
     (card.memory_clock_mhz, card.memory_bus_bits) = (0, 0);
     let layer = Dense::new(4096, 4096).dtype(DType::F16);
-    let schedules = ranked(|options| layer_schedule(&layer, 4096, &card, options));
-    assert!(schedules.len() > 1 && schedules.iter().all(|(_, schedule)| schedule.cost_us().is_finite()));
+    let schedules = layer_schedules(&layer, 4096, &card).unwrap();
+    assert!(schedules.len() > 1 && schedules.iter().all(|schedule| schedule.cost_us().is_finite()));
     let chosen = layer_schedule(&layer, 4096, &card, &PlanOptions::new()).unwrap().to_string();
     assert!(chosen.starts_with("mma-"), "{chosen}");
 }

@@ -28,7 +28,7 @@ proptest! {
     #[test]
     fn products_agree_with_the_reference((product, [batch, m, n, k], dtype) in products(0..70usize), alpha in -2f32..2.0, beta in -2f32..2.0) {
         let [a, b, mut c] = [m * k, n * k, m * n].map(|len| Values::random(dtype, batch * len, -1.0..1.0, len as u64).unwrap());
-        let reference = Reference::product(&product, a.view(), b.view(), alpha, Some((beta, c.view()))).unwrap();
+        let reference = Reference::product(&product, a.view(), b.view(), alpha, None, Some((beta, c.view()))).unwrap();
         product.plan(&Cpu::new()).unwrap().run_with(ProductOperands::new(a.view(), b.view(), c.view_mut()).alpha(alpha).beta(beta)).unwrap();
         let expected = |index| Expected::within(reference.at(index).value, reference.at(index).tolerance).rounded_to(dtype);
         compare(&c, &[batch, m, n], expected).unwrap();

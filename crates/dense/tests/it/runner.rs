@@ -4,8 +4,8 @@ use purlin_dense::internal::{Reference, variant_names};
 use purlin_dense::{
     AnyDevice, Cpu, DType, Dense, Device, Error, Gpu, Isa, PlanOptions, Precision, Product, ProductPlan, Weights,
 };
+use purlin_gemm_cuda::{Arithmetic, variants};
 use purlin_harness::{Expected, Guarded, Placement, Values, compare};
-use purlin_matmul::engine::{Arithmetic, VARIANTS};
 
 /// Makes a CPU test and a GPU test of each `fn(&Runner)`.
 macro_rules! on_every_runner {
@@ -38,7 +38,7 @@ pub struct Runner {
     pub precision: Precision,
 }
 
-/// A layer on one input. It is written as a channel layer, so that the teaching variants take it too.
+/// A layer on one input.
 pub struct Sums {
     pub layer: Dense,
     pub shape: [usize; 2],
@@ -83,7 +83,7 @@ pub fn signed(seed: usize, row: usize, k: usize) -> f64 {
 
 impl Runner {
     fn new(device: AnyDevice, variant: &'static str) -> Self {
-        let arithmetic = VARIANTS.iter().find(|row| row.name == variant).map(|row| row.takes[0]);
+        let arithmetic = variants().find(|(_, row)| row.name == variant).map(|(_, row)| row.takes[0]);
         let (dtype, precision) = match arithmetic {
             None | Some(Arithmetic::Split) => (DType::F32, Precision::F32),
             Some(Arithmetic::Tf32) => (DType::F32, Precision::Tf32),

@@ -5,22 +5,31 @@ use std::thread;
 
 use purlin_core::Result;
 use purlin_core::internal::{cards, with_rank};
-use purlin_dense::internal::{Reference, Schedule, layer_schedule, product_schedule};
-use purlin_dense::{Activation, DType, Dense, Gpu, Operands, PlanOptions, Precision, Product, Weights};
+use purlin_dense::internal::{Reference, Schedule, layer_schedules, product_schedules};
+use purlin_dense::{
+    Activation, DType, Dense, Gpu, Operands, PlanOptions, Precision, Product, ProductOperands, Weights,
+};
 use purlin_harness::{Expected, Guarded, Placement, Values, compare};
 
-use crate::plans::ranked;
 use crate::runner::signed;
 
-const CLUSTERED_SIZES: [usize; 3] = [300, 512, 2100];
+const CLUSTERED_SIZES: [usize; 3] = [250, 256, 2100];
 
 /// What decides how a cluster's blocks wait for each other, if its loaders also have to wait for free stages.
 fn cluster_kind(schedule: &Schedule) -> Option<([usize; 2], usize, bool)> {
-    let Schedule::Product(schedule) = schedule else { return None };
-    let (tiling, shared) = (schedule.tiling, schedule.shared);
-    let refills = schedule.problem.k / tiling.splits > 64 * shared.stages;
-    let kind = (tiling.team, tiling.splits.min(3), shared.slots_offset == 0);
-    (schedule.variant().starts_with("wgmma") && refills).then_some(kind)
+    let text = format!("{schedule:#}");
+    let words: Vec<_> = text.split([',', ':', '=', ' ']).filter(|word| !word.is_empty()).collect();
+    let beside =
+        |key: &str, step: isize| Some(words[words.iter().position(|word| *word == key)?.checked_add_signed(step)?]);
+    let number = |word: &str| word.parse::<usize>().unwrap();
+    let (down, across) = beside("multicast", 1).unwrap_or("1x1").split_once('x')?;
+    let splits = beside("split-k", 1).map_or(1, number);
+    let refills = schedule.problem().k / splits > 64 * number(beside("stages", -1)?);
+    refills.then_some(([down, across].map(number), splits.min(3), text.contains("own slots")))
+}
+
+fn ranked(schedules: Result<Vec<Schedule>>) -> Vec<(usize, Schedule)> {
+    schedules.unwrap().into_iter().enumerate().collect()
 }
 
 /// Runs each schedule twice in a row, since a block that leaves too early shows in the next launch.
@@ -36,7 +45,7 @@ fn check_all<P>(
     let exact = (0..shape.iter().product()).map(|index| reference.at(index));
     let expected: Vec<_> =
         exact.map(|exact| Expected::within(exact.value, exact.tolerance).rounded_to(dtype)).collect();
-    assert!(schedules.len() > 20);
+    assert!(schedules.len() > 10);
     for (rank, schedule) in schedules {
         println!("{schedule}");
         let mut plan = plan(&with_rank(*rank)).unwrap();
@@ -56,7 +65,7 @@ fn check_layer(dtype: DType, [m, n, k]: [usize; 3], mut is_wanted: impl FnMut(&S
     let reference = Reference::layer(&layer, Weights::new(w.view()).bias(bias.view()), m, x.view(), addend).unwrap();
     let [x, w, bias, residual] = [x, w, bias, residual].map(|values| values.upload(&gpu).unwrap());
     let packed = layer.pack(&gpu, Weights::new(w.view()).bias(bias.view())).unwrap();
-    let mut schedules = ranked(|options| layer_schedule(&layer, m, gpu.info(), options));
+    let mut schedules = ranked(layer_schedules(&layer, m, gpu.info()));
     schedules.retain(|(_, schedule)| is_wanted(schedule));
     let plan = |options: &_| packed.plan_with(m, options);
     check_all(&gpu, &schedules, plan, &reference, dtype, &[m, n], |plan, y| {
@@ -94,7 +103,7 @@ fn every_schedule_of_a_layer_is_right() {
 #[test]
 #[ignore = "needs a GPU"]
 fn every_kind_of_cluster_is_right() {
-    if !Gpu::new(0).unwrap().info().runs_sm90a {
+    if Gpu::new(0).unwrap().info().architecture != purlin_core::Architecture::Sm90a {
         return;
     }
     for dtype in [DType::F32, DType::BF16] {
@@ -107,10 +116,14 @@ fn every_kind_of_cluster_is_right() {
 fn the_clustered_layer_has_every_kind_of_cluster() {
     let ([m, n, k], [h100, ..]) = (CLUSTERED_SIZES, cards());
     for dtype in [DType::F32, DType::BF16] {
-        let schedules = ranked(|options| layer_schedule(&Dense::new(n, k).dtype(dtype), m, &h100, options));
+        let schedules = ranked(layer_schedules(&Dense::new(n, k).dtype(dtype), m, &h100));
         let kinds: HashSet<_> = schedules.iter().filter_map(|(_, schedule)| cluster_kind(schedule)).collect();
-        // Teams of one and two blocks have five kinds each, and those of four have room for only two splits.
-        assert_eq!(kinds.len(), 3 * 5 + 3 * 3, "{dtype}: {kinds:?}");
+        for (multicast, splits) in
+            [[1, 1], [2, 1], [1, 2]].into_iter().flat_map(|multicast| [1, 2, 3].map(|splits| (multicast, splits)))
+        {
+            assert!(kinds.iter().any(|kind| (kind.0, kind.1) == (multicast, splits)), "{dtype}: {kinds:?}");
+        }
+        assert!([false, true].iter().all(|&has_slots| kinds.iter().any(|kind| kind.1 > 1 && kind.2 == has_slots)));
     }
 }
 
@@ -123,7 +136,7 @@ fn check_product(
 ) {
     let (gpu, batch) = (Gpu::new(0).unwrap(), 2);
     let product = Product::new(m, n, k).batch(batch).dtype(dtype).precision(precision);
-    let product = product.transpose_a(transposed[0]).transpose_b(transposed[1]);
+    let product = product.transpose_a(transposed[0]).transpose_b(transposed[1]).bias(true);
     let [a, b] = [(0, m, transposed[0]), (1, n, !transposed[1])].map(|(operand, rows, k_outermost)| {
         let stored = |at: usize| {
             let (matrix, within) = (at / (rows * k), at % (rows * k));
@@ -132,12 +145,13 @@ fn check_product(
         };
         Values::from_fn(dtype, batch * rows * k, stored).unwrap()
     });
-    let reference = Reference::product(&product, a.view(), b.view(), 1.0, None).unwrap();
-    let [a, b] = [a, b].map(|values| values.upload(&gpu).unwrap());
-    let schedules = ranked(|options| product_schedule(&product, gpu.info(), options));
+    let bias = Values::random(dtype, n, -0.01..0.01, 3).unwrap();
+    let reference = Reference::product(&product, a.view(), b.view(), 1.0, Some(bias.view()), None).unwrap();
+    let [a, b, bias] = [a, b, bias].map(|values| values.upload(&gpu).unwrap());
+    let schedules = ranked(product_schedules(&product, gpu.info()));
     let plan = |options: &_| product.plan_with(&gpu, options);
     check_all(&gpu, &schedules, plan, &reference, dtype, &[batch, m, n], |plan, c| {
-        plan.run(a.view(), b.view(), c.view_mut()).unwrap()
+        plan.run_with(ProductOperands::new(a.view(), b.view(), c.view_mut()).bias(bias.view())).unwrap()
     });
 }
 

@@ -70,21 +70,9 @@ impl Ceilings {
             copy_bytes_per_second: bytes as f64 * 1e6 / copy_timing(&timer, bytes)?.median_us,
             f32_flops,
             f64_flops: f32_flops * gpu.map_or(0.5, |gpu| f64_share(gpu.info())),
-            tensor_f16_flops: gpu.map(|gpu| Self::tensor_f16_peak(gpu.info())),
+            tensor_f16_flops: gpu.map(|gpu| gpu.info().peak_tensor_flops()),
             launch_us: gpu.map(|gpu| launch_us(&timer, gpu)).transpose()?,
         })
-    }
-
-    /// The dense f16 rate of a card's tensor cores at its highest clock. GeForce cards reach half when they sum in f32.
-    #[doc(hidden)]
-    pub fn tensor_f16_peak(info: &GpuInfo) -> f64 {
-        let flops_a_clock = match info.compute_capability {
-            (8, 0 | 7) => 2048.0,
-            (9, _) => 4096.0,
-            (10 | 11, _) => 8192.0,
-            _ => 1024.0,
-        };
-        flops_a_clock * f64::from(info.sms) * f64::from(info.sm_clock_mhz) * 1e6
     }
 
     fn flops(&self, arithmetic: Arithmetic) -> f64 {

@@ -100,6 +100,23 @@ impl Graph {
     }
 }
 
+/// The time of a call, from one replay of calls 1 to `count`. Call 0 runs before it, and brings the code into the caches.
+///
+/// # Safety
+/// The memory that the calls use stays allocated until this returns.
+pub(super) unsafe fn replay_once(gpu: &Gpu, count: usize, call: &mut dyn FnMut(usize) -> Result<()>) -> Result<f64> {
+    /// Longer than the host needs to queue the rest.
+    const QUEUEING_CYCLES: u32 = 150_000;
+    let graph = capture(gpu, &mut || (1..=count).try_for_each(&mut *call))?;
+    graph.upload().map_err(failed_to("upload a graph"))?;
+    pause(gpu, QUEUEING_CYCLES)?;
+    call(0)?;
+    let mut stopwatch = Stopwatch::start(gpu)?;
+    graph.launch().map_err(failed_to("replay a graph"))?;
+    stopwatch.mark()?;
+    Ok(stopwatch.laps_us()?[0] / count as f64)
+}
+
 /// Each contender's time for a call, once for each round. With `rests`, the card may idle before each replay.
 ///
 /// # Safety

@@ -180,6 +180,22 @@ impl Timer {
         unsafe { self.in_turns(1, sets, &mut |_, set| call(set)) }?.remove(0)
     }
 
+    /// The time of a call from one sample, for timing very many. `call` gets the numbers up to `count`; 0 is not timed.
+    ///
+    /// # Safety
+    /// See [`Timer`].
+    #[doc(hidden)]
+    pub unsafe fn once(&self, count: usize, call: &mut dyn FnMut(usize) -> Result<()>) -> Result<f64> {
+        match self.device.kind() {
+            Kind::Cpu(_) => {
+                call(0)?;
+                Ok(wall::elapsed_us(&mut || (1..=count).try_for_each(&mut *call))? / count as f64)
+            }
+            // SAFETY: the caller's promise.
+            Kind::Gpu(gpu) => unsafe { graph::replay_once(gpu, count, call) },
+        }
+    }
+
     /// The candidates that work, from the fastest to the slowest. If there are some and all fail, the first's error.
     ///
     /// # Safety

@@ -58,8 +58,8 @@ fn the_roofline_is_the_slowest_of_memory_arithmetic_and_launch() {
 
 #[test]
 fn tensor_peaks_match_the_data_sheets() {
-    let teraflops = purlin_core::internal::cards().map(|card| (Ceilings::tensor_f16_peak(&card) / 1e12).round());
-    assert_eq!(teraflops, [1071.0, 312.0, 330.0]);
+    let teraflops = purlin_core::internal::cards().map(|card| (card.peak_tensor_flops() / 1e12).round());
+    assert_eq!(teraflops, [1071.0, 312.0, 165.0]);
 }
 
 #[test]

@@ -22,15 +22,6 @@ pub enum Setback {
     Skipped(String),
 }
 
-/// Verifies and briefly times the workload's first `count` schedules, in the cost model's order.
-///
-/// The list ends early after a fault on the device.
-pub fn time_ranks(session: &Session, workload: &dyn Workload, count: usize) -> Result<Vec<Result<Outcome>>> {
-    let groups = (0..count).map(|rank| vec![Entry { rank: Some(rank), swept: true, ..Entry::default() }]).collect();
-    let (rows, _) = Trial::new(session, "", workload)?.run(groups);
-    Ok(rows.into_iter().map(|(_, outcome)| outcome).collect())
-}
-
 /// A benchmark in progress. A workload that fails does not keep the next from running.
 pub struct Bench {
     session: Session,

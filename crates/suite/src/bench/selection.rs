@@ -3,7 +3,7 @@
 
 use std::str::FromStr;
 
-use purlin_core::internal::{FreeLaunch, invalid, with_rank};
+use purlin_core::internal::{FreeLaunch, invalid};
 use purlin_core::{AnyDevice, Device, Error, PlanOptions};
 use purlin_harness::report::Outcome;
 
@@ -51,15 +51,13 @@ pub(super) struct Entry {
     pub(super) variant: Option<String>,
     pub(super) warps: Option<u32>,
     pub(super) blocks: Option<u32>,
-    /// The schedule's place in the cost model's order. It stands for all of the above.
-    pub(super) rank: Option<usize>,
     pub(super) swept: bool,
 }
 
 impl Entry {
     pub(super) fn options(&self) -> PlanOptions {
         let launch = FreeLaunch { warps: self.warps, blocks: self.blocks }.options();
-        self.rank.map_or_else(|| self.variant.iter().fold(launch, PlanOptions::variant), with_rank)
+        self.variant.iter().fold(launch, PlanOptions::variant)
     }
 
     pub(super) fn mark(&self, mut outcome: Outcome) -> Outcome {

@@ -2,12 +2,13 @@
 #![forbid(unsafe_code)]
 
 use candle_core::{DType, Tensor};
+use purlin_conv::Cpu;
 use purlin_conv::internal::{Axis, Exact, ResidualOrder, position_of, reorder_from_nchw, reorder_to_nchw};
-use purlin_conv::{Activation, Cpu};
 use purlin_harness::{Error, Result, Values, compare_at};
 
 use super::spec::{BIAS, INPUT, RESIDUAL, Spec, WEIGHTS};
 use crate::peers::{Entrant, candle};
+use crate::product::activate_in_candle;
 
 /// About how many multiply-adds a cross-check may cost.
 const CROSS_CHECK_TERMS: usize = 1 << 22;
@@ -53,7 +54,7 @@ impl Tensors {
             }
             _ => Ok(values),
         };
-        let activated = activate(add_residual(sums, ResidualOrder::BeforeActivation)?, settings.activation)?;
+        let activated = activate_in_candle(add_residual(sums, ResidualOrder::BeforeActivation)?, settings.activation)?;
         let axes = reorder_from_nchw(settings.layout, [0, 1, 2, 3]);
         add_residual(activated, ResidualOrder::AfterActivation)?.permute(axes.as_slice())?.contiguous()
     }
@@ -88,19 +89,6 @@ fn dilate(weights: &Tensor, dim: usize, axis: &Axis) -> candle_core::Result<Tens
 fn subsample(outputs: &Tensor, dim: usize, axis: &Axis) -> candle_core::Result<Tensor> {
     let kept = Tensor::arange_step(0, outputs.dim(dim)? as u32, axis.stride as u32, outputs.device())?;
     outputs.contiguous()?.index_select(&kept, dim)
-}
-
-fn activate(x: Tensor, activation: Activation) -> candle_core::Result<Tensor> {
-    match activation {
-        Activation::Identity => Ok(x),
-        Activation::Relu => x.relu(),
-        Activation::Relu6 => x.clamp(0.0, 6.0),
-        Activation::LeakyRelu(slope) => x.relu()? + x.minimum(0.0)? * f64::from(slope),
-        Activation::Silu => x.silu(),
-        Activation::Gelu => x.gelu_erf(),
-        Activation::GeluTanh => x.gelu(),
-        other => Err(candle_core::Error::msg(format!("candle lacks {other}"))),
-    }
 }
 
 /// Checks the end of `output`, which is all of a small one, against candle in f64.

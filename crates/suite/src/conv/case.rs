@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 
 use fastrand::Rng;
 use purlin_conv::internal::ResidualOrder;
-use purlin_conv::{Activation, Layout, Padding, Plan, Precision};
+use purlin_conv::{Layout, Padding, Plan, Precision};
 use purlin_core::{AnyDevice, DType, Device, PlanOptions};
 use purlin_harness::{Expected, Guarded, Placement, Result, Values, compare, compare_bits};
 use rayon::prelude::*;
@@ -15,6 +15,7 @@ use rayon::prelude::*;
 use super::candle;
 use super::spec::{BIAS, INPUT, RESIDUAL, Settings, Spec, WEIGHTS};
 use crate::Case;
+use crate::product::random_activation;
 
 /// How many calls pass two buffers back and forth.
 const CHAIN_CALLS: usize = 6;
@@ -38,7 +39,6 @@ fn pair(rng: &mut Rng, range: RangeInclusive<usize>) -> [usize; 2] {
 }
 
 fn any_settings(rng: &mut Rng) -> Settings {
-    use Activation::*;
     let (groups, dtype) = (pick(rng, [1, 1, 1, 2, 3, 7]), pick(rng, [DType::F32, DType::F16, DType::BF16]));
     let sides = Padding::Sides([(); 4].map(|()| rng.usize(..4)));
     let channels = groups * pick(rng, [0, 1, 1, 2, 3, 3, 4, 5, 8, 17]);
@@ -54,7 +54,7 @@ fn any_settings(rng: &mut Rng) -> Settings {
         dtype,
         output_dtype: pick(rng, [dtype, dtype, DType::F32]),
         precision: pick(rng, [Precision::F32, Precision::F32, Precision::Strict, Precision::Tf32]),
-        activation: pick(rng, [Identity, Identity, Identity, Relu, Relu6, LeakyRelu(0.1), Silu, Gelu, GeluTanh]),
+        activation: random_activation(rng),
         bias: rng.bool(),
         residual: pick(rng, [None, None, Some(ResidualOrder::BeforeActivation), Some(ResidualOrder::AfterActivation)]),
     }
@@ -221,9 +221,7 @@ impl Case for RandomCase {
             purlin_conv::internal::schedule(problem, gpu.info(), options)?;
         }
         let (mut inputs, shape, tidy) = (spec.random_inputs(self.seed)?, problem.output_shape(), rng.usize(..3) > 0);
-        // At minus infinity the smooth activations may give their limit or NaN.
-        let is_finite = rng.usize(..6) > 0
-            || matches!(settings.activation, Activation::Silu | Activation::Gelu | Activation::GeluTanh);
+        let is_finite = rng.usize(..6) > 0;
         for values in inputs[..=WEIGHTS].iter_mut().filter(|values| !is_finite && !values.is_empty()) {
             values.set(rng.usize(..values.len()), pick(&mut rng, [f64::INFINITY, f64::NEG_INFINITY, f64::NAN, 0.0]));
         }

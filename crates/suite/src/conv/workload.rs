@@ -2,19 +2,26 @@
 #![forbid(unsafe_code)]
 
 use purlin_conv::Precision;
-use purlin_conv::internal::{schedule, uses_only_fma};
-use purlin_core::internal::{Kind, with_rank};
-use purlin_core::{AnyDevice, DType, GpuInfo};
+use purlin_conv::internal::{Schedule, ranked, schedule, uses_only_fma};
+use purlin_core::internal::Kind;
+use purlin_core::{AnyDevice, DType, GpuInfo, PlanOptions};
+use purlin_gemm_cuda::cost::Table;
 use purlin_harness::{Arithmetic, Cost, OperandSet, Reference, Result, Values};
 
 use super::spec::{BIAS, INPUT, RESIDUAL, Spec, WEIGHTS};
 use super::{candle, cudnn};
 use crate::peers::Entrant;
 use crate::product::arithmetic;
-use crate::{Modelled, Planned, Setup, Workload};
+use crate::{Modelled, Planned, Planner, Setup, Workload};
 
 /// Fewer outputs than this are too few for a limit on their relative error to mean much.
 const LEAST_OUTPUTS_FOR_LIMIT: usize = 1000;
+
+impl Modelled for Schedule {
+    fn cost_under(&self, table: &Table, card: &GpuInfo) -> f64 {
+        Self::cost_under(self, table, card)
+    }
+}
 
 impl Spec {
     fn terms(&self) -> f64 {
@@ -34,13 +41,12 @@ impl Workload for Spec {
         if uses_only_fma(variant) { self.cost().flops(2.0 * self.terms(), Arithmetic::F32) } else { self.cost() }
     }
 
-    fn modelled(&self, card: &GpuInfo, rank: usize) -> Option<Modelled> {
-        let schedule = schedule(&self.problem, card, &with_rank(rank)).ok()?;
-        Some(Modelled {
-            schedule: schedule.to_string(),
-            cost_us: schedule.cost_us(),
-            evidence: schedule.evidence(card),
-        })
+    fn choice(&self, card: &GpuInfo) -> Option<Box<dyn Modelled>> {
+        Some(Box::new(schedule(&self.problem, card, &PlanOptions::new()).ok()?))
+    }
+
+    fn schedules(&self, card: &GpuInfo) -> Vec<Box<dyn Modelled>> {
+        ranked(&self.problem, card).into_iter().map(|schedule| Box::new(schedule) as _).collect()
     }
 
     fn inputs(&self) -> Result<Vec<Values>> {
@@ -52,11 +58,17 @@ impl Workload for Spec {
     }
 
     fn plan(&self, setup: &mut Setup, set: &OperandSet) -> Result<Planned> {
-        let weights = self.weights(set.inputs[WEIGHTS].view(), set.inputs[BIAS].view());
+        self.planner(setup, set)?(setup.options())
+    }
+
+    fn planner(&self, setup: &mut Setup, set: &OperandSet) -> Result<Planner> {
+        let (spec, weights) = (*self, self.weights(set.inputs[WEIGHTS].view(), set.inputs[BIAS].view()));
         let packed = setup.pack(|device| self.problem.layer.pack(device, weights))?;
-        let (spec, mut plan) = (*self, packed.plan_with(self.problem.input_shape(), setup.options())?);
-        Ok(Planned::new(plan.variant().to_owned(), move |set| {
-            plan.run_with(spec.operands(set.inputs[INPUT].view(), set.inputs[RESIDUAL].view(), set.output.view_mut()))
+        Ok(Box::new(move |options| {
+            let mut plan = packed.plan_with(spec.problem.input_shape(), options)?;
+            Ok(Planned::new(plan.variant().to_owned(), move |OperandSet { inputs, output, .. }| {
+                plan.run_with(spec.operands(inputs[INPUT].view(), inputs[RESIDUAL].view(), output.view_mut()))
+            }))
         }))
     }
 

@@ -38,10 +38,10 @@ fn compute(problem: &Problem, tensors: &Inputs<Tensor>) -> candle_core::Result<T
     if alpha != 1.0 {
         sum = (sum * f64::from(alpha))?;
     }
-    match &tensors.addend {
-        Some(old) if beta != 0.0 => sum + (old * f64::from(beta))?,
-        residual => problem.epilogue().in_candle(sum, tensors.bias.as_ref(), residual.as_ref()),
+    if let Some(old) = tensors.addend.as_ref().filter(|_| beta != 0.0) {
+        sum = (sum + (old * f64::from(beta))?)?;
     }
+    problem.epilogue().in_candle(sum, tensors.bias.as_ref(), tensors.addend.as_ref())
 }
 
 pub(super) fn peer(cpu: &Cpu, problem: &Problem, inputs: Inputs<&Values>) -> Entrant {

@@ -8,8 +8,8 @@ use purlin_core::{AnyDevice, DType, Device, PlanOptions, View};
 use purlin_harness::{DeviceValues, Expected, Guarded, Placement, Result, Values, compare, compare_bits};
 use rayon::prelude::*;
 
-use super::candle;
 use super::problem::{Form, Inputs, Plan, Problem};
+use super::{candle, teaching};
 use crate::family::Case;
 
 const CHAIN_ROUNDS: usize = 3;
@@ -63,7 +63,9 @@ impl Case for DenseCase {
         let (problem, shape) = (&self.problem, self.problem.output_shape());
         problem.check_suits(device, options)?;
         let truth = self.truth.get_or_init(|| self.work_out()).as_ref().map_err(Clone::clone)?;
-        let placed = truth.inputs.as_ref().zip(self.placements.as_ref());
+        let is_teaching = teaching::forced(options).is_some();
+        let gapless = problem.input_shapes().map(|(_, shape)| Placement::new(&shape));
+        let placed = truth.inputs.as_ref().zip(if is_teaching { &gapless } else { &self.placements }.as_ref());
         let inputs = placed.try_map(|(values, placement)| Guarded::input(device, values, placement))?;
         let views = inputs.as_ref().map(Guarded::view);
 
@@ -92,7 +94,7 @@ impl Case for DenseCase {
             candle::cross_check(problem, truth.inputs.as_ref(), &output)
                 .map_err(|error| error.context("against candle"))?;
         }
-        if self.chained {
+        if self.chained && !is_teaching {
             let mut chain = |waits| self.run_chain(device, truth, &mut runner, views, waits);
             compare_bits(&chain(false)?, &shape, &chain(true)?).map_err(|error| error.context("a chain of calls"))?;
         }

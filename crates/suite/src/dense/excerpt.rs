@@ -35,15 +35,17 @@ impl Excerpt {
             })
         };
         let pick = |values: &Values, at: &[usize]| Values::from_fn(values.dtype(), at.len(), |nth| values.get(at[nth]));
+        let partners = columns.iter().map(|column| n + column).filter(|_| whole.epilogue().gated);
+        let w_rows: Vec<usize> = columns.iter().copied().chain(partners).collect();
         let inputs = Inputs {
             x: factor(inputs.x, &rows, Problem::x_index)?,
-            w: factor(inputs.w, &columns, Problem::w_index)?,
-            bias: inputs.bias.map(|bias| pick(bias, &columns)).transpose()?,
+            w: factor(inputs.w, &w_rows, Problem::w_index)?,
+            bias: inputs.bias.map(|bias| pick(bias, &w_rows)).transpose()?,
             addend: inputs.addend.map(|addend| pick(addend, &indices)).transpose()?,
         };
         let form = match whole.form {
-            Form::Product(General { alpha, beta, .. }) => {
-                Form::Product(General { batch: matrices.len(), alpha, beta, ..General::PLAIN })
+            Form::Product(General { alpha, beta, bias, activation, .. }) => {
+                Form::Product(General { batch: matrices.len(), alpha, beta, bias, activation, ..General::PLAIN })
             }
             layer => layer,
         };

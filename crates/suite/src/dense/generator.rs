@@ -3,7 +3,8 @@
 
 use fastrand::Rng;
 use purlin_core::DType;
-use purlin_dense::{Activation, Precision};
+use purlin_dense::Precision;
+use purlin_dense::internal::ResidualOrder;
 use purlin_harness::Placement;
 
 use super::case::{Data, DenseCase};
@@ -33,16 +34,15 @@ pub(super) fn random_case(rng: &mut Rng) -> DenseCase {
             pick(rng, [Data::Signed, Data::Signed, Data::Signed, Data::Positive, Data::WideRange, Data::NotFinite])
         }
     };
-    let (mut layout, mut epilogue) = (pick(rng, [Layout::Nk, Layout::Kn]), Epilogue::random(rng));
-    if data == Data::NotFinite
-        && matches!(epilogue.activation, Activation::Silu | Activation::Gelu | Activation::GeluTanh)
-    {
-        // At minus infinity these may give their limit or NaN.
-        epilogue.activation = Activation::Identity;
-    }
-    let form = match rng.usize(..6) {
+    let (mut layout, epilogue) = (pick(rng, [Layout::Nk, Layout::Kn]), Epilogue::random(rng));
+    let form = match rng.usize(..7) {
         0 | 1 if chained => Form::Product(General::PLAIN),
-        0 | 1 => Form::Product(general(rng, m * n * k)),
+        0 | 1 => Form::Product(general(rng, m * n * k, epilogue)),
+        // The product of two sums of the other data could overflow, or be 0 times infinity.
+        3 if data == Data::Signed && !chained => {
+            let residual = epilogue.residual.map(|_| ResidualOrder::AfterActivation);
+            Form::Layer(Epilogue { gated: true, residual, ..epilogue })
+        }
         2 => {
             let (out_channels, in_channels) = (divisor(rng, n), divisor(rng, k));
             layout = Layout::Channels([out_channels, in_channels, k / in_channels, n / out_channels]);
@@ -114,7 +114,7 @@ fn divisor(rng: &mut Rng, number: usize) -> usize {
     rng.choice(divisors).unwrap_or(1)
 }
 
-fn general(rng: &mut Rng, terms: usize) -> General {
+fn general(rng: &mut Rng, terms: usize, Epilogue { bias, activation, .. }: Epilogue) -> General {
     let largest_batch = if terms < 1 << 22 { 5 } else { 2 };
     General {
         batch: if rng.bool() { 1 } else { size(rng, largest_batch) },
@@ -123,6 +123,8 @@ fn general(rng: &mut Rng, terms: usize) -> General {
         broadcast_w: rng.usize(..4) == 0,
         alpha: pick(rng, [1.0, 1.0, -0.75]),
         beta: pick(rng, [0.0, 0.0, 1.0, -0.5]),
+        bias,
+        activation,
     }
 }
 

@@ -6,6 +6,7 @@ mod cublaslt;
 mod excerpt;
 mod generator;
 mod problem;
+mod teaching;
 mod workload;
 
 use crate::family::Family;
@@ -14,6 +15,6 @@ pub(crate) static FAMILY: Family = Family {
     name: "dense",
     kinds: &["dense", "dense-layer"],
     parse: workload::parse,
-    variants: || purlin_dense::internal::variant_names().collect(),
+    variants: || purlin_dense::internal::variant_names().chain(teaching::names()).collect(),
     random_case: |rng| Box::new(generator::random_case(rng)),
 };

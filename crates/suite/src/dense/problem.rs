@@ -2,10 +2,13 @@
 #![forbid(unsafe_code)]
 
 use purlin_core::{AnyDevice, DType, Device, GpuInfo, PlanOptions, Result, View, ViewMut};
-use purlin_dense::internal::{Reference, Schedule, layer_schedule, product_schedule};
+use purlin_dense::internal::{
+    Reference, Schedule, layer_schedule, layer_schedules, product_schedule, product_schedules,
+};
 use purlin_dense::{Activation, Dense, Operands, Packed, Precision, Product, ProductOperands, Weights, WeightsLayout};
 use purlin_harness::{Expected, Values};
 
+use super::teaching;
 use crate::product::{Epilogue, rel_error_limit};
 
 /// How W is stored.
@@ -26,11 +29,21 @@ pub(super) struct General {
     pub(super) broadcast_w: bool,
     pub(super) alpha: f32,
     pub(super) beta: f32,
+    pub(super) bias: bool,
+    pub(super) activation: Activation,
 }
 
 impl General {
-    pub(super) const PLAIN: Self =
-        Self { batch: 1, transpose_x: false, broadcast_x: false, broadcast_w: false, alpha: 1.0, beta: 0.0 };
+    pub(super) const PLAIN: Self = Self {
+        batch: 1,
+        transpose_x: false,
+        broadcast_x: false,
+        broadcast_w: false,
+        alpha: 1.0,
+        beta: 0.0,
+        bias: false,
+        activation: Activation::Identity,
+    };
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -93,7 +106,15 @@ impl<'a> Inputs<View<'a>> {
 
 impl Problem {
     pub(super) fn epilogue(&self) -> Epilogue {
-        if let Form::Layer(epilogue) = self.form { epilogue } else { Epilogue::default() }
+        match self.form {
+            Form::Layer(epilogue) => epilogue,
+            Form::Product(General { bias, activation, .. }) => Epilogue { bias, activation, ..Epilogue::default() },
+        }
+    }
+
+    /// The rows of W, of which a gated layer has two for each of its `n` outputs.
+    pub(super) fn w_rows(&self) -> usize {
+        if self.epilogue().gated { 2 * self.n } else { self.n }
     }
 
     pub(super) fn general(&self) -> General {
@@ -110,7 +131,7 @@ impl Problem {
 
     /// Each input's type and stored shape. The bias has the output's type, which is the only one that cuBLASLt takes.
     pub(super) fn input_shapes(&self) -> Inputs<(DType, Vec<usize>)> {
-        let (Self { m, n, k, .. }, general, epilogue) = (*self, self.general(), self.epilogue());
+        let (Self { m, k, .. }, n, general, epilogue) = (*self, self.w_rows(), self.general(), self.epilogue());
         let [x_count, w_count] =
             [general.broadcast_x, general.broadcast_w].map(|one| if one { 1 } else { general.batch });
         let w = match self.layout {
@@ -146,7 +167,7 @@ impl Problem {
         first
             + match self.layout {
                 Layout::Nk => column * self.k + k,
-                Layout::Kn => k * self.n + column,
+                Layout::Kn => k * self.w_rows() + column,
                 Layout::Channels([channels, _, _, neurons]) => {
                     (column % channels * self.k + k) * neurons + column / channels
                 }
@@ -160,7 +181,7 @@ impl Problem {
 
     /// A layer's weights in another plain layout.
     pub(super) fn rearranged(&self, w: &Values, layout: Layout) -> purlin_harness::Result<Values> {
-        let Self { n, k, .. } = *self;
+        let (n, k) = (self.w_rows(), self.k);
         Values::from_fn(self.dtype, w.len(), |index| match layout {
             Layout::Kn => w.get(self.w_index(0, index % n, index / n)),
             _ => w.get(self.w_index(0, index / k, index % k)),
@@ -178,14 +199,15 @@ impl Problem {
             .output_dtype(self.output)
             .precision(self.precision)
             .activation(self.epilogue().activation)
+            .gated(self.epilogue().gated)
     }
 
     pub(super) fn product(&self) -> Product {
-        let General { batch, transpose_x, broadcast_x, broadcast_w, .. } = self.general();
+        let General { batch, transpose_x, broadcast_x, broadcast_w, bias, activation, .. } = self.general();
         let product =
             Product::new(self.m, self.n, self.k).batch(batch).broadcast_a(broadcast_x).broadcast_b(broadcast_w);
         let product = product.transpose_a(transpose_x).transpose_b(self.layout == Layout::Nk);
-        product.dtype(self.dtype).output_dtype(self.output).precision(self.precision)
+        product.bias(bias).activation(activation).dtype(self.dtype).output_dtype(self.output).precision(self.precision)
     }
 
     pub(super) fn schedule(&self, card: &GpuInfo, options: &PlanOptions) -> Result<Schedule> {
@@ -195,8 +217,28 @@ impl Problem {
         }
     }
 
+    pub(super) fn ranked(&self, card: &GpuInfo) -> Result<Vec<Schedule>> {
+        match self.form {
+            Form::Layer(_) => layer_schedules(&self.layer(), self.m, card),
+            Form::Product(_) => product_schedules(&self.product(), card),
+        }
+    }
+
+    fn teaching_plan(&self, device: &AnyDevice, options: &PlanOptions) -> Option<Result<Plan>> {
+        let layer = match (self.layout, self.dtype) {
+            (Layout::Channels(weights), DType::F32) => {
+                Some(teaching::Layer { rows: self.m, weights, epilogue: self.epilogue() })
+            }
+            _ => None,
+        };
+        Some(teaching::forced(options)?.plan(device, layer, options).map(Plan::Teaching))
+    }
+
     /// Passes on the planner's refusal of a forced variant, without the operands that packing needs.
     pub(super) fn check_suits(&self, device: &AnyDevice, options: &PlanOptions) -> Result<()> {
+        if let Some(plan) = self.teaching_plan(device, options) {
+            return plan.map(drop);
+        }
         match device.as_gpu() {
             Some(gpu) => self.schedule(gpu.info(), options).map(drop),
             None => self.product().plan_with(device, &options.clone().caller_scratch()).map(drop),
@@ -214,6 +256,9 @@ impl Problem {
         packed: Option<Packed>,
         options: &PlanOptions,
     ) -> Result<Plan> {
+        if let Some(plan) = self.teaching_plan(device, options) {
+            return plan;
+        }
         Ok(match packed {
             Some(packed) => Plan::Layer(packed.plan_with(self.m, options)?, self.epilogue()),
             None => Plan::Product(self.product().plan_with(device, options)?, self.general()),
@@ -227,9 +272,14 @@ impl Problem {
             Form::Layer(epilogue) => {
                 Reference::layer(&self.layer(), views.weights(), self.m, views.x, views.addend.zip(epilogue.residual))?
             }
-            Form::Product(General { alpha, beta, .. }) => {
-                Reference::product(&self.product(), views.x, views.w, alpha, views.addend.map(|old| (beta, old)))?
-            }
+            Form::Product(General { alpha, beta, .. }) => Reference::product(
+                &self.product(),
+                views.x,
+                views.w,
+                alpha,
+                views.bias,
+                views.addend.map(|old| (beta, old)),
+            )?,
         };
         Ok(move |index| {
             let exact = reference.at(index);
@@ -245,7 +295,8 @@ impl Problem {
     /// The largest relative L2 error on uniform random inputs.
     pub(super) fn rel_error_limit(&self) -> f64 {
         // An activation can shrink the outputs by more than it shrinks their errors.
-        let slack = if self.epilogue().activation == Activation::Identity { 1.0 } else { 10.0 };
+        let slack =
+            if self.epilogue().activation == Activation::Identity && !self.epilogue().gated { 1.0 } else { 10.0 };
         slack * rel_error_limit([self.dtype, self.output], self.precision, self.k, self.outputs())
     }
 }
@@ -254,6 +305,7 @@ impl Problem {
 pub(super) enum Plan {
     Layer(purlin_dense::Plan, Epilogue),
     Product(purlin_dense::ProductPlan, General),
+    Teaching(teaching::Plan),
 }
 
 impl Plan {
@@ -261,6 +313,7 @@ impl Plan {
         match self {
             Self::Layer(plan, _) => plan.variant(),
             Self::Product(plan, _) => plan.variant(),
+            Self::Teaching(plan) => plan.name,
         }
     }
 
@@ -268,6 +321,7 @@ impl Plan {
         match self {
             Self::Layer(plan, _) => plan.scratch_bytes(),
             Self::Product(plan, _) => plan.scratch_bytes(),
+            Self::Teaching(_) => 0,
         }
     }
 
@@ -283,8 +337,10 @@ impl Plan {
                 let operands = epilogue.add_residual(Operands::new(inputs.x, y), inputs.addend);
                 plan.run_with(scratch.into_iter().fold(operands, Operands::scratch))
             }
+            Self::Teaching(plan) => plan.run([inputs.x, inputs.w], [inputs.bias, inputs.addend], y),
             Self::Product(plan, general) => {
                 let operands = ProductOperands::new(inputs.x, inputs.w, y).alpha(general.alpha).beta(general.beta);
+                let operands = inputs.bias.into_iter().fold(operands, ProductOperands::bias);
                 plan.run_with(scratch.into_iter().fold(operands, ProductOperands::scratch))
             }
         }

@@ -1,16 +1,18 @@
 //! The workloads `dense:` and `dense-layer:`.
 #![forbid(unsafe_code)]
 
-use purlin_core::internal::{Kind, element_count, invalid, with_rank};
-use purlin_core::{AnyDevice, Cpu, DType, GpuInfo};
+use purlin_core::internal::{Kind, element_count, invalid};
+use purlin_core::{AnyDevice, Cpu, DType, GpuInfo, PlanOptions};
 use purlin_dense::Precision;
-use purlin_dense::internal::{loads_a_term, uses_only_fma};
+use purlin_dense::internal::{ResidualOrder, Schedule, uses_only_fma};
+use purlin_gemm_cuda::cost::Table;
 use purlin_harness::{Arithmetic, Cost, DeviceValues, Expected, OperandSet, Reference, Result, Values};
 
 use super::excerpt::Excerpt;
 use super::problem::{Form, General, Layout, Problem};
+use super::teaching::loads_a_term;
 use super::{candle, cublaslt};
-use crate::family::{Modelled, Planned, Setup, Workload};
+use crate::family::{Modelled, Planned, Planner, Setup, Workload};
 use crate::fields::Fields;
 use crate::peers::Entrant;
 use crate::product::{Epilogue, arithmetic};
@@ -28,9 +30,17 @@ pub(super) fn parse(kind: &str, fields: &mut Fields<'_>) -> Result<Box<dyn Workl
         if kind == "dense-layer" { parse_channels(fields)? } else { parse_plain(fields)? };
     let (dtype, precision) = (fields.parse_or("dtype", DType::F32)?, fields.parse_or("precision", Precision::F32)?);
     let form = match (general, Epilogue::parse(fields)?) {
+        (None, Epilogue { gated: true, residual: Some(ResidualOrder::BeforeActivation), .. }) => {
+            return Err(invalid("a gated layer's residual", "before", "after").into());
+        }
+        (None, Epilogue { gated: true, .. }) if kind == "dense-layer" => {
+            return Err(invalid("gated", "yes", "no for the channel layer").into());
+        }
         (None, epilogue) => Form::Layer(epilogue),
-        (Some(general), epilogue) if epilogue == Epilogue::default() => Form::Product(general),
-        _ => return Err(invalid("a bias, activation or residual", "given", "left out unless W is packed").into()),
+        (Some(general), Epilogue { bias, activation, residual: None, gated: false }) => {
+            Form::Product(General { bias, activation, ..general })
+        }
+        _ => return Err(invalid("a gate or a residual", "given", "left out unless W is packed").into()),
     };
     let problem = Problem { m, n, k, dtype, output: dtype, precision, layout, form };
     // A plan for the CPU allocates nothing, and a layer has a product's limits.
@@ -65,16 +75,28 @@ fn parse_plain(fields: &mut Fields<'_>) -> Result<Shape> {
     }
 }
 
+impl Modelled for Schedule {
+    fn cost_under(&self, table: &Table, card: &GpuInfo) -> f64 {
+        Self::cost_under(self, table, card)
+    }
+}
+
+impl Problem {
+    fn terms(&self) -> f64 {
+        [self.general().batch, self.m, self.w_rows(), self.k].map(|size| size as f64).iter().product()
+    }
+}
+
 impl Workload for Problem {
     fn cost(&self) -> Cost {
         let operands = self.input_shapes().into_list().into_iter().chain([(self.output, self.output_shape().into())]);
         let sizes = operands.map(|(dtype, shape)| shape.iter().product::<usize>() * dtype.size_bytes());
-        let flops = 2.0 * self.outputs() as f64 * self.k as f64;
+        let flops = 2.0 * self.terms();
         Cost::bytes(sizes.fold(0, usize::saturating_add)).flops(flops, arithmetic(self.dtype, self.precision))
     }
 
     fn variant_cost(&self, variant: &str) -> Cost {
-        let (outputs, terms) = (self.outputs() as f64, self.outputs() as f64 * self.k as f64);
+        let (outputs, terms) = (self.outputs() as f64, self.terms());
         let on_fma_units = self.cost().flops(2.0 * terms, Arithmetic::F32);
         match loads_a_term(variant) {
             Some(loads) => on_fma_units.accesses(loads * terms + outputs),
@@ -87,13 +109,12 @@ impl Workload for Problem {
         loads_a_term(variant).is_some()
     }
 
-    fn modelled(&self, card: &GpuInfo, rank: usize) -> Option<Modelled> {
-        let schedule = self.schedule(card, &with_rank(rank)).ok()?;
-        Some(Modelled {
-            schedule: schedule.to_string(),
-            cost_us: schedule.cost_us(),
-            evidence: schedule.evidence(card),
-        })
+    fn choice(&self, card: &GpuInfo) -> Option<Box<dyn Modelled>> {
+        Some(Box::new(self.schedule(card, &PlanOptions::new()).ok()?))
+    }
+
+    fn schedules(&self, card: &GpuInfo) -> Vec<Box<dyn Modelled>> {
+        self.ranked(card).into_iter().flatten().map(|schedule| Box::new(schedule) as _).collect()
     }
 
     fn inputs(&self) -> Result<Vec<Values>> {
@@ -111,16 +132,22 @@ impl Workload for Problem {
     }
 
     fn plan(&self, setup: &mut Setup, set: &OperandSet) -> Result<Planned> {
-        let problem = *self;
+        self.planner(setup, set)?(setup.options())
+    }
+
+    fn planner(&self, setup: &mut Setup, set: &OperandSet) -> Result<Planner> {
+        let (problem, device) = (*self, setup.device().clone());
         let packed = match self.form {
             Form::Layer(_) => {
                 setup.pack(|device| self.pack(device, &self.named(&set.inputs).map(DeviceValues::view)))?
             }
             Form::Product(_) => None,
         };
-        let mut plan = self.plan_packed(setup.device(), packed, setup.options())?;
-        Ok(Planned::new(plan.variant().to_owned(), move |set| {
-            plan.run(problem.named(&set.inputs).map(DeviceValues::view), set.output.view_mut(), None)
+        Ok(Box::new(move |options| {
+            let mut plan = problem.plan_packed(&device, packed.clone(), options)?;
+            Ok(Planned::new(plan.variant().to_owned(), move |set| {
+                plan.run(problem.named(&set.inputs).map(DeviceValues::view), set.output.view_mut(), None)
+            }))
         }))
     }
 

@@ -2,12 +2,12 @@
 
 use std::fmt;
 
-use purlin_core::internal::{Variant, choose_rank, choose_variant, copy};
+use purlin_core::internal::{Variant, choose_variant, copy};
 use purlin_core::{AnyDevice, Cpu, DType, Gpu, PlanOptions};
 use purlin_harness::report::Report;
 use purlin_harness::*;
 use purlin_suite::peers::{Entrant, Peer};
-use purlin_suite::{Bench, Case, Check, Family, Planned, Selection, Setback, Setup, Workload, time_ranks};
+use purlin_suite::{Bench, Case, Check, Family, Planned, Selection, Setback, Setup, Workload};
 
 static COPIES: Family = Family {
     name: "copies",
@@ -25,9 +25,6 @@ enum Fault {
     /// Nothing is written after the first call.
     Tires,
 }
-
-/// The schedules of a copy, from the cheapest on.
-const RANKED: [Fault; 3] = [Fault::None, Fault::Short, Fault::None];
 
 struct Copying {
     len: usize,
@@ -53,7 +50,7 @@ impl Workload for Copying {
 
     fn plan(&self, setup: &mut Setup, _: &OperandSet) -> Result<Planned> {
         let device = setup.pack(|device| Ok(device.clone()))?;
-        let fault = choose_rank(setup.options(), || RANKED.to_vec()).unwrap_or(Ok(self.fault))?;
+        let fault = self.fault;
         let mut len = self.len - usize::from(fault == Fault::Short);
         Ok(Planned::new("plain", move |set| {
             copy_first(&device, set, len)?;
@@ -147,16 +144,6 @@ fn a_kernel_that_goes_wrong_while_it_is_timed_gets_no_time() {
         report.results[0].error.as_ref().is_some_and(|error| error.starts_with("after the timed calls")),
         "{report}"
     );
-}
-
-#[test]
-fn each_rank_is_verified_and_timed_on_its_own() -> Result<()> {
-    let session = Session::new(&Cpu::new(), Effort::Quick);
-    let outcomes = time_ranks(&session, &Copying { len: 1000, fault: Fault::Short }, 4)?;
-    let [Ok(first), Err(Error::Wrong { .. }), Ok(third), Err(beyond)] = &outcomes[..] else { panic!("{outcomes:?}") };
-    assert!(first.time_us > Some(0.0) && third.time_us > Some(0.0));
-    assert!(beyond.to_string().contains("less than 3"), "{beyond}");
-    Ok(())
 }
 
 struct Row(&'static str);

@@ -1,5 +1,8 @@
 //! Tests of the drivers and of each family's workloads.
 
+mod costs;
 mod drivers;
 mod names;
 mod runs;
+mod streams;
+mod tuning;

@@ -24,8 +24,10 @@ fn the_benchmark_lists_hold_workloads_with_ranked_schedules() {
         assert!(workloads_in(&text).count() >= 50);
         for name in workloads_in(&text) {
             let (_, workload) = purlin_suite::parse(name).expect(name);
-            let [first, second] = [0, 1].map(|rank| workload.modelled(&h100, rank).expect(name));
-            assert!(0.0 < first.cost_us && first.cost_us <= second.cost_us && first != second, "{name}");
+            let choice = workload.choice(&h100).expect(name);
+            let schedules = workload.schedules(&h100);
+            // The planner passes over variants that it takes for hopeless.
+            assert!(schedules.len() > 1 && schedules[0].to_string() == choice.to_string(), "{name}");
         }
     }
 }

@@ -61,9 +61,9 @@ fn all_groups_share_their_launches() -> Result<()> {
 
 #[test]
 fn variants_without_tensor_cores_get_the_ceiling_of_the_fma_units() -> Result<()> {
-    let dense = ("dense:m=8,n=8,k=8", ["dot-1x1", "stream-1x4", "fma-64x64"], ["direct-8x16", "wgmma-128x64"]);
+    let dense = ("dense:m=8,n=8,k=8", ["dot-1x1", "stream-1x4", "fma-64x64"], ["direct-16x16", "wgmma-128x64"]);
     let conv =
-        ("conv:shape=1x3x8x8,out=8,filter=3", ["direct-3x3", "depthwise-rows", "dot-1x1"], ["direct-8x16", "patch"]);
+        ("conv:shape=1x3x8x8,out=8,filter=3", ["direct-3x3", "depthwise-rows", "dot-1x1"], ["direct-16x16", "patch"]);
     for (name, on_fma_units, on_tensor_cores) in [dense, conv] {
         let (_, workload) = parse(name)?;
         assert!(on_fma_units.iter().all(|variant| workload.variant_cost(variant) != workload.cost()));

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use purlin_core::internal::fearless_simd::{Level, dispatch, prelude::*};
 use purlin_core::internal::vector::{MAX_LANES, prefetch, store};
-use purlin_matmul::cpu::Ramp;
+use purlin_gemm_cpu::Ramp;
 
 use crate::geometry::Axis;
 

@@ -2,7 +2,7 @@
 
 use purlin_core::internal::fearless_simd::{Level, dispatch, prelude::*};
 use purlin_core::internal::vector::{MAX_LANES, load, prefetch, store};
-use purlin_matmul::cpu::{BlockMut, Ramp};
+use purlin_gemm_cpu::{BlockMut, Ramp};
 
 /// The lines that are summed at once: enough to hide the latency of two multiply-add units.
 pub(super) const LINES: usize = 8;

@@ -41,6 +41,9 @@ fn steps(spec: &Spec) -> Result<Vec<Step>> {
         Activation::Silu => Some((CUDNN_POINTWISE_SWISH_FWD, None)),
         Activation::Gelu => Some((CUDNN_POINTWISE_GELU_FWD, None)),
         Activation::GeluTanh => Some((CUDNN_POINTWISE_GELU_APPROX_TANH_FWD, None)),
+        Activation::Sigmoid => Some((CUDNN_POINTWISE_SIGMOID_FWD, None)),
+        Activation::Tanh => Some((CUDNN_POINTWISE_TANH_FWD, None)),
+        Activation::Elu(alpha) => Some((CUDNN_POINTWISE_ELU_FWD, Some((CUDNN_ATTR_POINTWISE_ELU_ALPHA, alpha.into())))),
         other => return Err(Error::foreign(format_args!("cuDNN lacks {other}"))),
     };
     let residual = |order| (spec.settings.residual == Some(order)).then_some(Step::Add(RESIDUAL));

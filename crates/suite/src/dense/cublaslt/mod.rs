@@ -62,6 +62,7 @@ impl Shared {
 fn fused(problem: &Problem) -> Result<Fused> {
     let epilogue = problem.epilogue();
     let fused = match epilogue.activation {
+        _ if epilogue.gated => return Err(Error::foreign("cuBLASLt cannot fuse a gate")),
         Activation::Identity => return Ok(Fused::Nothing),
         Activation::Relu => Fused::Relu,
         Activation::GeluTanh => Fused::GeluTanh,

@@ -1,0 +1,210 @@
+// Written by `cargo xtask ptx`. The kernels' sources explain these.
+
+pub mod depthwise_columns {
+    #[derive(Debug, Clone, Copy, Default, PartialEq)]
+    #[repr(C)]
+    pub struct ColumnsParams {
+        pub p: super::params::Params,
+        pub weights: u64,
+        pub filter_step: u32,
+        pub tap_step: u32,
+        pub filters: super::Divisor,
+        pub columns: super::Divisor,
+        pub row_tiles: super::Divisor,
+        pub multiplier: super::Divisor,
+        pub spacing: super::Divisor,
+        pub phases: super::Divisor,
+        pub threads: u32,
+        pub channels_are_adjacent: u32,
+    }
+}
+
+pub mod depthwise_lines {
+    pub const RUN: usize = 7;
+    pub const THREADS: usize = 128;
+    #[derive(Debug, Clone, Copy, Default, PartialEq)]
+    #[repr(C)]
+    pub struct LinesParams {
+        pub p: super::params::Params,
+        pub weights: u64,
+        pub segments: super::Divisor,
+        pub rows: super::Divisor,
+        pub filters: super::Divisor,
+        pub multiplier: super::Divisor,
+        pub all_segments: u32,
+        pub pitch: u32,
+        pub reach: u32,
+    }
+}
+
+pub mod depthwise_pixels {
+    pub const CHANNELS: usize = 32;
+    pub const ROWS: usize = 2;
+    pub const COLUMNS: usize = 7;
+    pub const MAX_THREADS: usize = 256;
+    #[derive(Debug, Clone, Copy, Default, PartialEq)]
+    #[repr(C)]
+    pub struct PixelsParams {
+        pub p: super::params::Params,
+        pub weights: u64,
+        pub chunks: super::Divisor,
+        pub tiles_across: super::Divisor,
+        pub tiles_down: super::Divisor,
+        pub patch_width: super::Divisor,
+        pub patch_pixels: u32,
+        pub has_vectors: u32,
+    }
+}
+
+pub mod depthwise_rows {
+    #[derive(Debug, Clone, Copy, Default, PartialEq)]
+    #[repr(C)]
+    pub struct RowsParams {
+        pub p: super::params::Params,
+        pub weights: u64,
+        pub runs: super::Divisor,
+        pub row_tiles: super::Divisor,
+        pub filters: super::Divisor,
+        pub multiplier: super::Divisor,
+        pub threads: u32,
+    }
+}
+
+pub mod direct {
+    pub const SIZE: usize = 3;
+    pub const COLUMNS: usize = 2;
+    pub const MAX_THREADS: usize = 512;
+    pub const MAX_BLOCK_FILTERS: usize = 64;
+}
+
+pub mod pack {
+    #[derive(Debug, Clone, Copy, Default, PartialEq)]
+    #[repr(C)]
+    pub struct PackParams {
+        pub weights: u64,
+        pub bias: u64,
+        pub panels: u64,
+        pub packed_bias: u64,
+        pub weight_strides: super::params::Strides,
+        pub bias_stride: u64,
+        pub groups: u32,
+        pub group_filters: u32,
+        pub group_channels: u32,
+        pub rows: u32,
+        pub columns: u32,
+        pub weight_type: super::DType,
+        pub bias_type: super::DType,
+        pub layer_type: super::DType,
+    }
+    #[derive(Debug, Clone, Copy, Default, PartialEq)]
+    #[repr(C)]
+    pub struct BundleParams {
+        pub panels: u64,
+        pub target: u64,
+        pub bundles: super::patch::Bundles,
+        pub group_filters: u32,
+        pub group_channels: u32,
+        pub taps: u32,
+        pub dtype: super::DType,
+        pub values: u64,
+    }
+}
+
+pub mod params {
+    pub const PANEL: usize = 8;
+    #[derive(Debug, Clone, Copy, Default, PartialEq)]
+    #[repr(C)]
+    pub struct Strides {
+        pub image: u64,
+        pub channel: u64,
+        pub row: u64,
+        pub column: u64,
+    }
+    #[derive(Debug, Clone, Copy, Default, PartialEq)]
+    #[repr(C)]
+    pub struct Axis {
+        pub input: u32,
+        pub output: u32,
+        pub filter: u32,
+        pub stride: u32,
+        pub dilation: u32,
+        pub pad_before: u32,
+    }
+    #[derive(Debug, Clone, Copy, Default, PartialEq)]
+    #[repr(C)]
+    pub struct Params {
+        pub input: u64,
+        pub output: u64,
+        pub panels: u64,
+        pub epilogue: super::Epilogue,
+        pub input_strides: super::params::Strides,
+        pub output_strides: super::params::Strides,
+        pub residual_strides: super::params::Strides,
+        pub rows: super::params::Axis,
+        pub columns: super::params::Axis,
+        pub batch: u32,
+        pub groups: u32,
+        pub group_channels: u32,
+        pub group_filters: u32,
+        pub input_type: super::DType,
+        pub output_type: super::DType,
+        pub block_filters: u32,
+    }
+}
+
+pub mod patch {
+    pub const MAX_THREADS: usize = 256;
+    pub const WARP_PIXELS: usize = 32;
+    pub const SECTOR_FLOATS: usize = 8;
+    #[derive(Debug, Clone, Copy, Default, PartialEq)]
+    #[repr(C)]
+    pub struct PatchParams {
+        pub p: super::params::Params,
+        pub weights: u64,
+        pub bundles: super::patch::Bundles,
+        pub filter_width: super::Divisor,
+        pub patch_width: super::Divisor,
+        pub patch_pixels: super::Divisor,
+        pub tile_width: super::Divisor,
+        pub tiles_across: super::Divisor,
+        pub tiles_down: super::Divisor,
+        pub block_chunks: super::Divisor,
+        pub bundle_sets: super::Divisor,
+        pub pixel_copies: super::Divisor,
+        pub tile_height: u32,
+        pub block_bundles: u32,
+        pub pixel_pitch: u32,
+        pub has_units: u32,
+        pub has_vectors: u32,
+        pub has_runs: u32,
+        pub has_pairs: u32,
+        pub turns_pixels: u32,
+        pub warp_step: u32,
+    }
+    #[derive(Debug, Clone, Copy, Default, PartialEq)]
+    #[repr(C)]
+    pub struct Bundles {
+        pub channels: u32,
+        pub filters: u32,
+        pub blocks: u32,
+        pub steps: u32,
+        pub chunks: super::Divisor,
+        pub units: super::Divisor,
+    }
+}
+
+pub mod pointwise {
+    pub const RUN: usize = 8;
+    pub const WARP_RUNS: usize = 8;
+    pub const WARPS: usize = 4;
+    #[derive(Debug, Clone, Copy, Default, PartialEq)]
+    #[repr(C)]
+    pub struct PointwiseParams {
+        pub p: super::params::Params,
+        pub weights: u64,
+        pub plane_runs: super::Divisor,
+        pub filter_tiles: super::Divisor,
+        pub weights_pitch: u32,
+        pub runs: u32,
+    }
+}

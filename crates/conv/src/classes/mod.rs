@@ -1,0 +1,27 @@
+//! This crate's own classes of kernel. Each module goes with the source of its name, which explains the algorithm.
+
+mod depthwise_columns;
+mod depthwise_lines;
+mod depthwise_pixels;
+mod depthwise_rows;
+mod direct;
+mod general;
+mod patch;
+mod pointwise;
+
+pub(crate) use depthwise_columns::{CLASS as COLUMNS, offer_for_any_views as columns_for_any_views};
+pub(crate) use general::CLASS as GENERAL;
+pub(crate) use patch::CLASS as PATCH;
+
+use crate::class::Class;
+
+pub(crate) static CLASSES: [&Class; 8] = [
+    &general::CLASS,
+    &direct::CLASS,
+    &patch::CLASS,
+    &pointwise::CLASS,
+    &depthwise_columns::CLASS,
+    &depthwise_lines::CLASS,
+    &depthwise_rows::CLASS,
+    &depthwise_pixels::CLASS,
+];

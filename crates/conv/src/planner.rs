@@ -1,0 +1,157 @@
+//! Chooses a variant and its launch, from the problem and a description of the card alone.
+#![forbid(unsafe_code)]
+
+use std::fmt;
+
+use purlin_core::internal::{choose_listed, forced_schedule, no_variant};
+use purlin_core::{GpuInfo, PlanOptions, Result};
+use purlin_gemm_cuda as engine;
+use purlin_gemm_cuda::cost::Table;
+
+use crate::class::{Class, Obstacle, Offer, committed_costs};
+use crate::classes::{CLASSES, COLUMNS, GENERAL, PATCH, columns_for_any_views};
+use crate::problem::Problem;
+use crate::product::forms;
+
+/// The names by which GPU variants can be forced.
+pub fn variant_names() -> Vec<&'static str> {
+    CLASSES.iter().map(|class| class.name).chain(engine::variants().map(|(_, variant)| variant.name)).collect()
+}
+
+/// Whether the GPU variant of this name multiplies on the FMA units alone.
+pub fn uses_only_fma(name: &str) -> bool {
+    CLASSES.iter().any(|class| class.name == name && !class.uses_tensor_cores)
+        || engine::variants().any(|(class, variant)| variant.name == name && !class.uses_tensor_cores())
+}
+
+/// One launch of a kernel of this crate.
+#[derive(Debug, Clone)]
+pub struct OwnSchedule {
+    pub(crate) class: &'static Class,
+    pub(crate) offer: Offer,
+    problem: Problem,
+    cost_us: f64,
+}
+
+/// How a problem runs on a GPU. It prints the name under which tunings and timings store it, and with `{:#}` its launch too.
+#[derive(Debug, Clone)]
+pub enum Schedule {
+    /// On a kernel of this crate.
+    Own(OwnSchedule),
+    /// As a matrix product whose rows are the input's windows, or for a 1x1 filter its pixels.
+    Product(engine::Schedule),
+}
+
+impl Schedule {
+    fn own(class: &'static Class, offer: Offer, problem: &Problem, gpu: &GpuInfo) -> Self {
+        let cost_us = class.cost_us(&offer.work, problem, gpu, committed_costs());
+        Self::Own(OwnSchedule { class, offer, problem: *problem, cost_us })
+    }
+
+    fn of(class: &'static Class, problem: &Problem, gpu: &GpuInfo) -> Result<Self, Obstacle> {
+        if is_empty(problem) && class.name != GENERAL.name {
+            return Err("it takes no empty tensor");
+        }
+        (class.offer)(problem, gpu).map(|offer| Self::own(class, offer, problem, gpu))
+    }
+
+    /// The name of the variant.
+    pub fn variant(&self) -> &'static str {
+        match self {
+            Self::Own(schedule) => schedule.class.name,
+            Self::Product(schedule) => schedule.variant(),
+        }
+    }
+
+    /// The working memory that a run needs.
+    pub fn scratch_bytes(&self) -> usize {
+        if let Self::Product(schedule) = self { schedule.scratch_bytes() } else { 0 }
+    }
+
+    /// The time that the cost model expects.
+    pub fn cost_us(&self) -> f64 {
+        match self {
+            Self::Own(schedule) => schedule.cost_us,
+            Self::Product(schedule) => schedule.cost_us(),
+        }
+    }
+
+    /// The same with other terms than the committed ones, of this crate and of the matrix engine.
+    pub fn cost_under(&self, table: &Table, gpu: &GpuInfo) -> f64 {
+        match self {
+            Self::Own(OwnSchedule { class, offer, problem, .. }) => class.cost_us(&offer.work, problem, gpu, table),
+            Self::Product(schedule) => schedule.cost_under(table, gpu),
+        }
+    }
+}
+
+impl fmt::Display for Schedule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Own(OwnSchedule { class, offer, problem, .. }) if f.alternate() => {
+                write!(f, "{} ({}): {}{}", class.name, offer.tiling.entry(problem), offer.launch, offer.tiling.notes())
+            }
+            Self::Own(schedule) => f.write_str(schedule.class.name),
+            Self::Product(schedule) => schedule.fmt(f),
+        }
+    }
+}
+
+fn is_empty(problem: &Problem) -> bool {
+    problem.output_shape().contains(&0) || problem.input_shape().contains(&0)
+}
+
+fn product_forms(problem: &Problem) -> Result<impl Iterator<Item = engine::Problem>, Obstacle> {
+    if is_empty(problem) { Err("it takes no empty tensor") } else { forms(problem) }
+}
+
+fn own_schedules(problem: &Problem, gpu: &GpuInfo) -> impl Iterator<Item = Schedule> {
+    CLASSES.into_iter().filter_map(|class| Schedule::of(class, problem, gpu).ok())
+}
+
+fn cheapest(schedules: impl Iterator<Item = Schedule>) -> Option<Schedule> {
+    schedules.min_by(|a, b| a.cost_us().total_cmp(&b.cost_us()))
+}
+
+fn cheapest_of(name: &str, problem: &Problem, gpu: &GpuInfo) -> Result<Schedule, Obstacle> {
+    if let Some(class) = CLASSES.into_iter().find(|class| class.name == name) {
+        return Schedule::of(class, problem, gpu);
+    }
+    let mut obstacle = "";
+    let schedules = product_forms(problem)?
+        .filter_map(|form| engine::cheapest_of(name, &form, gpu).map_err(|reason| obstacle = reason).ok());
+    cheapest(schedules.map(Schedule::Product)).ok_or(obstacle)
+}
+
+/// The best schedule of each of this crate's classes, and all of the matrix product's, from the cheapest on.
+pub fn ranked(problem: &Problem, gpu: &GpuInfo) -> Vec<Schedule> {
+    let products = product_forms(problem).into_iter().flatten().flat_map(|form| engine::ranked(&form, gpu));
+    let mut schedules: Vec<_> = own_schedules(problem, gpu).chain(products.map(Schedule::Product)).collect();
+    schedules.sort_by(|a, b| a.cost_us().total_cmp(&b.cost_us()));
+    schedules
+}
+
+/// The schedule that `options` ask for, or else the cheapest.
+pub fn schedule(problem: &Problem, gpu: &GpuInfo, options: &PlanOptions) -> Result<Schedule> {
+    if let Some(listed) = choose_listed(options, gpu, problem, || ranked(problem, gpu))? {
+        return Ok(listed);
+    }
+    let forced = forced_schedule(options, variant_names(), |name| cheapest_of(name, problem, gpu))?;
+    let products = product_forms(problem).into_iter().flatten().filter_map(|form| engine::cheapest(&form, gpu));
+    forced
+        .or_else(|| cheapest(own_schedules(problem, gpu).chain(products.map(Schedule::Product))))
+        .ok_or_else(no_variant)
+}
+
+/// `chosen`, and then what runs on the views that it cannot take, in order of preference. The last takes any.
+pub(crate) fn with_fallbacks(chosen: Schedule, problem: &Problem, gpu: &GpuInfo) -> Vec<Schedule> {
+    let columns = || columns_for_any_views(problem, gpu).ok().map(|offer| Schedule::own(&COLUMNS, offer, problem, gpu));
+    let product = || engine::tolerant(&forms(problem).ok()?.next()?, gpu).map(Schedule::Product);
+    let tolerant = match &chosen {
+        Schedule::Own(own) if own.class.name == GENERAL.name => return vec![chosen],
+        Schedule::Own(own) if own.offer.tiling.is_tolerant() => None,
+        Schedule::Own(_) => columns().or_else(product).or_else(|| Schedule::of(&PATCH, problem, gpu).ok()),
+        Schedule::Product(product) => engine::fallback(product, gpu).map(Schedule::Product),
+    };
+    [chosen].into_iter().chain(tolerant).chain(Schedule::of(&GENERAL, problem, gpu)).collect()
+}

@@ -1,0 +1,11 @@
+// The product of f16 on Hopper.
+#include "wgmma_product.cuh"
+
+WGMMA_PRODUCT(wgmma_f16_128x32, f16, 128, 32)
+WGMMA_PRODUCT(wgmma_f16_128x96, f16, 128, 96)
+WGMMA_PRODUCT(wgmma_f16_128x128, f16, 128, 128)
+WGMMA_PRODUCT(wgmma_f16_128x160, f16, 128, 160)
+WGMMA_PRODUCT(wgmma_f16_128x256, f16, 128, 256)
+WGMMA_PRODUCT(wgmma_f16_192x64, f16, 192, 64)
+WGMMA_PRODUCT(wgmma_f16_192x96, f16, 192, 96)
+WGMMA_PRODUCT(wgmma_f16_192x128, f16, 192, 128)

@@ -1,0 +1,203 @@
+// The two threads that fill the Hopper product's stages: one with X, and one with W, which may start early.
+//
+// A lone thread takes about five cycles an instruction, and a narrow tile's stage is multiplied in under 200. So all
+// choices are made before the loops over the stages, and each has a loop of its own.
+#pragma once
+
+#include "wgmma_block.cuh"
+
+// A loading thread's walk round the ring.
+struct Filler {
+  Ring ring;
+  uint32_t bytes;  // of its operand in a stage
+  bool must_wait;  // the previous kernel may still be writing the operand
+
+  __device__ void wait_for_operand() {
+    if (must_wait) wait_for_previous_kernel();
+    must_wait = false;
+  }
+
+  // Calls `load(stage, barrier)` for each of the next stages, once it is free.
+  template <class Load>
+  __device__ void fill(int stages, Load load) {
+    wait_for_operand();
+#pragma unroll 1
+    for (; stages > 0; stages--, ring.advance()) {
+      ring.wait_until_emptied();
+      barrier_expect(ring.filled(), bytes);
+      load(ring.address(), ring.filled());
+    }
+  }
+
+  // Passes a stage that holds only the other operand.
+  __device__ void skip() {
+    ring.wait_until_emptied();
+    barrier_arrive(ring.filled());
+    ring.advance();
+  }
+};
+
+template <class T, int COLUMNS>
+struct WgmmaLoaders : WgmmaBlock<T, COLUMNS> {
+  using Block = WgmmaBlock<T, COLUMNS>;
+  using Block::DEPTH, Block::HALF, Block::p, Block::PANEL_DEPTH, Block::PANELS;
+
+  // Which of the cluster's blocks get this one's loads of X, and of W.
+  __device__ uint16_t x_ranks() const { return kept(p.x_sharers.ranks << (blockIdx.x - this->team_rank() + this->rank_down())); }
+  __device__ uint16_t w_ranks() const { return kept(p.w_sharers.ranks << (blockIdx.x - this->rank_down())); }
+
+  // Where this block's share of a panel or box of X with so many rows starts.
+  __device__ int x_share(int rows) const { return this->rank_across() * (rows >> p.x_sharers.shift); }
+
+  // Moves on to this block's next item, if it has one.
+  __device__ bool advance(uint32_t& item, Work& work) const {
+    item += gridDim.y;
+    if (item >= p.factors.shape.items) return false;
+    work = this->work_of(item);
+    return true;
+  }
+
+  template <class Load>
+  __device__ void load_windows(Filler& filler, const Work& work, Load load) const {
+    const Window& window = p.factors.window;
+    const int row = x_share(p.x_rows), x_end = kept(window.filter_width.value * window.dilation.x);
+    const uint32_t share = kept(row * PANEL_ROW_BYTES);
+    const Corner corner = window.corner(min(work.first_row + row, p.factors.shape.m - 1));
+    Tap tap = window.tap(work.k);
+    int left = p.factors.shape.k - work.k;
+    filler.fill(work.blocks, [&](uint32_t stage, uint32_t barrier) {
+#pragma unroll
+      for (int panel = 0; panel < PANELS; panel++, left -= PANEL_DEPTH) {
+        // A panel past the last tap asks for channels that do not exist, and gets zeros.
+        const bool is_real = panel == 0 || left > 0;
+        const int4 at = {is_real ? tap.channel : window.pitch(), corner.x, corner.y, corner.image};
+        load(stage + share + panel * p.x_rows * PANEL_ROW_BYTES, at, ushort2{uint16_t(tap.x), uint16_t(is_real ? tap.y : 0)}, barrier);
+        // A tap is whole panels.
+        tap.channel += PANEL_DEPTH;
+        if (tap.channel == window.pitch()) tap.channel = 0, tap.x += window.dilation.x;
+        if (tap.x == x_end) tap.x = 0, tap.y += window.dilation.y;
+      }
+    });
+  }
+
+  __device__ void load_windows(Filler& filler, const Work& work) const {
+    const auto by = [&](auto load) { load_windows(filler, work, load); };
+    if (p.factors.window.is_grouped) {
+      by([&](uint32_t target, int4 at, ushort2 tap, uint32_t barrier) { tma_load_windows(target, p.x_map, at, work.batch, tap, barrier); });
+    } else if (p.x_sharers.shift == 0) {
+      by([&](uint32_t target, auto... rest) { tma_load_windows(target, p.x_map, rest...); });
+    } else {
+      by([&, ranks = x_ranks()](uint32_t target, auto... rest) { tma_load_windows_multicast(target, p.x_map, rest..., ranks); });
+    }
+  }
+
+  template <class Load>
+  __device__ void load_x_tiles(Filler& filler, const Work& work, Load load) const {
+    const int batch = kept(p.factors.x.batch_stride ? work.batch : 0), row = x_share(p.x_k_outermost ? DEPTH : p.x_rows);
+    const uint32_t share = kept(row * PANEL_ROW_BYTES);
+    if (p.x_k_outermost) {
+      int k = work.k + row;
+      filler.fill(work.blocks, [&](uint32_t stage, uint32_t barrier) {
+#pragma unroll 1
+        for (int first = 0; first < p.tile_rows; first += PANEL_DEPTH, stage += Block::X_BOX_BYTES) load(stage + share, int3{work.first_row + first, k, batch}, barrier);
+        k += DEPTH;
+      });
+    } else {
+      int3 at = {work.k, kept(work.first_row + row), batch};
+      filler.fill(work.blocks, [&](uint32_t stage, uint32_t barrier) {
+#pragma unroll
+        for (int panel = 0; panel < PANELS; panel++, at.x += PANEL_DEPTH) load(stage + share + panel * p.x_rows * PANEL_ROW_BYTES, at, barrier);
+      });
+    }
+  }
+
+  __device__ void load_x(Ring ring, Work work) const {
+    Filler filler{ring, kept(this->x_bytes()), true};
+    uint32_t item = blockIdx.y;
+    do {
+      const auto by = [&](auto load) { load_x_tiles(filler, work, load); };
+      if (p.factors.window.exists()) load_windows(filler, work);
+      else if (p.x_sharers.shift == 0) by([&](uint32_t target, auto... rest) { tma_load(target, p.x_map, rest...); });
+      else by([&, ranks = x_ranks()](uint32_t target, auto... rest) { tma_load_multicast(target, p.x_map, rest..., ranks); });
+      if (Block::SPLIT && work.blocks > 0) filler.skip();
+    } while (advance(item, work));
+  }
+
+  template <class Load>
+  __device__ void load_w_tiles(Filler& filler, const Work& work, Load load) const {
+    const bool has_boxes = Block::TAKES_W_K_OUTERMOST && p.w_k_outermost;
+    const int batch = kept(p.factors.w.batch_stride ? work.batch : 0);
+    const int row = this->rank_down() * ((has_boxes ? 64 : COLUMNS) >> p.w_sharers.shift);
+    constexpr int BOX_COLUMNS = W_BOX_ROW_BYTES<COLUMNS> / 2;
+    const uint32_t share = kept(this->x_bytes() + row * (has_boxes ? W_BOX_ROW_BYTES<COLUMNS> : PANEL_ROW_BYTES));
+    int3 at = {PANELS * work.k, kept(work.first_column + row), batch};
+    if (has_boxes) {
+      int k = work.k + row;
+      filler.fill(work.blocks, [&](uint32_t stage, uint32_t barrier) {
+#pragma unroll
+        for (int first = 0; first < COLUMNS; first += BOX_COLUMNS) load(stage + share + first * PANEL_ROW_BYTES, int3{work.first_column + first, k, batch}, barrier);
+        k += DEPTH;
+      });
+    } else if (this->has_lines()) {
+      const int pitch = p.factors.window.pitch();
+      int channel = 0;
+      filler.fill(work.blocks, [&](uint32_t stage, uint32_t barrier) {
+#pragma unroll 1
+        for (int tap = 0; tap < p.taps; tap++) load(stage + share + tap * Block::W_BYTES, int3{at.x + tap * pitch + channel, at.y, batch}, barrier);
+        channel += DEPTH;
+        if (channel == pitch) channel = 0, at.x += p.taps * pitch;
+      });
+    } else {
+      filler.fill(work.blocks, [&](uint32_t stage, uint32_t barrier) {
+#pragma unroll
+        for (int panel = 0; panel < PANELS; panel++, at.x += DEPTH) load(stage + share + panel * COLUMNS * PANEL_ROW_BYTES, at, barrier);
+      });
+    }
+  }
+
+  // A block that starts while the previous kernel still runs spends the wait fetching its share of all of W into L2.
+  __device__ void prefetch_w(uint32_t started) const {
+    constexpr uint32_t CHUNK = 4096;
+    const uint32_t block = blockIdx.y * gridDim.x + blockIdx.x, bytes = block < p.prefetchers ? p.factors.prefetch_bytes : 0;
+#pragma unroll 1
+    for (uint32_t offset = block * CHUNK; offset < bytes && !barrier_has_passed(started); offset += p.prefetchers * CHUNK)
+      bulk_prefetch((Block::SPLIT ? p.factors.split.parts.base : p.factors.w.base) + offset, min(CHUNK, bytes - offset));
+  }
+
+  __device__ void load_terms(Filler& filler, const Work& work, uint32_t target) const {
+    const Factors& f = p.factors;
+    const Ring& ring = filler.ring;
+    if (work.blocks == 0 || !(Block::SPLIT || f.to.epilogue.bias)) return;
+    filler.wait_for_operand();
+    ring.wait_until_emptied();
+    barrier_expect_more(ring.filled(), Block::SCALES_BYTES + (f.to.epilogue.bias ? this->bias_bytes() : 0));
+    if (Block::SPLIT) bulk_load(target, f.scales_of(work) + work.first_column, Block::SCALES_BYTES, ring.filled());
+    // A block of a team may lie wholly below Y.
+    const float* const bias = f.to.bias_at(work.output_batch, min(work.first_row, f.shape.m & ~3), work.first_column);
+    if (f.to.epilogue.bias) bulk_load(target + Block::SCALES_BYTES, bias, this->bias_bytes(), ring.filled());
+  }
+
+  __device__ void load_w(Ring ring, Work work) const {
+    Filler filler{ring, kept(this->w_bytes()), !p.factors.w_is_settled};
+    uint32_t item = blockIdx.y, terms = p.terms_offset;
+    bool is_resident = false;
+    do {
+      load_terms(filler, work, ring.first_stage + terms);
+      terms = this->next_terms(terms);
+      is_resident |= HALF && p.keeps_w && filler.ring.parity;
+      if (is_resident) {
+#pragma unroll 1
+        for (int block = 0; block < work.blocks; block++) filler.skip();
+        continue;
+      }
+      if (Block::SPLIT && work.blocks > 0) filler.skip();
+      const auto by = [&](auto load) { load_w_tiles(filler, work, load); };
+      if (p.streams_w) by([&](uint32_t target, auto... rest) { tma_load_once(target, p.w_map, rest...); });
+      else if (p.w_sharers.shift == 0) by([&](uint32_t target, auto... rest) { tma_load(target, p.w_map, rest...); });
+      else by([&, ranks = w_ranks()](uint32_t target, auto... rest) { tma_load_multicast(target, p.w_map, rest..., ranks); });
+    } while (advance(item, work));
+    // The block must still be there when the last of the others' signals lands.
+#pragma unroll 1
+    for (int stage = 0; stage < p.stages && p.team > 1; stage++, filler.ring.advance()) filler.ring.wait_until_emptied();
+  }
+};

@@ -1,0 +1,7 @@
+//! The Rust twins of the kernels' parameters and constants.
+#![allow(missing_docs, dead_code, reason = "the kernels' sources explain and use them")]
+
+use purlin_core::DType;
+use purlin_core::internal::{Divisor, Int2};
+
+include!("../kernels/built/mirrored.rs");

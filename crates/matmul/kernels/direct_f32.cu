@@ -1,6 +1,0 @@
-// The direct product of f32.
-#include "direct_product.cuh"
-
-DIRECT_PRODUCT(direct_f32_8x16, float, 1, 1, 512, 1)
-DIRECT_PRODUCT(direct_f32_16x16, float, 1, 2, 512, 1)
-DIRECT_PRODUCT(direct_f32_16x32, float, 2, 2, 256, 1)
