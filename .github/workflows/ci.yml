@@ -26,16 +26,22 @@ jobs:
 
   gpu:
     name: Tests and checks on a GPU
-    # Code from a fork never runs on our own machine. The runner needs Rust and NVIDIA driver 580 or newer.
+    # Code from a fork never runs on our own machine. The runner needs Rust, xz, compute-sanitizer and
+    # NVIDIA driver 580 or newer. The baseline that it is compared with is an H100's.
     if: github.event_name != 'pull_request' || github.event.pull_request.head.repo.full_name == github.repository
     runs-on: [self-hosted, linux, gpu]
-    timeout-minutes: 60
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
       - run: cargo xtask test --require-gpu
-      - run: cargo run --release --package purlin-cli -- check --device cuda
-      - run: cargo xtask bench --device cuda --json report.json
+      - run: cargo xtask bundle
+      - run: target/purlin-bundle/run.sh check
+      - run: target/purlin-bundle/run.sh portable
+      - run: target/purlin-bundle/run.sh memcheck
+      - run: target/purlin-bundle/run.sh racecheck
+      - run: target/purlin-bundle/run.sh bench --json report.json
       - uses: actions/upload-artifact@v4
         with:
           name: report
           path: report.json
+      - run: target/purlin-bundle/purlin compare fixtures/bench/h100.json report.json
