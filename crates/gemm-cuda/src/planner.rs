@@ -6,7 +6,7 @@ use purlin_layer::Precision;
 
 use crate::class::{Class, Obstacle, Units, Variant};
 use crate::classes::{CLASSES, variants};
-use crate::cost::Rates;
+use crate::cost::{Rates, limited_by};
 use crate::problem::Problem;
 use crate::schedule::Schedule;
 use crate::search::{Found, Keep, Search, copies};
@@ -44,7 +44,7 @@ fn search(
         for (problem, swapped) in [(problem, false)].into_iter().chain(turned.as_ref().map(|turned| (turned, true))) {
             let copies = if class.needs_aligned_rows { copies(problem, [false; 2]) } else { [false; 2] };
             let mut search = Search { class, variant, problem, swapped, card, rates: &rates, copies, found };
-            if search.wants(rates.least_cycles(problem, variant)) {
+            if search.wants(limited_by(rates.floors(problem, variant))) {
                 outcome = (class.offer)(&mut search).and(outcome);
             }
         }

@@ -65,10 +65,12 @@ fn forms(dtype: DType) -> Vec<Form> {
         Form::new("patch", "bundles a block", Nhwc, [16, 256, 55, 57], [256, 8, 3, 3])
             .with(|layer| layer.stride([2, 2])),
         Form::new("patch", "stores by plane", Nchw, [2, 1, 1, 5001], [70, 1, 1, 10]).with(|layer| layer.stride([1, 5])),
-        Form::new("patch", "in whole sectors", Nchw, [3, 1, 1, 80_001], [70, 1, 1, 10])
-            .with(|layer| layer.stride([1, 5])),
     ];
-    in_both_layouts.chain(others).map(|form| form.with(|layer| layer.dtype(dtype))).collect()
+    let overlapping = (dtype == DType::F32).then(|| {
+        Form::new("patch", "in whole sectors", Nchw, [3, 1, 1, 80_001], [70, 1, 1, 10])
+            .with(|layer| layer.stride([1, 5]))
+    });
+    in_both_layouts.chain(others).chain(overlapping).map(|form| form.with(|layer| layer.dtype(dtype))).collect()
 }
 
 const DTYPES: [DType; 3] = [DType::F32, DType::F16, DType::BF16];

@@ -80,14 +80,14 @@ impl<'a> Rates<'a> {
         self.bytes[0] + self.bytes[1]
     }
 
-    /// No estimate of the variant lies below this: its arithmetic with the padding of its tiles, or its bytes.
-    pub(crate) fn least_cycles(&self, problem: &Problem, variant: &Variant) -> f64 {
+    /// No estimate of the variant lies below either: its arithmetic with the padding of its tiles, and its bytes.
+    pub(crate) fn floors(&self, problem: &Problem, variant: &Variant) -> [f64; 2] {
         let [rows, columns] =
             [0, 1].map(|axis| [problem.m, problem.n][axis].max(variant.tile[axis].min(self.padding[axis])));
         let taps = problem.window.map_or(1, |window| window.filter[0] * window.filter[1]);
         let products = (problem.batch * rows) as f64 * columns as f64 * (taps * problem.tap_length()) as f64;
         let arithmetic = SUSTAINED * products / (self.products * f64::from(self.card.sms));
-        arithmetic.max(self.bytes() * self.dram_cycles_a_byte)
+        [arithmetic, self.bytes() * self.dram_cycles_a_byte]
     }
 }
 
@@ -188,6 +188,7 @@ pub(crate) fn estimate_us(cut: &Cut, tiling: &(impl Tiling + ?Sized), rates: &Ra
         others +=
             t.add + t.add_round * cut.adding_rounds() as f64 + t.add_trips * sums_bytes * rates.dram_cycles_a_byte;
     }
-    let main = limited_by([demand.work, dram]).max(rates.least_cycles(problem, variant));
+    let [least_work, least_dram] = rates.floors(problem, variant);
+    let main = limited_by([demand.work.max(least_work), dram.max(least_dram)]);
     (demand.fixed + main + others) / rates.cycles_a_us
 }

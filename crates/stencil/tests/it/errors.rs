@@ -56,7 +56,7 @@ fn errors() {
         refusal(force("tuned-3d", Stencil::heat(0.1, &[1.0; 3]).unwrap().boundary(Boundary::Mirror), &[1, 9, 9])),
         refusal(force("tiled", Stencil::slope(200).unwrap(), &[999, 999])),
         refusal(force("fastest", slope(), &[9, 9])),
-        refusal(force("tuned-2d", Stencil::slope(9).unwrap(), &[9, 9])),
+        refusal(force("tuned-2d", Stencil::slope(9).unwrap(), &[19, 19])),
         refusal(force("tuned-2d", Stencil::from_offsets(&[([4, 4], 1.0)]).unwrap(), &[9, 9])),
         refusal(force("tuned-2d", Stencil::heat(0.1, &[1.0]).unwrap(), &[9])),
     ];

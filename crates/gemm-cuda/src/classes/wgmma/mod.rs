@@ -50,7 +50,7 @@ const GROUP_ROWS: usize = 64;
 const MAX_CLUSTER: usize = 8;
 /// TMA's limit.
 const MAX_BOX_ROWS: usize = 256;
-const MULTICASTS: [[usize; 2]; 5] = [[1, 1], [2, 1], [1, 2], [4, 1], [1, 4]];
+const MULTICASTS: [[usize; 2]; 3] = [[1, 1], [2, 1], [1, 2]];
 /// With more, it matters little how full the last is.
 const FEW_WAVES: usize = 3;
 
