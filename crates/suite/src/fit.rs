@@ -138,12 +138,12 @@ impl Timings {
             };
             let states: Vec<_> = batch.par_iter().flat_map_iter(with_slope).collect();
             let samples: Vec<_> =
-                batch.iter().flat_map(|timed| &timed.0).map(|(schedule, _)| schedule).zip(states).collect();
+                batch.iter().flat_map(|timed| &timed.0).map(|(schedule, _)| &**schedule).zip(states).collect();
             // Most schedules depend on only two rows.
             let dependent = |row: usize| {
                 let mut doubled = table.clone();
                 doubled.rows[row].values.iter_mut().for_each(|value| *value *= 2.0);
-                let depends = |(schedule, (estimate, _)): &&(&Box<dyn Modelled>, (f64, f64))| {
+                let depends = |(schedule, (estimate, _)): &&(&dyn Modelled, (f64, f64))| {
                     schedule.cost_under(&doubled, &self.card).ln() != *estimate
                 };
                 samples.iter().filter(depends).collect::<Vec<_>>()

@@ -6,7 +6,7 @@ use purlin_core::internal::{Fatbin, Launch, fatbin};
 
 use crate::aligned::can_read;
 use crate::class::{Class, HALF, Obstacle, Tiling, Units, variant};
-use crate::cost::{Demand, Figures, Table, when};
+use crate::cost::{Demand, Figures, Table, limited_by, when};
 use crate::cut::Cut;
 use crate::matrix::Addresses;
 use crate::mirrored::mma_product::CORNER_BYTES;
@@ -31,8 +31,7 @@ static FATBIN: Fatbin = fatbin!("mma_product");
 
 crate::terms! {
     fixed,
-    /// A stage: over its products' time, for each byte that it loads, and for each row of f32 that it splits.
-    product,
+    /// A stage's work beside its products: for each byte that it loads, and for each row of f32 that it splits.
     byte,
     split_row,
     /// Each output.
@@ -58,9 +57,10 @@ fn offer(search: &mut Search<'_>) -> Result<(), Obstacle> {
 impl Tiling for Mma {
     fn demand(&self, f: &Figures<'_>, table: &Table) -> Demand {
         let (t, arithmetic, outputs) = (Terms::read(table, CLASS.name), f.cut.problem.arithmetic(), f.rows * f.columns);
-        let stage = t.product * outputs * arithmetic.depth() as f64 / f.rates.products
-            + t.byte * (f.rows + f.columns) * arithmetic.stage_row_bytes() as f64
+        let loading = t.byte * (f.rows + f.columns) * arithmetic.stage_row_bytes() as f64
             + when(arithmetic == Split, t.split_row * f.rows);
+        // An H100 is not limited by the products, so its timings could not fit a term for them.
+        let stage = limited_by([outputs * arithmetic.depth() as f64 / f.rates.products, loading]);
         let work = f.blocks * ((f.depth / arithmetic.depth() as f64).ceil() * stage + t.output * outputs);
         Demand { fixed: t.fixed, work, dram: t.dram, stages_rows: true }
     }

@@ -36,7 +36,9 @@ crate::terms! {
     output,
     /// Each row of a stage that an SM loads.
     row,
+    /// With every SM at work, and what the share adds that has no block in the last round.
     dram,
+    idle_dram,
 }
 
 #[derive(Debug)]
@@ -66,7 +68,8 @@ impl Tiling for Small {
             f.waves(resident) * (t.block + rounds * t.round + t.output * f.rows * f.columns / f.warps),
             f.blocks * rounds * f.warps * (f.rows + f.columns) * t.row,
         ]);
-        Demand { fixed: t.fixed + when(f.starts_late(resident), t.late), work, dram: t.dram, stages_rows: false }
+        let dram = t.dram + t.idle_dram * (1.0 - f.items / (f.blocks * f.sms));
+        Demand { fixed: t.fixed + when(f.starts_late(resident), t.late), work, dram, stages_rows: false }
     }
 
     fn source(&self, _: &Problem) -> (&'static Fatbin, &'static str) {

@@ -54,7 +54,7 @@ impl Tiling for Stream {
         let steps =
             (f.depth / (128.0 * f.warps)).ceil() * (1.0 + t.scattered * f.scattered_rows() / (f.rows + f.columns));
         let resident = if f.rows > 1.0 { 16.0 } else { 32.0 } / f.warps;
-        let waiting = (f.blocks / resident).max(1.0) * steps * t.step;
+        let waiting = f.waves(resident) * steps * t.step;
         let issue = f.blocks * f.warps * (steps * (f.rows + f.columns) * t.vector + f.rows * t.row);
         Demand { fixed: t.fixed, work: limited_by([waiting, issue]), dram: t.dram, stages_rows: false }
     }

@@ -86,7 +86,7 @@ impl<'a> Rates<'a> {
             [0, 1].map(|axis| [problem.m, problem.n][axis].max(variant.tile[axis].min(self.padding[axis])));
         let taps = problem.window.map_or(1, |window| window.filter[0] * window.filter[1]);
         let products = (problem.batch * rows) as f64 * columns as f64 * (taps * problem.tap_length()) as f64;
-        let arithmetic = SUSTAINED * products / (self.products * f64::from(self.card.sms));
+        let arithmetic = products / (self.products * f64::from(self.card.sms));
         [arithmetic, self.bytes() * self.dram_cycles_a_byte]
     }
 }
