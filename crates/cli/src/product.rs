@@ -20,7 +20,7 @@ pub struct ProductOptions {
     /// An array with one value for each output feature or channel
     #[arg(long, value_name = "B")]
     bias: Option<PathBuf>,
-    /// relu, relu6, leaky-relu:SLOPE, silu, gelu, gelu-tanh, sigmoid, tanh, elu[:ALPHA] or hard-swish
+    /// relu, relu6, leaky-relu:SLOPE, silu, gelu, gelu-tanh, sigmoid, tanh, elu, elu:ALPHA or hard-swish
     #[arg(long, value_name = "A", default_value_t, hide_default_value = true)]
     pub activation: Activation,
     /// f32 keeps f32's accuracy, strict uses no tensor cores, and tf32 rounds the operands

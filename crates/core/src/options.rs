@@ -147,7 +147,7 @@ pub fn forced_schedule<'n, S, Reason: Into<String>>(
     } else if names.contains(&name) {
         schedule(name).map(Some).map_err(|reason| unsuitable(name, reason.into()))
     } else {
-        Err(not_one_of("variant", name, names.into_iter()))
+        Err(not_one_of("variant", name, names))
     }
 }
 

@@ -8,11 +8,12 @@ use purlin_harness::Values;
 use crate::runner::Runner;
 
 /// The shapes of the weights and of the input, and the stride. A block's share of pixels starts within a line.
-const LAYERS: [([usize; 4], [usize; 4], usize); 4] = [
+const LAYERS: [([usize; 4], [usize; 4], usize); 5] = [
     ([384, 200, 3, 3], [9, 13, 15, 200], 1),
     ([256, 72, 3, 2], [11, 29, 37, 72], 2),
     ([128, 64, 3, 3], [9, 45, 61, 64], 1),
     ([128, 264, 3, 3], [13, 13, 15, 264], 1),
+    ([64, 200, 3, 3], [9, 45, 61, 200], 1),
 ];
 
 fn layers() -> impl Iterator<Item = (Conv2d, DType, [usize; 4], [usize; 4])> {

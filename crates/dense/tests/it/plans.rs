@@ -80,7 +80,7 @@ fn a_geforce_card_gets_its_own_floors_and_its_fma_units() {
     }
     for [m, n, k] in [[4096; 3], [8192, 3072, 768], [2048, 1024, 4096]] {
         let chosen = layer_schedule(&Dense::new(n, k), m, &card, &PlanOptions::new()).unwrap();
-        assert!(chosen.variant().starts_with("fma-"), "{chosen}");
+        assert!(chosen.variant().starts_with("fma-"), "{m}x{n}x{k}: {chosen}");
     }
 }
 
