@@ -92,17 +92,26 @@ __device__ __forceinline__ float load_for(DType target, const void* base, int64_
   return __uint_as_float(__float_as_uint(truncated) | (truncated != exact));
 }
 
-// Only packing converts, so this need not be fast.
+// A product waits for this to widen its bias, so here too the loads are in flight together.
+template <class T, DType TYPE>
+__device__ __forceinline__ void load_converted(const Elements& source, DType target, uint32_t* tile) {
+  T values[PASSES];
+  source.for_each<T>([&](int pass, const T* element, uint32_t) { values[pass] = *element; });
+  source.for_each<T>([&](int pass, const T*, uint32_t at) { tile[at] = __float_as_uint(load_for(target, &values[pass], 0, TYPE)); });
+}
+
 __device__ __forceinline__ void convert(const Elements& source, const Elements& target, uint32_t* tile) {
-#pragma unroll 1
-  for (const Pass& pass : source.side.passes)
-    if (pass.cell.x < source.left.x && pass.cell.y < source.left.y)
-      tile[source.shared_offset + pass.shared_offset] = __float_as_uint(load_for(target.side.type, source.side.base, source.offset + pass.offset, source.side.type));
+  const DType from = source.side.type, to = target.side.type;
+  if (from == DType::F16) load_converted<f16, DType::F16>(source, to, tile);
+  else if (from == DType::BF16) load_converted<bf16, DType::BF16>(source, to, tile);
+  else if (from == DType::F32) load_converted<float, DType::F32>(source, to, tile);
+  else load_converted<double, DType::F64>(source, to, tile);
   __syncthreads();  // the tile has been written
+  if (to == DType::F32) return target.for_each<uint32_t>([&](int, uint32_t* element, uint32_t at) { *element = tile[at]; });
 #pragma unroll 1
   for (const Pass& pass : target.side.passes)
     if (pass.cell.x < target.left.x && pass.cell.y < target.left.y)
-      store_from_f32(target.side.base, target.offset + pass.offset, target.side.type, __uint_as_float(tile[target.shared_offset + pass.shared_offset]));
+      store_from_f32(target.side.base, target.offset + pass.offset, to, __uint_as_float(tile[target.shared_offset + pass.shared_offset]));
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 6) rearrange(const __grid_constant__ RearrangeParams p) {
