@@ -7,7 +7,7 @@ use purlin_conv::{Activation, Layout, Packed, Padding, Plan, Precision};
 use purlin_core::internal::invalid;
 
 use crate::engine::Pool;
-use crate::epilogue::{Parameters, Residual, check_residual, fill_output};
+use crate::epilogue::{Parameters, Residual, check_operands, fill_output};
 use crate::error::Result;
 use crate::frozen::Frozen;
 use crate::graph;
@@ -92,7 +92,7 @@ impl Conv2d {
             .precision(parameters.precision);
         // This also refuses the arguments on which candle's convolution would panic.
         let shape = layer.output_shape(x.dims4()?.into())?;
-        check_residual(residual, &shape)?;
+        check_operands(self.weight(), x, residual, &shape)?;
         if parameters.is_tracked(x, residual) {
             let plain = candle_nn::Conv2d::new(self.weight().contiguous()?, None, self.config);
             return parameters.finish_unfused(plain.forward(&x.contiguous()?)?, &[shape[1], 1, 1], residual);

@@ -5,7 +5,7 @@ use purlin_core::internal::{Dims, invalid};
 use purlin_dense::{Activation, Operands, Precision, Weights};
 
 use crate::error::Result;
-use crate::site::Site;
+use crate::site::{Site, check_type};
 
 /// A tensor of the output's shape and type that a layer adds to its result.
 #[derive(Debug, Clone, Copy)]
@@ -24,7 +24,14 @@ impl<'a> Residual<'a> {
     }
 }
 
-pub(crate) fn check_residual(residual: Option<Residual<'_>>, output_shape: &[usize]) -> Result<()> {
+pub(crate) fn check_operands(
+    weight: &Tensor,
+    x: &Tensor,
+    residual: Option<Residual<'_>>,
+    output_shape: &[usize],
+) -> Result<()> {
+    check_type("the input", x, weight.dtype())?;
+    residual.map_or(Ok(()), |residual| check_type("the residual", residual.tensor(), weight.dtype()))?;
     match residual.map(|residual| residual.tensor().dims()).filter(|&shape| shape != output_shape) {
         Some(shape) => Err(invalid("the residual's shape", Dims(shape), Dims(output_shape)).into()),
         None => Ok(()),

@@ -6,7 +6,7 @@ use purlin_core::internal::{Dims, invalid};
 use purlin_dense::{Activation, Dense, Packed, Plan, Precision};
 
 use crate::engine::Pool;
-use crate::epilogue::{Parameters, Residual, check_residual, fill_output};
+use crate::epilogue::{Parameters, Residual, check_operands, fill_output};
 use crate::error::Result;
 use crate::frozen::Frozen;
 use crate::site::{Site, merge_leading, purlin_dtype};
@@ -66,7 +66,7 @@ impl Linear {
             return Err(invalid("the input's shape", Dims(x.dims()), format_args!("one that ends in {inputs}")).into());
         };
         let (rows, shape) = (batch.iter().product(), [batch, &[outputs]].concat());
-        check_residual(residual, &shape)?;
+        check_operands(self.weight(), x, residual, &shape)?;
         if parameters.is_tracked(x, residual) {
             let sum = matmul::product(&x.reshape((rows, inputs))?, &self.weight().t()?, parameters.precision)?;
             return parameters.finish_unfused(sum.reshape(shape)?, &[outputs], residual);

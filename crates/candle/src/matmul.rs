@@ -6,7 +6,7 @@ use purlin_dense::{Precision, Product};
 
 use crate::error::Result;
 use crate::graph;
-use crate::site::{Site, purlin_dtype};
+use crate::site::{Site, check_type, purlin_dtype};
 
 /// The product of `a [m, k]` and `b [k, n]`, in f32, f16 or bf16. Its gradients are such products too.
 ///
@@ -21,6 +21,7 @@ pub(crate) fn product(a: &Tensor, b: &Tensor, precision: Precision) -> Result<Te
         let expected = format_args!("one of {k} rows, since A is {}", Dims(a.dims()));
         return Err(invalid("the shape of B", Dims(b.dims()), expected).into());
     }
+    check_type("B", b, a.dtype())?;
     let site = Site::of(a)?;
     let ((a_is_transposed, stored_a), (b_is_transposed, stored_b)) = (as_stored(a)?, as_stored(b)?);
     let problem = Product::new(m, n, k).transpose_a(a_is_transposed).transpose_b(b_is_transposed);

@@ -20,6 +20,15 @@ macro_rules! with_element {
 #[cfg(feature = "cuda")]
 pub(crate) use with_element;
 
+/// The kernel crates' own refusal names a setting that these layers take from their tensors.
+pub(crate) fn check_type(name: &'static str, tensor: &Tensor, expected: DType) -> Result<()> {
+    if tensor.dtype() == expected {
+        Ok(())
+    } else {
+        Err(invalid(name, tensor.dtype().as_str(), expected.as_str()).into())
+    }
+}
+
 /// u32 holds LSSC's words.
 pub(crate) fn purlin_dtype(dtype: DType) -> Result<purlin_core::DType> {
     Ok(match dtype {

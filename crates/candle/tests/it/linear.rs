@@ -143,6 +143,11 @@ fn refusals() -> Result<()> {
             layer.forward_with(&x, Residual::AfterActivation(&x)),
             "the residual's shape is 3x6, but must be 3x4",
         );
+        let narrow = random(&[3, 4], 3, device)?.to_dtype(DType::F16)?;
+        assert_refused(
+            layer.forward_with(&x, Residual::AfterActivation(&narrow)),
+            "the residual is f16, but must be f32",
+        );
         assert_refused(Linear::new(weight, Some(x.get(0)?)).forward(&x), "the bias is 6 elements, but must be 4 (4)");
         Ok(())
     })
