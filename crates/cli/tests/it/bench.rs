@@ -65,6 +65,18 @@ fn kill_a_run_that_writes(format: &str) {
 }
 
 #[test]
+fn checking_many_steps_takes_about_as_long_as_timing_them() {
+    let (sandbox, start) = (Sandbox::new(), Instant::now());
+    let workload = "stencil:shape=400x400,taps=star,radius=1,steps=1000";
+    sandbox.succeed(&format!("bench --quick --device cpu --threads 1 --json report.json {workload}"));
+    let seconds = start.elapsed().as_secs_f64();
+    let report = Report::from_json(&std::fs::read_to_string(sandbox.path("report.json")).unwrap()).unwrap();
+    let run_seconds = report.results[0].time_us.unwrap() / 1e6;
+    // The command needs about ten runs. A reference that made every step would take as long as 400.
+    assert!(seconds < 10.0 + 50.0 * run_seconds, "{seconds} s for a run of {run_seconds} s");
+}
+
+#[test]
 fn layout_conversions_are_verified_and_timed() {
     let workloads = "conv-layout:shape=2x9x4x5,to=nhwc conv-layout:shape=2x9x4x5,to=nchw,dtype=bf16";
     assert_eq!(
