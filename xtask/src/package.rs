@@ -34,10 +34,22 @@ fn missing_files(workspace: &Workspace) -> Result<Vec<String>> {
 #[cfg(test)]
 mod tests {
     use crate::workspace::tests::workspace_with;
+    use crate::workspace::{Workspace, read_text};
 
     #[test]
     fn a_crate_needs_its_readme_and_both_licences() {
         let (_folder, workspace) = workspace_with(&[("a/README.md", ""), ("a/LICENSE-MIT", "")]);
         assert_eq!(super::missing_files(&workspace).unwrap(), ["a/LICENSE-APACHE"]);
+    }
+
+    #[test]
+    fn a_librarys_readme_says_how_to_keep_debug_builds_fast() {
+        let workspace = Workspace::find().unwrap();
+        let lacks_the_profile = |name: &&str| {
+            let readme = read_text(&workspace.crates().join(name).join("README.md")).unwrap();
+            !readme.contains("[profile.dev.package.\"*\"]\nopt-level = 3\n")
+        };
+        let libraries = ["candle", "conv", "core", "dense", "harness", "io", "lssc", "stencil"];
+        assert_eq!(libraries.into_iter().filter(lacks_the_profile).collect::<Vec<_>>(), [""; 0]);
     }
 }
