@@ -2,7 +2,7 @@
 //!
 //! For each dense or conv workload of the list it times the COUNT cheapest schedules, and the cheapest of each other
 //! variant that is not far behind. Without a GPU it prints the model's times for an H100. `cargo xtask fit` reads the output.
-//! Last it tells how long planning takes.
+//! With a COUNT of 0 it tells how long planning takes, for one workload after the other.
 
 use std::collections::HashSet;
 use std::error::Error;
@@ -42,18 +42,21 @@ fn run() -> Result<(), Box<dyn Error>> {
         card.name
     )?;
 
-    let (mut choosing_us, mut planning_us) = (Vec::new(), Vec::new());
+    let (mut choosing_us, mut planners) = (Vec::new(), Vec::new());
     for name in expand(workloads_in(&list)) {
         let (_, workload) = parse(name).map_err(|error| format!("{name}: {error}"))?;
         let start = Instant::now();
         let Some(choice) = workload.choice(card) else { continue };
         choosing_us.push(start.elapsed().as_secs_f64() * 1e6);
         let mut survey = gpu.as_ref().map(|gpu| Survey::new(&gpu.to_any(), &*workload)).transpose()?;
-        planning_us.extend(survey.as_ref().map(Survey::planning_us).transpose()?);
+        if count == 0 {
+            planners.extend(survey.map(Survey::into_planning_us));
+            continue;
+        }
 
         writeln!(out, "{name}")?;
         let (least_us, mut seen) = (choice.cost_under(&terms, card), HashSet::new());
-        for (rank, schedule) in workload.schedules(card).into_iter().enumerate().filter(|_| count > 0) {
+        for (rank, schedule) in workload.schedules(card).into_iter().enumerate() {
             let (label, estimate_us) = (schedule.to_string(), schedule.cost_under(&terms, card));
             let [is_new_variant, is_new_class] =
                 [&[','][..], &[',', '-']].map(|ends| seen.insert(label.split(ends).next().map(String::from)));
@@ -71,14 +74,17 @@ fn run() -> Result<(), Box<dyn Error>> {
             }
         }
     }
-    for (what, mut times_us) in [("Choosing a schedule", choosing_us), ("Planning on the GPU", planning_us)] {
-        times_us.sort_by(f64::total_cmp);
-        if let Some(median_us) = times_us.get(times_us.len() / 2) {
-            eprintln!(
-                "{what} takes a median of {median_us:.1} us, and 9 times in 10 at most {:.1}.",
-                times_us[times_us.len() * 9 / 10]
-            );
-        }
+    // No plan is remembered, but the first that needs a kernel has the driver load it.
+    let plan_all = || planners.iter().map(|planning_us| planning_us()).collect::<Result<Vec<_>, _>>();
+    let (what, mut times_us) = if gpu.is_some() {
+        ("Planning", plan_all().and_then(|_| plan_all())?)
+    } else {
+        ("Choosing a schedule", choosing_us)
+    };
+    times_us.sort_by(f64::total_cmp);
+    if let Some(median_us) = times_us.get(times_us.len() / 2) {
+        let most_us = times_us[times_us.len() * 9 / 10];
+        writeln!(out, "# {what} takes a median of {median_us:.1} us, and 9 times in 10 at most {most_us:.1}.")?;
     }
     Ok(())
 }

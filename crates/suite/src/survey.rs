@@ -28,10 +28,14 @@ impl Survey {
         Ok(Self { timer, sets: sets.into_iter().map(with_planner).collect::<Result<_>>()?, next: 0 })
     }
 
-    /// The host's time for a whole plan, without its scratch: the choice, the fallbacks and the kernels' handles.
-    pub fn planning_us(&self) -> Result<f64> {
-        let (options, start) = (PlanOptions::new().caller_scratch(), std::time::Instant::now());
-        self.sets[0].1(&options).map(|_| start.elapsed().as_secs_f64() * 1e6)
+    /// Frees the operands, and gives what times a whole plan on the host: the choice, the fallbacks and the kernels'
+    /// handles, but not the scratch.
+    pub fn into_planning_us(mut self) -> impl Fn() -> Result<f64> {
+        let (options, (_, planner)) = (PlanOptions::new().caller_scratch(), self.sets.swap_remove(0));
+        move || {
+            let start = std::time::Instant::now();
+            planner(&options).map(|_| start.elapsed().as_secs_f64() * 1e6)
+        }
     }
 
     /// The time of a call of the plan that `options` give, which takes about `expected_us`.
