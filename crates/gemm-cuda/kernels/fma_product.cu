@@ -121,22 +121,47 @@ struct FmaProduct {
     float sums[4 * DOWN][4 * ACROSS] = {};
     int k_left = item.k_end - item.k_begin;
     x.load(type, k_left), w.load(type, k_left);
-    for (int buffer = 0; k_left > 0; buffer ^= 1) {
-      x.store(xs[buffer]), w.store(ws[buffer]);
-      __syncthreads();  // this buffer is full, and all warps have left the other one
+    struct Values {
+      float x[4 * DOWN], w[4 * ACROSS];
+    };
+    const auto values_at = [&](int buffer, int k) {
+      Values values;
+#pragma unroll
+      for (int i = 0; i < DOWN; i++) reinterpret_cast<float4*>(values.x)[i] = *reinterpret_cast<float4*>(&xs[buffer][k][64 * i + row]);
+#pragma unroll
+      for (int j = 0; j < ACROSS; j++) reinterpret_cast<float4*>(values.w)[j] = *reinterpret_cast<float4*>(&ws[buffer][k][64 * j + column]);
+      return values;
+    };
+    // Rows go back and forth, so that each multiply-add reuses an operand of the one before.
+    const auto multiply = [&](const Values& values) {
+#pragma unroll
+      for (int i = 0; i < 4 * DOWN; i++)
+#pragma unroll
+        for (int step = 0; step < 4 * ACROSS; step++) {
+          const int j = i % 2 ? 4 * ACROSS - 1 - step : step;
+          sums[i][j] = fmaf(values.x[i], values.w[j], sums[i][j]);
+        }
+    };
+    // Each term's values are read while the term before is multiplied, also across the barrier.
+    x.store(xs[0]), w.store(ws[0]);
+    __syncthreads();  // the first buffer is full
+    Values next = values_at(0, 0);
+#pragma unroll 1
+    for (int buffer = 0; k_left > 0;) {
       if ((k_left -= DEPTH) > 0) x.load(type, k_left), w.load(type, k_left);
-#pragma unroll(64 / (DOWN * ACROSS))  // a longer loop would not fit the instruction cache
-      for (int k = 0; k < DEPTH; k++) {
-        float x_values[4 * DOWN], w_values[4 * ACROSS];
 #pragma unroll
-        for (int i = 0; i < DOWN; i++) reinterpret_cast<float4*>(x_values)[i] = *reinterpret_cast<float4*>(&xs[buffer][k][64 * i + row]);
-#pragma unroll
-        for (int j = 0; j < ACROSS; j++) reinterpret_cast<float4*>(w_values)[j] = *reinterpret_cast<float4*>(&ws[buffer][k][64 * j + column]);
-#pragma unroll
-        for (int i = 0; i < 4 * DOWN; i++)
-#pragma unroll
-          for (int j = 0; j < 4 * ACROSS; j++) sums[i][j] = fmaf(x_values[i], w_values[j], sums[i][j]);
+      for (int k = 1; k < DEPTH - 1; k++) {
+        const Values now = next;
+        next = values_at(buffer, k);
+        multiply(now);
       }
+      const Values last = values_at(buffer, DEPTH - 1);
+      buffer ^= 1;
+      x.store(xs[buffer]), w.store(ws[buffer]);
+      multiply(next);
+      __syncthreads();  // that buffer is full, and all warps have read the other one
+      next = values_at(buffer, 0);
+      multiply(last);
     }
 
     // The sums move up a row in each round, so that the kernel holds few copies of the epilogue.
@@ -164,7 +189,7 @@ constexpr int MIDDLE_BLOCKS = __CUDA_ARCH__ >= 900 ? 2 : 1;
 
 FMA_PRODUCT(fma_f32_64x64, 1, 1, 16, true, false, 3)
 FMA_PRODUCT(fma_f32_128x128, 2, 2, 8, true, false, MIDDLE_BLOCKS)
-FMA_PRODUCT(fma_f32_128x256, 2, 4, 16, true, false, 1)
+FMA_PRODUCT(fma_f32_128x256, 2, 4, 8, true, false, 1)
 FMA_PRODUCT(fma_half_64x64, 1, 1, 16, false, false, 3)
 FMA_PRODUCT(fma_windows_f32_64x64, 1, 1, 16, true, true, 3)
 FMA_PRODUCT(fma_windows_f32_128x128, 2, 2, 8, true, true, 1)

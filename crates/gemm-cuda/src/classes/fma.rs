@@ -46,7 +46,7 @@ fn offer(search: &mut Search<'_>) -> Result<(), Obstacle> {
         64 => (16, 3),
         128 => (8, if has_windows { 1 } else { 2 }),
         _ if has_windows => return Err("it takes no windows"),
-        _ => (16, 1),
+        _ => (8, 1),
     };
     let shared_bytes = (2 * depth * (rows + columns + 2 * PANEL_PADDING) * size_of::<f32>()) as u32;
     for shape in search.shapes(&[1, 2, 4], LEAST_SLICE) {
