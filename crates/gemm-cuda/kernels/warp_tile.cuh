@@ -142,6 +142,10 @@ struct LaneElements {
   }
 };
 
+struct Declines {
+  __device__ bool operator()() const { return false; }
+};
+
 // Writes the sums of a product of T, whose output is of T or of f32. `staging` is the warp's own panel.
 template <class T, Curves CURVES = Curves::ByFours>
 struct TileWriter {
@@ -154,8 +158,9 @@ struct TileWriter {
   __device__ bool has_pairs() const { return to.access == Access::Quads && tile.column_end % 4 == 0; }
 
   // Where Y has pairs or adjacent rows, `take_over()` may see to the finished sums in the place of this, and then returns true.
-  template <int SUMS, class TakeOver>
-  __device__ void write(float (&sums)[SUMS], TakeOver take_over) const {
+  // So may `add_residual()` to the residual.
+  template <int SUMS, class TakeOver = Declines, class AddResidual = Declines>
+  __device__ void write(float (&sums)[SUMS], TakeOver take_over = {}, AddResidual add_residual = {}) const {
     if (tile.first_row >= tile.row_end) return;
     scale_and_add_bias(sums);
     if (__builtin_expect(to.epilogue.is_gated, false)) return write_gated(sums);
@@ -166,8 +171,7 @@ struct TileWriter {
     if (__builtin_expect(!has_pairs() && !has_rows && !is_ragged, false)) return write_by_strips(sums);
     if (to.epilogue.residual || to.epilogue.activation != Activation::Identity) {
       finish_together<CURVES>(sums, to.epilogue, [&] {
-        if constexpr (CURVES == Curves::Inline)
-          if (has_narrow_pieces(tile.column_end)) return add_residual_pieces(sums);
+        if (add_residual()) return;
         with_elements(to.residual, to.residual_image_skip, [&](const auto& residual) { residual.add_to(sums, to.beta); });
       });
     }
@@ -176,11 +180,6 @@ struct TileWriter {
     if constexpr (sizeof(T) == 2)
       if (to.access == Access::RowQuads && (tile.first_row | tile.row_end) % 4 == 0) return store_row_quads(sums);
     with_elements(to.y, to.y_image_skip, [&](const auto& y) { y.store(sums); });
-  }
-
-  template <int SUMS>
-  __device__ void write(float (&sums)[SUMS]) const {
-    write(sums, [] { return false; });
   }
 
   // A `take_over` that stores whole lines, if Y has the operands' type and its rows are aligned pieces.
@@ -208,36 +207,6 @@ struct TileWriter {
 
   // Whether Y and the residual are 16-bit, and their rows aligned pieces of 8 up to `column_end`.
   __device__ bool has_narrow_pieces(int column_end) const { return is_narrow() && to.has_pieces && column_end % 8 == 0; }
-
-  // A load of a lane's own pair would use half of each sector. So each lane loads a piece, and a quad trades their words.
-  template <int SUMS>
-  __device__ void add_residual_pieces(float (&sums)[SUMS]) const {
-    constexpr int STRIPS = div_ceil(SUMS, 16), IN_FLIGHT = 4;
-    const int lane = fresh_lane_index(), column = tile.first_column + lane % 4 * 8;
-    const Own* const first = to.residual.at<Own>(tile.output_batch, tile.first_row + lane / 4, column);
-#pragma unroll
-    for (int first_strip = 0; first_strip < STRIPS; first_strip += IN_FLIGHT) {
-      float4 pieces[2 * IN_FLIGHT] = {};  // by strip, and then by half
-#pragma unroll
-      for (int i = 0; i < 2 * IN_FLIGHT && first_strip + i / 2 < STRIPS; i++) {
-        const int across = (first_strip + i / 2) * STRIP_COLUMNS;
-        const Own* const piece = first + i % 2 * 8 * to.residual.row_stride + across;
-        __builtin_assume(__isGlobal(piece));
-        if (tile.has_row(i % 2) && column + across < tile.column_end) pieces[i] = *reinterpret_cast<const float4*>(piece);
-      }
-#pragma unroll
-      for (int i = 0; i < 2 * IN_FLIGHT && first_strip + i / 2 < STRIPS; i++) {
-        float words[4] = {pieces[i].x, pieces[i].y, pieces[i].z, pieces[i].w};
-        transpose_in_quad<1>(words);
-#pragma unroll
-        for (int block = 0; block < 4; block++) {
-          const int at = 16 * (first_strip + i / 2) + 4 * block + i % 2 * 2;
-          const float2 pair = widen_pair(__float_as_uint(words[block]), TYPE_OF<T>);
-          if (at < SUMS) sums[at] = fmaf(to.beta, pair.x, sums[at]), sums[at + 1] = fmaf(to.beta, pair.y, sums[at + 1]);
-        }
-      }
-    }
-  }
 
   template <class Visit>
   __device__ void with_elements(const Matrix& matrix, int64_t image_skip, Visit visit) const {

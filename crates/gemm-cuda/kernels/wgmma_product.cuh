@@ -6,6 +6,7 @@
 // item. Large problems are limited by the tensor cores' power, and small ones by L2 bandwidth and latency.
 #pragma once
 
+#include "narrow_residual.cuh"
 #include "repair.cuh"
 #include "wgmma_loaders.cuh"
 #include "wgmma_output.cuh"
@@ -69,8 +70,14 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
     });
   }
 
-  __device__ void multiply_plain(float (&sums)[SUMS], Ring& ring, GroupRelay& relay, int blocks, uint32_t x_offset) const {
-    const auto by = [&](auto multiply) { multiply_stages(sums, ring, relay, blocks, x_offset, this->x_bytes(), multiply); };
+  __device__ void multiply_plain(float (&sums)[SUMS], Ring& ring, GroupRelay& relay, int blocks, uint32_t x_offset,
+                                 PacedPrefetch prefetch = {}) const {
+    const auto by = [&](auto multiply) {
+      multiply_stages(sums, ring, relay, blocks, x_offset, this->x_bytes(), [&](auto&&... all) {
+        multiply(all...);
+        if (HALF) prefetch.step();
+      });
+    };
     if constexpr (Block::TAKES_W_K_OUTERMOST) {
       if (p.w_k_outermost && p.x_k_outermost) return by([](auto&&... all) { multiply_tiles<T, true, true>(all...); });
       if (p.w_k_outermost) return by([](auto&&... all) { multiply_tiles<T, false, true>(all...); });
@@ -91,8 +98,8 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
 
   __device__ void multiply_f32(float (&sums)[SUMS], Ring& ring, Turns& turns, GroupRelay& relay, const Work& work, int warp_row,
                                const char* terms, char* staging) const {
-    constexpr int BAND_BLOCKS = COLUMNS > 192 ? 1 : COLUMNS > 128 ? 2 : 4;
-    constexpr int STEPS_AHEAD = COLUMNS > 192 ? 0 : SPLIT && COLUMNS <= 80 ? 2 : 1;
+    constexpr int BAND_BLOCKS = COLUMNS > 192 ? 1 : COLUMNS > 128 || GROUPS > 2 ? 2 : 4;
+    constexpr int STEPS_AHEAD = COLUMNS > 192 ? 0 : SPLIT && GROUPS == 2 && COLUMNS <= 80 ? 2 : 1;
     const Factors& f = p.factors;
     const WarpTile tile = this->tile_of(work, warp_row);
     const Repair<BAND_BLOCKS, STEPS_AHEAD> repair{{f, tile, work.batch, work.k, min(work.k_end, work.k + work.blocks * Block::DEPTH)}};
@@ -160,10 +167,16 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
     for (uint32_t item = blockIdx.y, terms = p.terms_offset; item < f.shape.items; item += gridDim.y, terms = this->next_terms(terms)) {
       const Work work = this->work_of(item);
       if (item == blockIdx.y) wait_for_previous_kernel();
-      if (f.to.epilogue.residual) prefetch_residual(f.to, this->tile_of(work, warp_row));
+      using Residual = NarrowResidual<T, SUMS>;
+      PacedPrefetch prefetch;
+      if (f.to.epilogue.residual) {
+        const WarpTile tile = this->tile_of(work, warp_row);
+        if (Residual::suits(f.to, tile)) prefetch.aim(f.to, tile, work.blocks);
+        else prefetch_residual(f.to, tile);
+      }
 
       float sums[SUMS] = {};
-      if constexpr (HALF) multiply_plain(sums, ring, relay, work.blocks, group * BOX_BYTES);
+      if constexpr (HALF) multiply_plain(sums, ring, relay, work.blocks, group * BOX_BYTES, prefetch);
       else multiply_f32(sums, ring, turns, relay, work, warp_row, shared + terms, staging);
 
       const uint32_t received = ring.barriers + offsetof(Barriers, received);
@@ -176,10 +189,14 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
       if (storer.takes_columns(tile) && tile.first_row >= tile.row_end) tile.first_row = storer.top_row;
       const float* const tile_bias = bias + (f.to.is_transposed ? tile.first_row - work.first_row : 0);
       const Writer writer{f.to, tile, tile_bias, staging};
-      writer.write(sums, [&] {
+      const auto store = [&] {
         // Narrower tiles have too little to store for whole lines to pay.
         if constexpr (!HALF && COLUMNS >= 96) return !f.to.has_ragged_rows && writer.store_lines(sums);
         else return storer.store(sums, tile);
+      };
+      writer.write(sums, store, [&] {
+        if constexpr (HALF) return Residual::suits(f.to, tile) && (Residual::add_to(sums, f.to, tile, staging), true);
+        else return false;
       });
     }
     if (HALF) Storer::wait_until_read();
