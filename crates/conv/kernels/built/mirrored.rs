@@ -208,3 +208,20 @@ pub mod pointwise {
         pub runs: u32,
     }
 }
+
+pub mod windows {
+    pub const THREADS: usize = 128;
+    pub const PIXELS: usize = 4;
+    pub const SECTOR_FLOATS: usize = 8;
+    pub const MAX_BLOCK_FILTERS: usize = 64;
+    #[derive(Debug, Clone, Copy, Default, PartialEq)]
+    #[repr(C)]
+    pub struct WindowsParams {
+        pub p: super::params::Params,
+        pub plane_blocks: super::Divisor,
+        pub width: super::Divisor,
+        pub chunks: super::Divisor,
+        pub period: super::Divisor,
+        pub plane: u32,
+    }
+}

@@ -8,6 +8,7 @@ mod direct;
 mod general;
 mod patch;
 mod pointwise;
+mod windows;
 
 pub(crate) use depthwise_columns::{CLASS as COLUMNS, offer_for_any_views as columns_for_any_views};
 pub(crate) use general::CLASS as GENERAL;
@@ -15,9 +16,10 @@ pub(crate) use patch::CLASS as PATCH;
 
 use crate::class::Class;
 
-pub(crate) static CLASSES: [&Class; 8] = [
+pub(crate) static CLASSES: [&Class; 9] = [
     &general::CLASS,
     &direct::CLASS,
+    &windows::CLASS,
     &patch::CLASS,
     &pointwise::CLASS,
     &depthwise_columns::CLASS,
