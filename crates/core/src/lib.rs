@@ -60,7 +60,7 @@ pub mod internal {
     pub use crate::layout::{Dims, element_count};
     pub use crate::memory::{Memory, copy, fill_bytes};
     pub use crate::mirrored::{Int2, divisor::Divisor};
-    pub use crate::operand::{Input, Output};
+    pub use crate::operand::{Input, Output, Span};
     pub use crate::options::{
         CPU_VARIANT, FreeLaunch, Variant, check_cpu_variant, choose_listed, choose_variant, forced_schedule,
         forced_variant, no_variant, remember, unsuitable, with_rank,

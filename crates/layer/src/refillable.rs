@@ -43,11 +43,26 @@ impl<T> Refillable<T> {
     ///
     /// Both are called under the lock, so they must not wait in rayon.
     pub fn refill(&self, allocate: impl FnOnce() -> Result<T>, fill: impl FnOnce(&mut T) -> Result<()>) -> Result<()> {
+        self.change(|_| allocate(), fill)
+    }
+
+    /// Like [`change`](Self::change), for an `add` that allocates. Memory from a capture would belong to the graph.
+    pub fn extend(&self, copy: impl FnOnce(&T) -> Result<T>, add: impl FnOnce(&mut T) -> Result<()>) -> Result<()> {
+        self.guests.check_uncaptured("a plan that packs weights")?;
+        self.change(copy, add)
+    }
+
+    /// Like [`refill`](Self::refill), where `allocate` is shown the old weights.
+    pub fn change(
+        &self,
+        allocate: impl FnOnce(&T) -> Result<T>,
+        fill: impl FnOnce(&mut T) -> Result<()>,
+    ) -> Result<()> {
         let mut current = self.current.write().unwrap_or_else(PoisonError::into_inner);
         if let Some(unread) = Arc::get_mut(&mut current) {
             return self.guests.while_waiting(|| fill(unread));
         }
-        let mut fresh = allocate()?;
+        let mut fresh = allocate(&current)?;
         fill(&mut fresh).map(|()| *current = Arc::new(fresh))
     }
 }

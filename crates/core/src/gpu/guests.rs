@@ -56,6 +56,15 @@ impl Guests {
         Ok(Stay(streams.last().cloned()))
     }
 
+    /// Refuses `what` while the weights' stream or a guest is being captured.
+    pub fn check_uncaptured(&self, what: &'static str) -> Result<()> {
+        let streams = self.streams.lock().unwrap_or_else(PoisonError::into_inner);
+        if self.home.iter().chain(streams.iter().map(Arc::as_ref)).any(Gpu::is_capturing) {
+            return Err(invalid(what, "inside a graph capture", "before it"));
+        }
+        Ok(())
+    }
+
     /// Orders what `write` queues after all guests' work so far, and before their later work.
     pub fn while_waiting(&self, write: impl FnOnce() -> Result<()>) -> Result<()> {
         let mut streams = self.streams.lock().unwrap_or_else(PoisonError::into_inner);
