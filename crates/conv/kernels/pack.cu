@@ -1,39 +1,54 @@
-// Rounds weights of any type and strides to the layer's type and lays them out in panels; widens the bias to f32.
-// A second kernel turns panels into the weights of `patch.cu`.
+// Lays a selection of a layer's master weights out in the forms that kernels read: panels of f32, or rows in the
+// layer's type. A third kernel turns panels into the weights of `patch.cu`.
 
 #include "patch.cuh"
 
-MIRRORED struct PackParams {
-  const void* weights;
-  const void* bias;  // null if there is none
-  float* panels;
-  float* packed_bias;
-  Strides weight_strides;  // with filters in place of images
-  int64_t bias_stride;
-  uint32_t groups, group_filters, group_channels, rows, columns;
-  DType weight_type, bias_type, layer_type;
+// Some taps of the master weights, as weights of their own.
+MIRRORED struct Selected {
+  const void* first;
+  int64_t group_step, filter_step, channel_step, tap_steps[3];  // those of the taps may be negative
+  uint32_t groups, group_filters, group_channels, counts[3];
+  DType type;
+
+  __device__ int64_t window() const { return int64_t{counts[0]} * counts[1] * counts[2]; }
+
+  __device__ float load(int64_t group, int64_t filter, int64_t channel, int64_t tap) const {
+    const int64_t line = tap / counts[2];
+    const int64_t at = line / counts[1] * tap_steps[0] + line % counts[1] * tap_steps[1] + tap % counts[2] * tap_steps[2];
+    return load_as_f32(first, group * group_step + filter * filter_step + channel * channel_step + at, type);
+  }
 };
 
-// Narrows straight from the stored type, since going through f32 would round an f64 twice.
-__device__ float load_rounded(const void* base, int64_t index, DType type, DType to) {
-  const double value = type == DType::F64 ? static_cast<const double*>(base)[index] : load_as_f32(base, index, type);
-  if (to == DType::F16) return __double2half(value);
-  if (to == DType::BF16) return __double2bfloat16(value);
-  return value;
+MIRRORED struct PanelParams {
+  Selected from;
+  float* panels;
+};
+
+extern "C" __global__ void pack_panels(const __grid_constant__ PanelParams p) {
+  const int64_t first = int64_t{blockIdx.x} * blockDim.x + threadIdx.x, step = int64_t{gridDim.x} * blockDim.x;
+  const int64_t group_panels = div_ceil<uint32_t>(p.from.group_filters, PANEL);
+  const int64_t window = p.from.window(), taps = p.from.group_channels * window;
+  for (int64_t i = first; i < p.from.groups * group_panels * taps * PANEL; i += step) {
+    const int64_t panel = i / PANEL / taps, tap = i / PANEL % taps, filter = panel % group_panels * PANEL + i % PANEL;
+    const bool exists = filter < p.from.group_filters;
+    p.panels[i] = exists ? p.from.load(panel / group_panels, filter, tap / window, tap % window) : 0.0f;
+  }
 }
 
-extern "C" __global__ void pack(const __grid_constant__ PackParams p) {
+// The target's channels are adjacent, and the filters of all groups evenly spaced.
+MIRRORED struct RowParams {
+  Selected from;
+  void* target;
+  int64_t filter_step, tap_step;
+};
+
+extern "C" __global__ void pack_rows(const __grid_constant__ RowParams p) {
   const int64_t first = int64_t{blockIdx.x} * blockDim.x + threadIdx.x, step = int64_t{gridDim.x} * blockDim.x;
-  const int64_t group_panels = div_ceil<uint32_t>(p.group_filters, PANEL);
-  const int64_t taps = int64_t{p.group_channels} * p.rows * p.columns;
-  for (int64_t i = first; i < p.groups * group_panels * taps * PANEL; i += step) {
-    const int64_t panel = i / PANEL / taps, tap = i / PANEL % taps, filter = panel % group_panels * PANEL + i % PANEL;
-    const int64_t at = p.weight_strides.at(panel / group_panels * p.group_filters + filter, tap / p.columns / p.rows,
-                                           tap / p.columns % p.rows, tap % p.columns);
-    p.panels[i] = filter < p.group_filters ? load_rounded(p.weights, at, p.weight_type, p.layer_type) : 0.0f;
-  }
-  for (int64_t i = first; i < p.groups * p.group_filters; i += step) {
-    p.packed_bias[i] = p.bias ? load_as_f32(p.bias, i * p.bias_stride, p.bias_type) : 0.0f;
+  const int64_t filters = p.from.group_filters, channels = p.from.group_channels, window = p.from.window();
+  for (int64_t i = first; i < p.from.groups * filters * window * channels; i += step) {
+    const int64_t channel = i % channels, tap = i / channels % window, filter = i / channels / window;
+    const float weight = p.from.load(filter / filters, filter % filters, channel, tap);
+    store_from_f32(p.target, filter * p.filter_step + tap * p.tap_step + channel, p.from.type, weight);
   }
 }
 

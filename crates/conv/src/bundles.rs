@@ -5,8 +5,8 @@ use purlin_core::internal::Divisor;
 use purlin_layer::Precision;
 
 use crate::geometry::Layout;
+use crate::layer::Layer;
 use crate::mirrored::patch;
-use crate::problem::Conv2d;
 
 pub(crate) const STEP_BYTES: usize = 32;
 /// Wider groups fill the tiles of a matrix product.
@@ -29,7 +29,7 @@ pub(crate) struct Bundles {
 }
 
 impl Bundles {
-    pub(crate) fn of(layer: &Conv2d) -> Result<Self, &'static str> {
+    pub(crate) fn of(layer: &Layer) -> Result<Self, &'static str> {
         let (group_channels, [rows, columns]) = (layer.group_channels(), layer.filter_size());
         if layer.precision == Precision::Strict {
             return Err("it uses tensor cores, which strict precision forbids");
@@ -68,18 +68,18 @@ impl Bundles {
 
     /// The step between pixels of so many bundles in shared memory, in units. Where it can be, it is one at which the
     /// lanes of a warp read from different banks.
-    pub(crate) fn pixel_pitch(&self, layer: &Conv2d, bundles: usize) -> usize {
+    pub(crate) fn pixel_pitch(&self, layer: &Layer, bundles: usize) -> usize {
         let (units, vector) = (bundles * self.units, 16 / self.unit_bytes);
         if units < 4 {
             return units;
         }
         let step = if layer.layout == Layout::Nhwc && units.is_multiple_of(vector) { vector } else { 1 };
-        let spread = (units..units + 8).step_by(step).find(|pitch| pitch * layer.stride[1] % 8 == 4);
+        let spread = (units..units + 8).step_by(step).find(|pitch| pitch * layer.stride[2] % 8 == 4);
         spread.unwrap_or((units - 4).next_multiple_of(8) + 4)
     }
 
     /// How many bundles a block may take. In NHWC, several fill more of each cache line that it loads.
-    pub(crate) fn sets(&self, layer: &Conv2d) -> impl Iterator<Item = usize> + use<> {
+    pub(crate) fn sets(&self, layer: &Layer) -> impl Iterator<Item = usize> + use<> {
         let bytes = self.channels * layer.dtype.size_bytes();
         let (count, most) =
             (self.count, if layer.layout == Layout::Nhwc && bytes.is_multiple_of(16) { 256 / bytes } else { 1 });

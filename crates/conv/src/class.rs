@@ -7,10 +7,13 @@ use purlin_core::internal::{Fatbin, Launch, UntypedKernel};
 use purlin_core::{GpuInfo, Result};
 use purlin_gemm_cuda::cost::{SUSTAINED, Table};
 
-use crate::forms::{GpuForms, is_depthwise};
+use crate::forms::{Form, is_depthwise};
+use crate::layer::Layer;
 use crate::mirrored::params::Params;
-use crate::problem::{Conv2d, Problem};
+use crate::problem::{Direction, Problem};
+use crate::storage::Forms;
 use crate::views::Views;
+use crate::weight_gradient::PartialSums;
 
 /// One warp for each of an SM's four schedulers.
 pub(crate) const WARP_SET_THREADS: usize = 128;
@@ -18,13 +21,40 @@ pub(crate) const WARP_SET_THREADS: usize = 128;
 /// Why a class cannot take a problem.
 pub(crate) type Obstacle = &'static str;
 
+/// The problems that a class is asked about.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Scope {
+    pub(crate) directions: &'static [Direction],
+    /// Whether those that are not [flat](Problem::is_flat) are among them.
+    pub(crate) takes_depth: bool,
+}
+
+impl Scope {
+    /// Forward convolutions of single planes.
+    pub(crate) const PLANES: Self = Self { directions: &[Direction::Forward], takes_depth: false };
+
+    pub(crate) fn check(&self, problem: &Problem) -> Result<(), Obstacle> {
+        if !self.directions.contains(&problem.direction) {
+            return Err(match problem.direction {
+                Direction::Forward => "it takes no forward convolution",
+                Direction::Transposed => "it takes no strided transposed convolution",
+                Direction::Weights => "it takes no gradient of the weights",
+            });
+        }
+        (self.takes_depth || problem.is_flat()).then_some(()).ok_or("it takes one or two spatial axes")
+    }
+}
+
 /// One algorithm, with its own kernel source. It is also one variant.
 #[derive(Debug)]
 pub(crate) struct Class {
     pub(crate) name: &'static str,
     pub(crate) fatbin: Fatbin,
     pub(crate) uses_tensor_cores: bool,
-    /// Its best launch for a problem that is not empty.
+    pub(crate) scope: Scope,
+    /// The forms of the weights that a plan must have for it.
+    pub(crate) reads: &'static [Form],
+    /// Its best launch for a [lowered](Problem::lowered) problem in its scope that is not empty.
     pub(crate) offer: fn(&Problem, &GpuInfo) -> Result<Offer, Obstacle>,
 }
 
@@ -41,6 +71,16 @@ pub(crate) trait Tiling: fmt::Debug + Send + Sync + 'static {
         false
     }
 
+    /// What a kernel of the weights' gradient leaves in the scratch. It writes nothing else, and another adds them up.
+    fn partial_sums(&self) -> Option<PartialSums> {
+        None
+    }
+
+    /// The working memory that it needs.
+    fn scratch_bytes(&self) -> usize {
+        self.partial_sums().map_or(0, |sums| sums.bytes())
+    }
+
     /// What the launch does not show, for people.
     fn notes(&self) -> String {
         String::new()
@@ -50,7 +90,8 @@ pub(crate) trait Tiling: fmt::Debug + Send + Sync + 'static {
     ///
     /// # Safety
     /// The run's kernel is the one that [`Self::entry`] names, with the launch that this tiling was offered with. Its
-    /// views, which this tiling [takes](Self::takes), and its weights are valid for its problem on the kernel's stream.
+    /// views, which this tiling [takes](Self::takes), its weights and its scratch are valid for its problem on the
+    /// kernel's stream.
     unsafe fn launch(&self, run: &Run<'_>) -> Result<()>;
 }
 
@@ -60,12 +101,18 @@ pub(crate) struct Run<'a> {
     pub(crate) launch: &'a Launch,
     pub(crate) problem: &'a Problem,
     pub(crate) views: &'a Views,
-    pub(crate) forms: &'a GpuForms,
+    pub(crate) forms: Forms<'a>,
     pub(crate) base: Params,
+    /// The address of the bytes that the tiling asked for.
+    pub(crate) scratch: u64,
 }
 
-pub(crate) fn require_depthwise(layer: &Conv2d) -> Result<(), Obstacle> {
+pub(crate) fn require_depthwise(layer: &Layer) -> Result<(), Obstacle> {
     is_depthwise(layer).then_some(()).ok_or("it takes one input channel a group, and fewer than 2^31 weights")
+}
+
+fn elements(sizes: [usize; 5]) -> f64 {
+    sizes.iter().product::<usize>() as f64
 }
 
 /// What a launch asks of the card, from a count of its instructions.
@@ -81,9 +128,9 @@ pub(crate) struct Work {
 impl Work {
     /// Of `blocks` blocks that each keep an SM busy for `block_cycles`.
     pub(crate) fn new(problem: &Problem, gpu: &GpuInfo, blocks: usize, block_cycles: f64) -> Self {
-        let bytes = |shape: [usize; 4], size: usize| shape.iter().product::<usize>() as f64 * size as f64;
-        let traffic = bytes(problem.input_shape(), problem.layer.dtype.size_bytes())
-            + bytes(problem.output_shape(), problem.layer.output_type().size_bytes());
+        let (layer, [input, output]) = (&problem.layer, problem.operand_sizes().map(elements));
+        let output_type = if problem.direction == Direction::Weights { layer.dtype } else { layer.output_type() };
+        let traffic = input * layer.dtype.size_bytes() as f64 + output * output_type.size_bytes() as f64;
         Self {
             dram_us: 1e6 * traffic / gpu.peak_bytes_per_second(),
             issue_us: blocks.div_ceil(gpu.sms as usize) as f64 * block_cycles
@@ -134,7 +181,7 @@ pub fn committed_costs() -> &'static Table {
 impl Class {
     pub(crate) fn cost_us(&self, work: &Work, problem: &Problem, gpu: &GpuInfo, table: &Table) -> f64 {
         let (t, layer) = (Terms::read(table, self.name), &problem.layer);
-        let outputs = (problem.pixels() * layer.filters()) as f64;
+        let outputs = elements(problem.operand_sizes()[1]);
         let activation_us = t.curved * outputs / f64::from(gpu.sms) / f64::from(gpu.sm_clock_mhz);
         let issue_us = t.issue * work.issue_us + if layer.activation.is_curved() { activation_us } else { 0.0 };
         let peak_flops = match (self.uses_tensor_cores, layer.dtype.size_bytes(), layer.precision) {
@@ -144,7 +191,7 @@ impl Class {
             // Three products of tf32.
             (true, ..) => gpu.peak_tensor_flops() / 6.0,
         };
-        let floor_us = work.dram_us.max(2e6 * outputs * layer.taps() as f64 / peak_flops);
+        let floor_us = work.dram_us.max(2e6 * elements(problem.sizes()[1]) * layer.taps() as f64 / peak_flops);
         t.fixed + t.waiting * work.waiting_us + issue_us.hypot(t.dram * work.dram_us).max(floor_us)
     }
 }

@@ -8,7 +8,7 @@ use purlin_core::{AnyDevice, DType, Device, Result, View, ViewMut, bf16, f16};
 use purlin_layout::{Rearrange, Side};
 
 use crate::geometry::{Layout, reorder_from_nchw, reorder_to_nchw};
-use crate::problem::check_sizes;
+use crate::layer::check_sizes;
 
 /// A copy of f32, f16 or bf16 tensors from one [`Layout`] to another, or to the same one. It keeps every bit.
 ///

@@ -2,25 +2,33 @@
 
 mod bands;
 mod depthwise;
+mod elements;
 mod patches;
+mod pieces;
 mod pixels;
+mod plain;
 mod planar;
 mod source;
+mod weight_gradient;
 mod windows;
 
-use purlin_core::internal::Memory;
-use purlin_core::internal::simd_level;
-use purlin_core::{Cpu, DType, Result, ViewMut};
+use purlin_core::internal::{simd_level, with_float};
+use purlin_core::{Cpu, DType, Float, Result, ViewMut};
 use purlin_gemm_cpu::{Addend, Outputs, Panels, Tensor};
 
-use crate::geometry::{Layout, reorder_from_nchw, reorder_to_nchw};
+use crate::geometry::{Layout, reorder_to_nchw};
+use crate::layer::Layer;
+use crate::master::Master;
 use crate::operands::Bound;
-use crate::problem::{Conv2d, Problem};
+use crate::problem::Problem;
+use crate::selection::Selection;
 use bands::Bands;
 use depthwise::Depthwise;
+pub(crate) use pieces::Pieces;
 use pixels::Pixels;
 use planar::Planar;
 use source::Source;
+pub(crate) use weight_gradient::WeightTasks;
 use windows::Windows;
 
 /// With more filters for each channel, a matrix product reuses its loads better than the depthwise kernel does.
@@ -32,24 +40,23 @@ const LEAST_DEEP_FILTERS: usize = 128;
 /// With this many multiply-adds for each input and each output, transposing both hardly counts.
 const LEAST_DEEP_USES: usize = 512;
 
-fn is_depthwise(layer: &Conv2d) -> bool {
+fn is_depthwise(layer: &Layer) -> bool {
     layer.group_channels() == 1 && layer.group_filters() <= MOST_DEPTHWISE_FILTERS
 }
 
 /// Whether filters lie in the vectors' lanes. Their weights are then in the order row, column, channel.
-fn has_filter_lanes(layer: &Conv2d) -> bool {
-    let (filters, [.., height, width]) = (layer.group_filters(), layer.weight_shape);
+fn has_filter_lanes(layer: &Layer) -> bool {
+    let filters = layer.group_filters();
     match layer.layout {
         Layout::Nhwc => filters >= LEAST_LANE_FILTERS,
         _ => {
-            filters >= LEAST_DEEP_FILTERS
-                && layer.taps().min(filters.saturating_mul(height).saturating_mul(width)) >= LEAST_DEEP_USES
+            filters >= LEAST_DEEP_FILTERS && layer.taps().min(filters.saturating_mul(layer.window())) >= LEAST_DEEP_USES
         }
     }
 }
 
 /// How the layer's weights are stored.
-pub(crate) fn panels(cpu: &Cpu, layer: &Conv2d) -> Panels {
+pub(crate) fn panels(cpu: &Cpu, layer: &Layer) -> Panels {
     if has_filter_lanes(layer) {
         Panels::for_right(cpu, [layer.groups, layer.group_filters(), layer.taps()])
     } else {
@@ -57,13 +64,22 @@ pub(crate) fn panels(cpu: &Cpu, layer: &Conv2d) -> Panels {
     }
 }
 
-/// The offsets of a filter's weights under the caller's `strides`, in the order in which they are stored.
-pub(crate) fn tap_offsets(layer: &Conv2d, strides: [usize; 4]) -> impl Iterator<Item = usize> + use<> {
-    let order = if has_filter_lanes(layer) { Layout::Nhwc } else { Layout::Nchw };
-    let ([_, outer, middle, inner], steps) =
-        (reorder_from_nchw(order, layer.weight_shape), reorder_from_nchw(order, strides));
-    let lines = (0..outer * middle * inner.min(1)).map(move |line| line / middle * steps[1] + line % middle * steps[2]);
-    lines.flat_map(move |line| (0..inner).map(move |at| line + at * steps[3]))
+/// Packs selected weights into their [`panels`].
+pub(crate) fn fill_panels(cpu: &Cpu, master: &Master, selection: &Selection, slots: &mut [f32]) {
+    let (layer, located) = (selection.layer(&master.layer), selection.locate(&master.layer));
+    let ([_, channels, depth, rows, columns], [deep, down, across]) = (layer.weight_sizes, located.tap_steps);
+    let mut axes = [(channels, located.channel_step as isize), (depth, deep), (rows, down), (columns, across)];
+    axes.rotate_left(usize::from(has_filter_lanes(&layer)));
+    let along = |axis: usize| {
+        let (size, step) = axes[axis];
+        move |start: usize| (0..size as isize).map(move |at| start.wrapping_add_signed(at * step))
+    };
+    let taps = || along(0)(located.first).take(layer.taps()).flat_map(along(1)).flat_map(along(2)).flat_map(along(3));
+    let filter = |filter| located.filter(filter, layer.group_filters());
+    with_float!(layer.dtype, T => {
+        let weights = master.weights.host::<T>();
+        panels(cpu, &layer).fill(cpu, slots, filter, taps, |at| Float::to_f32(weights[at]));
+    }, _ => ());
 }
 
 /// What the tasks of one run share.
@@ -85,16 +101,16 @@ enum Method {
     Windows(Windows),
 }
 
-/// One problem, cut into tasks.
+/// One flat forward problem, cut into tasks.
 #[derive(Debug)]
-pub(crate) struct Tasks {
+struct Tasks {
     cpu: Cpu,
     problem: Problem,
     method: Method,
 }
 
 impl Tasks {
-    pub(crate) fn new(cpu: &Cpu, problem: &Problem) -> Self {
+    fn new(cpu: &Cpu, problem: &Problem) -> Self {
         let method = if has_filter_lanes(&problem.layer) {
             Pixels::new(cpu, problem).map_or_else(|| Method::Windows(Windows::new(cpu, problem)), Method::Pixels)
         } else {
@@ -106,7 +122,7 @@ impl Tasks {
         Self { cpu: cpu.clone(), problem: *problem, method }
     }
 
-    pub(crate) fn scratch_bytes(&self) -> usize {
+    fn scratch_bytes(&self) -> usize {
         match &self.method {
             Method::Depthwise(method) => method.scratch_bytes(),
             Method::Bands(method) => method.scratch_bytes(),
@@ -117,9 +133,12 @@ impl Tasks {
     }
 
     /// The packed weights and `bound` were made for the problem of these tasks, whose output is not empty.
-    pub(crate) fn run(&self, [weights, bias]: [&Memory; 2], bound: Bound<'_>, scratch: ViewMut<'_>) -> Result<()> {
+    fn run(&self, [weights, bias]: [&[f32]; 2], bound: Bound<'_>, scratch: ViewMut<'_>) -> Result<()> {
         let (Bound { input, mut output, residual }, problem, level) = (bound, &self.problem, simd_level(&self.cpu));
-        let in_nhwc = |strides| reorder_from_nchw(Layout::Nhwc, reorder_to_nchw(problem.layer.layout, strides));
+        let in_nhwc = |strides: [usize; 5]| {
+            let [image, channel, _, row, column] = reorder_to_nchw(problem.layer.layout, strides);
+            [image, row, column, channel]
+        };
         let addend = residual.map_or(Addend::Nothing, |(values, order)| {
             Addend::Residual(Tensor::of_input(&values, in_nhwc(values.strides())), order)
         });
@@ -127,9 +146,9 @@ impl Tasks {
         let f32_cells = if input.dtype() == DType::F32 { input.host() } else { &[] };
         let run = Run {
             source: Source { level, problem, input: Tensor::of_input(&input, in_nhwc(input.strides())), f32_cells },
-            weights: weights.host(),
+            weights,
             weights_pitch: panels(&self.cpu, &problem.layer).step(),
-            bias: bias.host(),
+            bias,
             outputs: Outputs::new(level, (&mut output, strides), image, (1.0, addend, problem.layer.activation)),
         };
         // SAFETY: the output was bound at the sizes that the method was made for.

@@ -1,19 +1,18 @@
 //! Launches what the planner chose.
 
-use purlin_core::internal::UntypedKernel;
+use purlin_core::internal::{Input, UntypedKernel};
 use purlin_core::{Gpu, Result};
 use purlin_gemm_cuda::{self as engine, Addresses};
-use purlin_layer::internal::Epilogue;
 
 use crate::class::Run;
-use crate::forms::GpuForms;
-use crate::geometry;
-use crate::mirrored::params::{Axis, Params};
+use crate::forms::{Form, Request};
+use crate::lowering::Part;
 use crate::operands::Bound;
+use crate::params::params;
 use crate::planner::{OwnSchedule, Schedule};
 use crate::problem::Problem;
-use crate::storage::Storage;
-use crate::views::Views;
+use crate::storage::{Forms, Storage};
+use crate::views::{Tensor, Views};
 
 #[derive(Debug)]
 enum Loaded {
@@ -30,86 +29,98 @@ enum Taker<'a> {
 /// All that a plan may launch: the chosen kernel, and then those for views that it cannot take.
 #[derive(Debug)]
 pub(crate) struct Launchers {
+    /// What was scheduled: the plan's problem, lowered.
+    part: Part,
     pub(crate) schedules: Vec<Schedule>,
     loaded: Vec<Loaded>,
 }
 
 impl Launchers {
     pub(crate) fn load(gpu: &Gpu, problem: &Problem, schedules: Vec<Schedule>) -> Result<Self> {
+        let part = problem.lowered();
         let load = |schedule: &Schedule| match schedule {
             Schedule::Product(schedule) => engine::Launcher::new(gpu, schedule.clone()).map(Loaded::Product),
             Schedule::Own(own @ OwnSchedule { class, offer, .. }) => {
-                let kernel =
-                    UntypedKernel::load(gpu, &class.fatbin, &offer.tiling.entry(problem), offer.launch.shared_bytes);
+                let entry = offer.tiling.entry(&part.problem);
+                let kernel = UntypedKernel::load(gpu, &class.fatbin, &entry, offer.launch.shared_bytes);
                 kernel.map(|kernel| Loaded::Own(kernel, own.clone()))
             }
         };
-        Ok(Self { loaded: schedules.iter().map(load).collect::<Result<_>>()?, schedules })
+        Ok(Self { loaded: schedules.iter().map(load).collect::<Result<_>>()?, schedules, part })
     }
 
-    fn taker(&self, problem: &Problem, forms: &GpuForms, views: &Views) -> Taker<'_> {
-        let taker = self.loaded.iter().find_map(|loaded| match loaded {
+    /// The forms of the weights that any of the kernels reads.
+    pub(crate) fn requests(&self) -> Vec<Request> {
+        let forms = self.schedules.iter().flat_map(|schedule| match schedule {
+            Schedule::Own(own) => own.class.reads,
+            Schedule::Product(_) => &[Form::Product],
+        });
+        forms.map(|&form| Request { selection: self.part.selection, form }).collect()
+    }
+
+    pub(crate) fn scratch_bytes(&self) -> usize {
+        self.schedules.iter().map(Schedule::scratch_bytes).max().unwrap_or(0)
+    }
+
+    /// The first that takes these views, and its schedule.
+    fn taker<'a>(&'a self, forms: Forms<'_>, views: &Views) -> (Taker<'a>, &'a Schedule) {
+        let taker = |loaded: &'a Loaded| match loaded {
             Loaded::Own(kernel, own) => own.offer.tiling.takes(views).then_some(Taker::Own(kernel, own)),
             Loaded::Product(launcher) => {
-                let operands = views.as_matrices(&problem.layer, &launcher.schedule().problem(), forms.product())?;
+                let form = launcher.schedule().problem();
+                let operands = views.as_matrices(&self.part.problem.layer, &form, forms.product())?;
                 launcher.takes(&operands).then_some(Taker::Product(launcher, operands))
             }
-        });
-        taker.expect("the last kernel takes any views")
+        };
+        let mut candidates = self.loaded.iter().zip(&self.schedules);
+        candidates.find_map(|(loaded, schedule)| Some((taker(loaded)?, schedule))).expect("the last takes any views")
     }
 
-    pub(crate) fn variant_for(&self, problem: &Problem, storage: &Storage, bound: &Bound<'_>) -> &'static str {
-        match self.taker(problem, storage.gpu_forms(), &Views::new(problem, bound)) {
-            Taker::Own(_, own) => own.class.name,
-            Taker::Product(launcher, _) => launcher.schedule().variant(),
+    /// A lowered problem writes the whole output, but may read only a window of the input.
+    fn read_part_of(&self, input: &Input<'_, 5>) -> Tensor {
+        Tensor::of_input(self.part.problem.layer.layout, &input.window(self.part.windows()[0]))
+    }
+
+    fn views(&self, Bound { input, output, residual }: &Bound<'_>) -> Views {
+        let layout = self.part.problem.layer.layout;
+        Views {
+            input: self.read_part_of(input),
+            output: Tensor::of_output(layout, output),
+            residual: residual.map(|(values, order)| (Tensor::of_input(layout, &values), order)),
         }
     }
 
-    /// `problem` is the one that was scheduled; `storage`, `bound` and the scratch at `scratch` were made for it.
-    pub(crate) fn run(&self, problem: &Problem, storage: &Storage, bound: &Bound<'_>, scratch: u64) -> Result<()> {
-        let (forms, views) = (storage.gpu_forms(), &Views::new(problem, bound));
+    pub(crate) fn variant_for(&self, storage: &Storage, bound: &Bound<'_>) -> &'static str {
+        self.taker(storage.forms(self.part.selection), &self.views(bound)).1.variant()
+    }
+
+    /// `storage`, `bound` and the scratch at `scratch` were made for the plan's problem.
+    pub(crate) fn run(&self, storage: &Storage, bound: &Bound<'_>, scratch: u64) -> Result<()> {
+        self.launch(storage.forms(self.part.selection), &self.views(bound), scratch).map(drop)
+    }
+
+    /// Leaves the partial sums of the weights' gradient at `scratch`, as the schedule that it returns has them.
+    ///
+    /// `x`, `y` and the scratch were made for the plan's problem.
+    pub(crate) fn sum_weights(&self, [x, y]: [&Input<'_, 5>; 2], scratch: u64) -> Result<&Schedule> {
+        let output = Tensor::of_input(self.part.problem.layer.layout, y);
+        self.launch(Forms::NONE, &Views { input: self.read_part_of(x), output, residual: None }, scratch)
+    }
+
+    fn launch(&self, forms: Forms<'_>, views: &Views, scratch: u64) -> Result<&Schedule> {
+        let (problem, (taker, schedule)) = (&self.part.problem, self.taker(forms, views));
         // SAFETY: the views are on this stream and have the problem's shapes and types, and the kernel takes their
-        // strides. It stays within them, and before it waits it reads only the storage, whose packing ended with a fence
-        // that this stream is ordered after.
-        unsafe {
-            match self.taker(problem, forms, views) {
+        // strides. It stays within them and the scratch, and before it waits it reads only the storage, whose packing
+        // ended with a fence that this stream is ordered after.
+        let launched = unsafe {
+            match taker {
                 Taker::Product(launcher, operands) => launcher.run(operands, scratch),
                 Taker::Own(kernel, OwnSchedule { offer, .. }) => {
-                    let base = params(problem, storage, views);
-                    offer.tiling.launch(&Run { kernel, launch: &offer.launch, problem, views, forms, base })
+                    let base = params(problem, forms, views);
+                    offer.tiling.launch(&Run { kernel, launch: &offer.launch, problem, views, forms, base, scratch })
                 }
             }
-        }
-    }
-}
-
-/// A valid problem's sizes all fit 32 bits.
-fn params(problem: &Problem, storage: &Storage, views: &Views) -> Params {
-    let axis = |axis: geometry::Axis| Axis {
-        input: axis.input as u32,
-        output: axis.output as u32,
-        filter: axis.filter as u32,
-        stride: axis.stride as u32,
-        dilation: axis.dilation as u32,
-        pad_before: axis.pad_before as u32,
-    };
-    let (layer, residual) = (&problem.layer, views.residual.map(|(view, order)| (view.address, order)));
-    Params {
-        input: views.input.address,
-        output: views.output.address,
-        panels: storage.panels.address(),
-        epilogue: Epilogue::new(Some(storage.bias.address()), layer.activation, residual),
-        input_strides: views.input.strides.into(),
-        output_strides: views.output.strides.into(),
-        residual_strides: views.residual.map_or(views.output, |(view, _)| view).strides.into(),
-        rows: axis(problem.rows),
-        columns: axis(problem.columns),
-        batch: problem.batch as u32,
-        groups: layer.groups as u32,
-        group_channels: layer.group_channels() as u32,
-        group_filters: layer.group_filters() as u32,
-        input_type: layer.dtype,
-        output_type: layer.output_type(),
-        block_filters: 0,
+        };
+        launched.map(|()| schedule)
     }
 }

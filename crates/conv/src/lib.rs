@@ -1,6 +1,8 @@
-//! 2-D convolutions for NVIDIA GPUs and the CPU, with a fused bias, activation and residual. Forward only.
+//! 1-D, 2-D and 3-D convolutions for NVIDIA GPUs and the CPU: plain or transposed, with a fused bias, activation and
+//! residual, and with their gradients.
 //!
-//! Describe a layer with [`Conv2d`], pack its weights once, make a [`Plan`] for each input shape, and run it.
+//! Describe a layer with [`Conv`], pack its weights once, make a [`Plan`] for each input shape, and run it. The
+//! gradients have plans too: [`Packed::plan_input_gradient`] and [`Conv::plan_weight_gradient`].
 //!
 //! ```
 //! use purlin_conv::{Activation, AnyDevice, Conv2d, Device, Padding, Weights};
@@ -18,45 +20,62 @@
 //! # Ok::<(), purlin_conv::Error>(())
 //! ```
 
+mod axis;
 mod batch_norm;
 mod bundles;
 mod class;
 mod classes;
+mod conv;
 mod convert;
 mod cpu;
 mod forms;
 mod geometry;
 mod launchers;
+mod layer;
+mod lowering;
+mod master;
 mod mirrored;
 mod operands;
+mod packed;
+mod padding;
+mod params;
 mod plan;
 mod planner;
 mod problem;
 mod product;
 mod reference;
+mod selection;
+mod shells;
 mod storage;
+mod tune;
 mod views;
+mod weight_gradient;
 mod weights;
 
 pub use batch_norm::BatchNorm;
+pub use conv::{Conv, Conv1d, Conv2d, Conv3d};
 pub use convert::LayoutConversion;
-pub use geometry::{Layout, Padding};
-pub use plan::{Packed, Plan};
-pub use problem::Conv2d;
+pub use geometry::Layout;
+pub use padding::Padding;
 pub use purlin_core::{
     AnyDevice, Architecture, Buffer, Cpu, DType, Device, Element, Error, Float, Gpu, GpuInfo, Isa, PlanOptions, Result,
     Tuning, View, ViewMut, bf16, cudarc_0_19, f16,
 };
 pub use purlin_layer::{Activation, Operands, Precision, Weights};
+pub use shells::{Packed, Plan};
+pub use weight_gradient::{Update, WeightGradientOperands, WeightGradientPlan};
 
 /// What Purlin's own crates share. It changes without notice: do not use it from other crates.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::axis::Axis;
     pub use crate::class::committed_costs;
-    pub use crate::geometry::{Axis, index_of, parse_pair, position_of, reorder_from_nchw, reorder_to_nchw};
-    pub use crate::plan::host_bytes;
+    pub use crate::geometry::{Shape, index_of, parse_pair, position_of, reorder_from_nchw, reorder_to_nchw};
+    pub use crate::layer::Layer;
+    pub use crate::packed::AnyPacked;
+    pub use crate::plan::{AnyPlan, host_bytes};
     pub use crate::planner::{Schedule, ranked, schedule, uses_only_fma, variant_names};
-    pub use crate::problem::Problem;
+    pub use crate::problem::{Direction, Pass, Problem};
     pub use crate::reference::{Exact, Reference};
     pub use purlin_layer::internal::ResidualOrder;
 }

@@ -9,9 +9,10 @@ use purlin_gemm_cuda as engine;
 use purlin_gemm_cuda::cost::Table;
 
 use crate::class::{Class, Obstacle, Offer, committed_costs};
-use crate::classes::{CLASSES, COLUMNS, GENERAL, PATCH, columns_for_any_views};
-use crate::problem::Problem;
+use crate::classes::{CLASSES, COLUMNS, GENERAL, GENERAL_WEIGHTS, PATCH, columns_for_any_views};
+use crate::problem::{Direction, Problem};
 use crate::product::forms;
+use crate::weight_gradient::PartialSums;
 
 /// The names by which GPU variants can be forced.
 pub fn variant_names() -> Vec<&'static str> {
@@ -49,7 +50,8 @@ impl Schedule {
     }
 
     fn of(class: &'static Class, problem: &Problem, gpu: &GpuInfo) -> Result<Self, Obstacle> {
-        if is_empty(problem) && class.name != GENERAL.name {
+        class.scope.check(problem)?;
+        if is_empty(problem) && class.name != last_resort(problem).name {
             return Err("it takes no empty tensor");
         }
         (class.offer)(problem, gpu).map(|offer| Self::own(class, offer, problem, gpu))
@@ -65,7 +67,18 @@ impl Schedule {
 
     /// The working memory that a run needs.
     pub fn scratch_bytes(&self) -> usize {
-        if let Self::Product(schedule) = self { schedule.scratch_bytes() } else { 0 }
+        match self {
+            Self::Own(schedule) => schedule.offer.tiling.scratch_bytes(),
+            Self::Product(schedule) => schedule.scratch_bytes(),
+        }
+    }
+
+    /// What it leaves in the scratch, if it is for the weights' gradient.
+    pub(crate) fn partial_sums(&self) -> Option<PartialSums> {
+        match self {
+            Self::Own(schedule) => schedule.offer.tiling.partial_sums(),
+            Self::Product(_) => None,
+        }
     }
 
     /// The time that the cost model expects.
@@ -98,7 +111,12 @@ impl fmt::Display for Schedule {
 }
 
 fn is_empty(problem: &Problem) -> bool {
-    problem.output_shape().contains(&0) || problem.input_shape().contains(&0)
+    problem.sizes().as_flattened().contains(&0)
+}
+
+/// The class that takes any problem of this direction, on any views.
+fn last_resort(problem: &Problem) -> &'static Class {
+    if problem.direction == Direction::Weights { &GENERAL_WEIGHTS } else { &GENERAL }
 }
 
 fn product_forms(problem: &Problem) -> Result<impl Iterator<Item = engine::Problem>, Obstacle> {
@@ -125,6 +143,7 @@ fn cheapest_of(name: &str, problem: &Problem, gpu: &GpuInfo) -> Result<Schedule,
 
 /// The best schedule of each of this crate's classes, and all of the matrix product's, from the cheapest on.
 pub fn ranked(problem: &Problem, gpu: &GpuInfo) -> Vec<Schedule> {
+    let problem = &problem.lowered().problem;
     let products = product_forms(problem).into_iter().flatten().flat_map(|form| engine::ranked(&form, gpu));
     let mut schedules: Vec<_> = own_schedules(problem, gpu).chain(products.map(Schedule::Product)).collect();
     schedules.sort_by(|a, b| a.cost_us().total_cmp(&b.cost_us()));
@@ -136,6 +155,7 @@ pub fn schedule(problem: &Problem, gpu: &GpuInfo, options: &PlanOptions) -> Resu
     if let Some(listed) = choose_listed(options, gpu, problem, || ranked(problem, gpu))? {
         return Ok(listed);
     }
+    let problem = &problem.lowered().problem;
     let forced = forced_schedule(options, variant_names(), |name| cheapest_of(name, problem, gpu))?;
     let products = product_forms(problem).into_iter().flatten().filter_map(|form| engine::cheapest(&form, gpu));
     forced
@@ -145,13 +165,17 @@ pub fn schedule(problem: &Problem, gpu: &GpuInfo, options: &PlanOptions) -> Resu
 
 /// `chosen`, and then what runs on the views that it cannot take, in order of preference. The last takes any.
 pub(crate) fn with_fallbacks(chosen: Schedule, problem: &Problem, gpu: &GpuInfo) -> Vec<Schedule> {
-    let columns = || columns_for_any_views(problem, gpu).ok().map(|offer| Schedule::own(&COLUMNS, offer, problem, gpu));
+    let problem = &problem.lowered().problem;
+    let columns = || {
+        let offer = COLUMNS.scope.check(problem).and_then(|()| columns_for_any_views(problem, gpu)).ok()?;
+        Some(Schedule::own(&COLUMNS, offer, problem, gpu))
+    };
     let product = || engine::tolerant(&forms(problem).ok()?.next()?, gpu).map(Schedule::Product);
     let tolerant = match &chosen {
-        Schedule::Own(own) if own.class.name == GENERAL.name => return vec![chosen],
+        Schedule::Own(own) if own.class.name == last_resort(problem).name => return vec![chosen],
         Schedule::Own(own) if own.offer.tiling.is_tolerant() => None,
         Schedule::Own(_) => columns().or_else(product).or_else(|| Schedule::of(&PATCH, problem, gpu).ok()),
         Schedule::Product(product) => engine::fallback(product, gpu).map(Schedule::Product),
     };
-    [chosen].into_iter().chain(tolerant).chain(Schedule::of(&GENERAL, problem, gpu)).collect()
+    [chosen].into_iter().chain(tolerant).chain(Schedule::of(last_resort(problem), problem, gpu)).collect()
 }

@@ -1,180 +1,51 @@
-//! The description of a layer, and of a layer on one input shape.
+//! One pass of a layer on one input shape.
 #![forbid(unsafe_code)]
 
 use std::fmt;
 
-use purlin_core::internal::{Dims, element_count, invalid, too_large};
-use purlin_core::{DType, Result};
-use purlin_layer::internal::check_types;
-use purlin_layer::{Activation, Precision};
+use purlin_core::Result;
+use purlin_core::internal::{Dims, element_count, invalid};
+use purlin_layer::Activation;
 
-use crate::geometry::{Axis, Layout, MAX_SIZE, Padding, reorder_from_nchw, reorder_to_nchw};
+use crate::axis::Axis;
+use crate::geometry::{Shape, five_axes, reorder_to_nchw};
+use crate::layer::{Layer, check_sizes};
+use crate::padding::Padding;
 
-/// A 2-D convolution layer. As in neural networks, the filter is not flipped.
-///
-/// The defaults are f32, NCHW, one group, a stride and a dilation of 1, and no padding or activation. The values are
-/// checked by [`pack`](Self::pack) and [`output_shape`](Self::output_shape). No size along an axis, padding included,
-/// may reach 2^31.
-#[derive(Debug, Clone, Copy, PartialEq)]
-#[must_use]
-pub struct Conv2d {
-    pub(crate) weight_shape: [usize; 4],
-    pub(crate) stride: [usize; 2],
-    pub(crate) dilation: [usize; 2],
-    pub(crate) padding: Padding,
-    pub(crate) groups: usize,
-    pub(crate) layout: Layout,
-    pub(crate) activation: Activation,
-    pub(crate) precision: Precision,
-    pub(crate) dtype: DType,
-    output_dtype: Option<DType>,
+/// What a caller wants of a layer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Pass {
+    /// Its output.
+    Forward,
+    /// The gradient of its input.
+    InputGradient,
+    /// The gradient of its weights.
+    WeightGradient,
 }
 
-impl Conv2d {
-    /// A layer whose weights are `[filters, input channels / groups, height, width]`, whatever the layout.
-    pub fn new(weight_shape: [usize; 4]) -> Self {
-        Self {
-            weight_shape,
-            stride: [1, 1],
-            dilation: [1, 1],
-            padding: Padding::Valid,
-            groups: 1,
-            layout: Layout::Nchw,
-            activation: Activation::Identity,
-            precision: Precision::F32,
-            dtype: DType::F32,
-            output_dtype: None,
-        }
-    }
-
-    /// The step from one window to the next, down and across.
-    pub fn stride(self, stride: [usize; 2]) -> Self {
-        Self { stride, ..self }
-    }
-
-    /// The step from one tap of a filter to the next, down and across.
-    pub fn dilation(self, dilation: [usize; 2]) -> Self {
-        Self { dilation, ..self }
-    }
-
-    /// The zeros around each image.
-    pub fn padding(self, padding: Padding) -> Self {
-        Self { padding, ..self }
-    }
-
-    /// Splits channels and filters into this many independent parts. A depthwise layer has one for each input channel.
-    pub fn groups(self, groups: usize) -> Self {
-        Self { groups, ..self }
-    }
-
-    /// The order of the axes of the input, the output and the residual, in their shapes and their views.
-    pub fn layout(self, layout: Layout) -> Self {
-        Self { layout, ..self }
-    }
-
-    /// What is applied to each output, after the bias.
-    pub fn activation(self, activation: Activation) -> Self {
-        Self { activation, ..self }
-    }
-
-    /// How products may be computed.
-    pub fn precision(self, precision: Precision) -> Self {
-        Self { precision, ..self }
-    }
-
-    /// The type of the input, to which the weights are rounded: f32, f16 or bf16. Sums are always taken in f32.
-    pub fn dtype(self, dtype: DType) -> Self {
-        Self { dtype, ..self }
-    }
-
-    /// The type of the output and the residual: the input's, which is the default, or f32.
-    pub fn output_dtype(self, dtype: DType) -> Self {
-        Self { output_dtype: Some(dtype), ..self }
-    }
-
-    /// The shape of the output for an input of `input_shape`. Both are in the layout's order.
-    pub fn output_shape(&self, input_shape: [usize; 4]) -> Result<[usize; 4]> {
-        Problem::new(self, input_shape).map(|problem| problem.output_shape())
-    }
-
-    pub(crate) fn output_type(&self) -> DType {
-        self.output_dtype.unwrap_or(self.dtype)
-    }
-
-    pub(crate) fn filters(&self) -> usize {
-        self.weight_shape[0]
-    }
-
-    pub(crate) fn group_filters(&self) -> usize {
-        self.filters() / self.groups
-    }
-
-    pub(crate) fn group_channels(&self) -> usize {
-        self.weight_shape[1]
-    }
-
-    pub(crate) fn filter_size(&self) -> [usize; 2] {
-        [self.weight_shape[2], self.weight_shape[3]]
-    }
-
-    /// The number of weights in one filter.
-    pub(crate) fn taps(&self) -> usize {
-        self.weight_shape[1..].iter().product()
-    }
-
-    /// The steps between the filters and between the taps of depthwise weights, which lie as the input does.
-    pub(crate) fn depthwise_steps(&self) -> [usize; 2] {
-        if self.layout == Layout::Nhwc { [1, self.filters()] } else { [self.taps(), 1] }
-    }
-
-    /// The channel within the group, the row and the column of a filter's weight number `tap`.
-    pub(crate) fn tap_position(&self, tap: usize) -> [usize; 3] {
-        let [rows, columns] = self.filter_size();
-        [tap / columns / rows, tap / columns % rows, tap % columns]
-    }
-
-    /// Checks all that does not depend on the input's shape.
-    pub(crate) fn validate(&self) -> Result<()> {
-        check_types(self.dtype, self.output_type())?;
-        check_positive("stride", &self.stride)?;
-        check_positive("dilation", &self.dilation)?;
-        check_positive("groups", &[self.groups])?;
-        check_positive("the filter's size", &self.filter_size())?;
-        check_sizes("the shape of the weights", &self.weight_shape)?;
-        if !self.filters().is_multiple_of(self.groups) {
-            let expected = format_args!("a divisor of the number of filters, {}", self.filters());
-            return Err(invalid("groups", self.groups, expected));
-        }
-        Ok(())
-    }
+/// What a kernel computes, of a plain convolution y = conv(x, w). A transposed layer's input is y, and its output x.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Direction {
+    /// y from x and w.
+    Forward,
+    /// x from y and w.
+    Transposed,
+    /// w from x and y.
+    Weights,
 }
 
-fn check_positive(argument: &'static str, values: &[usize]) -> Result<()> {
-    if values.contains(&0) {
-        return Err(invalid(argument, Dims(values), "at least 1"));
-    }
-    check_each_size(argument, values)
-}
-
-fn check_each_size(argument: &'static str, sizes: &[usize]) -> Result<()> {
-    if sizes.iter().any(|&size| size > MAX_SIZE) {
-        return Err(too_large(argument, Dims(sizes), format_args!("{MAX_SIZE} along each axis")));
-    }
-    Ok(())
-}
-
-pub(crate) fn check_sizes(argument: &'static str, shape: &[usize]) -> Result<()> {
-    check_each_size(argument, shape).and(element_count(argument, shape).map(drop))
-}
-
-/// A valid layer on a valid input shape.
+/// One direction of a valid layer, on a valid shape.
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[non_exhaustive]
 pub struct Problem {
-    /// The layer.
-    pub layer: Conv2d,
+    /// The layer, which for a gradient has no activation.
+    pub layer: Layer,
+    /// What is computed.
+    pub direction: Direction,
     /// The number of images.
     pub batch: usize,
+    /// The outermost spatial axis.
+    pub depth: Axis,
     /// The vertical axis.
     pub rows: Axis,
     /// The horizontal axis.
@@ -182,67 +53,183 @@ pub struct Problem {
 }
 
 impl Problem {
-    /// Checks `layer`, and `input_shape`, which is in the layout's order.
-    pub fn new(layer: &Conv2d, input_shape: [usize; 4]) -> Result<Self> {
+    /// The forward pass.
+    pub fn new(layer: &impl AsRef<Layer>, input_shape: impl AsRef<[usize]>) -> Result<Self> {
+        Self::of(Pass::Forward, layer.as_ref(), input_shape.as_ref())
+    }
+
+    /// Checks `layer`, and the shape of the layer's own input, which is in the layout's order.
+    pub fn of(pass: Pass, layer: &Layer, input_shape: &[usize]) -> Result<Self> {
         layer.validate()?;
-        check_sizes("the input's shape", &input_shape)?;
-        let [batch, channels, height, width] = reorder_to_nchw(layer.layout, input_shape);
-        let (groups, group_channels) = (layer.groups, layer.group_channels());
-        let needed = groups as u64 * group_channels as u64;
-        if channels as u64 != needed {
-            let expected = format_args!("{needed}: the weights' {group_channels} times groups, which is {groups}");
-            return Err(invalid("the number of input channels", channels, expected));
+        if input_shape.len() != layer.rank + 2 {
+            let expected = format_args!("one of {} axes, as the weights have", layer.rank + 2);
+            return Err(invalid("the input's shape", Dims(input_shape), expected));
         }
-        let axis = |index: usize, input| {
-            let window = [layer.filter_size()[index], layer.stride[index], layer.dilation[index]];
-            Axis::new(index, input, window, layer.padding)
+        check_sizes("the input's shape", input_shape)?;
+        let [batch, channels, sizes @ ..] = five_axes(&reorder_to_nchw(layer.layout, input_shape.to_vec()));
+        check_channels(layer, channels)?;
+        let axis = |index| Axis::new(layer, index, sizes[index]);
+        let direction = match (pass, layer.transposed) {
+            (Pass::WeightGradient, _) => Direction::Weights,
+            (Pass::Forward, false) | (Pass::InputGradient, true) => Direction::Forward,
+            (Pass::Forward, true) | (Pass::InputGradient, false) => Direction::Transposed,
         };
-        let problem = Self { layer: *layer, batch, rows: axis(0, height)?, columns: axis(1, width)? };
-        element_count("the output's shape", &problem.output_shape())?;
+        let activation = if pass == Pass::Forward { layer.activation } else { Activation::Identity };
+        let layer = Layer { activation, ..*layer };
+        let problem = Self { layer, direction, batch, depth: axis(0)?, rows: axis(1)?, columns: axis(2)? };
+        element_count("the output's shape", &problem.layer_shapes()[1])?;
+        if direction == Direction::Transposed {
+            problem.axes().iter().enumerate().try_for_each(|(index, axis)| axis.check_transposable(index))?;
+        }
         Ok(problem)
     }
 
-    /// The input's shape, in the layout's order.
-    pub fn input_shape(&self) -> [usize; 4] {
-        let channels = self.layer.groups * self.layer.group_channels();
-        reorder_from_nchw(self.layer.layout, [self.batch, channels, self.rows.input, self.columns.input])
+    /// The pass that this is of its layer.
+    pub fn pass(&self) -> Pass {
+        match (self.direction, self.layer.transposed) {
+            (Direction::Weights, _) => Pass::WeightGradient,
+            (Direction::Forward, false) | (Direction::Transposed, true) => Pass::Forward,
+            (Direction::Forward, true) | (Direction::Transposed, false) => Pass::InputGradient,
+        }
     }
 
-    /// The output's shape, in the layout's order.
-    pub fn output_shape(&self) -> [usize; 4] {
-        reorder_from_nchw(self.layer.layout, [self.batch, self.layer.filters(), self.rows.output, self.columns.output])
+    /// The depth, the rows and the columns.
+    pub fn axes(&self) -> [Axis; 3] {
+        [self.depth, self.rows, self.columns]
     }
 
-    /// The number of output positions in all images.
+    /// The shapes of the layer's own input and output, in the layout's order.
+    pub fn layer_shapes(&self) -> [Shape; 2] {
+        self.layer_sizes().map(|sizes| self.layer.shape_of(sizes))
+    }
+
+    /// The shape of what the pass reads, in the layout's order. For the weights' gradient it is the layer's input.
+    pub fn input_shape(&self) -> Shape {
+        self.layer_shapes()[usize::from(self.pass() == Pass::InputGradient)]
+    }
+
+    /// The shape of what the pass writes, in the layout's order unless that is the weights' gradient.
+    pub fn output_shape(&self) -> Shape {
+        match self.direction {
+            Direction::Weights => self.layer.weight_shape(),
+            _ => self.layer.shape_of(self.operand_sizes()[1]),
+        }
+    }
+
+    /// The sizes of x and y, in NCDHW order.
+    pub(crate) fn sizes(&self) -> [[usize; 5]; 2] {
+        let Self { layer, batch, depth, rows, columns, .. } = self;
+        [
+            [*batch, layer.channels(), depth.input, rows.input, columns.input],
+            [*batch, layer.filters(), depth.output, rows.output, columns.output],
+        ]
+    }
+
+    /// Those of the layer's own input and output.
+    pub(crate) fn layer_sizes(&self) -> [[usize; 5]; 2] {
+        exchanged_if(self.layer.transposed, self.sizes())
+    }
+
+    /// Those of what kernels call the input and the output: x and y, but for [`Direction::Transposed`] y and x.
+    pub(crate) fn operand_sizes(&self) -> [[usize; 5]; 2] {
+        exchanged_if(self.direction == Direction::Transposed, self.sizes())
+    }
+
+    /// The number of positions in all images of y.
     pub(crate) fn pixels(&self) -> usize {
-        self.batch * self.rows.output * self.columns.output
+        self.batch * self.depth.output * self.rows.output * self.columns.output
+    }
+
+    /// Whether x and y are single planes, the one made of the other. So are those of 1-D and 2-D layers.
+    pub(crate) fn is_flat(&self) -> bool {
+        let Axis { input, output, filter, pad_before, .. } = self.depth;
+        (input, output, filter, pad_before) == (1, 1, 1, 0)
+    }
+
+    /// Whether each pixel of y is made of the pixel of x in the same place, and of no other.
+    pub(crate) fn is_pointwise(&self) -> bool {
+        let keeps = |axis: &Axis| (axis.filter, axis.stride, axis.pad_before + axis.pad_after) == (1, 1, 0);
+        (self.is_flat() || keeps(&self.depth)) && keeps(&self.rows) && keeps(&self.columns)
+    }
+
+    /// Calls `term` for each tap that adds to the output at `position`, with the input position that it multiplies.
+    /// That is `None` in the padding. The direction is not [`Direction::Weights`].
+    pub(crate) fn for_each_tap(&self, position: [usize; 3], mut term: impl FnMut([usize; 3], Option<[usize; 3]>)) {
+        let axes = self.axes();
+        let along = |index: usize| {
+            let (axis, at) = (&axes[index], position[index]);
+            (0..axis.filter).filter_map(move |tap| match self.direction {
+                Direction::Transposed => axis
+                    .window_over(at, tap)
+                    .map(|window| (tap, usize::try_from(window).ok().filter(|&window| window < axis.output))),
+                _ => Some((tap, axis.source(at, tap))),
+            })
+        };
+        for (q, plane) in along(0) {
+            for (r, row) in along(1) {
+                for (s, column) in along(2) {
+                    term([q, r, s], plane.zip(row).zip(column).map(|((plane, row), column)| [plane, row, column]));
+                }
+            }
+        }
+    }
+
+    /// Calls `term` for each position in an image of y, with the position of x under `tap` of its window.
+    pub(crate) fn for_each_window(&self, [q, r, s]: [usize; 3], mut term: impl FnMut([usize; 3], Option<[usize; 3]>)) {
+        for d in 0..self.depth.output {
+            for h in 0..self.rows.output {
+                let line = self.depth.source(d, q).zip(self.rows.source(h, r));
+                for w in 0..self.columns.output {
+                    let under = line.zip(self.columns.source(w, s));
+                    term([d, h, w], under.map(|((plane, row), column)| [plane, row, column]));
+                }
+            }
+        }
+    }
+
+    /// The cells of padding that the axes have.
+    pub(crate) fn padding(&self) -> Padding {
+        let (rank, axes) = (self.layer.rank, self.axes());
+        Padding::listed(rank, |side| {
+            let axis = axes[3 - rank + side % rank];
+            if side < rank { axis.pad_before } else { axis.pad_after }
+        })
     }
 }
 
-impl Problem {
-    /// Whether each output pixel is made of the input pixel in the same place, and of no other.
-    pub(crate) fn is_pointwise(&self) -> bool {
-        [self.rows, self.columns]
-            .iter()
-            .all(|axis| (axis.filter, axis.stride, axis.pad_before + axis.pad_after) == (1, 1, 0))
+pub(crate) fn exchanged_if<T>(is_exchanged: bool, [first, second]: [T; 2]) -> [T; 2] {
+    if is_exchanged { [second, first] } else { [first, second] }
+}
+
+fn check_channels(layer: &Layer, channels: usize) -> Result<()> {
+    let refuse = |expected: fmt::Arguments<'_>| Err(invalid("the number of input channels", channels, expected));
+    let (groups, group_channels) = (layer.groups, layer.group_channels());
+    match if layer.transposed { layer.filters() } else { layer.channels() } {
+        needed if needed == channels => Ok(()),
+        needed if layer.transposed => refuse(format_args!("{needed}, the first size of a transposed layer's weights")),
+        needed => refuse(format_args!("{needed}: the weights' {group_channels} times groups, which is {groups}")),
     }
 }
 
 /// As a tuning names it.
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (
-            Conv2d { weight_shape, stride, dilation, groups, layout, precision, dtype, .. },
-            Self { rows, columns, .. },
-        ) = (&self.layer, self);
-        let (shape, pad) =
-            (self.input_shape(), [rows.pad_before, columns.pad_before, rows.pad_after, columns.pad_after]);
-        let [shape, weights, stride, dilation, pad] = [&shape[..], weight_shape, stride, dilation, &pad].map(Dims);
+        let layer @ Layer { stride, dilation, groups, layout, precision, dtype, .. } = &self.layer;
+        let (shape, weights, pad) = (self.layer_shapes()[0], layer.weight_shape(), self.padding());
+        let [shape, weights, stride, dilation] = [&shape, &weights, layer.own(stride), layer.own(dilation)].map(Dims);
         write!(
             f,
             "conv:shape={shape},weights={weights},stride={stride},dilation={dilation},pad={pad},groups={groups}"
         )?;
-        write!(f, ",layout={layout},dtype={dtype},output-dtype={},precision={precision}", self.layer.output_type())?;
-        f.write_str(if self.layer.activation.is_curved() { ",curved" } else { "" })
+        write!(f, ",layout={layout},dtype={dtype},output-dtype={},precision={precision}", layer.output_type())?;
+        if layer.transposed {
+            write!(f, ",transposed-to={}", Dims(&self.layer_shapes()[1]))?;
+        }
+        f.write_str(match self.pass() {
+            Pass::Forward if layer.activation.is_curved() => ",curved",
+            Pass::Forward => "",
+            Pass::InputGradient => ",pass=input",
+            Pass::WeightGradient => ",pass=weights",
+        })
     }
 }

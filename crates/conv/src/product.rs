@@ -2,14 +2,15 @@
 
 use purlin_gemm_cuda::{self as engine, MAX_AXIS, Storage, Window};
 
-use crate::class::Obstacle;
+use crate::class::{Obstacle, Scope};
 use crate::forms::product_weights;
 use crate::geometry::Layout;
 use crate::problem::Problem;
 
 /// The forms of the problem: on its windows, and for a 1x1 filter perhaps on its pixels as they lie.
 pub(crate) fn forms(problem: &Problem) -> Result<impl Iterator<Item = engine::Problem>, Obstacle> {
-    let (Problem { layer, batch, rows, columns }, axes) = (problem, [problem.rows, problem.columns]);
+    let (Problem { layer, batch, rows, columns, .. }, axes) = (problem, [problem.rows, problem.columns]);
+    Scope::PLANES.check(problem)?;
     let (channel_pitch, k) = product_weights(layer).ok_or("it takes 8 or more channels a group")?;
     if problem.pixels() > MAX_AXIS
         || axes.iter().any(|axis| axis.input + axis.pad_before + axis.pad_after + axis.dilation > MAX_AXIS)
@@ -23,8 +24,8 @@ pub(crate) fn forms(problem: &Problem) -> Result<impl Iterator<Item = engine::Pr
         input: axes.map(|axis| axis.input),
         output: axes.map(|axis| axis.output),
         filter: layer.filter_size(),
-        stride: layer.stride,
-        dilation: layer.dilation,
+        stride: axes.map(|axis| axis.stride),
+        dilation: axes.map(|axis| axis.dilation),
         padding: axes.map(|axis| axis.pad_before),
     };
     let planar = layer.layout == Layout::Nchw;

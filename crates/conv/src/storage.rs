@@ -1,72 +1,156 @@
-//! Weights in the forms that kernels read, and packing into them.
+//! A layer's master weights, and the forms of them that its plans have asked for.
 
-use purlin_core::internal::{Input, Kind, Memory, element_count, with_float};
-use purlin_core::{AnyDevice, Cpu, DType, Device, Float, Result};
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::cpu;
-use crate::forms::{GpuForms, group_panels};
-use crate::mirrored::params::PANEL;
-use crate::problem::Conv2d;
+use purlin_core::internal::{Kind, Memory, fence};
+use purlin_core::{AnyDevice, Cpu, DType, Device, Result, View};
+use purlin_gemm_cuda::PackedWeights;
+use purlin_layer::Weights;
+
+use crate::forms::{Form, Held, Request};
+use crate::layer::Layer;
+use crate::master::Master;
+use crate::selection::Selection;
 use crate::weights::Source;
 
-/// `patch.cu` reads the bias in whole chunks of filters.
-const BIAS_PADDING: usize = 32;
+const PROVIDED: &str = "a plan asks for the forms that it reads";
 
-/// A layer's weights, once in each form that a variant may want. The forms depend on the layer alone, not on an input.
 #[derive(Debug)]
 pub(crate) struct Storage {
-    /// f32 `[group][panel][tap][PANEL]`, rounded to the layer's type. A group's last panel is filled up with zeros.
-    /// The CPU has panels of its own shape.
-    pub(crate) panels: Memory,
-    /// An f32 for each filter; zeros if there is no bias.
-    pub(crate) bias: Memory,
-    gpu_forms: Option<GpuForms>,
+    master: Master,
+    /// What kernels add in place of a bias in the input's gradient. It is made with the first form of that pass.
+    zeros: Option<Memory>,
+    /// A form that is made of another comes after it.
+    forms: BTreeMap<Request, Held>,
 }
 
 impl Storage {
-    /// The bytes of the panels and of the bias.
-    pub(crate) fn sizes(layer: &Conv2d, device: &AnyDevice) -> Result<[usize; 2]> {
-        let shape = match device.kind() {
-            Kind::Cpu(cpu) => cpu::panels(cpu, layer).shape(),
-            Kind::Gpu(_) => [layer.groups, group_panels(layer), layer.taps(), PANEL],
-        };
-        let lens = [element_count("the packed weights", &shape)?, layer.filters() + BIAS_PADDING];
-        Ok(lens.map(|len| len * size_of::<f32>()))
+    /// What one with these forms takes on the CPU.
+    pub(crate) fn host_bytes(cpu: &Cpu, layer: &Layer, requests: &[Request]) -> Result<usize> {
+        let master = Master::sizes(layer).into_iter().fold(0, usize::saturating_add);
+        let add = |sum: usize, request: &Request| Ok(sum.saturating_add(request.plain_bytes(&cpu.to_any(), layer)?));
+        requests.iter().collect::<BTreeSet<_>>().into_iter().try_fold(master, add)
     }
 
-    pub(crate) fn allocate(layer: &Conv2d, device: &AnyDevice, has_bias: bool) -> Result<Self> {
-        let [panel_bytes, bias_bytes] = Self::sizes(layer, device)?;
-        let (panels, bias) = (Memory::zeroed(device, panel_bytes)?, Memory::zeroed(device, bias_bytes)?);
-        let gpu_forms = device.as_gpu().map(|gpu| GpuForms::allocate(gpu, layer, has_bias)).transpose()?;
-        Ok(Self { panels, bias, gpu_forms })
+    pub(crate) fn allocate(layer: &Layer, device: &AnyDevice, has_bias: bool) -> Result<Self> {
+        Ok(Self { master: Master::allocate(layer, device, has_bias)?, zeros: None, forms: BTreeMap::new() })
     }
 
-    pub(crate) fn gpu_forms(&self) -> &GpuForms {
-        self.gpu_forms.as_ref().expect("a plan stays on the device of its weights")
+    /// One with room for the same forms.
+    pub(crate) fn blank_like(&self) -> Result<Self> {
+        let mut blank = Self::allocate(&self.master.layer, self.master.device(), self.master.has_bias)?;
+        for request in self.forms.keys() {
+            let held = blank.room_for(request)?;
+            blank.forms.insert(*request, held);
+        }
+        Ok(blank)
     }
 
-    /// `source` was bound to the layer and the device that this storage was made for.
+    pub(crate) fn duplicate(&self) -> Result<Self> {
+        let (mut copy, device) = (self.blank_like()?, self.master.device());
+        // SAFETY: it is the weights' own device.
+        let source = Source::bind(&self.master.layer, device, unsafe { self.as_weights(device) }?)?;
+        copy.fill(&source).map(|()| copy)
+    }
+
+    /// The master weights and the bias, as a caller would give them.
+    ///
+    /// # Safety
+    /// `device` is their own, or a stream that was admitted to them.
+    pub(crate) unsafe fn as_weights(&self, device: &AnyDevice) -> Result<Weights<'_>> {
+        let Master { layer, weights, bias, has_bias } = &self.master;
+        // SAFETY: both are as long as this and borrowed with `self`; the caller vouches for the stream.
+        let view =
+            |memory: &Memory, dtype, len| unsafe { View::from_raw(device, memory.address(), dtype, &[len], &[1]) };
+        let weights = Weights::new(view(weights, layer.dtype, layer.filters() * layer.taps())?);
+        Ok(if *has_bias { weights.bias(view(bias, DType::F32, layer.output_channels())?) } else { weights })
+    }
+
+    pub(crate) fn has(&self, request: &Request) -> bool {
+        self.forms.contains_key(request)
+    }
+
+    /// Packs a form, and the one that it is made of, unless they are there.
+    pub(crate) fn add(&mut self, request: &Request) -> Result<()> {
+        if self.has(request) {
+            return Ok(());
+        }
+        request.made_of().map_or(Ok(()), |source| self.add(&source))?;
+        let mut held = self.room_for(request)?;
+        held.fill(&self.master, request, request.made_of().map(|source| self.forms[&source].memory()))?;
+        self.fence()?;
+        self.forms.insert(*request, held);
+        Ok(())
+    }
+
+    fn room_for(&mut self, request: &Request) -> Result<Held> {
+        let (master, selection) = (&self.master, &request.selection);
+        if !master.is_forward(selection) && self.zeros.is_none() {
+            let bytes = Master::bias_bytes(selection.layer(&master.layer).filters());
+            self.zeros = Some(Memory::zeroed(master.device(), bytes)?);
+        }
+        Held::allocate(master, request)
+    }
+
+    /// Renews the master and all forms. `source` was bound to the layer and the device that this storage was made for.
     pub(crate) fn fill(&mut self, source: &Source<'_>) -> Result<()> {
-        if let AnyDevice::Cpu(cpu) = self.panels.device().clone() {
-            self.fill_on_cpu(&cpu, source);
+        self.master.fill(source)?;
+        let mut panels = None;
+        for (request, held) in &mut self.forms {
+            held.fill(&self.master, request, panels)?;
+            if request.form == Form::Panels {
+                panels = Some(held.memory());
+            }
         }
-        self.gpu_forms.as_mut().map_or(Ok(()), |forms| forms.fill(source, &self.panels, &self.bias))
+        self.fence()
     }
 
-    fn fill_on_cpu(&mut self, cpu: &Cpu, Source { layer, weights, bias }: &Source<'_>) {
-        let (strides, weight) = (weights.strides(), |offset| load_rounded(weights, offset, layer.dtype));
-        let taps = || cpu::tap_offsets(layer, strides);
-        cpu::panels(cpu, layer).fill(cpu, self.panels.host_mut(), |filter| filter * strides[0], taps, weight);
-        // Without one the zeros stay untouched, and take no memory.
-        let Some(bias) = bias else { return };
-        for (filter, slot) in self.bias.host_mut::<f32>().iter_mut().enumerate().take(layer.filters()) {
-            *slot = load_rounded(bias, filter * bias.strides()[0], DType::F32);
-        }
+    /// Kernels read weights before they wait for the previous kernel.
+    fn fence(&self) -> Result<()> {
+        if let Kind::Gpu(gpu) = self.master.device().kind() { fence(gpu) } else { Ok(()) }
+    }
+
+    pub(crate) fn forms(&self, selection: Selection) -> Forms<'_> {
+        Forms(Some((self, selection)))
     }
 }
 
-/// The element at `offset`, rounded once to `dtype`.
-fn load_rounded<const RANK: usize>(values: &Input<'_, RANK>, offset: usize, dtype: DType) -> f32 {
-    let value = with_float!(values.dtype(), T => Float::to_f64(values.host::<T>()[offset]), _ => f64::NAN);
-    with_float!(dtype, T => Float::to_f32(<T as Float>::from_f64(value)), _ => f32::NAN)
+/// The forms of one selection, as a run sees them. Asking for one that its plan did not request panics.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Forms<'a>(Option<(&'a Storage, Selection)>);
+
+impl<'a> Forms<'a> {
+    /// Those of the weights' gradient, which reads no weights.
+    pub(crate) const NONE: Self = Self(None);
+
+    fn find(&self, form: Form) -> Option<&'a Held> {
+        self.0.and_then(|(storage, selection)| storage.forms.get(&Request { selection, form }))
+    }
+
+    pub(crate) fn master(&self) -> &'a Master {
+        &self.0.expect(PROVIDED).0.master
+    }
+
+    /// An f32 for each of the selection's filters; zeros if the layer or the pass has no bias.
+    pub(crate) fn bias(&self) -> Option<&'a Memory> {
+        let (storage, selection) = self.0?;
+        if storage.master.is_forward(&selection) { Some(&storage.master.bias) } else { storage.zeros.as_ref() }
+    }
+
+    pub(crate) fn panels(&self) -> Option<&'a Memory> {
+        self.find(Form::Panels).map(Held::memory)
+    }
+
+    pub(crate) fn product(&self) -> &'a PackedWeights {
+        let Some(Held::Product(weights)) = self.find(Form::Product) else { panic!("{PROVIDED}") };
+        weights
+    }
+
+    pub(crate) fn bundles(&self) -> u64 {
+        self.find(Form::Bundles).expect(PROVIDED).memory().address()
+    }
+
+    pub(crate) fn depthwise(&self) -> u64 {
+        self.find(Form::Depthwise).expect(PROVIDED).memory().address()
+    }
 }

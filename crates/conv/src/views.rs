@@ -2,24 +2,39 @@
 #![forbid(unsafe_code)]
 
 use purlin_core::DType;
+use purlin_core::internal::{Input, Output};
 use purlin_gemm_cuda::{self as engine, Addresses};
 use purlin_gemm_cuda::{Destination, Matrix};
 use purlin_layer::internal::ResidualOrder;
 
-use crate::geometry::reorder_to_nchw;
-use crate::operands::Bound;
-use crate::problem::{Conv2d, Problem};
+use crate::geometry::{Layout, reorder_to_nchw};
+use crate::layer::Layer;
 
-/// Its axes are in NCHW order.
+/// Its axes are in NCHW order. The depth stands apart, and what the methods say holds for each plane.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Tensor {
     pub(crate) address: u64,
     pub(crate) dtype: DType,
     shape: [usize; 4],
     pub(crate) strides: [usize; 4],
+    pub(crate) depth_stride: usize,
 }
 
 impl Tensor {
+    pub(crate) fn of_input(layout: Layout, input: &Input<'_, 5>) -> Self {
+        Self::new(layout, input.address(), input.dtype(), [input.shape(), input.strides()])
+    }
+
+    pub(crate) fn of_output(layout: Layout, output: &Output<'_, 5>) -> Self {
+        Self::new(layout, output.address(), output.dtype(), [output.shape(), output.strides()])
+    }
+
+    fn new(layout: Layout, address: u64, dtype: DType, axes: [[usize; 5]; 2]) -> Self {
+        let axes = axes.map(|axes| reorder_to_nchw(layout, axes));
+        let [shape, strides] = axes.map(|[image, channel, _, row, column]| [image, channel, row, column]);
+        Self { address, dtype, shape, strides, depth_stride: axes[1][2] }
+    }
+
     /// Whether the cells along `axis` are adjacent and come in whole runs of `count`, each aligned to its size.
     fn has_runs(&self, axis: usize, count: usize) -> bool {
         self.strides[axis] == 1
@@ -57,6 +72,7 @@ impl Tensor {
     }
 }
 
+/// For the weights' gradient, the input is x and the output y, and both are only read.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Views {
     pub(crate) input: Tensor,
@@ -65,17 +81,8 @@ pub(crate) struct Views {
 }
 
 impl Views {
-    pub(crate) fn new(problem: &Problem, Bound { input, output, residual }: &Bound<'_>) -> Self {
-        let tensor = |address, dtype, axes: [[usize; 4]; 2]| {
-            let [shape, strides] = axes.map(|axes| reorder_to_nchw(problem.layer.layout, axes));
-            Tensor { address, dtype, shape, strides }
-        };
-        let like_output = |address, strides| tensor(address, output.dtype(), [output.shape(), strides]);
-        Self {
-            input: tensor(input.address(), input.dtype(), [input.shape(), input.strides()]),
-            output: like_output(output.address(), output.strides()),
-            residual: residual.map(|(values, order)| (like_output(values.address(), values.strides()), order)),
-        }
+    pub(crate) fn residual_or_output(&self) -> Tensor {
+        self.residual.map_or(self.output, |(view, _)| view)
     }
 
     /// The output, and the residual if there is one.
@@ -90,7 +97,7 @@ impl Views {
     /// The operands of `form`, unless some view has gaps between rows that are to be those of one matrix.
     pub(crate) fn as_matrices(
         &self,
-        layer: &Conv2d,
+        layer: &Layer,
         form: &engine::Problem,
         weights: &engine::PackedWeights,
     ) -> Option<Addresses> {
@@ -111,8 +118,7 @@ impl Views {
             Destination::new(like_y(self.output)?, form.output).finished(1.0, bias, layer.activation, residual);
         if self.like_output().any(|view| pixel_step(view).is_none()) {
             let [_, _, height, width] = self.output.shape;
-            let image_strides =
-                [self.output, self.residual.map_or(self.output, |(view, _)| view)].map(|view| view.strides[0]);
+            let image_strides = [self.output, self.residual_or_output()].map(|view| view.strides[0]);
             to = to.in_images(height * width, image_strides);
         }
         let image_strides = [0, 2].map(|axis| self.input.strides[axis] as u64);

@@ -1,5 +1,47 @@
 // Written by `cargo xtask ptx`. The kernels' sources explain these.
 
+pub mod add_sums {
+    pub const AXES: usize = 5;
+    #[derive(Debug, Clone, Copy, Default, PartialEq)]
+    #[repr(C)]
+    pub struct AddParams {
+        pub sums: u64,
+        pub target: u64,
+        pub slices: u64,
+        pub values: u64,
+        pub strides: [u64; AXES],
+        pub sizes: [u32; AXES],
+        pub rows: u32,
+        pub accumulates: u32,
+        pub dtype: super::DType,
+    }
+}
+
+pub mod bias_gradient {
+    pub const PIXEL_AXES: usize = 4;
+    #[derive(Debug, Clone, Copy, Default, PartialEq)]
+    #[repr(C)]
+    pub struct BiasParams {
+        pub gradient: u64,
+        pub sums: u64,
+        pub sizes: [u64; PIXEL_AXES],
+        pub strides: [u64; PIXEL_AXES],
+        pub channel_stride: u64,
+        pub pixels: u64,
+        pub slice_pixels: u64,
+        pub axes: u32,
+        pub channels: u32,
+        pub row_threads: u32,
+        pub run: u32,
+        pub has_runs_of_channels: u32,
+        pub dtype: super::DType,
+    }
+}
+
+pub mod block_sum {
+    pub const SUM_THREADS: usize = 256;
+}
+
 pub mod depthwise_columns {
     #[derive(Debug, Clone, Copy, Default, PartialEq)]
     #[repr(C)]
@@ -77,24 +119,57 @@ pub mod direct {
     pub const MAX_BLOCK_FILTERS: usize = 64;
 }
 
+pub mod general {
+    #[derive(Debug, Clone, Copy, Default, PartialEq)]
+    #[repr(C)]
+    pub struct GeneralParams {
+        pub p: super::params::Params,
+        pub depth: super::volume::Depth,
+        pub is_transposed: u32,
+        pub tap_steps: [u32; 3],
+    }
+}
+
+pub mod general_weights {
+    #[derive(Debug, Clone, Copy, Default, PartialEq)]
+    #[repr(C)]
+    pub struct GeneralWeightsParams {
+        pub p: super::params::Params,
+        pub depth: super::volume::Depth,
+        pub sums: u64,
+        pub slices: u64,
+        pub slice_pixels: u64,
+    }
+}
+
 pub mod pack {
     #[derive(Debug, Clone, Copy, Default, PartialEq)]
     #[repr(C)]
-    pub struct PackParams {
-        pub weights: u64,
-        pub bias: u64,
-        pub panels: u64,
-        pub packed_bias: u64,
-        pub weight_strides: super::params::Strides,
-        pub bias_stride: u64,
+    pub struct Selected {
+        pub first: u64,
+        pub group_step: u64,
+        pub filter_step: u64,
+        pub channel_step: u64,
+        pub tap_steps: [u64; 3],
         pub groups: u32,
         pub group_filters: u32,
         pub group_channels: u32,
-        pub rows: u32,
-        pub columns: u32,
-        pub weight_type: super::DType,
-        pub bias_type: super::DType,
-        pub layer_type: super::DType,
+        pub counts: [u32; 3],
+        pub dtype: super::DType,
+    }
+    #[derive(Debug, Clone, Copy, Default, PartialEq)]
+    #[repr(C)]
+    pub struct PanelParams {
+        pub from: super::pack::Selected,
+        pub panels: u64,
+    }
+    #[derive(Debug, Clone, Copy, Default, PartialEq)]
+    #[repr(C)]
+    pub struct RowParams {
+        pub from: super::pack::Selected,
+        pub target: u64,
+        pub filter_step: u64,
+        pub tap_step: u64,
     }
     #[derive(Debug, Clone, Copy, Default, PartialEq)]
     #[repr(C)]
@@ -206,6 +281,17 @@ pub mod pointwise {
         pub filter_tiles: super::Divisor,
         pub weights_pitch: u32,
         pub runs: u32,
+    }
+}
+
+pub mod volume {
+    #[derive(Debug, Clone, Copy, Default, PartialEq)]
+    #[repr(C)]
+    pub struct Depth {
+        pub input_stride: u64,
+        pub output_stride: u64,
+        pub residual_stride: u64,
+        pub axis: super::params::Axis,
     }
 }
 

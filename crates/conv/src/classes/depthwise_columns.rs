@@ -3,15 +3,23 @@
 use purlin_core::internal::{Divisor, Launch, fatbin};
 use purlin_core::{DType, GpuInfo, Result};
 
-use crate::class::{Class, Obstacle, Offer, Run, Tiling, WARP_SET_THREADS, Work, require_depthwise};
-use crate::geometry::{Axis, Layout, MAX_SIZE};
+use crate::axis::Axis;
+use crate::class::{Class, Obstacle, Offer, Run, Scope, Tiling, WARP_SET_THREADS, Work, require_depthwise};
+use crate::forms;
+use crate::geometry::{Layout, MAX_SIZE};
 use crate::mirrored::depthwise_columns::ColumnsParams;
 use crate::mirrored::params::{Params, Strides};
 use crate::problem::Problem;
 use crate::views::Views;
 
-pub(crate) static CLASS: Class =
-    Class { name: "depthwise-columns", fatbin: fatbin!("depthwise_columns"), uses_tensor_cores: false, offer };
+pub(crate) static CLASS: Class = Class {
+    name: "depthwise-columns",
+    fatbin: fatbin!("depthwise_columns"),
+    uses_tensor_cores: false,
+    scope: Scope::PLANES,
+    reads: &[forms::Form::Depthwise],
+    offer,
+};
 
 const ROWS: usize = 7;
 

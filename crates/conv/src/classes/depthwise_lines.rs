@@ -3,14 +3,21 @@
 use purlin_core::internal::{Divisor, Launch, fatbin};
 use purlin_core::{GpuInfo, Result};
 
-use crate::class::{Class, Obstacle, Offer, Run, Tiling, WARP_SET_THREADS, Work, require_depthwise};
+use crate::class::{Class, Obstacle, Offer, Run, Scope, Tiling, WARP_SET_THREADS, Work, require_depthwise};
+use crate::forms::Form;
 use crate::geometry::{Layout, MAX_SIZE};
 use crate::mirrored::depthwise_lines::{LinesParams, RUN};
 use crate::problem::Problem;
 use crate::views::Views;
 
-pub(crate) static CLASS: Class =
-    Class { name: "depthwise-lines", fatbin: fatbin!("depthwise_lines"), uses_tensor_cores: false, offer };
+pub(crate) static CLASS: Class = Class {
+    name: "depthwise-lines",
+    fatbin: fatbin!("depthwise_lines"),
+    uses_tensor_cores: false,
+    scope: Scope::PLANES,
+    reads: &[Form::Depthwise],
+    offer,
+};
 
 /// What the kernel is compiled for.
 const SEGMENT_LANES: [usize; 3] = [32, 8, 4];

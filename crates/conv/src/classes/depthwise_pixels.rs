@@ -3,14 +3,21 @@
 use purlin_core::internal::{Divisor, Launch, MAX_GRID_X, fatbin};
 use purlin_core::{GpuInfo, Result};
 
-use crate::class::{Class, Obstacle, Offer, Run, Tiling, Work, require_depthwise};
+use crate::class::{Class, Obstacle, Offer, Run, Scope, Tiling, Work, require_depthwise};
+use crate::forms::Form;
 use crate::geometry::Layout;
 use crate::mirrored::depthwise_pixels::{CHANNELS, COLUMNS, MAX_THREADS, PixelsParams, ROWS};
 use crate::problem::Problem;
 use crate::views::Views;
 
-pub(crate) static CLASS: Class =
-    Class { name: "depthwise-pixels", fatbin: fatbin!("depthwise_pixels"), uses_tensor_cores: false, offer };
+pub(crate) static CLASS: Class = Class {
+    name: "depthwise-pixels",
+    fatbin: fatbin!("depthwise_pixels"),
+    uses_tensor_cores: false,
+    scope: Scope::PLANES,
+    reads: &[Form::Depthwise],
+    offer,
+};
 
 /// Pairs are for rows and then columns.
 #[derive(Debug)]

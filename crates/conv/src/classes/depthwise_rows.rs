@@ -3,14 +3,22 @@
 use purlin_core::internal::{Divisor, Launch, fatbin};
 use purlin_core::{DType, GpuInfo, Result};
 
-use crate::class::{Class, Obstacle, Offer, Run, Tiling, WARP_SET_THREADS, Work, require_depthwise};
-use crate::geometry::{Axis, Layout, MAX_SIZE};
+use crate::axis::Axis;
+use crate::class::{Class, Obstacle, Offer, Run, Scope, Tiling, WARP_SET_THREADS, Work, require_depthwise};
+use crate::forms::Form;
+use crate::geometry::{Layout, MAX_SIZE};
 use crate::mirrored::depthwise_rows::RowsParams;
 use crate::problem::Problem;
 use crate::views::Views;
 
-pub(crate) static CLASS: Class =
-    Class { name: "depthwise-rows", fatbin: fatbin!("depthwise_rows"), uses_tensor_cores: false, offer };
+pub(crate) static CLASS: Class = Class {
+    name: "depthwise-rows",
+    fatbin: fatbin!("depthwise_rows"),
+    uses_tensor_cores: false,
+    scope: Scope::PLANES,
+    reads: &[Form::Depthwise],
+    offer,
+};
 
 #[derive(Debug)]
 struct Rows {

@@ -3,15 +3,22 @@
 use purlin_core::internal::{Launch, MAX_GRID_X, MAX_GRID_YZ, fatbin};
 use purlin_core::{DType, GpuInfo, Result};
 
-use crate::class::{Class, Obstacle, Offer, Run, Tiling, WARP_SET_THREADS, Work};
+use crate::class::{Class, Obstacle, Offer, Run, Scope, Tiling, WARP_SET_THREADS, Work};
+use crate::forms::Form;
 use crate::geometry::Layout;
 use crate::mirrored::direct::{COLUMNS as TILE_COLUMNS, MAX_BLOCK_FILTERS, MAX_THREADS, SIZE as FILTER_SIZE};
 use crate::mirrored::params::Params;
 use crate::problem::Problem;
 use crate::views::Views;
 
-pub(crate) static CLASS: Class =
-    Class { name: "direct-3x3", fatbin: fatbin!("direct"), uses_tensor_cores: false, offer };
+pub(crate) static CLASS: Class = Class {
+    name: "direct-3x3",
+    fatbin: fatbin!("direct"),
+    uses_tensor_cores: false,
+    scope: Scope::PLANES,
+    reads: &[Form::Panels],
+    offer,
+};
 
 const SETUP_INSTRUCTIONS: usize = 600;
 const STORE_INSTRUCTIONS: usize = 24;
@@ -39,10 +46,10 @@ fn offer(problem: &Problem, gpu: &GpuInfo) -> Result<Offer, Obstacle> {
     if (layer.dtype, layer.layout) != (DType::F32, Layout::Nchw) {
         return Err("it takes f32 in NCHW");
     }
-    if layer.filter_size() != [FILTER_SIZE; 2] || layer.dilation != [1, 1] {
+    if layer.filter_size() != [FILTER_SIZE; 2] || layer.dilation[1..] != [1, 1] {
         return Err("it takes 3x3 filters without dilation");
     }
-    let (channels, [stride, stride_across]) = (layer.group_channels(), layer.stride);
+    let (channels, [_, stride, stride_across]) = (layer.group_channels(), layer.stride);
     let tile_rows = tile_rows(channels, stride).filter(|_| stride == stride_across);
     let tile_rows = tile_rows.ok_or("it takes 1 to 4 channels a group, at a stride of 1x1 or 2x2")?;
     let tiles = problem.batch * problem.rows.output.div_ceil(tile_rows) * problem.columns.output.div_ceil(TILE_COLUMNS);
@@ -67,7 +74,7 @@ fn offer(problem: &Problem, gpu: &GpuInfo) -> Result<Offer, Obstacle> {
 
 impl Tiling for Direct {
     fn entry(&self, problem: &Problem) -> String {
-        format!("direct_c{}_s{}", problem.layer.group_channels(), problem.layer.stride[0])
+        format!("direct_c{}_s{}", problem.layer.group_channels(), problem.rows.stride)
     }
 
     fn takes(&self, views: &Views) -> bool {

@@ -6,17 +6,19 @@ mod depthwise_pixels;
 mod depthwise_rows;
 mod direct;
 mod general;
+mod general_weights;
 mod patch;
 mod pointwise;
 mod windows;
 
 pub(crate) use depthwise_columns::{CLASS as COLUMNS, offer_for_any_views as columns_for_any_views};
 pub(crate) use general::CLASS as GENERAL;
+pub(crate) use general_weights::CLASS as GENERAL_WEIGHTS;
 pub(crate) use patch::CLASS as PATCH;
 
 use crate::class::Class;
 
-pub(crate) static CLASSES: [&Class; 9] = [
+pub(crate) static CLASSES: [&Class; 10] = [
     &general::CLASS,
     &direct::CLASS,
     &windows::CLASS,
@@ -26,4 +28,5 @@ pub(crate) static CLASSES: [&Class; 9] = [
     &depthwise_lines::CLASS,
     &depthwise_rows::CLASS,
     &depthwise_pixels::CLASS,
+    &general_weights::CLASS,
 ];

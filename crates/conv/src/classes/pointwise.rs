@@ -3,15 +3,21 @@
 use purlin_core::internal::{Divisor, Launch, MAX_GRID_X, fatbin};
 use purlin_core::{DType, GpuInfo, Result};
 
-use crate::class::{Class, Obstacle, Offer, Run, Tiling, WARP_SET_THREADS, Work};
-use crate::forms::product_weights;
+use crate::class::{Class, Obstacle, Offer, Run, Scope, Tiling, WARP_SET_THREADS, Work};
+use crate::forms::{Form, product_weights};
 use crate::geometry::{Layout, MAX_SIZE};
 use crate::mirrored::pointwise::{PointwiseParams, RUN as PIXEL_RUN, WARP_RUNS, WARPS};
 use crate::problem::Problem;
 use crate::views::Views;
 
-pub(crate) static CLASS: Class =
-    Class { name: "pointwise", fatbin: fatbin!("pointwise"), uses_tensor_cores: true, offer };
+pub(crate) static CLASS: Class = Class {
+    name: "pointwise",
+    fatbin: fatbin!("pointwise"),
+    uses_tensor_cores: true,
+    scope: Scope::PLANES,
+    reads: &[Form::Product],
+    offer,
+};
 
 const BLOCK_RUNS: usize = WARPS * WARP_RUNS;
 

@@ -4,14 +4,22 @@ use purlin_core::internal::{Divisor, Launch, MAX_GRID_X, MAX_GRID_YZ, fatbin};
 use purlin_core::{DType, GpuInfo, Result};
 use purlin_gemm_cuda::MAX_AXIS;
 
-use crate::class::{Class, Obstacle, Offer, Run, Tiling, Work};
+use crate::class::{Class, Obstacle, Offer, Run, Scope, Tiling, Work};
+use crate::forms::Form;
 use crate::geometry::Layout;
 use crate::mirrored::params::Params;
 use crate::mirrored::windows::{MAX_BLOCK_FILTERS, PIXELS, SECTOR_FLOATS, THREADS, WindowsParams};
 use crate::problem::Problem;
 use crate::views::Views;
 
-pub(crate) static CLASS: Class = Class { name: "windows", fatbin: fatbin!("windows"), uses_tensor_cores: false, offer };
+pub(crate) static CLASS: Class = Class {
+    name: "windows",
+    fatbin: fatbin!("windows"),
+    uses_tensor_cores: false,
+    scope: Scope::PLANES,
+    reads: &[Form::Panels],
+    offer,
+};
 
 /// The most terms of each kernel.
 const TERMS: [usize; 2] = [11, 27];
@@ -52,7 +60,7 @@ fn offer(problem: &Problem, gpu: &GpuInfo) -> Result<Offer, Obstacle> {
         let tiling = Windows { terms, plane, period, block_filters };
         let grid = [problem.batch * tiling.plane_blocks(), layer.groups * tiling.chunks(problem) * period];
         // A warp's loads are spread over more lines at a longer stride.
-        let loads = LOAD_CYCLES * layer.taps() * PIXELS * layer.stride[1].min(SECTOR_FLOATS);
+        let loads = LOAD_CYCLES * layer.taps() * PIXELS * problem.columns.stride.min(SECTOR_FLOATS);
         let cycles = SETUP_CYCLES + loads + block_filters * (terms * PIXELS + FILTER_CYCLES);
         let launch = Launch { grid: [grid[0] as u32, grid[1] as u32, 1], ..Launch::linear(0, THREADS as u32) };
         (plane <= MAX_AXIS && grid[0] <= MAX_GRID_X as usize && grid[1] <= MAX_GRID_YZ as usize)

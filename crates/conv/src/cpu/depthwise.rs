@@ -13,7 +13,8 @@ use purlin_gemm_cpu::{Along, Block, BlockMut, Finish, Parts, Region, carve, copy
 use super::Run;
 use super::patches::{Tile, repetition};
 use super::source::{Walk, clear_padding};
-use crate::geometry::{Axis, Layout};
+use crate::axis::Axis;
+use crate::geometry::Layout;
 use crate::problem::Problem;
 use slide::{Filters, LINES, Patch, RUN_TAPS, TapRun, slide};
 

@@ -10,7 +10,7 @@ use purlin_core::internal::vector::MAX_LANES;
 use purlin_gemm_cpu::{BlockMut, Upcoming, read};
 
 use super::source::{Source, Walk, clear_padding};
-use crate::geometry::Axis;
+use crate::axis::Axis;
 use crate::problem::Problem;
 
 /// A box of output pixels.
@@ -43,11 +43,7 @@ fn plane_pitch(len: usize) -> usize {
 
 /// The nearest tap along `axis` that sees what tap 0 sees at a later output, and how many outputs later.
 pub(super) fn repetition(axis: &Axis) -> (usize, usize) {
-    let (mut divisor, mut rest) = (axis.stride, axis.dilation);
-    while rest > 0 {
-        (divisor, rest) = (rest, divisor % rest);
-    }
-    (axis.stride / divisor, axis.dilation / divisor)
+    (axis.tap_step(), axis.window_step())
 }
 
 /// Fills `patch` for the taps from `first_tap` on, and `starts` with where each one's line is.

@@ -12,6 +12,7 @@ use purlin_gemm_cpu::{Along, Block, BlockMut, Parts, Region, Upcoming, carve, ro
 
 use super::Run;
 use super::patches::{Tile, fill_patch, patch_input, patch_len};
+use crate::geometry::Shape;
 use crate::problem::Problem;
 
 /// The f32 values that a patch aims for: with a task's weights and sums, it stays in a second-level cache.
@@ -75,7 +76,7 @@ impl Planar {
         let tile_pixels = images.longest() * rows.longest() * columns.longest();
         let buffer_lens = [patch_len(taps.longest(), tile_pixels), filters.longest() * tile_pixels];
         let workers = Workers::new(cpu, threads, tasks, room_len(&buffer_lens));
-        let len = |shape: [usize; 4]| shape.into_iter().fold(1, usize::saturating_mul);
+        let len = |shape: Shape| shape.iter().copied().fold(1, usize::saturating_mul);
         let fetches_ahead = len(problem.input_shape()).saturating_add(len(problem.output_shape())) >= LEAST_FETCHED_LEN;
         Self { workers, tiles: [images, rows, columns], filters, taps, fetches_ahead, buffer_lens }
     }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use purlin_core::internal::fearless_simd::Level;
 use purlin_gemm_cpu::{BlockMut, Tensor, read};
 
-use crate::geometry::Axis;
+use crate::axis::Axis;
 use crate::problem::Problem;
 
 /// The input, with its axes in the order of NHWC.

@@ -8,7 +8,8 @@ use purlin_gemm_cpu::{BlockMut, Left, Matrices, Product, Right, Tensor, read};
 
 use super::Run;
 use super::source::{Source, Walk};
-use crate::geometry::{Axis, Layout};
+use crate::axis::Axis;
+use crate::geometry::Layout;
 use crate::problem::Problem;
 
 #[derive(Debug)]

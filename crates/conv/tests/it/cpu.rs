@@ -25,7 +25,8 @@ fn check(case @ (shape, filters, groups, [size, stride, dilation]): Case, layout
         (random(&input_shape, 1), random(&weight_shape, 2), random(&weight_shape[..1], 3), random(&shape, 4));
     let guarded = Guarded::input(&Cpu::new(), &x, &place(&input_shape)).unwrap();
     let run = |cpu: Cpu| {
-        let mut plan = layer.pack(&cpu, Weights::new(w.view()).bias(b.view())).unwrap().plan(input_shape).unwrap();
+        let mut plan =
+            layer.pack(&cpu, Weights::new(w.view()).bias(b.view())).unwrap().plan(input_shape.to_array()).unwrap();
         let mut y = Guarded::output(&cpu, dtype, &place(&shape)).unwrap();
         let operands = Operands::new(guarded.view(), y.view_mut());
         plan.run_with(if has_residual { operands.residual(r.view()) } else { operands }).unwrap();

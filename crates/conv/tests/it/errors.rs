@@ -1,7 +1,10 @@
 //! What bad arguments are told.
 
 use purlin_conv::internal::{Problem, schedule};
-use purlin_conv::{Conv2d, Cpu, DType, Error, Layout, Operands, Padding, PlanOptions, View, Weights, f16};
+use purlin_conv::{
+    Conv1d, Conv2d, Conv3d, Cpu, DType, Error, Layout, Operands, Padding, PlanOptions, View, WeightGradientOperands,
+    Weights, f16,
+};
 use purlin_core::internal::cards;
 
 fn lines(errors: impl IntoIterator<Item = Error>) -> String {
@@ -29,7 +32,7 @@ fn layers() {
         (layer.padding(Padding::all(1 << 29)), shape),
         (layer, [1 << 31, 2, 4, 5]),
     ];
-    let texts = ["", "1x2x3", "-1", "full"].map(|text| text.parse::<Padding>().unwrap_err());
+    let texts = ["", "1x2x3x4x5", "-1", "full"].map(|text| text.parse::<Padding>().unwrap_err());
     let refusals = problems.map(|(layer, shape)| layer.output_shape(shape).unwrap_err());
     insta::assert_snapshot!(lines(refusals.into_iter().chain(texts)));
 }
@@ -49,6 +52,33 @@ fn operands() {
         plan.run(View::from(&nine).shaped(&[9, 1, 1, 1]).unwrap(), &mut one).unwrap_err(),
         plan.run(&nine, &mut [0f32; 2]).unwrap_err(),
         plan.run_with(Operands::new(&nine, &mut one).residual(&nine)).unwrap_err(),
+    ]));
+}
+
+#[test]
+fn other_ranks_and_passes() {
+    let (cpu, three, shape) = (Cpu::new(), [0f32; 3], [1, 1, 4]);
+    let (layer, four, two) = (Conv1d::new([1, 1, 3]), [0f32; 4], [0f32; 2]);
+    let transposed = layer.stride([2]).transposed();
+    let mut input = layer.pack(&cpu, Weights::new(&three)).unwrap().plan_input_gradient(shape).unwrap();
+    let mut weights = layer.plan_weight_gradient(&cpu, shape).unwrap();
+    insta::assert_snapshot!(lines([
+        layer.output_padding([1]).output_shape(shape).unwrap_err(),
+        transposed.output_padding([2]).output_shape(shape).unwrap_err(),
+        transposed.output_padding([1]).padding(Padding::Same).output_shape(shape).unwrap_err(),
+        transposed.padding(Padding::Ends([4, 5])).output_shape(shape).unwrap_err(),
+        transposed.output_shape([1, 2, 4]).unwrap_err(),
+        transposed.output_shape([1, 1, 0]).unwrap_err(),
+        transposed.output_shape([1, 1, 1 << 30]).unwrap_err(),
+        Conv3d::new([1; 5]).padding(Padding::Sides([0, 1, 0, 1])).output_shape([1; 5]).unwrap_err(),
+        Padding::parse("1x2x3", 1).unwrap_err(),
+        input.run(&four, &mut [0f32; 4]).unwrap_err(),
+        input.run(&two, &mut [0f32; 2]).unwrap_err(),
+        weights.run(&four, &four, &mut [0f32; 3]).unwrap_err(),
+        weights.run(&four, &two, &mut [f16::ZERO; 3]).unwrap_err(),
+        weights
+            .run_with(WeightGradientOperands::new(&four, &two, &mut [0f32; 3]).bias_gradient(&mut [0f32; 2]))
+            .unwrap_err(),
     ]));
 }
 

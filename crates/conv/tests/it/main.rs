@@ -7,6 +7,7 @@ mod forms;
 mod helpers;
 mod large;
 mod lines;
+mod passes;
 mod pitfalls;
 mod planes;
 mod plans;

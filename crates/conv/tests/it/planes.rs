@@ -38,7 +38,7 @@ fn they_agree_with_the_reference() {
 
         for runner in Runner::gpus() {
             let [x, w, b, r] = [0, 1, 2, 3].map(|nth| runner.guarded(&values[nth], &Placement::new(shapes[nth])));
-            let packed = problem.layer.pack(&runner.device, Weights::new(w.view()).bias(b.view())).unwrap();
+            let packed = layer(weight_shape).pack(&runner.device, Weights::new(w.view()).bias(b.view())).unwrap();
             let Some(mut plan) = runner.announced().plan(&packed, shape) else { continue };
             let mut y = Guarded::output(&runner.device, DType::BF16, &Placement::new(&output_shape)).unwrap();
             plan.run_with(Operands::new(x.view(), y.view_mut()).residual(r.view())).unwrap();

@@ -9,11 +9,12 @@ use purlin_conv::{Activation, Conv2d, DType, Layout, Operands, Padding, PlanOpti
 use purlin_core::internal::cards;
 use purlin_harness::{Expected, Guarded, Placement, Values, compare};
 
+use crate::passes::PASSES;
 use crate::runner::{Runner, on_every_runner};
 
 on_every_runner!(layers_agree_with_the_reference);
 
-fn for_all<S: Strategy>(cases: u32, strategy: S, test: impl Fn(S::Value)) {
+pub fn for_all<S: Strategy>(cases: u32, strategy: S, test: impl Fn(S::Value)) {
     let config = Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
     let passes = |value| {
         test(value);
@@ -26,8 +27,8 @@ fn padding(cells: impl Strategy<Value = usize>) -> impl Strategy<Value = Padding
     prop_oneof![Just(Padding::Same), Just(Padding::SameLower), uniform4(cells).prop_map(Padding::Sides)]
 }
 
-/// A problem, its weights' shape, and the types of its input and output.
-fn problems() -> impl Strategy<Value = (Problem, [usize; 4], [DType; 2])> {
+/// A layer, its problem, its weights' shape, and the types of its input and output.
+fn problems() -> impl Strategy<Value = (Conv2d, Problem, [usize; 4], [DType; 2])> {
     use DType::*;
     let types = select(vec![[F32, F32], [F16, F16], [F16, F32], [BF16, BF16], [BF16, F32]]);
     let layouts = select(vec![Layout::Nchw, Layout::Nhwc]);
@@ -51,43 +52,47 @@ fn problems() -> impl Strategy<Value = (Problem, [usize; 4], [DType; 2])> {
         let layer = Conv2d::new(weight_shape).stride(stride).dilation(dilation).padding(padding).groups(groups);
         let layer = layer.layout(layout).activation(activation).dtype(types[0]).output_dtype(types[1]);
         let problem = Problem::new(&layer, reorder_from_nchw(layout, [batch, groups * channels, height, width]));
-        Some((problem.ok()?, weight_shape, types))
+        Some((layer, problem.ok()?, weight_shape, types))
     })
 }
 
 fn layers_agree_with_the_reference(runner: &Runner) {
     let orders = select(vec![None, Some(ResidualOrder::BeforeActivation), Some(ResidualOrder::AfterActivation)]);
     let gaps = uniform4(select(vec![0usize, 0, 0, 0, 1, 2]));
-    for_all(150, (problems(), orders, gaps, 0..3usize), |((problem, weight_shape, types), order, gaps, offset)| {
-        let place = |shape: &[usize]| Placement::new(shape).padded(&gaps).misaligned(offset);
-        let operand = |dtype, shape: &[usize], seed| {
-            let values = Values::random(dtype, shape.iter().product(), -1.0..1.0, seed).unwrap();
-            (runner.guarded(&values, &place(shape)), move |index| values.get(index))
-        };
-        let shape = problem.output_shape();
-        let (x, input) = operand(types[0], &problem.input_shape(), 1);
-        let (w, weights) = operand(types[0], &weight_shape, 2);
-        let (b, bias) = operand(DType::F32, &weight_shape[..1], 3);
-        let (r, residual) = operand(types[1], &shape, 4);
-        let packed = problem.layer.pack(&runner.device, Weights::new(w.view()).bias(b.view())).unwrap();
-        let Some(mut plan) = runner.plan(&packed, problem.input_shape()) else { return };
+    for_all(
+        150,
+        (problems(), orders, gaps, 0..3usize),
+        |((layer, problem, weight_shape, types), order, gaps, offset)| {
+            let place = |shape: &[usize]| Placement::new(shape).padded(&gaps).misaligned(offset);
+            let operand = |dtype, shape: &[usize], seed| {
+                let values = Values::random(dtype, shape.iter().product(), -1.0..1.0, seed).unwrap();
+                (runner.guarded(&values, &place(shape)), move |index| values.get(index))
+            };
+            let shape = problem.output_shape();
+            let (x, input) = operand(types[0], &problem.input_shape(), 1);
+            let (w, weights) = operand(types[0], &weight_shape, 2);
+            let (b, bias) = operand(DType::F32, &weight_shape[..1], 3);
+            let (r, residual) = operand(types[1], &shape, 4);
+            let packed = layer.pack(&runner.device, Weights::new(w.view()).bias(b.view())).unwrap();
+            let Some(mut plan) = runner.plan(&packed, problem.input_shape().to_array()) else { return };
 
-        let mut y = Guarded::output(&runner.device, types[1], &place(&shape)).unwrap();
-        let operands = Operands::new(x.view(), y.view_mut());
-        let operands = match order {
-            Some(ResidualOrder::BeforeActivation) => operands.residual(r.view()),
-            Some(ResidualOrder::AfterActivation) => operands.residual_after_activation(r.view()),
-            None => operands,
-        };
-        plan.run_with(operands).unwrap();
-        let expected = |index| {
-            let residual = order.map(|order| (&residual as _, order));
-            let exact =
-                Reference { problem: &problem, input: &input, weights: &weights, bias: &bias, residual }.at(index);
-            Expected::within(exact.value, exact.tolerance).rounded_to(types[1])
-        };
-        compare(&y.read().unwrap(), &shape, expected).unwrap();
-    });
+            let mut y = Guarded::output(&runner.device, types[1], &place(&shape)).unwrap();
+            let operands = Operands::new(x.view(), y.view_mut());
+            let operands = match order {
+                Some(ResidualOrder::BeforeActivation) => operands.residual(r.view()),
+                Some(ResidualOrder::AfterActivation) => operands.residual_after_activation(r.view()),
+                None => operands,
+            };
+            plan.run_with(operands).unwrap();
+            let expected = |index| {
+                let residual = order.map(|order| (&residual as _, order));
+                let exact =
+                    Reference { problem: &problem, input: &input, weights: &weights, bias: &bias, residual }.at(index);
+                Expected::within(exact.value, exact.tolerance).rounded_to(types[1])
+            };
+            compare(&y.read().unwrap(), &shape, expected).unwrap();
+        },
+    );
 }
 
 #[test]
@@ -98,8 +103,11 @@ fn extreme_sizes_are_refused_or_have_a_schedule() {
     for_all(5000, parts, |([filters, channels, rows, columns], [batch, groups, height, width], steps, padding)| {
         let layer = Conv2d::new([groups.saturating_mul(filters), channels, rows, columns]).groups(groups);
         let layer = layer.stride([steps[0], steps[1]]).dilation([steps[2], steps[3]]).padding(padding);
-        if let Ok(problem) = Problem::new(&layer, [batch, groups.saturating_mul(channels), height, width]) {
-            schedule(&problem, &cards()[0], &PlanOptions::new()).unwrap();
+        for (layer, channels) in [(layer, channels), (layer.transposed(), filters)] {
+            let shape = [batch, groups.saturating_mul(channels), height, width];
+            for problem in PASSES.into_iter().filter_map(|pass| Problem::of(pass, layer.as_ref(), &shape).ok()) {
+                schedule(&problem, &cards()[0], &PlanOptions::new()).unwrap();
+            }
         }
     });
 }

@@ -34,10 +34,13 @@ impl Tensors {
         };
         let bias = || convert(candle::tensor(&inputs[BIAS], &[settings.filters, 1, 1])?);
         Ok(Self {
-            input: images(&inputs[INPUT], problem.input_shape())?,
+            input: images(&inputs[INPUT], problem.input_shape().to_array())?,
             weights: convert(candle::tensor(&inputs[WEIGHTS], &settings.weight_shape())?)?,
             bias: settings.bias.then(bias).transpose()?,
-            residual: settings.residual.map(|_| images(&inputs[RESIDUAL], problem.output_shape())).transpose()?,
+            residual: settings
+                .residual
+                .map(|_| images(&inputs[RESIDUAL], problem.output_shape().to_array()))
+                .transpose()?,
         })
     }
 

@@ -6,8 +6,8 @@ use std::fmt;
 use std::ops::RangeInclusive;
 
 use fastrand::Rng;
-use purlin_conv::internal::ResidualOrder;
-use purlin_conv::{Layout, Padding, Plan, Precision};
+use purlin_conv::internal::{AnyPlan, ResidualOrder};
+use purlin_conv::{Layout, Padding, Precision};
 use purlin_core::{AnyDevice, DType, Device, PlanOptions};
 use purlin_harness::{Expected, Guarded, Placement, Result, Values, compare, compare_bits};
 use rayon::prelude::*;
@@ -194,7 +194,7 @@ impl RandomCase {
     }
 
     /// The last of several outputs, each of which is the next call's input.
-    fn chain(&self, plan: &mut Plan, device: &AnyDevice, inputs: &[Values], waits: bool) -> Result<Values> {
+    fn chain(&self, plan: &mut AnyPlan, device: &AnyDevice, inputs: &[Values], waits: bool) -> Result<Values> {
         let residual = inputs[RESIDUAL].upload(device)?;
         let (mut from, mut to) = (inputs[INPUT].upload(device)?, inputs[INPUT].upload(device)?);
         for _ in 0..CHAIN_CALLS {
@@ -231,7 +231,7 @@ impl Case for RandomCase {
         let mut output = Guarded::output(device, settings.output_dtype, &placement(&shape))?;
 
         let packed = problem.layer.pack(device, spec.weights(guarded[WEIGHTS].view(), guarded[BIAS].view()))?;
-        let mut plan = packed.plan_with(problem.input_shape(), options)?;
+        let mut plan = packed.plan(&problem.input_shape(), options)?;
         plan.run_with(spec.operands(guarded[INPUT].view(), guarded[RESIDUAL].view(), output.view_mut()))?;
         let found = output.read()?;
         guarded.iter().try_for_each(Guarded::check_untouched)?;

@@ -124,10 +124,10 @@ impl Spec {
     pub(super) fn input_kinds(&self) -> [(DType, Vec<usize>); 4] {
         let Self { settings, problem } = self;
         [
-            (settings.dtype, problem.input_shape().into()),
+            (settings.dtype, problem.input_shape().to_vec()),
             (settings.dtype, settings.weight_shape().into()),
             (settings.dtype, vec![if settings.bias { settings.filters } else { 0 }]),
-            (settings.output_dtype, settings.residual.map_or(vec![0], |_| problem.output_shape().into())),
+            (settings.output_dtype, settings.residual.map_or(vec![0], |_| problem.output_shape().to_vec())),
         ]
     }
 

@@ -65,7 +65,7 @@ impl Workload for Spec {
         let (spec, weights) = (*self, self.weights(set.inputs[WEIGHTS].view(), set.inputs[BIAS].view()));
         let packed = setup.pack(|device| self.problem.layer.pack(device, weights))?;
         Ok(Box::new(move |options| {
-            let mut plan = packed.plan_with(spec.problem.input_shape(), options)?;
+            let mut plan = packed.plan(&spec.problem.input_shape(), options)?;
             Ok(Planned::new(plan.variant().to_owned(), move |OperandSet { inputs, output, .. }| {
                 plan.run_with(spec.operands(inputs[INPUT].view(), inputs[RESIDUAL].view(), output.view_mut()))
             }))

@@ -6,7 +6,7 @@ use purlin_layer::Precision;
 
 use super::{Patch, SECTOR_PIXELS, stores_pairs};
 use crate::class::Work;
-use crate::geometry::Layout;
+use crate::geometry::{Layout, Shape};
 use crate::mirrored::patch::WARP_PIXELS;
 use crate::problem::Problem;
 
@@ -80,6 +80,6 @@ fn single_element_cycles(problem: &Problem, tiling: &Patch, rounds: usize) -> f6
         false if bundles.filters.is_multiple_of(2 * bundles.blocks) => 0.0,
         false => SCATTERED_OUTPUT,
     };
-    let elements = |shape: [usize; 4]| shape.iter().product::<usize>() as f64;
+    let elements = |shape: Shape| shape.iter().product::<usize>() as f64;
     input * elements(problem.input_shape()) + output * elements(problem.output_shape())
 }

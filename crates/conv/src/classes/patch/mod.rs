@@ -7,13 +7,21 @@ use purlin_core::{DType, GpuInfo, Result};
 use purlin_layer::Precision;
 
 use crate::bundles::{Bundles, STEP_BYTES};
-use crate::class::{Class, Obstacle, Offer, Run, Tiling};
+use crate::class::{Class, Obstacle, Offer, Run, Scope, Tiling};
+use crate::forms::Form;
 use crate::geometry::Layout;
 use crate::mirrored::patch::{PatchParams, SECTOR_FLOATS, WARP_PIXELS};
 use crate::problem::Problem;
 use crate::views::Views;
 
-pub(crate) static CLASS: Class = Class { name: "patch", fatbin: fatbin!("patch"), uses_tensor_cores: true, offer };
+pub(crate) static CLASS: Class = Class {
+    name: "patch",
+    fatbin: fatbin!("patch"),
+    uses_tensor_cores: true,
+    scope: Scope::PLANES,
+    reads: &[Form::Panels, Form::Bundles],
+    offer,
+};
 
 /// Of a 16-bit plane.
 const SECTOR_PIXELS: usize = 16;

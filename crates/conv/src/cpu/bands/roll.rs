@@ -9,7 +9,7 @@ use purlin_core::internal::fearless_simd::{Level, dispatch, prelude::*};
 use purlin_core::internal::vector::{MAX_LANES, prefetch, store};
 use purlin_gemm_cpu::Ramp;
 
-use crate::geometry::Axis;
+use crate::axis::Axis;
 
 const LINE_BYTES: usize = 64;
 

@@ -37,13 +37,14 @@ impl Enlarged {
             spec,
             outputs: outputs.collect::<Result<_>>()?,
             corner: reorder_from_nchw(spec.settings.layout, [0, 0, extra_outputs[0], extra_outputs[1]]),
-            shape: asked.problem.output_shape(),
+            shape: asked.problem.output_shape().to_array(),
         }))
     }
 
     /// The part of the first set's output that was asked for.
     pub(super) fn cropped_output(&self) -> Result<Values> {
-        let (whole, whole_shape, shape) = (self.outputs[0].read()?, self.spec.problem.output_shape(), self.shape);
+        let (whole, whole_shape, shape) =
+            (self.outputs[0].read()?, self.spec.problem.output_shape().to_array(), self.shape);
         let corner = index_of(self.corner, whole_shape);
         Values::from_fn(whole.dtype(), shape.iter().product(), |index| {
             whole.get(corner + index_of(position_of(index, shape), whole_shape))

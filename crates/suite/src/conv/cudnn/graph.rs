@@ -66,7 +66,7 @@ impl Builder<'_> {
     /// The tensor with identifier `id`. The weights have their channels where the input has.
     fn tensor(&self, id: usize) -> Result<Rc<Descriptor>> {
         let Spec { settings, problem } = self.spec;
-        let output_shape = reorder_to_nchw(settings.layout, problem.output_shape());
+        let output_shape = reorder_to_nchw(settings.layout, problem.output_shape().to_array());
         let (dtype, shape) = match id {
             INPUT => (settings.dtype, settings.shape),
             WEIGHTS => (settings.dtype, settings.weight_shape()),
