@@ -35,21 +35,48 @@ extern "C" __global__ void pack_panels(const __grid_constant__ PanelParams p) {
   }
 }
 
-// The target's channels are adjacent, and the filters of all groups evenly spaced.
+MIRRORED constexpr int THREAD_TAPS = 9;
+
+// The target's channels are adjacent, and the rows of all groups evenly spaced. A row is a filter in one phase, in the
+// order of `spread.cuh`.
 MIRRORED struct RowParams {
   Selected from;
   void* target;
-  int64_t filter_step, tap_step;
+  const float* bias;
+  float* target_bias;  // one for each row, or null
+  int64_t row_step, tap_step, phase_steps[3];
+  Divisor phases[3], counts[3], run, group_rows;
+  Divisor channel_blocks, tap_blocks;
+  uint32_t bias_pitch;
 };
 
+// A block's x counts channels, and its y rows. A thread's taps are near each other in the master, so L1 serves most.
 extern "C" __global__ void pack_rows(const __grid_constant__ RowParams p) {
-  const int64_t first = int64_t{blockIdx.x} * blockDim.x + threadIdx.x, step = int64_t{gridDim.x} * blockDim.x;
-  const int64_t filters = p.from.group_filters, channels = p.from.group_channels, window = p.from.window();
-  for (int64_t i = first; i < p.from.groups * filters * window * channels; i += step) {
-    const int64_t channel = i % channels, tap = i / channels % window, filter = i / channels / window;
-    const float weight = p.from.load(filter / filters, filter % filters, channel, tap);
-    store_from_f32(p.target, filter * p.filter_step + tap * p.tap_step + channel, p.from.type, weight);
+  uint32_t rest = blockIdx.x;
+  const uint32_t channel = p.channel_blocks.peel(rest) * blockDim.x + threadIdx.x, first_tap = p.tap_blocks.peel(rest) * THREAD_TAPS;
+  const uint32_t row = rest * blockDim.y + threadIdx.y, taps = p.from.window();
+  uint32_t group = row;
+  const uint32_t member = rest = p.group_rows.peel(group), within_run = p.run.peel(rest);
+  int64_t first = group * p.from.group_step + channel * p.from.channel_step;
+#pragma unroll
+  for (int axis = 2; axis >= 0; axis--) first += p.phases[axis].peel(rest) * p.phase_steps[axis];
+  const uint32_t filter = rest * p.run.value + within_run;
+  wait_for_previous_kernel();
+  if (group >= p.from.groups || channel >= p.from.group_channels) return;
+
+  float weights[THREAD_TAPS];
+#pragma unroll
+  for (int i = 0; i < THREAD_TAPS; i++) {
+    int64_t at = first + filter * p.from.filter_step;
+    rest = min(first_tap + i, taps - 1);
+    at += p.counts[2].peel(rest) * p.from.tap_steps[2];
+    at += p.counts[1].peel(rest) * p.from.tap_steps[1];
+    weights[i] = load_as_f32(p.from.first, at + rest * p.from.tap_steps[0], p.from.type);
   }
+#pragma unroll
+  for (int i = 0; i < THREAD_TAPS; i++)
+    if (first_tap + i < taps) store_from_f32(p.target, row * p.row_step + (first_tap + i) * p.tap_step + channel, p.from.type, weights[i]);
+  if (p.target_bias && channel + first_tap == 0) p.target_bias[group * p.bias_pitch + member] = p.bias[group * p.from.group_filters + filter];
 }
 
 MIRRORED struct BundleParams {

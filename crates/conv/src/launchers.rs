@@ -2,28 +2,22 @@
 
 use purlin_core::internal::{Input, UntypedKernel};
 use purlin_core::{Gpu, Result};
-use purlin_gemm_cuda::{self as engine, Addresses};
 
 use crate::class::Run;
-use crate::forms::{Form, Request};
+use crate::forms::Request;
 use crate::lowering::Part;
 use crate::operands::Bound;
 use crate::params::params;
 use crate::planner::{OwnSchedule, Schedule};
 use crate::problem::Problem;
+use crate::product::ProductLauncher;
 use crate::storage::{Forms, Storage};
 use crate::views::{Tensor, Views};
 
 #[derive(Debug)]
 enum Loaded {
     Own(UntypedKernel, OwnSchedule),
-    Product(engine::Launcher),
-}
-
-/// A kernel that takes the views of one run.
-enum Taker<'a> {
-    Own(&'a UntypedKernel, &'a OwnSchedule),
-    Product(&'a engine::Launcher, Addresses),
+    Product(Box<ProductLauncher>),
 }
 
 /// All that a plan may launch: the chosen kernel, and then those for views that it cannot take.
@@ -39,7 +33,9 @@ impl Launchers {
     pub(crate) fn load(gpu: &Gpu, problem: &Problem, schedules: Vec<Schedule>) -> Result<Self> {
         let part = problem.lowered();
         let load = |schedule: &Schedule| match schedule {
-            Schedule::Product(schedule) => engine::Launcher::new(gpu, schedule.clone()).map(Loaded::Product),
+            Schedule::Product(schedule) => {
+                ProductLauncher::load(gpu, &part, schedule).map(Box::new).map(Loaded::Product)
+            }
             Schedule::Own(own @ OwnSchedule { class, offer, .. }) => {
                 let entry = offer.tiling.entry(&part.problem);
                 let kernel = UntypedKernel::load(gpu, &class.fatbin, &entry, offer.launch.shared_bytes);
@@ -51,11 +47,15 @@ impl Launchers {
 
     /// The forms of the weights that any of the kernels reads.
     pub(crate) fn requests(&self) -> Vec<Request> {
-        let forms = self.schedules.iter().flat_map(|schedule| match schedule {
-            Schedule::Own(own) => own.class.reads,
-            Schedule::Product(_) => &[Form::Product],
-        });
-        forms.map(|&form| Request { selection: self.part.selection, form }).collect()
+        let mut requests = Vec::new();
+        for loaded in &self.loaded {
+            match loaded {
+                Loaded::Own(_, own) => requests
+                    .extend(own.class.reads.iter().map(|&form| Request { selection: self.part.selection, form })),
+                Loaded::Product(launcher) => requests.extend(launcher.requests()),
+            }
+        }
+        requests
     }
 
     pub(crate) fn scratch_bytes(&self) -> usize {
@@ -63,17 +63,12 @@ impl Launchers {
     }
 
     /// The first that takes these views, and its schedule.
-    fn taker<'a>(&'a self, forms: Forms<'_>, views: &Views) -> (Taker<'a>, &'a Schedule) {
-        let taker = |loaded: &'a Loaded| match loaded {
-            Loaded::Own(kernel, own) => own.offer.tiling.takes(views).then_some(Taker::Own(kernel, own)),
-            Loaded::Product(launcher) => {
-                let form = launcher.schedule().problem();
-                let operands = views.as_matrices(&self.part.problem.layer, &form, forms.product())?;
-                launcher.takes(&operands).then_some(Taker::Product(launcher, operands))
-            }
+    fn taker(&self, forms: Forms<'_>, views: &Views) -> (&Loaded, &Schedule) {
+        let takes = |loaded: &Loaded| match loaded {
+            Loaded::Own(_, own) => own.offer.tiling.takes(views),
+            Loaded::Product(launcher) => launcher.takes(forms, views),
         };
-        let mut candidates = self.loaded.iter().zip(&self.schedules);
-        candidates.find_map(|(loaded, schedule)| Some((taker(loaded)?, schedule))).expect("the last takes any views")
+        self.loaded.iter().zip(&self.schedules).find(|(loaded, _)| takes(loaded)).expect("the last takes any views")
     }
 
     /// A lowered problem writes the whole output, but may read only a window of the input.
@@ -114,8 +109,8 @@ impl Launchers {
         // ended with a fence that this stream is ordered after.
         let launched = unsafe {
             match taker {
-                Taker::Product(launcher, operands) => launcher.run(operands, scratch),
-                Taker::Own(kernel, OwnSchedule { offer, .. }) => {
+                Loaded::Product(launcher) => launcher.launch(forms, views, scratch),
+                Loaded::Own(kernel, OwnSchedule { offer, .. }) => {
                     let base = params(problem, forms, views);
                     offer.tiling.launch(&Run { kernel, launch: &offer.launch, problem, views, forms, base, scratch })
                 }

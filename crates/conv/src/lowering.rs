@@ -50,7 +50,7 @@ impl Axis {
     }
 
     /// The taps that lie on the positions of a phase, from the last to the first.
-    fn taps_of(&self, phase: usize) -> Taps {
+    pub(crate) fn taps_of(&self, phase: usize) -> Taps {
         let step = self.tap_step();
         let earliest = (0..self.filter.min(step)).find(|&tap| self.window_over(phase, tap).is_some());
         earliest.map_or(Taps::NONE, |earliest| {

@@ -11,7 +11,7 @@ use purlin_gemm_cuda::cost::Table;
 use crate::class::{Class, Obstacle, Offer, committed_costs};
 use crate::classes::{CLASSES, COLUMNS, GENERAL, GENERAL_WEIGHTS, PATCH, columns_for_any_views};
 use crate::problem::{Direction, Problem};
-use crate::product::forms;
+use crate::product::ProductSchedule;
 use crate::weight_gradient::PartialSums;
 
 /// The names by which GPU variants can be forced.
@@ -39,8 +39,8 @@ pub struct OwnSchedule {
 pub enum Schedule {
     /// On a kernel of this crate.
     Own(OwnSchedule),
-    /// As a matrix product whose rows are the input's windows, or for a 1x1 filter its pixels.
-    Product(engine::Schedule),
+    /// As matrix products on the input's windows, or for a 1x1 filter its pixels.
+    Product(ProductSchedule),
 }
 
 impl Schedule {
@@ -61,7 +61,7 @@ impl Schedule {
     pub fn variant(&self) -> &'static str {
         match self {
             Self::Own(schedule) => schedule.class.name,
-            Self::Product(schedule) => schedule.variant(),
+            Self::Product(schedule) => schedule.first().variant(),
         }
     }
 
@@ -119,8 +119,16 @@ fn last_resort(problem: &Problem) -> &'static Class {
     if problem.direction == Direction::Weights { &GENERAL_WEIGHTS } else { &GENERAL }
 }
 
-fn product_forms(problem: &Problem) -> Result<impl Iterator<Item = engine::Problem>, Obstacle> {
-    if is_empty(problem) { Err("it takes no empty tensor") } else { forms(problem) }
+/// Those of the matrix engine that `choose` gives for each form of the problem.
+fn products<Chosen: IntoIterator<Item = engine::Schedule>>(
+    problem: &Problem,
+    gpu: &GpuInfo,
+    choose: impl FnMut(engine::Problem) -> Chosen,
+) -> Result<impl Iterator<Item = Schedule>, Obstacle> {
+    if is_empty(problem) {
+        return Err("it takes no empty tensor");
+    }
+    Ok(ProductSchedule::each(problem, gpu, choose)?.into_iter().map(Schedule::Product))
 }
 
 fn own_schedules(problem: &Problem, gpu: &GpuInfo) -> impl Iterator<Item = Schedule> {
@@ -135,17 +143,17 @@ fn cheapest_of(name: &str, problem: &Problem, gpu: &GpuInfo) -> Result<Schedule,
     if let Some(class) = CLASSES.into_iter().find(|class| class.name == name) {
         return Schedule::of(class, problem, gpu);
     }
-    let mut obstacle = "";
-    let schedules = product_forms(problem)?
-        .filter_map(|form| engine::cheapest_of(name, &form, gpu).map_err(|reason| obstacle = reason).ok());
-    cheapest(schedules.map(Schedule::Product)).ok_or(obstacle)
+    let mut obstacle = "it does not take all phases of the stride";
+    let choose = |form| engine::cheapest_of(name, &form, gpu).map_err(|reason| obstacle = reason).ok();
+    let found = cheapest(products(problem, gpu, choose)?);
+    found.ok_or(obstacle)
 }
 
 /// The best schedule of each of this crate's classes, and all of the matrix product's, from the cheapest on.
 pub fn ranked(problem: &Problem, gpu: &GpuInfo) -> Vec<Schedule> {
     let problem = &problem.lowered().problem;
-    let products = product_forms(problem).into_iter().flatten().flat_map(|form| engine::ranked(&form, gpu));
-    let mut schedules: Vec<_> = own_schedules(problem, gpu).chain(products.map(Schedule::Product)).collect();
+    let products = products(problem, gpu, |form| engine::ranked(&form, gpu)).into_iter().flatten();
+    let mut schedules: Vec<_> = own_schedules(problem, gpu).chain(products).collect();
     schedules.sort_by(|a, b| a.cost_us().total_cmp(&b.cost_us()));
     schedules
 }
@@ -157,10 +165,8 @@ pub fn schedule(problem: &Problem, gpu: &GpuInfo, options: &PlanOptions) -> Resu
     }
     let problem = &problem.lowered().problem;
     let forced = forced_schedule(options, variant_names(), |name| cheapest_of(name, problem, gpu))?;
-    let products = product_forms(problem).into_iter().flatten().filter_map(|form| engine::cheapest(&form, gpu));
-    forced
-        .or_else(|| cheapest(own_schedules(problem, gpu).chain(products.map(Schedule::Product))))
-        .ok_or_else(no_variant)
+    let products = products(problem, gpu, |form| engine::cheapest(&form, gpu)).into_iter().flatten();
+    forced.or_else(|| cheapest(own_schedules(problem, gpu).chain(products))).ok_or_else(no_variant)
 }
 
 /// `chosen`, and then what runs on the views that it cannot take, in order of preference. The last takes any.
@@ -170,12 +176,12 @@ pub(crate) fn with_fallbacks(chosen: Schedule, problem: &Problem, gpu: &GpuInfo)
         let offer = COLUMNS.scope.check(problem).and_then(|()| columns_for_any_views(problem, gpu)).ok()?;
         Some(Schedule::own(&COLUMNS, offer, problem, gpu))
     };
-    let product = || engine::tolerant(&forms(problem).ok()?.next()?, gpu).map(Schedule::Product);
+    let product = || products(problem, gpu, |form| engine::tolerant(&form, gpu)).ok()?.next();
     let tolerant = match &chosen {
         Schedule::Own(own) if own.class.name == last_resort(problem).name => return vec![chosen],
         Schedule::Own(own) if own.offer.tiling.is_tolerant() => None,
         Schedule::Own(_) => columns().or_else(product).or_else(|| Schedule::of(&PATCH, problem, gpu).ok()),
-        Schedule::Product(product) => engine::fallback(product, gpu).map(Schedule::Product),
+        Schedule::Product(chosen) => chosen.first().needs_aligned_rows().then(product).flatten(),
     };
     [chosen].into_iter().chain(tolerant).chain(Schedule::of(last_resort(problem), problem, gpu)).collect()
 }

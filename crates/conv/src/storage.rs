@@ -141,8 +141,15 @@ impl<'a> Forms<'a> {
         self.find(Form::Panels).map(Held::memory)
     }
 
-    pub(crate) fn product(&self) -> &'a PackedWeights {
-        let Some(Held::Product(weights)) = self.find(Form::Product) else { panic!("{PROVIDED}") };
+    pub(crate) fn matrices(&self) -> &'a PackedWeights {
+        self.product(&Request { selection: self.0.expect(PROVIDED).1, form: Form::MATRICES })
+    }
+
+    /// It may be of another selection.
+    pub(crate) fn product(&self, request: &Request) -> &'a PackedWeights {
+        let Some(Held::Product(weights)) = self.0.and_then(|(storage, _)| storage.forms.get(request)) else {
+            panic!("{PROVIDED}")
+        };
         weights
     }
 

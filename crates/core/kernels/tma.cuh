@@ -112,12 +112,20 @@ __device__ __forceinline__ void tma_load_windows_multicast(uint32_t target, cons
                ::"r"(target), "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(barrier), "h"(tap.x), "h"(tap.y), "h"(ranks) : "memory");
 }
 
-// The same for one block, and a map with groups as a fifth axis.
-__device__ __forceinline__ void tma_load_windows(uint32_t target, const TensorMap& map, int4 at, int group, ushort2 tap, uint32_t barrier) {
+// Both for a map of five axes, where `at` ends with the plane.
+__device__ __forceinline__ void tma_load_windows(uint32_t target, const TensorMap& map, int4 at, int image, ushort3 tap, uint32_t barrier) {
   asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
                " [%0], [%1, {%2, %3, %4, %5, %6}], [%7], {%8, %9, %10};"
-               ::"r"(target), "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(group), "r"(barrier), "h"(tap.x), "h"(tap.y),
-               "h"(uint16_t(0)) : "memory");
+               ::"r"(target), "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(image), "r"(barrier), "h"(tap.x), "h"(tap.y),
+               "h"(tap.z) : "memory");
+}
+
+__device__ __forceinline__ void tma_load_windows_multicast(uint32_t target, const TensorMap& map, int4 at, int image, ushort3 tap,
+                                                           uint32_t barrier, uint16_t ranks) {
+  asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes.multicast::cluster"
+               " [%0], [%1, {%2, %3, %4, %5, %6}], [%7], {%8, %9, %10}, %11;"
+               ::"r"(target), "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(image), "r"(barrier), "h"(tap.x), "h"(tap.y),
+               "h"(tap.z), "h"(ranks) : "memory");
 }
 
 // Each thread calls this between its ordinary stores to shared memory and the barrier before the copy engine or the

@@ -79,7 +79,7 @@ impl Launchers {
             RightFactor::Plain(w) => (factor(&w), Default::default(), bias.map(|address| (address, 0))),
         };
         let to = destination(call, bias).gated(self.chosen().problem().gated);
-        Addresses { x: factor(&call.x), image_strides: [0; 2], w, split, to }
+        Addresses { x: factor(&call.x), image_strides: [0; 3], w, w_image_skip: 0, split, to }
     }
 
     fn taking(&self, operands: &Addresses) -> Option<&Launcher> {

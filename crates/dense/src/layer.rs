@@ -9,7 +9,7 @@ use purlin_core::{DType, Device, Error, Result, View};
 use purlin_layer::internal::WeightParts;
 use purlin_layer::{Activation, Precision, Weights};
 
-use purlin_gemm_cuda::{Problem, Storage};
+use purlin_gemm_cuda::{Problem, Storage, Writes};
 
 /// The order of the axes of a layer's 2-D weights.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
@@ -136,6 +136,7 @@ impl Dense {
             y_transposed: false,
             gated: self.gated,
             curved: self.activation.is_curved(),
+            writes: Writes::Matrices,
         };
         let outputs = if self.gated { "twice the number of outputs" } else { "the number of outputs" };
         problem.validated(["the number of rows", outputs, "the number of inputs"])

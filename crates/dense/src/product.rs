@@ -8,7 +8,7 @@ use purlin_layer::{Activation, Precision};
 use crate::call::{Addend, Call, Factor, RightFactor};
 use crate::planner;
 use crate::runner::Runner;
-use purlin_gemm_cuda::{Problem, Schedule, Storage};
+use purlin_gemm_cuda::{Problem, Schedule, Storage, Writes};
 
 /// `C = activation(alpha * A B + bias + beta * C)` for row-major `A [m, k]`, `B [k, n]` and `C [m, n]`, or a batch of such products.
 ///
@@ -51,6 +51,7 @@ impl Product {
             y_transposed: false,
             gated: false,
             curved: false,
+            writes: Writes::Matrices,
         };
         Self { problem, output: None, activation: Activation::Identity, has_bias: false }
     }

@@ -5,6 +5,12 @@
 #include "scattered.cuh"
 #include "warp_tile.cuh"
 
+__device__ __forceinline__ float sum_across_warp(float sum) {
+#pragma unroll
+  for (int distance = 16; distance > 0; distance /= 2) sum += __shfl_xor_sync(ALL_LANES, sum, distance);
+  return sum;
+}
+
 struct ExactSums {
   // The values of K that a warp takes at a time: for one sum, and for a band of columns.
   static constexpr int ONE_DEPTH = 256, BAND_DEPTH = 16;
@@ -12,6 +18,7 @@ struct ExactSums {
   const Factors& f;
   const WarpTile& tile;
   int batch, k_begin, k_end;
+  bool may_have_windows = true;
   bool x_is_aligned = true;  // or else only its elements are
 
   // All lanes get it.
@@ -27,9 +34,7 @@ struct ExactSums {
 #pragma unroll
       for (int i = 0; i < IN_FLIGHT; i++) sum = add_products(sum, xs[i], ws[i]);
     }
-#pragma unroll
-    for (int distance = 16; distance > 0; distance /= 2) sum += __shfl_xor_sync(ALL_LANES, sum, distance);
-    return sum;
+    return sum_across_warp(sum);
   }
 
   // Leaves the sums of BLOCKS blocks of eight columns in the staging panel, through which X passes until then.
@@ -71,7 +76,7 @@ struct ExactSums {
           next_w[i / BLOCKS][i % BLOCKS] = gather(w[i % BLOCKS] + skipped * f.w.column_stride, f.w.column_stride, count);
         }
       }
-      if (is_whole && !f.window.exists()) {
+      if (is_whole && !has_windows()) {
         read_steps(next_x, x, f.x.column_stride, x_is_aligned && f.x.column_stride == 1);
       } else if (k < k_end) {
         const int own = fresh_lane_index();
@@ -87,6 +92,8 @@ struct ExactSums {
   }
 
  private:
+  __device__ bool has_windows() const { return may_have_windows && f.window.exists(); }
+
   // A lane's part of a step, and its column of a block. Neighbours read the same X, which shared memory serves twice as fast.
   __device__ static int quarter_of(int lane) { return lane / 2 % 4; }
   __device__ static int member_of(int lane) { return lane / 8 * 2 + lane % 2; }
@@ -133,7 +140,7 @@ struct ExactSums {
   __device__ float4 x_quad(int row, int k) const {
     int count = k_end - k;
     int64_t offset = f.x.offset(batch, row, k);
-    if (f.window.exists()) {
+    if (has_windows()) {
       const Corner corner = f.window.corner(row);
       const Tap tap = f.window.tap(k);
       count = min(count, f.window.channels_left(corner, tap)), offset = f.window.offset(f.x, batch, corner, tap);

@@ -9,6 +9,7 @@ MIRRORED struct Factors {
   Order order;
   Matrix x, w;
   Window window;
+  Images w_images;             // only where W is split
   Destination to;
   SplitWeights split;          // for split f32
   DType type;

@@ -75,28 +75,33 @@ struct FmaProduct {
     }
   };
 
-  // The same for the windows of a convolution: four channels of one tap.
+  // The same for the windows of a convolution: four channels of one tap of one pixel.
   struct WindowLoader {
     const Factors& f;
-    const int row, k, group;
-    const Corner corner;
-    Tap tap;
+    const int group, first_row;
+    int row, k, next_k;
     float4 quad;
 
-    __device__ static bool along_k(const Factors& f) { return f.x.column_stride <= f.x.row_stride; }
-
-    __device__ WindowLoader(const Factors& f, int group, int first_row, int k_begin)
-        : f(f), row(along_k(f) ? threadIdx.x / (DEPTH / 4) : threadIdx.x % ROWS),
-          k((along_k(f) ? threadIdx.x % (DEPTH / 4) : threadIdx.x / ROWS) * 4), group(group),
-          corner(f.window.corner(min(first_row + row, f.shape.m - 1))), tap(f.window.tap(k_begin + k)) {}
-
-    __device__ void load(DType type, int k_left) {
-      const int count = k < k_left ? f.window.channels_left(corner, tap) : 0;
-      quad = load_scattered_quad(f.x.base, f.window.offset(f.x, group, corner, tap), f.x.column_stride, count, type);
-      f.window.advance(tap, DEPTH);
+    __device__ WindowLoader(const Factors& f, int group, int first_row, int k_begin) : f(f), group(group), first_row(first_row) {
+      const int pixels = f.window.sums_pixels ? DEPTH : ROWS, quads = THREADS / pixels;
+      const bool along_channels = f.x.column_stride <= f.x.row_stride;
+      const int pixel = along_channels ? threadIdx.x / quads : threadIdx.x % pixels;
+      const int channel = 4 * (along_channels ? threadIdx.x % quads : threadIdx.x / pixels);
+      row = f.window.sums_pixels ? channel : pixel, k = f.window.sums_pixels ? pixel : channel, next_k = k_begin + k;
     }
 
-    __device__ void store(Panel<ROWS>& panel) const { store_along_k<ROWS>(panel, k, row, quad); }
+    __device__ void load(DType type, int k_left) {
+      const Corner corner = f.window.corner(f.window.sums_pixels ? next_k : first_row + row);
+      const Tap tap = f.window.tap(f.window.sums_pixels ? first_row + row : next_k);
+      const int count = k < k_left && first_row + row < f.shape.m ? f.window.channels_left(corner, tap) : 0;
+      quad = load_scattered_quad(f.x.base, f.window.offset(f.x, group, corner, tap), f.x.column_stride, count, type);
+      next_k += DEPTH;
+    }
+
+    __device__ void store(Panel<ROWS>& panel) const {
+      if (f.window.sums_pixels) *reinterpret_cast<float4*>(&panel[k][row]) = quad;
+      else store_along_k<ROWS>(panel, k, row, quad);
+    }
   };
 
   template <bool IS_F32, bool WINDOWS>
@@ -171,7 +176,8 @@ struct FmaProduct {
       for (int j = 0; j < ACROSS; j++) {
         const Quad quad(f.shape, item.output_batch, first_row + i / 4 * 64 + row + i % 4, first_column + 64 * j + column);
         const float* const four = sums[0] + 4 * j;
-        write_quad(f.to, quad, {four[0], four[1], four[2], four[3]}, load_residual(f.to, quad));
+        if (WINDOWS && f.to.spread.exists()) spread_quad(f.to, quad, {four[0], four[1], four[2], four[3]});
+        else write_quad(f.to, quad, {four[0], four[1], four[2], four[3]}, load_residual(f.to, quad));
       }
 #pragma unroll
       for (int at = 4 * ACROSS; at < 16 * DOWN * ACROSS; at++) sums[at / (4 * ACROSS) - 1][at % (4 * ACROSS)] = sums[at / (4 * ACROSS)][at % (4 * ACROSS)];

@@ -6,7 +6,7 @@
 #include "mma_stage.cuh"
 #include "repair.cuh"
 
-MIRRORED constexpr int CORNER_BYTES = 12;
+MIRRORED constexpr int CORNER_BYTES = 16;
 static_assert(CORNER_BYTES == sizeof(Corner));
 
 template <class T, int SLABS, int COLUMNS>
@@ -102,7 +102,7 @@ struct MmaProduct {
         if (SPLIT ? splitter.unscale(sums[slab], part, scales, {tile.has_row(0), tile.has_row(1)}) : needs_repair(sums[slab], tile))
           repair.apply(sums[slab], staging);
       }
-      TileWriter<T>{f.to, tile, f.to.bias_at(item.output_batch, tile.first_row, first_column), staging}.write(sums[slab]);
+      TileWriter<T, Curves::ByFours, true>{f.to, tile, f.to.bias_at(item.output_batch, tile.first_row, first_column), staging}.write(sums[slab]);
     }
   }
 };

@@ -5,6 +5,7 @@
 #include "core/kernels/element.cuh"
 #include "core/kernels/grid.cuh"
 #include "layer/kernels/epilogue.cuh"
+#include "spread.cuh"
 
 // K may be cut into slices, each of which is a product of its own with its own output matrix.
 MIRRORED struct Shape {
@@ -55,6 +56,7 @@ MIRRORED struct Destination {
   uint16_t has_ragged_rows;  // columns are adjacent and there are no skips, but Y's rows start within sectors
   uint16_t has_pieces;       // there are quads, and the rows of Y and the residual start on 16 bytes
   uint16_t is_plain;         // there are quads, rows are not ragged, and sums are stored as they are
+  Spread spread;             // if it exists, only the matrices' batch strides count, and the access is scattered
 
   __device__ uint32_t image_of(int row) const { return image_rows ? row / image_rows : 0; }
   __device__ int64_t y_offset(int batch, int row, int column) const {
@@ -176,6 +178,21 @@ __device__ __forceinline__ void write_quad(const Destination& to, const Quad& qu
   finish(values, to.epilogue, [&](int i) { return to.beta * residuals[i]; });
   if (!to.epilogue.is_gated) return store_quad(to, quad, values);
   store_gated(to, {quad.batch, quad.row, quad.column / 2, min(quad.count, 4) / 2}, {values[0] * multipliers[0], values[2] * multipliers[1]});
+}
+
+// `write_quad` for a spread Y.
+static __device__ __noinline__ void spread_quad(const Destination& to, Quad quad, float4 sums) {
+  const auto row = to.spread.of_row(quad.row);
+#pragma unroll 1
+  for (int i = 0; i < min(quad.count, 4); i++, sums = {sums.y, sums.z, sums.w}) {
+    const auto column = to.spread.of_column(quad.column + i);
+    if (row.mask & column.mask) continue;
+    float value[1] = {to.epilogue.bias ? sums.x + *to.bias_at(quad.batch, 0, quad.column + i) : sums.x};
+    finish(value, to.epilogue, [&](int) {
+      return load_as_f32(to.residual.base, quad.batch * to.residual.batch_stride + row.offsets[1] + column.offsets[1], to.type);
+    });
+    store_from_f32(to.y.base, quad.batch * to.y.batch_stride + row.offsets[0] + column.offsets[0], to.type, value[0]);
+  }
 }
 
 __device__ __forceinline__ void prefetch_to_l1(const void* address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address)); }

@@ -4,7 +4,7 @@
 // sums are redone one by one. Many are redone by bands of columns, which keeps the worst case near FMA speed.
 #pragma once
 
-#include "exact_sums.cuh"
+#include "pixel_sums.cuh"
 
 // Whether any of the warp's sums is not finite. Rows past the end hold whatever was in shared memory.
 template <int SUMS>
@@ -16,7 +16,8 @@ __device__ __forceinline__ bool needs_repair(const float (&sums)[SUMS], const Wa
 }
 
 // A band is BLOCKS blocks of eight columns, at most four. Both they and the steps that are loaded AHEAD take registers.
-template <int BLOCKS, int AHEAD = 1>
+// Only with PIXELS can K be the pixels.
+template <int BLOCKS, int AHEAD = 1, bool PIXELS = false>
 struct Repair {
   const ExactSums exact;
 
@@ -42,13 +43,14 @@ struct Repair {
   static_assert(8 * BLOCKS <= STRIP_COLUMNS);
   static constexpr int BAND_SUMS = 4 * BLOCKS;
 
+  __device__ bool sums_pixels() const { return PIXELS && exact.f.window.sums_pixels; }
   __device__ int column_of(int index, int lane) const { return exact.tile.first_column + index / 4 * 8 + lane % 4 * 2 + index % 2; }
 
   // Both ways wait for memory once a step. A lone sum's step is longer where each of its values is in a line of its own.
   __device__ bool bands_are_quicker(int bands, int sums) const {
     uint32_t length = exact.k_end - exact.k_begin;
     asm volatile("" : "+r"(length));  // or all this would be worked out ahead of time, and kept in registers
-    const float scattered = (exact.f.x.column_stride != 1) + (exact.f.w.column_stride != 1);
+    const float scattered = sums_pixels() ? 2 : (exact.f.x.column_stride != 1) + (exact.f.w.column_stride != 1);
     const float sum_steps = 1.5f * div_ceil<uint32_t>(length, ExactSums::ONE_DEPTH) + 4.0f / ExactSums::ONE_DEPTH * scattered * length;
     return bands * float(length / ExactSums::BAND_DEPTH + 2) < sums * (sum_steps + 0.5f);
   }
@@ -62,7 +64,8 @@ struct Repair {
       const int owner = __ffs(__ballot_sync(ALL_LANES, first >= 0)) - 1;
       if (owner < 0) return;
       const int index = __shfl_sync(ALL_LANES, first, owner);
-      const float sum = exact.one(exact.tile.first_row + owner / 4 + index / 2 % 2 * 8, column_of(index, owner));
+      const int row = exact.tile.first_row + owner / 4 + index / 2 % 2 * 8, column = column_of(index, owner);
+      const float sum = sums_pixels() ? PixelSums{exact}.one(row, column) : exact.one(row, column);
       const int mine = fresh_lane_index() == owner ? index : -1;
 #pragma unroll
       for (int i = 0; i < SUMS; i++) sums[i] = i == mine ? sum : sums[i];
@@ -75,8 +78,9 @@ struct Repair {
   __device__ void redo_bands(float (&sums)[SUMS], uint32_t bands, char* staging) const {
 #pragma unroll 1
     for (; bands; bands &= bands - 1) {
-      const int band = __ffs(bands) - 1;
-      exact.stage_band<BLOCKS, AHEAD>(exact.tile.first_column + band * 8 * BLOCKS, staging);
+      const int band = __ffs(bands) - 1, first_column = exact.tile.first_column + band * 8 * BLOCKS;
+      if (sums_pixels()) PixelSums{exact}.stage_band(first_column, staging);
+      else exact.stage_band<BLOCKS, AHEAD>(first_column, staging);
       const int lane = fresh_lane_index();
 #pragma unroll
       for (int pair = 0; pair < BAND_SUMS / 2; pair++) {

@@ -5,9 +5,11 @@
 // parts, padded with zeros. Memory is the limit.
 #include "scattered.cuh"
 #include "split.cuh"
+#include "window.cuh"
 
 MIRRORED struct SplitWeightsParams {
   Matrix w;
+  Images images;
   SplitWeights split;
   int n, k, slice_k;
   int terms;         // of a row, without those that only pad it
@@ -38,22 +40,27 @@ __device__ __forceinline__ T across_row(T value, T neutral, T* shared, Combine c
 
 // Calls `visit(values, k)` for this thread's units of a row, from `k_begin` to the whole block that holds `k_end`.
 template <class Visit>
-__device__ __forceinline__ void for_each_unit(const Matrix& w, const float* row, int k_begin, int k_end, Visit visit) {
+__device__ __forceinline__ void for_each_unit(const SplitWeightsParams& p, const float* row, int k_begin, int k_end, Visit visit) {
   const int step = UNIT * blockDim.x * blockDim.z, padded_end = div_ceil(k_end, SPLIT_DEPTH) * SPLIT_DEPTH;
-  const bool has_vectors = w.has_vectors(4, 4);
+  const bool has_vectors = p.w.has_vectors(4, 4) && (!p.images.skip || (p.images.skip | p.images.pixels.value) % 4 == 0);
 #pragma unroll 1
   for (int first = k_begin + UNIT * (threadIdx.z * blockDim.x + threadIdx.x); first < padded_end; first += IN_FLIGHT * step) {
     alignas(16) float values[IN_FLIGHT][UNIT];
 #pragma unroll
     for (int unit = 0; unit < IN_FLIGHT; unit++) {
       const int k = first + unit * step;
-      const float* source = row + k * w.column_stride;
+      const float* source = row + k * p.w.column_stride;
       if (has_vectors && k + UNIT <= k_end) {
 #pragma unroll
-        for (int i = 0; i < UNIT / 4; i++) reinterpret_cast<float4*>(values[unit])[i] = reinterpret_cast<const float4*>(source)[i];
+        for (int i = 0; i < UNIT; i += 4)
+          reinterpret_cast<float4*>(values[unit])[i / 4] = *reinterpret_cast<const float4*>(source + i + p.images.before(k + i));
+      } else if (p.images.skip) {
+#pragma unroll
+        for (int i = 0; i < UNIT; i++, source += p.w.column_stride)
+          values[unit][i] = __uint_as_float(load_element<float>(source + p.images.before(k + i), i, k_end - k));
       } else {
 #pragma unroll
-        for (int i = 0; i < UNIT; i++, source += w.column_stride) values[unit][i] = __uint_as_float(load_element<float>(source, i, k_end - k));
+        for (int i = 0; i < UNIT; i++, source += p.w.column_stride) values[unit][i] = __uint_as_float(load_element<float>(source, i, k_end - k));
       }
     }
 #pragma unroll
@@ -72,7 +79,7 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS) split_weights(const __
   wait_for_previous_kernel();
 
   RowRange range = RowRange::empty();
-  for_each_unit(p.w, source, k_begin, k_end, [&](const float(&values)[UNIT], int) {
+  for_each_unit(p, source, k_begin, k_end, [&](const float(&values)[UNIT], int) {
 #pragma unroll
     for (const float value : values) range.add(value);
   });
@@ -81,7 +88,7 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS) split_weights(const __
 
   const float scale = range.scale();
   float magnitude = 0.0f;
-  for_each_unit(p.w, source, k_begin, k_end, [&](const float(&values)[UNIT], int k) {
+  for_each_unit(p, source, k_begin, k_end, [&](const float(&values)[UNIT], int k) {
     uint4 high, low;
     split_pair(values[0], values[4], scale, high.x, low.x), split_pair(values[1], values[5], scale, high.y, low.y);
     split_pair(values[2], values[6], scale, high.z, low.z), split_pair(values[3], values[7], scale, high.w, low.w);

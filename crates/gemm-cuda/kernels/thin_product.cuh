@@ -111,7 +111,8 @@ struct ThinProduct {
   __device__ void load_x(uint4 (&x)[2], const Row (&rows)[2], int chunk) const {
     const int k = k_of(chunk);
     const Tap tap = WINDOWS ? f.window.tap(k) : Tap{k};
-    const int64_t offset = tap.channel * (LOAD == Load::Element ? f.x.column_stride : 1) + tap.x * f.x.row_stride + tap.y * f.window.line_stride;
+    const int64_t offset = tap.channel * (LOAD == Load::Element ? f.x.column_stride : 1) + tap.x * f.x.row_stride +
+                           tap.y * f.window.line_stride + tap.z * f.window.plane_stride;
 #pragma unroll
     for (int half = 0; half < 2; half++) {
       const int count = !WINDOWS || k >= f.shape.k ? f.shape.k - k : f.window.channels_left(rows[half].corner, tap);
@@ -214,7 +215,7 @@ struct ThinProduct {
         if constexpr (SPLIT) {
 #pragma unroll
           for (float& sum : sums) sum *= 1.0f / (TF32_SCALE * TF32_SCALE);
-          const Repair<2, 0> repair{{f, tile, batch, 0, f.shape.k, p.x_has_pieces != 0}};
+          const Repair<2, 0> repair{{f, tile, batch, 0, f.shape.k, WINDOWS, p.x_has_pieces != 0}};
           if (__builtin_expect(needs_repair(sums, tile), false)) repair.apply(sums, staging);
         }
         const TileWriter<T> writer{f.to, tile, f.to.is_transposed ? f.to.bias_at(batch, row, 0) : bias + (column - first_column), staging};

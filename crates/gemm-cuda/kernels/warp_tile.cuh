@@ -7,6 +7,7 @@
 #include "product.cuh"
 #include "ragged_rows.cuh"
 #include "row_lines.cuh"
+#include "spread_strips.cuh"
 
 // Sums pass through a warp's staging panel 32 columns at a time.
 MIRRORED constexpr int STRIP_COLUMNS = 32;
@@ -147,7 +148,8 @@ struct Declines {
 };
 
 // Writes the sums of a product of T, whose output is of T or of f32. `staging` is the warp's own panel.
-template <class T, Curves CURVES = Curves::ByFours>
+// Only with SPREADS can Y be spread.
+template <class T, Curves CURVES = Curves::ByFours, bool SPREADS = false>
 struct TileWriter {
   const Destination& to;
   const WarpTile& tile;
@@ -168,7 +170,7 @@ struct TileWriter {
     const bool has_own_type = sizeof(T) == 4 || is_narrow(), has_rows = to.access >= Access::AdjacentRows && has_own_type;
     // Rows of one strip are mostly ends, and gain nothing.
     const bool is_ragged = 2 * SUMS > STRIP_COLUMNS && to.has_ragged_rows && has_own_type && tile.columns() > STRIP_COLUMNS;
-    if (__builtin_expect(!has_pairs() && !has_rows && !is_ragged, false)) return write_by_strips(sums);
+    if (__builtin_expect(!has_pairs() && !has_rows && !is_ragged, false)) return SPREADS && to.spread.exists() ? spread(sums) : write_by_strips(sums);
     if (to.epilogue.residual || to.epilogue.activation != Activation::Identity) {
       finish_together<CURVES>(sums, to.epilogue, [&] {
         if (add_residual()) return;
@@ -310,18 +312,34 @@ struct TileWriter {
     }
   }
 
+  template <int SUMS>
+  __device__ void stage_strip(const float (&sums)[SUMS], int strip, int lane) const {
+    float values[16];
+    take_strip(values, sums, strip);
+    __syncwarp();  // the previous strip has been read
+#pragma unroll
+    for (int pair = 0; pair < 8; pair++) *staged_pair(staging, pair, lane) = {values[2 * pair], values[2 * pair + 1]};
+    __syncwarp();  // this one has been written
+  }
+
+  template <int SUMS>
+  __device__ void spread(const float (&sums)[SUMS]) const {
+    const SpreadStrips<Own, CALLED> strips(to, tile.output_batch, tile.first_row, tile.row_end);
+#pragma unroll 1
+    for (int strip = 0; tile.first_column + strip * STRIP_COLUMNS < tile.column_end; strip++) {
+      stage_strip(sums, strip, fresh_lane_index());
+      strips.write(staging, tile.first_column + strip * STRIP_COLUMNS, tile.column_end);
+    }
+    __syncwarp();  // the panel is free again
+  }
+
   // For any strides. Each strip is turned in shared memory, so that lanes store adjacent columns.
   template <int SUMS>
   __device__ void write_by_strips(const float (&sums)[SUMS]) const {
     const int lane = fresh_lane_index();
 #pragma unroll 1
     for (int strip = 0; tile.first_column + strip * STRIP_COLUMNS < tile.column_end; strip++) {
-      float values[16];
-      take_strip(values, sums, strip);
-      __syncwarp();  // the previous strip has been read
-#pragma unroll
-      for (int pair = 0; pair < 8; pair++) *staged_pair(staging, pair, lane) = {values[2 * pair], values[2 * pair + 1]};
-      __syncwarp();  // this one has been written
+      stage_strip(sums, strip, lane);
       const int first_column = tile.first_column + strip * STRIP_COLUMNS;
       const int rows = min(16, tile.row_end - tile.first_row), columns = min(STRIP_COLUMNS, tile.column_end - first_column);
       const auto staged = [&](int row, int column) { return *reinterpret_cast<float*>(staging + panel_offset(row, column / 4) + column % 4 * 4); };
@@ -330,6 +348,7 @@ struct TileWriter {
         else reinterpret_cast<float*>(to.y.base)[offset] = value;
       };
       if (!to.epilogue.residual && !to.image_rows && columns > FEW_COLUMNS) {
+        float values[16];
 #pragma unroll
         for (int row = 0; row < 16; row++) values[row] = staged(row, lane);
         activate<CALLED>(values, to.epilogue);

@@ -89,7 +89,7 @@ struct WgmmaBlock {
     const Shape& shape = p.factors.shape;
     int first_row = work.first_row + row, row_end = min(shape.m, work.first_row + p.tile_rows);
     if (has_lines()) {
-      const uint32_t pitch = p.factors.window.output_width.value, line = p.factors.window.output_width.divide(first_row);
+      const uint32_t pitch = p.factors.window.x.output.value, line = p.factors.window.x.output.divide(first_row);
       row_end = first_row < row_end ? (line + 1) * p.line_outputs : 0;
       first_row -= line * (pitch - p.line_outputs);
     }

@@ -57,10 +57,23 @@ struct WgmmaLoaders : WgmmaBlock<T, COLUMNS> {
     return true;
   }
 
-  template <class Load>
+  // The map has a fifth axis for the planes, or else for the groups. Then the images stand in for the planes.
+  template <bool FIVE_AXES, class Load>
+  __device__ void load_tap(uint32_t target, int group, const Corner& corner, const Tap& tap, uint32_t barrier, Load load) const {
+    const bool is_grouped = p.factors.window.is_grouped;
+    const int4 at = {tap.channel, corner.x, corner.y, FIVE_AXES && !is_grouped ? corner.z : corner.image};
+    if constexpr (FIVE_AXES) load(target, at, is_grouped ? group : corner.image, ushort3{uint16_t(tap.x), uint16_t(tap.y), uint16_t(tap.z)}, barrier);
+    else load(target, at, ushort2{uint16_t(tap.x), uint16_t(tap.y)}, barrier);
+  }
+
+  // Past the last tap, this asks for channels that do not exist, and gets zeros.
+  __device__ Tap real_or_zeros(const Tap& tap, bool is_real) const { return is_real ? tap : Tap{p.factors.window.pitch()}; }
+
+  // A tap is whole panels.
+  template <bool FIVE_AXES, class Load>
   __device__ void load_windows(Filler& filler, const Work& work, Load load) const {
     const Window& window = p.factors.window;
-    const int row = x_share(p.x_rows), x_end = kept(window.filter_width.value * window.dilation.x);
+    const int row = x_share(p.x_rows);
     const uint32_t share = kept(row * PANEL_ROW_BYTES);
     const Corner corner = window.corner(min(work.first_row + row, p.factors.shape.m - 1));
     Tap tap = window.tap(work.k);
@@ -68,27 +81,38 @@ struct WgmmaLoaders : WgmmaBlock<T, COLUMNS> {
     filler.fill(work.blocks, [&](uint32_t stage, uint32_t barrier) {
 #pragma unroll
       for (int panel = 0; panel < PANELS; panel++, left -= PANEL_DEPTH) {
-        // A panel past the last tap asks for channels that do not exist, and gets zeros.
-        const bool is_real = panel == 0 || left > 0;
-        const int4 at = {is_real ? tap.channel : window.pitch(), corner.x, corner.y, corner.image};
-        load(stage + share + panel * p.x_rows * PANEL_ROW_BYTES, at, ushort2{uint16_t(tap.x), uint16_t(is_real ? tap.y : 0)}, barrier);
-        // A tap is whole panels.
-        tap.channel += PANEL_DEPTH;
-        if (tap.channel == window.pitch()) tap.channel = 0, tap.x += window.dilation.x;
-        if (tap.x == x_end) tap.x = 0, tap.y += window.dilation.y;
+        const uint32_t target = stage + share + panel * p.x_rows * PANEL_ROW_BYTES;
+        load_tap<FIVE_AXES>(target, work.batch, corner, real_or_zeros(tap, panel == 0 || left > 0), barrier, load);
+        window.step<FIVE_AXES>(tap, PANEL_DEPTH);
       }
     });
   }
 
+  // Where K is the pixels, each panel of a tap is a box.
+  template <bool FIVE_AXES, class Load>
+  __device__ void load_pixels(Filler& filler, const Work& work, Load load) const {
+    const Window& window = p.factors.window;
+    const Tap first_tap = window.tap(work.first_row);
+    const int rows = p.factors.shape.m - work.first_row;
+    int k = work.k;
+    filler.fill(work.blocks, [&](uint32_t stage, uint32_t barrier) {
+      const Corner corner = window.corner(k);
+      Tap tap = first_tap;
+#pragma unroll 1
+      for (int row = 0; row < p.tile_rows; row += PANEL_DEPTH, stage += Block::X_BOX_BYTES) {
+        load_tap<FIVE_AXES>(stage, work.batch, corner, real_or_zeros(tap, row < rows), barrier, load);
+        window.step<FIVE_AXES>(tap, PANEL_DEPTH);
+      }
+      k += DEPTH;
+    });
+  }
+
+  template <bool FIVE_AXES>
   __device__ void load_windows(Filler& filler, const Work& work) const {
-    const auto by = [&](auto load) { load_windows(filler, work, load); };
-    if (p.factors.window.is_grouped) {
-      by([&](uint32_t target, int4 at, ushort2 tap, uint32_t barrier) { tma_load_windows(target, p.x_map, at, work.batch, tap, barrier); });
-    } else if (p.x_sharers.shift == 0) {
-      by([&](uint32_t target, auto... rest) { tma_load_windows(target, p.x_map, rest...); });
-    } else {
-      by([&, ranks = x_ranks()](uint32_t target, auto... rest) { tma_load_windows_multicast(target, p.x_map, rest..., ranks); });
-    }
+    const auto alone = [&](uint32_t target, auto... rest) { tma_load_windows(target, p.x_map, rest...); };
+    if (p.factors.window.sums_pixels) return load_pixels<FIVE_AXES>(filler, work, alone);
+    if (p.x_sharers.shift == 0) return load_windows<FIVE_AXES>(filler, work, alone);
+    load_windows<FIVE_AXES>(filler, work, [&, ranks = x_ranks()](uint32_t target, auto... rest) { tma_load_windows_multicast(target, p.x_map, rest..., ranks); });
   }
 
   template <class Load>
@@ -116,7 +140,8 @@ struct WgmmaLoaders : WgmmaBlock<T, COLUMNS> {
     uint32_t item = blockIdx.y;
     do {
       const auto by = [&](auto load) { load_x_tiles(filler, work, load); };
-      if (p.factors.window.exists()) load_windows(filler, work);
+      if (p.factors.window.is_grouped | p.factors.window.has_depth) load_windows<true>(filler, work);
+      else if (p.factors.window.exists()) load_windows<false>(filler, work);
       else if (p.x_sharers.shift == 0) by([&](uint32_t target, auto... rest) { tma_load(target, p.x_map, rest...); });
       else by([&, ranks = x_ranks()](uint32_t target, auto... rest) { tma_load_multicast(target, p.x_map, rest..., ranks); });
       if (Block::SPLIT && work.blocks > 0) filler.skip();

@@ -25,7 +25,7 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
   // Narrower tiles have too little to store for it to pay.
   using GroupRelay = Relay<(COLUMNS >= 96)>;
 
-  using Writer = TileWriter<T, HALF ? Curves::Inline : Curves::ByEights>;
+  using Writer = TileWriter<T, HALF ? Curves::Inline : Curves::ByEights, true>;
 
   // Where in a stage this lane starts to read its warp's 16 rows of f32. A warp past the tile reads the first rows.
   __device__ uint32_t raw_offset(int warp_row) const {
@@ -91,7 +91,7 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
 
   // The swizzle goes by the address, so a tile may start at any row of a panel.
   __device__ void multiply_taps(float (&sums)[SUMS], uint32_t x, uint32_t w) const {
-    const uint32_t x_step = p.factors.window.dilation.x * (PANEL_ROW_BYTES / 16);
+    const uint32_t x_step = p.factors.window.x.dilation * (PANEL_ROW_BYTES / 16);
 #pragma unroll 1
     for (int tap = 0; tap < p.taps; tap++, x += x_step, w += Block::W_BYTES / 16) multiply_tiles<T, false, false>(sums, x, w);
   }
@@ -99,10 +99,10 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
   __device__ void multiply_f32(float (&sums)[SUMS], Ring& ring, Turns& turns, GroupRelay& relay, const Work& work, int warp_row,
                                const char* terms, char* staging) const {
     constexpr int BAND_BLOCKS = COLUMNS > 192 ? 1 : COLUMNS > 128 || GROUPS > 2 ? 2 : 4;
-    constexpr int STEPS_AHEAD = COLUMNS > 192 ? 0 : SPLIT && GROUPS == 2 && COLUMNS <= 80 ? 2 : 1;
+    constexpr int STEPS_AHEAD = COLUMNS >= 192 ? 0 : SPLIT && GROUPS == 2 && COLUMNS <= 64 ? 2 : 1;
     const Factors& f = p.factors;
     const WarpTile tile = this->tile_of(work, warp_row);
-    const Repair<BAND_BLOCKS, STEPS_AHEAD> repair{{f, tile, work.batch, work.k, min(work.k_end, work.k + work.blocks * Block::DEPTH)}};
+    const Repair<BAND_BLOCKS, STEPS_AHEAD, true> repair{{f, tile, work.batch, work.k, min(work.k_end, work.k + work.blocks * Block::DEPTH)}};
     bool is_doubtful;
     if constexpr (SPLIT) {
       if (work.blocks == 0) return;
@@ -138,7 +138,7 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
       exchange.add(round, values);
       const int row = number / ACROSS * 16, strip = number % ACROSS;
       const float* const strip_bias = bias + (p.factors.to.is_transposed ? row : strip * STRIP_COLUMNS);
-      TileWriter<T, Curves::ByEights>{p.factors.to, this->tile_of(work, row).strip(strip), strip_bias, staging}.write(values);
+      TileWriter<T, Curves::ByEights, true>{p.factors.to, this->tile_of(work, row).strip(strip), strip_bias, staging}.write(values);
     }
   }
 
@@ -169,7 +169,7 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
       if (item == blockIdx.y) wait_for_previous_kernel();
       using Residual = NarrowResidual<T, SUMS>;
       PacedPrefetch prefetch;
-      if (f.to.epilogue.residual) {
+      if (f.to.epilogue.residual && !f.to.spread.exists()) {
         const WarpTile tile = this->tile_of(work, warp_row);
         if (Residual::suits(f.to, tile)) prefetch.aim(f.to, tile, work.blocks);
         else prefetch_residual(f.to, tile);

@@ -1,56 +1,75 @@
 // A convolution's input, seen as the matrix X that is never written out.
 //
 // Row m of X is the window of one output pixel. K runs over the filter's taps and, within each, over `channel_pitch`
-// channels, of which those past `channels` are zero. X's strides step over groups, along a line, and over channels.
+// channels, of which those past `channels` are zero. For the weights' gradient X is the transpose of that, and K the pixels.
+// X's strides step over groups, along a line, and over channels.
 #pragma once
 
 #include "product.cuh"
 
 // The first pixel of a window, which may lie in the padding.
 struct Corner {
-  int image, x, y;
+  int image, x, y, z;
 };
 
-// A value of K: a channel, and a pixel's distance from the corner.
+// A channel, and a pixel's distance from the corner.
 struct Tap {
-  int channel, x, y;
+  int channel, x, y, z;
+};
+
+MIRRORED struct WindowAxis {
+  int input, stride, dilation, start;
+  int taps_end;  // the distance of a tap past the last
+  Divisor output, filter;
+
+  __device__ int peel_corner(uint32_t& pixel) const { return output.peel(pixel) * stride + start; }
+  __device__ bool has(int at) const { return uint32_t(at) < uint32_t(input); }
 };
 
 MIRRORED struct Window {
-  int64_t image_stride, line_stride;
-  int2 input, stride, dilation, padding;
-  Divisor output_width, output_height, filter_width;
+  int64_t image_stride, plane_stride, line_stride;
+  WindowAxis x, y, z;
   Divisor channel_pitch;  // 0 if X is a plain matrix
   int channels;
-  uint32_t is_grouped;
+  uint32_t is_grouped, has_depth, sums_pixels;
 
   __device__ int pitch() const { return channel_pitch.value; }
   __device__ bool exists() const { return pitch() != 0; }
 
-  __device__ Corner corner(uint32_t row) const {
-    const int x = output_width.peel(row), y = output_height.peel(row);
-    return {int(row), x * stride.x - padding.x, y * stride.y - padding.y};
+  __device__ Corner corner(uint32_t pixel) const {
+    const int across = x.peel_corner(pixel), down = y.peel_corner(pixel), deep = z.peel_corner(pixel);
+    return {int(pixel), across, down, deep};
   }
 
-  __device__ Tap tap(uint32_t k) const {
-    const int channel = channel_pitch.peel(k), x = filter_width.peel(k);
-    return {channel, x * dilation.x, int(k) * dilation.y};
+  __device__ Tap tap(uint32_t index) const {
+    const int channel = channel_pitch.peel(index), across = x.filter.peel(index), down = y.filter.peel(index);
+    return {channel, across * x.dilation, down * y.dilation, int(index) * z.dilation};
   }
 
-  __device__ void advance(Tap& tap, int count) const {
-    for (tap.channel += count; tap.channel >= pitch(); tap.channel -= pitch()) {
-      tap.x += dilation.x;
-      if (tap.x == filter_width.value * dilation.x) tap.x = 0, tap.y += dilation.y;
-    }
+  // Moves on by `count` channels, which end at most at the next tap.
+  template <bool HAS_DEPTH = true>
+  __device__ void step(Tap& tap, int count) const {
+    tap.channel += count;
+    if (tap.channel == pitch()) tap.channel = 0, tap.x += x.dilation;
+    if (tap.x == x.taps_end) tap.x = 0, tap.y += y.dilation;
+    if (HAS_DEPTH && tap.y == y.taps_end) tap.y = 0, tap.z += z.dilation;
   }
 
   // How many values there are from this one on; none if 0 or less.
   __device__ int channels_left(const Corner& corner, const Tap& tap) const {
-    const bool inside = uint32_t(corner.x + tap.x) < uint32_t(input.x) && uint32_t(corner.y + tap.y) < uint32_t(input.y);
-    return inside ? channels - tap.channel : 0;
+    return x.has(corner.x + tap.x) & y.has(corner.y + tap.y) & z.has(corner.z + tap.z) ? channels - tap.channel : 0;
   }
 
-  __device__ int64_t offset(const Matrix& x, int group, const Corner& corner, const Tap& tap) const {
-    return x.offset(group, corner.x + tap.x, tap.channel) + corner.image * image_stride + (corner.y + tap.y) * line_stride;
+  __device__ int64_t offset(const Matrix& matrix, int group, const Corner& corner, const Tap& tap) const {
+    return matrix.offset(group, corner.x + tap.x, tap.channel) + corner.image * image_stride + (corner.y + tap.y) * line_stride +
+           (corner.z + tap.z) * plane_stride;
   }
+};
+
+// Where W's K is the pixels of several images.
+MIRRORED struct Images {
+  int64_t skip;  // an extra step after each; 0 if there is none
+  Divisor pixels;
+
+  __device__ int64_t before(uint32_t k) const { return pixels.divide(k) * skip; }
 };

@@ -5,7 +5,7 @@ use purlin_core::internal::{MapSource, Swizzle, TensorMap};
 use purlin_core::{DType, Gpu, Result};
 
 use crate::cut::Cut;
-use crate::matrix::Addresses;
+use crate::matrix::{Addresses, PIECE_BYTES};
 use crate::mirrored::product::Matrix;
 use crate::problem::Arithmetic;
 
@@ -48,14 +48,17 @@ impl Tensor {
 /// Whether the kernel finds X and W with K outermost.
 pub(crate) fn k_outermost(cut: &Cut) -> [bool; 2] {
     let w_in_place = !cut.copies[1] && cut.problem.arithmetic() != Arithmetic::Split;
-    [cut.problem.x.transposed && !cut.copies[0], cut.problem.w.transposed && w_in_place]
+    [cut.problem.sums_pixels() || (cut.problem.x.transposed && !cut.copies[0]), cut.problem.w.transposed && w_in_place]
 }
 
-/// The image under the windows, as groups, images, lines, pixels and channels.
-pub(crate) fn image(Cut { problem, .. }: &Cut, x: Matrix, [image, line]: [u64; 2]) -> Option<MapSource<5>> {
+/// The image under the windows: as images, planes, lines, pixels and channels, or without depth with groups and images first.
+pub(crate) fn image(Cut { problem, .. }: &Cut, x: Matrix, image_strides: [u64; 3]) -> Option<MapSource<5>> {
     let (window, [group, pixel, channel]) = (problem.window?, x.strides());
-    let shape = [problem.batch, window.images, window.input[0], window.input[1], window.channels];
-    let strides = [group, image as usize, line as usize, pixel, channel];
+    let ([depth, height, width], [image, plane, line]) = (window.input, image_strides.map(|stride| stride as usize));
+    let (shape, strides) = match window.has_depth() {
+        true => ([window.images, depth, height, width, window.channels], [image, plane, line, pixel, channel]),
+        false => ([problem.batch, window.images, height, width, window.channels], [group, image, line, pixel, channel]),
+    };
     // The step along an axis of one cell may be anything, but TMA checks it.
     let strides = std::array::from_fn(|axis| if shape[axis] == 1 && axis < 4 { 8 } else { strides[axis] });
     let round_to_tf32 = problem.arithmetic() == Arithmetic::Tf32;
@@ -76,5 +79,8 @@ pub(crate) fn can_read(cut: &Cut, operands: &Addresses) -> bool {
     let [x, w] = tensors(cut, operands.x, operands.w);
     let x_is_aligned =
         image(cut, operands.x, operands.image_strides).map_or_else(|| x.has_aligned_rows(), |image| image.fits());
+    // Groups have no axis in a map with depth.
+    let piece = (PIECE_BYTES / cut.problem.dtype.size_bytes()) as u64;
+    let x_is_aligned = x_is_aligned && operands.x.batch_stride.is_multiple_of(piece);
     (cut.copies[0] || x_is_aligned) && (cut.copies[1] || cut.split_layout().is_some() || w.has_aligned_rows())
 }

@@ -28,9 +28,18 @@ pub struct Class {
     pub(crate) units: Units,
     /// Other operands are copied first, or go to the fallback. For f32 it also reads W split.
     pub(crate) needs_aligned_rows: bool,
-    pub(crate) takes_windows: bool,
+    pub(crate) convolves: Convolves,
     /// Offers the search each tiling of its variant that is worth costing.
     pub(crate) offer: fn(&mut Search<'_>) -> Result<(), Obstacle>,
+}
+
+/// What a class can do for convolutions. Each includes those before it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Convolves {
+    Matrices,
+    Windows,
+    Spreads,
+    SumsPixels,
 }
 
 /// What multiplies.

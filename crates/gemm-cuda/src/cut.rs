@@ -5,8 +5,8 @@ use purlin_core::GpuInfo;
 use purlin_core::internal::{Divisor, Launch};
 
 use crate::class::{Class, Variant};
-use crate::mirrored::product::{Order, Shape};
-use crate::problem::{Arithmetic, Problem, Storage};
+use crate::mirrored::product::{Matrix, Order, Shape};
+use crate::problem::{Arithmetic, Problem, Storage, Writes};
 use crate::split_weights::SplitLayout;
 
 /// An operand stays in L2 while Y streams through, if it takes at most one of this many shares.
@@ -32,12 +32,25 @@ pub(crate) fn packed_pitch(k: usize, element_bytes: usize) -> usize {
 }
 
 impl Cut {
-    /// The step between the rows of an operand's copy; for windows, between the groups of a pixel.
-    pub(crate) fn copy_pitch(&self) -> usize {
-        let (length, element_bytes) = (self.problem.tap_length(), self.problem.dtype.size_bytes());
+    /// The steps between the rows of the copies of X and of W; for windows, between the groups of a pixel.
+    pub(crate) fn copy_pitches(&self) -> [usize; 2] {
+        let (problem, element_bytes) = (&self.problem, self.problem.dtype.size_bytes());
         // Long rows start on cache lines.
-        let is_long = self.problem.window.is_none() && length * element_bytes >= 512;
-        (length * element_bytes).next_multiple_of(if is_long { 128 } else { 16 }) / element_bytes
+        let line = if problem.k * element_bytes >= 512 { 128 } else { 16 };
+        let row = problem.k.next_multiple_of(line / element_bytes);
+        [problem.window.map_or(row, |window| window.channels.next_multiple_of(16 / element_bytes)), row]
+    }
+
+    /// Whether the main kernel writes its sums to the scratch.
+    pub(crate) fn is_sliced(&self) -> bool {
+        self.shape.slices > 1 || self.problem.writes == Writes::Slices
+    }
+
+    /// Those sums, in a scratch at this address.
+    pub(crate) fn sums(&self, scratch: u64) -> Matrix {
+        let (problem, [x_bytes, w_bytes, _]) = (&self.problem, self.scratch_parts());
+        let matrices = problem.batch * self.shape.slices as usize;
+        Matrix::pitched(scratch + (x_bytes + w_bytes) as u64, matrices, problem.m, self.sums_pitch())
     }
 
     /// The layout of the split form of W, if the kernel reads one.
@@ -62,17 +75,18 @@ impl Cut {
     /// The sizes of the parts of the scratch: the copy of X, the copy or split form of W, and the slices' sums.
     pub(crate) fn scratch_parts(&self) -> [usize; 3] {
         let problem = &self.problem;
-        let copy = |wanted: bool, storage: Storage, rows: usize| match wanted {
-            true => (problem.matrices(storage) * rows).saturating_mul(self.copy_pitch() * problem.dtype.size_bytes()),
+        let copy = |operand: usize, storage: Storage, rows: usize| match self.copies[operand] {
+            true => (problem.matrices(storage) * rows)
+                .saturating_mul(self.copy_pitches()[operand] * problem.dtype.size_bytes()),
             false => 0,
         };
         let w = match self.split_layout() {
             Some(layout) if !problem.packed => layout.bytes(),
-            _ => copy(self.copies[1], problem.w, problem.n),
+            _ => copy(1, problem.w, problem.n),
         };
-        let slices = if self.shape.slices > 1 { self.shape.slices as usize } else { 0 };
+        let slices = if self.is_sliced() { self.shape.slices as usize } else { 0 };
         let sums = (problem.batch * problem.m).saturating_mul(slices * self.sums_pitch() * size_of::<f32>());
-        [copy(self.copies[0], problem.x, problem.window.map_or(problem.m, |window| window.pixels())), w, sums]
+        [copy(0, problem.x, problem.window.map_or(problem.m, |window| window.pixels())), w, sums]
             .map(|bytes| bytes.min(usize::MAX / 4).next_multiple_of(256))
     }
 

@@ -1,6 +1,6 @@
 //! Launches a schedule. It neither allocates nor synchronises.
 
-use purlin_core::internal::UntypedKernel;
+use purlin_core::internal::{Divisor, UntypedKernel};
 use purlin_core::{DType, Gpu, Result};
 use purlin_layer::Precision;
 use purlin_layout::{Rearrange, Side};
@@ -10,9 +10,11 @@ use crate::cut::Cut;
 use crate::matrix::Addresses;
 use crate::mirrored::factors::Factors;
 use crate::mirrored::product::{Destination, Matrix, Order};
-use crate::mirrored::window::Window as WindowParams;
+use crate::mirrored::window::{Images, Window as WindowParams};
+use crate::problem::Writes;
 use crate::schedule::Schedule;
 use crate::split_weights::WeightSplitter;
+use crate::window::Window;
 
 /// A schedule with its kernels loaded.
 #[derive(Debug)]
@@ -35,7 +37,9 @@ impl Launcher {
             main: UntypedKernel::load(gpu, fatbin, &entry, cut.launch.shared_bytes)?,
             rearrange: cut.copies.contains(&true).then(|| Rearrange::load(gpu)).transpose()?,
             splitter: cut.splits_w().then(|| WeightSplitter::load(gpu)).transpose()?,
-            add_slices: (cut.shape.slices > 1).then(|| SliceAdder::load(gpu)).transpose()?,
+            add_slices: (cut.shape.slices > 1 && cut.problem.writes != Writes::Slices)
+                .then(|| SliceAdder::load(gpu))
+                .transpose()?,
             schedule,
         })
     }
@@ -55,7 +59,26 @@ impl Launcher {
 
     /// Whether the kernels can take these strides and addresses.
     pub fn takes(&self, operands: &Addresses) -> bool {
-        self.schedule.tiling.takes(&self.schedule.cut, &self.turned(*operands))
+        let cut = &self.schedule.cut;
+        (operands.w_image_skip == 0 || cut.copies[1] || cut.splits_w())
+            && self.schedule.tiling.takes(cut, &self.turned(*operands))
+    }
+
+    /// These operands with X as the main kernel reads it: the copy that a run leaves in this scratch, if it makes one.
+    pub fn with_x_as_read(&self, operands: Addresses, scratch: u64) -> Addresses {
+        let cut @ Cut { problem, .. } = &self.schedule.cut;
+        let pitch = cut.copy_pitches()[0];
+        match problem.window {
+            _ if !cut.copies[0] => operands,
+            None => {
+                Addresses { x: Matrix::pitched(scratch, problem.matrices(problem.x), problem.m, pitch), ..operands }
+            }
+            Some(Window { input: [depth, height, width], .. }) => {
+                let pixel = problem.batch * pitch;
+                let image_strides = [depth * height, height, 1].map(|lines| (lines * width * pixel) as u64);
+                Addresses { x: Matrix::new(scratch, [pitch, pixel, 1]), image_strides, ..operands }
+            }
+        }
     }
 
     /// Queues the product, which has at least one output.
@@ -70,60 +93,57 @@ impl Launcher {
     }
 
     /// Gives X and W aligned rows, where the schedule says so. The conditions are those of [`Self::run`].
-    unsafe fn copy_to_scratch(&self, mut operands: Addresses, scratch: u64) -> Result<Addresses> {
-        let (Some(rearrange), cut) = (&self.rearrange, &self.schedule.cut) else { return Ok(operands) };
-        let (problem, dtype) = (&cut.problem, cut.problem.dtype);
-        let copy = |matrix: &mut Matrix, matrices, rows, address| {
-            let source = std::mem::replace(matrix, Matrix::pitched(address, matrices, rows, cut.copy_pitch()));
-            // SAFETY: the caller's promise; `scratch_parts` sized the target with the same pitch.
-            unsafe { rearrange.launch(source.side(dtype), matrix.side(dtype), [matrices, rows, problem.k]) }
-        };
+    unsafe fn copy_to_scratch(&self, sources: Addresses, scratch: u64) -> Result<Addresses> {
+        let (Some(rearrange), cut) = (&self.rearrange, &self.schedule.cut) else { return Ok(sources) };
+        let (problem, dtype, mut copies) = (&cut.problem, cut.problem.dtype, self.with_x_as_read(sources, scratch));
         if cut.copies[1] {
-            copy(&mut operands.w, problem.matrices(problem.w), problem.n, scratch + cut.scratch_parts()[0] as u64)?;
+            let (matrices, address) = (problem.matrices(problem.w), scratch + cut.scratch_parts()[0] as u64);
+            (copies.w, copies.w_image_skip) = (Matrix::pitched(address, matrices, problem.n, cut.copy_pitches()[1]), 0);
+            let [images, pixels] =
+                problem.window.map_or([1, problem.k], |window| [window.images, window.image_outputs()]);
+            let [source, target] = [sources, copies].map(|Addresses { w, w_image_skip, .. }| {
+                let [batch, row, step] = w.strides();
+                Side {
+                    address: w.base,
+                    strides: [batch, row, (pixels * step).wrapping_add(w_image_skip as usize), step],
+                    dtype,
+                }
+            });
+            // SAFETY: the caller's promise; `scratch_parts` sized the target with the same pitch.
+            unsafe { rearrange.launch(source, target, [matrices, problem.n, images, pixels]) }?;
         }
-        match problem.window {
-            _ if !cut.copies[0] => {}
-            None => copy(&mut operands.x, problem.matrices(problem.x), problem.m, scratch)?,
-            Some(window) => {
-                let side = |operands: &Addresses| {
-                    let ([image, line], [group, pixel, channel]) = (operands.image_strides, operands.x.strides());
-                    Side {
-                        address: operands.x.base,
-                        strides: [image as usize, line as usize, pixel, group, channel],
-                        dtype,
-                    }
-                };
-                let (source, [height, width], pixel) =
-                    (side(&operands), window.input, problem.batch * cut.copy_pitch());
-                operands.x = Matrix::new(scratch, [cut.copy_pitch(), pixel, 1]);
-                operands.image_strides = [height * width * pixel, width * pixel].map(|stride| stride as u64);
-                // SAFETY: as above.
-                unsafe {
-                    rearrange.launch(
-                        source,
-                        side(&operands),
-                        [window.images, height, width, problem.batch, window.channels],
-                    )
-                }?;
-            }
+        if cut.copies[0] {
+            let (images, [depth, height, width]) =
+                problem.window.map_or((1, [1, 1, problem.m]), |window| (window.images, window.input));
+            let sizes = [images, depth, height, width, problem.matrices(problem.x), problem.tap_length()];
+            let [source, target] = [sources, copies].map(|Addresses { x, image_strides, .. }| {
+                let ([image, plane, line], [batch, row, step]) =
+                    (image_strides.map(|stride| stride as usize), x.strides());
+                Side { address: x.base, strides: [image, plane, line, row, batch, step], dtype }
+            });
+            // SAFETY: as above.
+            unsafe { rearrange.launch(source, target, sizes) }?;
         }
-        Ok(operands)
+        Ok(copies)
     }
 
     /// The conditions are those of [`Self::run`], and that the kernel can read the operands.
     unsafe fn enqueue(&self, operands: Addresses, scratch: u64) -> Result<()> {
         let cut @ Cut { problem, shape, .. } = &self.schedule.cut;
-        let [x_bytes, w_bytes, _] = cut.scratch_parts().map(|bytes| bytes as u64);
-        let (w_scratch, sums_scratch) = (scratch + x_bytes, scratch + x_bytes + w_bytes);
+        let (w_scratch, sums) = (scratch + cut.scratch_parts()[0] as u64, cut.sums(scratch));
+        let images =
+            |window: Window| Images { skip: operands.w_image_skip, pixels: Divisor::new(window.image_outputs()) };
+        let w_images = problem.window.map(images).unwrap_or_default();
         let split = match (&self.splitter, cut.split_layout()) {
             (Some(splitter), Some(layout)) => {
                 // SAFETY: W is f32 of the layout's sizes, which the planner limited, and this is its part of the scratch.
-                unsafe { splitter.launch(operands.w, &layout, layout.k, w_scratch).map(|()| layout.at(w_scratch)) }?
+                unsafe {
+                    splitter.launch(operands.w, w_images, &layout, layout.k, w_scratch).map(|()| layout.at(w_scratch))
+                }?
             }
             _ => operands.split,
         };
 
-        let sums = Matrix::pitched(sums_scratch, problem.batch * shape.slices as usize, problem.m, cut.sums_pitch());
         let window = problem.window.map(|window| WindowParams::new(&window, problem.batch, operands.image_strides));
         let factors = Factors {
             shape: *shape,
@@ -131,7 +151,8 @@ impl Launcher {
             x: operands.x,
             w: operands.w,
             window: window.unwrap_or_default(),
-            to: if self.add_slices.is_some() { Destination::new(sums, DType::F32) } else { operands.to },
+            w_images,
+            to: if cut.is_sliced() { Destination::new(sums, DType::F32) } else { operands.to },
             split,
             dtype: problem.dtype,
             w_is_settled: problem.packed.into(),

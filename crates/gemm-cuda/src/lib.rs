@@ -20,6 +20,7 @@ mod problem;
 mod schedule;
 mod search;
 mod split_weights;
+mod spread;
 mod window;
 
 pub use class::{Class, Variant};
@@ -29,6 +30,7 @@ pub use matrix::{Addresses, MAX_TILE_COLUMNS};
 pub use mirrored::product::{Destination, Matrix};
 pub use packed::PackedWeights;
 pub use planner::{cheapest, cheapest_of, fallback, ranked, tolerant};
-pub use problem::{Arithmetic, MAX_AXIS, Problem, Storage};
-pub use schedule::Schedule;
+pub use problem::{Arithmetic, MAX_AXIS, Problem, Storage, Writes};
+pub use schedule::{Schedule, SliceSums};
+pub use spread::{Cells, MOST_PHASES, Spread};
 pub use window::Window;

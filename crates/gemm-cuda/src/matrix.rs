@@ -17,9 +17,11 @@ pub const MAX_TILE_COLUMNS: usize = 256;
 pub struct Addresses {
     /// For windows, the strides are those of groups, of the pixels of a line, and of channels.
     pub x: Matrix,
-    /// For windows, the strides of images and of lines.
-    pub image_strides: [u64; 2],
+    /// For windows, the strides of images, planes and lines.
+    pub image_strides: [u64; 3],
     pub w: Matrix,
+    /// Where K is the pixels, the extra step of W after each image.
+    pub w_image_skip: u64,
     /// The split form of `w`, if that is packed and has one.
     pub split: SplitWeights,
     pub to: Destination,

@@ -2,7 +2,7 @@
 #![allow(missing_docs, dead_code, reason = "the kernels' sources explain and use them")]
 
 use purlin_core::DType;
-use purlin_core::internal::{Divisor, Int2, TensorMap};
+use purlin_core::internal::{Divisor, TensorMap};
 use purlin_layer::internal::Epilogue;
 
 include!("../kernels/built/mirrored.rs");

@@ -9,6 +9,7 @@ use crate::cut::packed_pitch;
 use crate::matrix::MAX_TILE_COLUMNS;
 use crate::mirrored::product::Matrix;
 use crate::mirrored::split::SplitWeights;
+use crate::mirrored::window::Images;
 use crate::split_weights::{SplitLayout, WeightSplitter};
 
 #[derive(Debug)]
@@ -61,7 +62,7 @@ impl PackedWeights {
         write(&self.rearrange, self.exact())?;
         if let Some((splitter, memory)) = &self.split {
             // SAFETY: `exact` is f32 of the layout's sizes, and `memory` was allocated for it.
-            unsafe { splitter.launch(self.exact(), &self.layout, terms, memory.address()) }?;
+            unsafe { splitter.launch(self.exact(), Images::default(), &self.layout, terms, memory.address()) }?;
         }
         let (Some((source, sizes)), Some((address, pitch))) = (bias, self.bias()) else { return Ok(()) };
         let strides = [if self.layout.matrices > 1 { pitch } else { sizes[1] }, 1];

@@ -4,10 +4,10 @@
 use purlin_core::GpuInfo;
 use purlin_layer::Precision;
 
-use crate::class::{Class, Obstacle, Units, Variant};
+use crate::class::{Class, Convolves, Obstacle, Units, Variant};
 use crate::classes::{CLASSES, variants};
 use crate::cost::{Rates, limited_by};
-use crate::problem::Problem;
+use crate::problem::{Problem, Writes};
 use crate::schedule::Schedule;
 use crate::search::{Found, Keep, Search, copies};
 
@@ -17,7 +17,13 @@ fn obstacle(class: &Class, variant: &Variant, problem: &Problem) -> Option<Obsta
         _ if !variant.takes.contains(&problem.arithmetic()) => {
             Some("it is not built for this element type and precision")
         }
-        _ if problem.window.is_some() && !class.takes_windows => Some("it takes no windows"),
+        _ if problem.window.is_some() && class.convolves < Convolves::Windows => Some("it takes no windows"),
+        _ if problem.writes == Writes::Spread && class.convolves < Convolves::Spreads => {
+            Some("it takes no strided transposed convolution")
+        }
+        _ if problem.sums_pixels() && class.convolves < Convolves::SumsPixels => {
+            Some("it takes no windows of a gradient of the weights")
+        }
         _ if problem.k == 0 && class.name != "fma" => Some("it needs at least one term"),
         Units::Fma => None,
         Units::MmaOnTf32OrFma if !problem.arithmetic().is_half() => None,
@@ -33,8 +39,8 @@ fn search(
     card: &GpuInfo,
     found: &mut Found,
 ) -> Result<(), Obstacle> {
-    // Packed weights fit only one side. Without them, the larger operand may be better off on the other.
-    let turned = (!problem.packed).then(|| problem.swapped());
+    // Packed weights and windows fit only one side. Without them, the larger operand may be better off on the other.
+    let turned = (!problem.packed && problem.window.is_none()).then(|| problem.swapped());
     let (rates, mut outcome) = (Rates::new(class, problem, card), Ok(()));
     for variant in variants {
         if let Some(obstacle) = obstacle(class, variant, problem) {
@@ -42,7 +48,8 @@ fn search(
             continue;
         }
         for (problem, swapped) in [(problem, false)].into_iter().chain(turned.as_ref().map(|turned| (turned, true))) {
-            let copies = if class.needs_aligned_rows { copies(problem, [false; 2]) } else { [false; 2] };
+            let copies =
+                if class.needs_aligned_rows { copies(problem, [false; 2]) } else { [false, problem.w_is_in_images()] };
             let mut search = Search { class, variant, problem, swapped, card, rates: &rates, copies, found };
             if search.wants(limited_by(rates.floors(problem, variant))) {
                 outcome = (class.offer)(&mut search).and(outcome);
@@ -54,7 +61,7 @@ fn search(
 
 fn search_all(problem: &Problem, card: &GpuInfo, keep: Keep) -> Vec<Schedule> {
     let mut found = Found { keep, schedules: Vec::new() };
-    for class in CLASSES.iter().filter(|class| !(class.needs_aligned_rows && keep == Keep::CheapestWithoutScratch)) {
+    for class in CLASSES.iter().filter(|class| !(class.needs_aligned_rows && keep == Keep::CheapestTolerant)) {
         // A variant that cannot take the problem adds nothing.
         let _ = search(class, class.variants, problem, card, &mut found);
     }
@@ -74,14 +81,14 @@ pub fn cheapest_of(name: &str, problem: &Problem, card: &GpuInfo) -> Result<Sche
     found.schedules.pop().ok_or(outcome.err().unwrap_or("no launch of it fits this problem on this card"))
 }
 
-/// The cheapest schedule that takes any strides and alignment. It needs no scratch.
+/// The cheapest schedule that takes any strides and alignment. It needs no scratch, unless the problem writes slices.
 pub fn tolerant(problem: &Problem, card: &GpuInfo) -> Option<Schedule> {
-    search_all(problem, card, Keep::CheapestWithoutScratch).pop()
+    search_all(problem, card, Keep::CheapestTolerant).pop()
 }
 
 /// What runs on the operands that `chosen` cannot take, if there are such.
 pub fn fallback(chosen: &Schedule, card: &GpuInfo) -> Option<Schedule> {
-    chosen.cut.class.needs_aligned_rows.then(|| tolerant(&chosen.problem(), card)).flatten()
+    chosen.needs_aligned_rows().then(|| tolerant(&chosen.problem(), card)).flatten()
 }
 
 /// Every schedule that the planner may pick, from the cheapest on.

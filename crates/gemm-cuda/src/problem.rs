@@ -55,6 +55,16 @@ pub struct Storage {
     pub broadcast: bool,
 }
 
+/// What a run leaves.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Writes {
+    Matrices,
+    /// A [spread](crate::Spread) Y.
+    Spread,
+    /// Only the f32 [sums of each slice](crate::SliceSums), in the scratch.
+    Slices,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Problem {
     pub batch: usize,
@@ -76,6 +86,7 @@ pub struct Problem {
     pub gated: bool,
     /// The activation is one that takes many instructions.
     pub curved: bool,
+    pub writes: Writes,
 }
 
 impl Problem {
@@ -101,10 +112,30 @@ impl Problem {
 
     /// The problem whose X is loaded when a stage holds all taps of a filter's row, if the windows allow that.
     pub(crate) fn as_lines(&self) -> Option<Self> {
-        let window = self.window.filter(|window| window.filter[1] > 1 && window.stride[1] == 1)?.as_lines();
-        let m = (window.images * window.output[0]).checked_mul(window.output[1]).filter(|&m| m <= MAX_AXIS)?;
-        let k = (window.filter[0] - 1) * window.channel_pitch + window.channels;
-        window.suits_tma(self.batch).then_some(Self { m, k, window: Some(window), ..*self })
+        let has_lines = |window: &Window| window.filter[2] > 1 && window.stride[2] == 1 && !window.sums_pixels;
+        let window = self.window.filter(has_lines)?.as_lines();
+        let m = window.images.checked_mul(window.image_outputs()).filter(|&m| m <= MAX_AXIS)?;
+        let lines = Self { m, k: window.values(), window: Some(window), ..*self };
+        lines.suits_tma().then_some(lines)
+    }
+
+    pub(crate) fn suits_tma(&self) -> bool {
+        self.window.is_none_or(|window| window.suits_tma(self.batch, self.arithmetic().depth()))
+    }
+
+    /// Whether K is the pixels of a convolution.
+    pub(crate) fn sums_pixels(&self) -> bool {
+        self.window.is_some_and(|window| window.sums_pixels)
+    }
+
+    /// Whether W's rows are then planes of several images, which no one stride steps through.
+    pub(crate) fn w_is_in_images(&self) -> bool {
+        !self.w.transposed && self.window.is_some_and(|window| window.sums_pixels && window.images > 1)
+    }
+
+    /// The taps along K.
+    pub(crate) fn taps(&self) -> usize {
+        self.window.filter(|window| !window.sums_pixels).map_or(1, |window| window.taps())
     }
 
     /// The channels of one tap, or without windows all of K.
@@ -120,7 +151,9 @@ impl Problem {
     /// Whether the runs of adjacent outputs start within sectors.
     pub(crate) fn splits_sectors(&self) -> bool {
         let run = self.output_run();
-        run > FEW_COLUMNS && !(run * self.output.size_bytes()).is_multiple_of(SECTOR_BYTES)
+        self.writes == Writes::Matrices
+            && run > FEW_COLUMNS
+            && !(run * self.output.size_bytes()).is_multiple_of(SECTOR_BYTES)
     }
 
     pub fn arithmetic(&self) -> Arithmetic {
@@ -165,15 +198,26 @@ impl Problem {
     pub(crate) fn touched_bytes(&self) -> f64 {
         let skipped = self.window.map_or(0.0, |window| {
             let covered = |axis: usize| (window.filter[axis] as f64 / window.stride[axis] as f64).min(1.0);
-            (self.matrices(self.x) * window.pixels() * window.channels) as f64 * (1.0 - covered(0) * covered(1))
+            (self.matrices(self.x) * window.pixels() * window.channels) as f64
+                * (1.0 - (0..3).map(covered).product::<f64>())
         });
         self.operand_bytes() as f64 - skipped * self.dtype.size_bytes() as f64
     }
 
-    /// The size of X, W and Y together, which bounds the scratch.
-    pub fn operand_bytes(&self) -> usize {
+    pub(crate) fn x_bytes(&self) -> usize {
         let x = self.window.map_or_else(|| self.m * self.k, |window| window.pixels() * window.channels);
-        self.matrices(self.x) * x * self.dtype.size_bytes() + self.w_bytes() + self.outputs() * self.output.size_bytes()
+        self.matrices(self.x) * x * self.dtype.size_bytes()
+    }
+
+    /// The size of X, W and Y together.
+    pub fn operand_bytes(&self) -> usize {
+        self.x_bytes() + self.w_bytes() + self.outputs() * self.output.size_bytes()
+    }
+
+    /// A gradient may need copies of both factors, and slices as well.
+    pub(crate) fn most_scratch_bytes(&self) -> usize {
+        let bytes = self.operand_bytes();
+        if self.writes == Writes::Slices { bytes + bytes / 2 } else { bytes }
     }
 }
 

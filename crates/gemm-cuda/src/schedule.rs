@@ -19,7 +19,28 @@ pub struct Schedule {
     pub(crate) cost_us: f64,
 }
 
+/// Where the f32 sums of each slice of K lie in the scratch.
+#[derive(Debug, Clone, Copy)]
+pub struct SliceSums {
+    pub offset: usize,
+    pub slices: usize,
+    /// Of the batch, the slices, the rows and the columns.
+    pub strides: [usize; 4],
+}
+
 impl Schedule {
+    /// What a run leaves, if the problem [writes slices](crate::Writes::Slices).
+    pub fn slice_sums(&self) -> SliceSums {
+        let (sums, slices) = (self.cut.sums(0), self.cut.shape.slices as usize);
+        let [slice, row, column] = if self.cut.swapped { sums.transposed() } else { sums }.strides();
+        SliceSums { offset: sums.base as usize, slices, strides: [slices * slice, slice, row, column] }
+    }
+
+    /// The part at the start of the scratch that holds the copy of X, if there is one.
+    pub fn x_copy_bytes(&self) -> usize {
+        self.cut.scratch_parts()[0]
+    }
+
     /// The problem as the caller sees it.
     pub fn problem(&self) -> Problem {
         if self.cut.swapped { self.cut.problem.swapped() } else { self.cut.problem }
@@ -28,6 +49,11 @@ impl Schedule {
     /// The working memory that a run needs.
     pub fn scratch_bytes(&self) -> usize {
         self.cut.scratch_parts().iter().sum()
+    }
+
+    /// Whether there are operands that it cannot take.
+    pub fn needs_aligned_rows(&self) -> bool {
+        self.cut.class.needs_aligned_rows
     }
 
     pub fn variant(&self) -> &'static str {

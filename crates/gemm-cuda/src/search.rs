@@ -11,7 +11,7 @@ use crate::cost::{self, Rates, Table};
 use crate::cut::Cut;
 use crate::mirrored::product::Shape;
 use crate::mirrored::split::SPLIT_DEPTH;
-use crate::problem::{Arithmetic, Problem, Storage};
+use crate::problem::{Arithmetic, Problem, Storage, Writes};
 use crate::schedule::Schedule;
 
 /// What a plan adds to a schedule's scratch, so that it can align the caller's.
@@ -23,7 +23,8 @@ pub(crate) const LEAST_SLICE: usize = 256;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Keep {
     Cheapest,
-    CheapestWithoutScratch,
+    /// Of those that take any strides, and need no scratch unless the problem writes slices.
+    CheapestTolerant,
     All,
 }
 
@@ -55,14 +56,14 @@ pub(crate) struct Search<'a> {
 
 /// Whether X and W must be copied for a kernel that needs aligned rows, and can read these two with K outermost.
 pub(crate) fn copies(problem: &Problem, takes_transposed: [bool; 2]) -> [bool; 2] {
-    let must_copy = |storage: Storage, rows: usize, takes_transposed: bool| {
-        let inner = if storage.transposed { rows } else { problem.tap_length() };
+    let must_copy = |storage: Storage, [rows, length]: [usize; 2], takes_transposed: bool| {
+        let inner = if storage.transposed { rows } else { length };
         !(inner * problem.dtype.size_bytes()).is_multiple_of(16) || (storage.transposed && !takes_transposed)
     };
     let is_w_ready = problem.packed || problem.arithmetic() == Arithmetic::Split;
     [
-        must_copy(problem.x, problem.m, takes_transposed[0] && problem.window.is_none()),
-        !is_w_ready && must_copy(problem.w, problem.n, takes_transposed[1]),
+        must_copy(problem.x, [problem.m, problem.tap_length()], takes_transposed[0] && problem.window.is_none()),
+        !is_w_ready && (problem.w_is_in_images() || must_copy(problem.w, [problem.n, problem.k], takes_transposed[1])),
     ]
 }
 
@@ -78,16 +79,42 @@ pub(crate) fn shape(problem: &Problem, [rows, columns]: [usize; 2], slices: usiz
 }
 
 impl Search<'_> {
+    /// The most slices of at least this length. For a gradient, they also leave room for its copies.
+    fn most_slices(&self, least_slice: usize) -> usize {
+        let problem = self.problem;
+        if problem.writes != Writes::Slices {
+            return problem.k / least_slice;
+        }
+        let splits_w = self.class.needs_aligned_rows && problem.arithmetic() == Arithmetic::Split;
+        let copied = usize::from(self.copies[0]) * problem.x_bytes()
+            + usize::from(self.copies[1] || splits_w) * problem.w_bytes();
+        // An eighth is left for padding.
+        let room = (problem.most_scratch_bytes() - copied) / 8 * 7;
+        (room / (problem.outputs() * size_of::<f32>()).max(1)).min(problem.k / least_slice)
+    }
+
     /// The variant's tiles with K whole, and then in the slices that give each SM so many blocks.
     pub(crate) fn shapes(
         &self,
         blocks_an_sm: &'static [usize],
         least_slice: usize,
     ) -> impl Iterator<Item = Shape> + use<> {
-        let (problem, tile, sms) = (*self.problem, self.variant.tile, self.card.sms as usize);
+        self.shapes_of(self.problem, self.variant.tile, blocks_an_sm, least_slice)
+    }
+
+    /// The same for other tiles, of the problem that the kernel walks.
+    pub(crate) fn shapes_of(
+        &self,
+        walked: &Problem,
+        tile: [usize; 2],
+        blocks_an_sm: &'static [usize],
+        least_slice: usize,
+    ) -> impl Iterator<Item = Shape> + use<> {
+        let (problem, sms) = (*walked, self.card.sms as usize);
         let whole = shape(&problem, tile, 1);
         let blocks = whole.map_or(usize::MAX, |whole| whole.items.max(1) as usize);
-        let counts = blocks_an_sm.iter().map(move |filling| (filling * sms / blocks).min(problem.k / least_slice));
+        let most = self.most_slices(least_slice);
+        let counts = blocks_an_sm.iter().map(move |filling| (filling * sms / blocks).min(most));
         let sliced = counts.filter(|&slices| slices > 1).filter_map(move |slices| shape(&problem, tile, slices));
         // A slice is whole stages, so two counts may come to the same.
         let mut most = 1;
@@ -106,7 +133,7 @@ impl Search<'_> {
         let cut = Cut { problem: *self.problem, swapped, class, variant, shape, launch, copies };
         let scratch_bytes: usize = cut.scratch_parts().iter().sum();
         if launch.shared_bytes > self.card.shared_bytes_per_block
-            || (scratch_bytes > 0 && self.found.keep == Keep::CheapestWithoutScratch)
+            || (scratch_bytes > 0 && self.found.keep == Keep::CheapestTolerant && cut.problem.writes != Writes::Slices)
             || cut
                 .split_layout()
                 .is_some_and(|layout| !cut.problem.packed && layout.most_blocks() > MAX_GRID_X as usize)
@@ -114,7 +141,7 @@ impl Search<'_> {
             return;
         }
         // Scratch larger than the operands is used only by a variant that is forced and has no other way.
-        let fits = scratch_bytes == 0 || scratch_bytes + SCRATCH_SLACK_BYTES <= cut.problem.operand_bytes();
+        let fits = scratch_bytes == 0 || scratch_bytes + SCRATCH_SLACK_BYTES <= cut.problem.most_scratch_bytes();
         let cost_us =
             if fits { cost::estimate_us(&cut, &tiling, self.rates, Table::committed()) } else { f64::INFINITY };
         if self.found.wants(cost_us) {

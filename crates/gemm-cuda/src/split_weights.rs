@@ -7,6 +7,7 @@ use crate::matrix::MAX_TILE_COLUMNS;
 use crate::mirrored::product::Matrix;
 use crate::mirrored::split::{SPLIT_DEPTH, SplitWeights};
 use crate::mirrored::split_weights::SplitWeightsParams as Params;
+use crate::mirrored::window::Images;
 
 static FATBIN: Fatbin = fatbin!("split_weights");
 /// The scales of a slice are padded to a multiple of this, which keeps them aligned for bulk copies.
@@ -107,11 +108,19 @@ impl WeightSplitter {
     /// # Safety
     /// `w` is valid f32 memory of this stream at `layout`'s sizes, which are each at most 2^30 and need fewer than 2^31
     /// blocks. `target` has `layout.bytes()` bytes of its own that may be written, and is aligned to 16 bytes.
-    pub unsafe fn launch(&self, w: Matrix, layout: &SplitLayout, terms: usize, target: u64) -> Result<()> {
+    pub unsafe fn launch(
+        &self,
+        w: Matrix,
+        images: Images,
+        layout: &SplitLayout,
+        terms: usize,
+        target: u64,
+    ) -> Result<()> {
         let block = layout.block(w.column_stride > w.row_stride);
         let row_groups = layout.scales_pitch().div_ceil(block[1]);
         let params = Params {
             w,
+            images,
             split: layout.at(target),
             n: layout.n as u32,
             k: layout.k as u32,

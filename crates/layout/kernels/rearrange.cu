@@ -6,7 +6,7 @@
 #include "core/kernels/element.cuh"
 #include "core/kernels/grid.cuh"
 
-MIRRORED constexpr int THREADS = 256, PASSES = 8, AXES = 5;
+MIRRORED constexpr int THREADS = 256, PASSES = 8, AXES = 6;
 
 // From a thread's first element to that of a later pass.
 MIRRORED struct Pass {

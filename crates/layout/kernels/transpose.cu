@@ -6,7 +6,7 @@
 #include "core/kernels/divisor.cuh"
 #include "core/kernels/grid.cuh"
 
-MIRRORED constexpr int AXES = 5;
+MIRRORED constexpr int AXES = 6;
 
 MIRRORED enum class Method : uint32_t { Squares, FromSpans, ToSpans };
 

@@ -142,7 +142,7 @@ impl Rearrange {
         Ok(Self { general, transpose: Kernel::load(gpu, &TRANSPOSE, "transpose", 0)? })
     }
 
-    /// Queues a copy of a tensor of up to five axes.
+    /// Queues a copy of a tensor of up to six axes.
     ///
     /// # Safety
     /// Each size is below 2^31. Both sides are valid memory of this stream at these sizes, and of floating-point

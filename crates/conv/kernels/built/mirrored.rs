@@ -163,13 +163,24 @@ pub mod pack {
         pub from: super::pack::Selected,
         pub panels: u64,
     }
+    pub const THREAD_TAPS: usize = 9;
     #[derive(Debug, Clone, Copy, Default, PartialEq)]
     #[repr(C)]
     pub struct RowParams {
         pub from: super::pack::Selected,
         pub target: u64,
-        pub filter_step: u64,
+        pub bias: u64,
+        pub target_bias: u64,
+        pub row_step: u64,
         pub tap_step: u64,
+        pub phase_steps: [u64; 3],
+        pub phases: [super::Divisor; 3],
+        pub counts: [super::Divisor; 3],
+        pub run: super::Divisor,
+        pub group_rows: super::Divisor,
+        pub channel_blocks: super::Divisor,
+        pub tap_blocks: super::Divisor,
+        pub bias_pitch: u32,
     }
     #[derive(Debug, Clone, Copy, Default, PartialEq)]
     #[repr(C)]

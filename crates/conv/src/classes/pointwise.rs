@@ -15,7 +15,7 @@ pub(crate) static CLASS: Class = Class {
     fatbin: fatbin!("pointwise"),
     uses_tensor_cores: true,
     scope: Scope::PLANES,
-    reads: &[Form::Product],
+    reads: &[Form::MATRICES],
     offer,
 };
 
@@ -68,7 +68,7 @@ impl Tiling for Pointwise {
     }
 
     unsafe fn launch(&self, run: &Run<'_>) -> Result<()> {
-        let (runs, weights) = (run.problem.pixels() / PIXEL_RUN, run.forms.product().exact());
+        let (runs, weights) = (run.problem.pixels() / PIXEL_RUN, run.forms.matrices().exact());
         let params = PointwiseParams {
             p: run.base,
             weights: weights.base,

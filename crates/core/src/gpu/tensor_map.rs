@@ -70,15 +70,17 @@ fn reversed<T, const RANK: usize>(mut axes: [T; RANK]) -> [T; RANK] {
     axes
 }
 
-/// How a convolution's windows move over an image. Pairs are for rows and then columns.
+/// How a convolution's windows move over an image. Triples are for planes, rows and columns.
 #[derive(Debug, Clone, Copy)]
 pub struct WindowWalk {
     /// Where the first window starts, and how far past the last cell the last one does.
-    pub corners: [[i64; 2]; 2],
+    pub corners: [[isize; 3]; 2],
     /// The step between windows.
-    pub stride: [usize; 2],
+    pub stride: [usize; 3],
     /// How many windows one load takes.
     pub pixels: usize,
+    /// If not, the source's first axis has one cell, and its second is the images.
+    pub has_five_axes: bool,
 }
 
 impl TensorMap {
@@ -117,16 +119,17 @@ impl TensorMap {
     }
 
     /// Describes 128 bytes of channels under one tap of consecutive windows, swizzled as [`Swizzle::Bytes128`].
-    /// The axes are groups, images, lines, pixels and channels. With one group, the map has only the last four.
+    /// The axes are images, planes, lines, pixels and channels.
     pub fn windows(gpu: &Gpu, source: &MapSource<5>, walk: &WindowWalk) -> Result<Self> {
         let [sizes, steps] = source.sizes_and_steps();
-        let [first, last] = walk.corners.map(|[y, x]| [x as i32, y as i32, 0]);
+        let [first, last] = walk.corners.map(|corner| reversed(corner).map(|cells| cells as i32));
+        let [deep, down, across] = walk.stride.map(|cells| cells as u32);
         // SAFETY: every array is long enough for five axes, and the address is only recorded.
         let mut map = Self::encode(gpu, |map| unsafe {
             sys::cuTensorMapEncodeIm2col(
                 map,
                 source.word(),
-                if source.shape[0] > 1 { 5 } else { 4 },
+                if walk.has_five_axes { 5 } else { 4 },
                 std::ptr::without_provenance_mut(source.address as usize),
                 sizes.as_ptr(),
                 steps[1..].as_ptr(),
@@ -134,7 +137,7 @@ impl TensorMap {
                 last.as_ptr(),
                 (128 / source.dtype.size_bytes()) as u32,
                 walk.pixels as u32,
-                [1, walk.stride[1] as u32, walk.stride[0] as u32, 1, 1].as_ptr(),
+                [1, across, down, deep, 1].as_ptr(),
                 sys::CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE,
                 sys::CUtensorMapSwizzle::CU_TENSOR_MAP_SWIZZLE_128B,
                 sys::CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_128B,

@@ -27,6 +27,7 @@ pub mod factors {
         pub x: super::product::Matrix,
         pub w: super::product::Matrix,
         pub window: super::window::Window,
+        pub w_images: super::window::Images,
         pub to: super::product::Destination,
         pub split: super::split::SplitWeights,
         pub dtype: super::DType,
@@ -41,7 +42,7 @@ pub mod fma_product {
 }
 
 pub mod mma_product {
-    pub const CORNER_BYTES: usize = 12;
+    pub const CORNER_BYTES: usize = 16;
 }
 
 pub mod pipeline_sm90 {
@@ -105,6 +106,7 @@ pub mod product {
         pub has_ragged_rows: u16,
         pub has_pieces: u16,
         pub is_plain: u16,
+        pub spread: super::spread::Spread,
     }
     #[derive(Debug, Clone, Copy, Default, PartialEq)]
     #[repr(C)]
@@ -135,6 +137,7 @@ pub mod split_weights {
     #[repr(C)]
     pub struct SplitWeightsParams {
         pub w: super::product::Matrix,
+        pub images: super::window::Images,
         pub split: super::split::SplitWeights,
         pub n: u32,
         pub k: u32,
@@ -143,6 +146,31 @@ pub mod split_weights {
         pub scales_pitch: u32,
         pub row_groups: super::Divisor,
         pub slices: super::Divisor,
+    }
+}
+
+pub mod spread {
+    pub const MOST_PHASES_ACROSS: usize = 16;
+    pub const MOST_PHASES_DOWN: usize = 8;
+    pub const MOST_PHASES_DEEP: usize = 7;
+    #[derive(Debug, Clone, Copy, Default, PartialEq)]
+    #[repr(C)]
+    pub struct SpreadAxis {
+        pub steps: [u64; 2],
+        pub rows: super::Divisor,
+        pub phases: super::Divisor,
+        pub first: u32,
+        pub stride: u32,
+        pub size: u32,
+    }
+    #[derive(Debug, Clone, Copy, Default, PartialEq)]
+    #[repr(C)]
+    pub struct Spread {
+        pub axes: [super::spread::SpreadAxis; 3],
+        pub image_steps: [u64; 2],
+        pub channel_steps: [u64; 2],
+        pub run: super::Divisor,
+        pub has_pieces: u32,
     }
 }
 
@@ -248,18 +276,34 @@ pub mod wgmma_product {
 pub mod window {
     #[derive(Debug, Clone, Copy, Default, PartialEq)]
     #[repr(C)]
+    pub struct WindowAxis {
+        pub input: u32,
+        pub stride: u32,
+        pub dilation: u32,
+        pub start: u32,
+        pub taps_end: u32,
+        pub output: super::Divisor,
+        pub filter: super::Divisor,
+    }
+    #[derive(Debug, Clone, Copy, Default, PartialEq)]
+    #[repr(C)]
     pub struct Window {
         pub image_stride: u64,
+        pub plane_stride: u64,
         pub line_stride: u64,
-        pub input: super::Int2,
-        pub stride: super::Int2,
-        pub dilation: super::Int2,
-        pub padding: super::Int2,
-        pub output_width: super::Divisor,
-        pub output_height: super::Divisor,
-        pub filter_width: super::Divisor,
+        pub x: super::window::WindowAxis,
+        pub y: super::window::WindowAxis,
+        pub z: super::window::WindowAxis,
         pub channel_pitch: super::Divisor,
         pub channels: u32,
         pub is_grouped: u32,
+        pub has_depth: u32,
+        pub sums_pixels: u32,
+    }
+    #[derive(Debug, Clone, Copy, Default, PartialEq)]
+    #[repr(C)]
+    pub struct Images {
+        pub skip: u64,
+        pub pixels: super::Divisor,
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use purlin_core::Result;
 use purlin_core::internal::{Fatbin, Launch, UntypedKernel, fatbin};
 
-use crate::class::{ALL, Class, Obstacle, Tiling, Units, variant};
+use crate::class::{ALL, Class, Convolves, Obstacle, Tiling, Units, variant};
 use crate::cost::{Demand, Figures, Table, limited_by, when};
 use crate::cut::Cut;
 use crate::mirrored::factors::Factors;
@@ -17,7 +17,7 @@ pub(super) static CLASS: Class = Class {
     variants: &[variant!("direct", 16 x 16, ALL)],
     units: Units::MmaOnTf32OrFma,
     needs_aligned_rows: false,
-    takes_windows: false,
+    convolves: Convolves::Matrices,
     offer,
 };
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use purlin_core::internal::{Fatbin, Launch, fatbin};
 
-use crate::class::{ALL, Class, Obstacle, Tiling, Units, variant};
+use crate::class::{ALL, Class, Convolves, Obstacle, Tiling, Units, variant};
 use crate::cost::{Demand, Figures, Table, limited_by, when};
 use crate::mirrored::dot_product::{TERMS_IN_FLIGHT, VECTORS_IN_FLIGHT};
 use crate::problem::Problem;
@@ -15,7 +15,7 @@ pub(super) static CLASS: Class = Class {
     variants: &[variant!("dot", 1 x 1, ALL)],
     units: Units::Fma,
     needs_aligned_rows: false,
-    takes_windows: false,
+    convolves: Convolves::Matrices,
     offer,
 };
 

@@ -4,10 +4,10 @@ use std::fmt;
 
 use purlin_core::internal::{Fatbin, Launch, fatbin};
 
-use crate::class::{ALL, Class, F32, Obstacle, Tiling, Units, variant};
+use crate::class::{ALL, Class, Convolves, F32, Obstacle, Tiling, Units, variant};
 use crate::cost::{Demand, Figures, Table, limited_by, when};
 use crate::mirrored::fma_product::PANEL_PADDING;
-use crate::problem::Problem;
+use crate::problem::{Problem, Writes};
 use crate::search::{LEAST_SLICE, Search};
 
 pub(super) static CLASS: Class = Class {
@@ -15,7 +15,7 @@ pub(super) static CLASS: Class = Class {
     variants: &[variant!("fma", 128 x 256, F32), variant!("fma", 128 x 128, F32), variant!("fma", 64 x 64, ALL)],
     units: Units::Fma,
     needs_aligned_rows: false,
-    takes_windows: true,
+    convolves: Convolves::SumsPixels,
     offer,
 };
 
@@ -42,6 +42,9 @@ struct Fma {
 
 fn offer(search: &mut Search<'_>) -> Result<(), Obstacle> {
     let ([rows, columns], has_windows) = (search.variant.tile, search.problem.window.is_some());
+    if search.problem.writes == Writes::Spread && !has_windows {
+        return Err("it spreads only the sums of windows");
+    }
     let (depth, resident) = match columns {
         64 => (16, 3),
         128 => (8, if has_windows { 1 } else { 2 }),

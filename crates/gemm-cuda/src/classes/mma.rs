@@ -5,7 +5,7 @@ use std::fmt;
 use purlin_core::internal::{Fatbin, Launch, fatbin};
 
 use crate::aligned::can_read;
-use crate::class::{Class, HALF, Obstacle, Tiling, Units, variant};
+use crate::class::{Class, Convolves, HALF, Obstacle, Tiling, Units, variant};
 use crate::cost::{Demand, Figures, Table, limited_by, when};
 use crate::cut::Cut;
 use crate::matrix::Addresses;
@@ -23,7 +23,7 @@ pub(super) static CLASS: Class = Class {
     ],
     units: Units::MmaOnF16,
     needs_aligned_rows: true,
-    takes_windows: true,
+    convolves: Convolves::Spreads,
     offer,
 };
 

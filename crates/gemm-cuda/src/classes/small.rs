@@ -5,7 +5,7 @@ use std::fmt;
 use purlin_core::internal::{Fatbin, Launch, fatbin};
 
 use crate::aligned::can_read;
-use crate::class::{Class, Obstacle, Tiling, Units, variant};
+use crate::class::{Class, Convolves, Obstacle, Tiling, Units, variant};
 use crate::cost::{Demand, Figures, Table, limited_by, when};
 use crate::cut::Cut;
 use crate::matrix::Addresses;
@@ -19,7 +19,7 @@ pub(super) static CLASS: Class = Class {
     variants: &[variant!("small", 16 x 32, &[Split]), variant!("small", 16 x 64, &[Split])],
     units: Units::MmaOnF16,
     needs_aligned_rows: true,
-    takes_windows: false,
+    convolves: Convolves::Matrices,
     offer,
 };
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use purlin_core::internal::{Fatbin, Launch, fatbin};
 
-use crate::class::{Class, F32, Obstacle, Tiling, Units, variant};
+use crate::class::{Class, Convolves, F32, Obstacle, Tiling, Units, variant};
 use crate::cost::{Demand, Figures, Table, limited_by};
 use crate::problem::Problem;
 use crate::search::{LEAST_SLICE, Search};
@@ -14,7 +14,7 @@ pub(super) static CLASS: Class = Class {
     variants: &[variant!("stream", 1 x 4, F32), variant!("stream", 4 x 4, F32)],
     units: Units::Fma,
     needs_aligned_rows: false,
-    takes_windows: false,
+    convolves: Convolves::Matrices,
     offer,
 };
 

@@ -5,7 +5,7 @@ use std::fmt;
 use purlin_core::Result;
 use purlin_core::internal::{Fatbin, Launch, UntypedKernel, blocks_that_fit, fatbin, shared_bytes_that_limit_to};
 
-use crate::class::{ALL, Class, Obstacle, Tiling, Units, variant};
+use crate::class::{ALL, Class, Convolves, Obstacle, Tiling, Units, variant};
 use crate::cost::{Demand, Figures, Table, limited_by, when};
 use crate::cut::Cut;
 use crate::matrix::PIECE_BYTES;
@@ -22,7 +22,7 @@ pub(super) static CLASS: Class = Class {
     variants: &[variant!("strided", 64 x 64, ALL)],
     units: Units::MmaOnTf32,
     needs_aligned_rows: false,
-    takes_windows: false,
+    convolves: Convolves::Matrices,
     offer,
 };
 

@@ -5,7 +5,7 @@ use std::fmt;
 use purlin_core::internal::{Divisor, Fatbin, Launch, UntypedKernel, fatbin};
 use purlin_core::{Architecture, Result};
 
-use crate::class::{ALL, Class, Obstacle, Tiling, Units, variant};
+use crate::class::{ALL, Class, Convolves, Obstacle, Tiling, Units, variant};
 use crate::cost::{Demand, Figures, Table, limited_by, when};
 use crate::cut::Cut;
 use crate::matrix::PIECE_BYTES;
@@ -20,7 +20,7 @@ pub(super) static CLASS: Class = Class {
     variants: &[variant!("thin", 16 x 64, ALL), variant!("thin", 16 x 32, ALL)],
     units: Units::MmaOnTf32,
     needs_aligned_rows: false,
-    takes_windows: true,
+    convolves: Convolves::Windows,
     offer,
 };
 
@@ -67,8 +67,7 @@ fn tap_pieces(problem: &Problem) -> usize {
 }
 
 fn chunks(problem: &Problem) -> usize {
-    let taps = problem.window.map_or(1, |window| window.filter[0] * window.filter[1]);
-    (taps * tap_pieces(problem)).div_ceil(CHUNK_BYTES / PIECE_BYTES)
+    (problem.taps() * tap_pieces(problem)).div_ceil(CHUNK_BYTES / PIECE_BYTES)
 }
 
 fn offer(search: &mut Search<'_>) -> Result<(), Obstacle> {
@@ -147,7 +146,7 @@ impl Tiling for Thin {
         let piece = PIECE_BYTES / problem.dtype.size_bytes();
         let x_has_pieces = factors.x.has_vectors(piece, problem.dtype)
             && problem.tap_length().is_multiple_of(piece)
-            && (factors.window.image_stride | factors.window.line_stride).is_multiple_of(piece as u64);
+            && factors.window.image_strides().iter().all(|stride| stride.is_multiple_of(piece as u64));
         let params = ThinParams {
             factors,
             tap_pieces: Divisor::new(tap_pieces(problem)),

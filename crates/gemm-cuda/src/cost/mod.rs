@@ -13,7 +13,7 @@ pub use self::table::{Row, Table};
 use crate::class::{Class, Tiling, Units, Variant};
 use crate::cut::Cut;
 use crate::mirrored::warp_tile::FEW_COLUMNS;
-use crate::problem::Problem;
+use crate::problem::{Problem, Writes};
 
 /// The share of the highest clock that a card keeps under load.
 pub const SUSTAINED: f64 = 0.9;
@@ -84,8 +84,8 @@ impl<'a> Rates<'a> {
     pub(crate) fn floors(&self, problem: &Problem, variant: &Variant) -> [f64; 2] {
         let [rows, columns] =
             [0, 1].map(|axis| [problem.m, problem.n][axis].max(variant.tile[axis].min(self.padding[axis])));
-        let taps = problem.window.map_or(1, |window| window.filter[0] * window.filter[1]);
-        let products = (problem.batch * rows) as f64 * columns as f64 * (taps * problem.tap_length()) as f64;
+        let terms = if problem.sums_pixels() { problem.k } else { problem.taps() * problem.tap_length() };
+        let products = (problem.batch * rows) as f64 * columns as f64 * terms as f64;
         let arithmetic = products / (self.products * f64::from(self.card.sms));
         [arithmetic, self.bytes() * self.dram_cycles_a_byte]
     }
@@ -132,7 +132,7 @@ impl Figures<'_> {
 
     /// Whether Y's rows are adjacent, but do not come in aligned quads.
     pub(crate) fn has_ragged_outputs(&self) -> bool {
-        self.cut.shape.slices == 1 && !self.cut.problem.y_transposed && !self.cut.problem.n.is_multiple_of(4)
+        !self.cut.is_sliced() && !self.cut.problem.y_transposed && !self.cut.problem.n.is_multiple_of(4)
     }
 
     /// Whether the kernel applies a curved activation.
@@ -174,7 +174,10 @@ pub(crate) fn estimate_us(cut: &Cut, tiling: &(impl Tiling + ?Sized), rates: &Ra
     let [x_bytes, w_bytes, sums_bytes] = cut.scratch_parts().map(|bytes| bytes as f64);
     // L2 takes the parts of a sector one by one.
     let run = problem.output_run();
-    let is_ragged = run > FEW_COLUMNS && !run.is_multiple_of(4) && (problem.y_transposed || !demand.stages_rows);
+    let is_ragged = problem.writes == Writes::Matrices
+        && run > FEW_COLUMNS
+        && !run.is_multiple_of(4)
+        && (problem.y_transposed || !demand.stages_rows);
     let write = t.write + when(is_ragged, t.ragged_write / problem.output.size_bytes().pow(2) as f64);
     let dram = t.dram_latency
         + (demand.dram * (rates.bytes[0] + sums_bytes) + write * rates.bytes[1]) * rates.dram_cycles_a_byte;

@@ -3,7 +3,7 @@
 pub mod rearrange {
     pub const THREADS: usize = 256;
     pub const PASSES: usize = 8;
-    pub const AXES: usize = 5;
+    pub const AXES: usize = 6;
     #[derive(Debug, Clone, Copy, Default, PartialEq)]
     #[repr(C)]
     pub struct Pass {
@@ -34,7 +34,7 @@ pub mod rearrange {
 }
 
 pub mod transpose {
-    pub const AXES: usize = 5;
+    pub const AXES: usize = 6;
     #[derive(Debug, Clone, Copy, Default, PartialEq)]
     #[repr(u32)]
     pub enum Method {

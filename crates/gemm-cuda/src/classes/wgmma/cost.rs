@@ -4,7 +4,7 @@ use super::{CLASS, Wgmma};
 use crate::aligned::k_outermost;
 use crate::cost::{Demand, Figures, Table, limited_by, sharply_limited_by, when};
 use crate::cut::Cut;
-use crate::problem::Arithmetic;
+use crate::problem::{Arithmetic, Writes};
 
 crate::terms! {
     fixed,
@@ -35,6 +35,9 @@ crate::terms! {
     column,
     output,
     scattered_output,
+    /// Each output of a spread Y in planes, and each of its bytes where the channels are adjacent.
+    spread_output,
+    spread_piece,
     /// What a curved activation adds to each output.
     curved,
     /// Adding the sums of a cluster that splits K: each sum that is sent, and each doubling of the blocks.
@@ -61,8 +64,8 @@ pub(super) fn demand(tiling: &Wgmma, f: &Figures<'_>, table: &Table) -> Demand {
     };
     let multiplying = taps * sharply_limited_by([products, issuing]);
     let tile = tile_end(tiling, f, &t);
-    let is_ragged = !(problem.tap_length() * problem.dtype.size_bytes()).is_multiple_of(128);
-    let boxes = problem.window.map_or(1, |window| window.filter[0] * window.filter[1]) as f64 / taps;
+    let is_ragged = !problem.sums_pixels() && !(problem.tap_length() * problem.dtype.size_bytes()).is_multiple_of(128);
+    let boxes = problem.taps() as f64 / taps;
     let ragged = when(is_ragged, t.ragged_row * (6.0 + boxes) * rows / tiling.multicast[1] as f64);
     // The loaders run ahead during about half of a tile's end.
     let loading = waves * (stages * loading(tiling, f, &t, active, resident) + ragged) + 0.5 * tile;
@@ -85,7 +88,7 @@ fn loading(tiling: &Wgmma, f: &Figures<'_>, t: &Terms, active: f64, resident: f6
         when(!is_aligned && !(length * problem.dtype.size_bytes()).is_multiple_of(32), t.misaligned)
     };
     let x_length = match problem.window {
-        Some(_) => problem.batch * cut.copy_pitch(),
+        Some(_) => problem.batch * cut.copy_pitches()[0],
         None if problem.x.transposed => problem.m,
         None => problem.k,
     };
@@ -120,8 +123,12 @@ fn loading(tiling: &Wgmma, f: &Figures<'_>, t: &Terms, active: f64, resident: f6
 fn tile_end(tiling: &Wgmma, f: &Figures<'_>, t: &Terms) -> f64 {
     let (Cut { problem, shape, .. }, splits) = (f.cut, tiling.split_k as f64);
     let is_narrow = problem.output.size_bytes() == 2 && shape.slices == 1;
-    let image_rows = problem.window.map_or(problem.m, |window| window.output[0] * window.output[1]);
+    let image_rows = problem.window.map_or(problem.m, |window| window.image_outputs());
     let output = match problem.y_transposed && shape.slices == 1 {
+        true if problem.writes == Writes::Spread => t.spread_output,
+        false if problem.writes == Writes::Spread && shape.slices == 1 => {
+            t.spread_piece * problem.output.size_bytes() as f64
+        }
         false if f.has_ragged_outputs() => t.scattered_output,
         false if is_narrow && tiling.split_k <= 2 && problem.n.is_multiple_of(16) => 0.0,
         false => t.output,

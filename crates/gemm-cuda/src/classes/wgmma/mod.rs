@@ -11,15 +11,15 @@ use purlin_core::{Architecture, Result};
 
 use self::shared::SharedLayout;
 use crate::aligned::can_read;
-use crate::class::{ALL, Class, F32, HALF, Obstacle, Tiling, Units, variant};
+use crate::class::{ALL, Class, Convolves, F32, HALF, Obstacle, Tiling, Units, variant};
 use crate::cost::{Demand, Figures, Table};
 use crate::cut::Cut;
 use crate::matrix::Addresses;
 use crate::mirrored::factors::Factors;
 use crate::mirrored::wgmma_product::MAX_LINE_COLUMNS;
 use crate::problem::Arithmetic::{Bf16, F16, Split, Tf32};
-use crate::problem::Problem;
-use crate::search::{LEAST_SLICE, Search, copies, shape};
+use crate::problem::{Problem, Writes};
+use crate::search::{LEAST_SLICE, Search, copies};
 
 pub(super) static CLASS: Class = Class {
     name: "wgmma",
@@ -39,7 +39,7 @@ pub(super) static CLASS: Class = Class {
     ],
     units: Units::Wgmma,
     needs_aligned_rows: true,
-    takes_windows: true,
+    convolves: Convolves::SumsPixels,
     offer,
 };
 
@@ -89,14 +89,14 @@ impl Wgmma {
         if (down > 1 && walked.m <= self.rows * down / 2) || (across > 1 && self.rows <= 16) {
             return;
         }
-        let Some(whole) = shape(walked, [self.rows * down, columns * across], 1) else { return };
         let resident = card.clusters[self.cluster() - 1];
-        let slices = match self.cluster() * self.taps {
-            1 => (card.sms / whole.items.max(1)).min(whole.k / LEAST_SLICE as u32),
-            _ => 1,
+        // A gradient's K is so long that a few full waves can be worth their slices.
+        let waves: &[usize] = match (self.cluster() * self.taps, walked.writes) {
+            (1, Writes::Slices) => &[1, FEW_WAVES],
+            (1, _) => &[1],
+            _ => &[],
         };
-        let sliced = (slices > 1).then(|| shape(walked, [self.rows, columns], slices as usize)).flatten();
-        for shape in [whole].into_iter().chain(sliced.filter(|sliced| sliced.slices > 1)) {
+        for shape in search.shapes_of(walked, [self.rows * down, columns * across], waves, LEAST_SLICE) {
             // A cluster that splits K takes one tile.
             let clusters = if self.split_k > 1 { shape.items } else { shape.items.min(resident) };
             if let Some((shared, shared_bytes)) = SharedLayout::new(&self, search, &shape, clusters) {
@@ -113,23 +113,24 @@ fn offer(search: &mut Search<'_>) -> Result<(), Obstacle> {
     if card.architecture != Architecture::Sm90a {
         return Err("it needs a Hopper GPU");
     }
-    if problem.window.is_some_and(|window| !window.suits_tma(problem.batch)) {
-        return Err("the stride, padding or dilation is past TMA's limits");
+    if !problem.suits_tma() {
+        return Err("the stride, padding, dilation or groups are past TMA's limits");
     }
     let (arithmetic, tiles_n) = (problem.arithmetic(), problem.n.div_ceil(columns));
     search.copies = copies(problem, [true, arithmetic.is_half()]);
-    // Each block has columns of its own, and TMA cannot share the windows of a group.
+    // Each block has columns of its own, and TMA cannot share the windows of a group, or boxes of them.
     let multicasts = MULTICASTS.into_iter().filter(|&[down, across]| {
-        tiles_n.is_multiple_of(across) && (down * across == 1 || problem.window.is_none() || problem.batch == 1)
+        (across == 1 || (tiles_n.is_multiple_of(across) && !problem.sums_pixels()))
+            && (down * across == 1 || problem.window.is_none() || problem.batch == 1)
     });
     let plain = Wgmma { rows: most_rows, multicast: [1; 2], split_k: 1, taps: 1, shared: SharedLayout::default() };
     if let (Some(window), Some(lines)) = (problem.window, problem.as_lines()) {
-        let tiling = Wgmma { taps: window.filter[1], ..plain };
+        let tiling = Wgmma { taps: window.filter[2], ..plain };
         if arithmetic.is_half() && columns <= MAX_LINE_COLUMNS && tiling.x_rows(problem) <= MAX_BOX_ROWS {
             multicasts.clone().for_each(|multicast| Wgmma { multicast, ..tiling }.offer(search, &lines));
         }
     }
-    let has_boxes = problem.x.transposed && !search.copies[0];
+    let has_boxes = problem.sums_pixels() || (problem.x.transposed && !search.copies[0]);
     for split_k in [1, 2, 4, 8].into_iter().filter(|&split_k| split_k <= problem.k.div_ceil(arithmetic.depth())) {
         // A warp takes 16 rows whole if it splits them, or has TMA store them.
         let step = match arithmetic.is_half() && split_k > 1 {

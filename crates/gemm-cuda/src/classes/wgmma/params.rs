@@ -52,7 +52,7 @@ pub(super) fn params(tiling: &Wgmma, gpu: &Gpu, cut: &Cut, mut factors: Factors)
 
     let ([x_transposed, w_transposed], tf32) = (k_outermost(cut), arithmetic == Arithmetic::Tf32);
     let ([cluster, clusters, _], [down, across]) = (cut.launch.grid, tiling.multicast);
-    let image_strides = [factors.window.image_stride, factors.window.line_stride];
+    let image_strides = factors.window.image_strides();
     let x_map = match problem.window.zip(image(cut, factors.x, image_strides)) {
         Some((window, image)) => {
             let window = if tiling.taps > 1 { window.as_lines() } else { window };
@@ -60,7 +60,8 @@ pub(super) fn params(tiling: &Wgmma, gpu: &Gpu, cut: &Cut, mut factors: Factors)
             let walk = WindowWalk {
                 corners: window.corners(),
                 stride: window.stride,
-                pixels: tiling.x_rows(problem) / across,
+                pixels: if window.sums_pixels { arithmetic.depth() } else { tiling.x_rows(problem) / across },
+                has_five_axes: window.has_depth() || problem.batch > 1,
             };
             TensorMap::windows(gpu, &image, &walk)?
         }
@@ -94,7 +95,7 @@ pub(super) fn params(tiling: &Wgmma, gpu: &Gpu, cut: &Cut, mut factors: Factors)
         tma_stores,
         prefetchers: card.clusters[cluster as usize - 1].saturating_sub(clusters).min(clusters) * cluster,
         taps: tiling.taps as u32,
-        line_outputs: problem.window.map_or(0, |window| window.output[1] as u32),
+        line_outputs: problem.window.map_or(0, |window| window.output[2] as u32),
         x_rows: tiling.x_rows(problem) as u32,
         streams_w: (w_readers == 1 && problem.w_bytes() > card.l2_bytes / L2_SHARES).into(),
         keeps_w: tiling.shared.keeps_w.into(),
