@@ -1,5 +1,7 @@
 //! Samples of calls on a GPU, from CUDA graphs that are replayed between events.
 
+use std::time::Instant;
+
 use cudarc::driver::{CudaEvent, CudaGraph, DriverError, sys};
 use purlin_core::cudarc_0_19::stream;
 use purlin_core::internal::{failed_to, invalid, pause};
@@ -14,6 +16,8 @@ const MAX_REST_US: f64 = 20e3;
 const FIRST_REST_US: f64 = 50e3;
 /// Shorter calls wait on latency too much to reach the limit, and get no rests.
 const LEAST_HOT_CALL_US: f64 = 8.0;
+/// A call that runs for this long is not repeated for a rough time. Some of a peer's algorithms take most of a second.
+const LONG_CALL_US: f64 = 30e3;
 
 /// Marks in a stream, and the times between them.
 pub(super) struct Stopwatch<'a> {
@@ -40,9 +44,17 @@ impl<'a> Stopwatch<'a> {
         self.marks.windows(2).map(lap).collect()
     }
 
-    /// The time of one ordinary call, after another that loads its code. Part of it may be the host's.
+    /// The time of one ordinary call, after another that loads its code unless that was long. Part of it may be the host's.
     pub(super) fn rough_us(gpu: &'a Gpu, call: &mut dyn FnMut() -> Result<()>) -> Result<f64> {
+        gpu.synchronize()?;
         call()?;
+        // Loading is done when a call returns, so this wait is no longer than its kernels take.
+        let queued = Instant::now();
+        gpu.synchronize()?;
+        let waited_us = queued.elapsed().as_secs_f64() * 1e6;
+        if waited_us > LONG_CALL_US {
+            return Ok(waited_us);
+        }
         let mut stopwatch = Self::start(gpu)?;
         call()?;
         stopwatch.mark()?;
