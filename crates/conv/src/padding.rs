@@ -57,7 +57,8 @@ impl Padding {
     }
 
     /// With the cells of each side, of which all beginnings come first.
-    pub(crate) fn listed(rank: usize, cells: impl Fn(usize) -> usize) -> Self {
+    #[doc(hidden)]
+    pub fn listed(rank: usize, cells: impl Fn(usize) -> usize) -> Self {
         match rank {
             1 => Self::Ends(std::array::from_fn(cells)),
             2 => Self::Sides(std::array::from_fn(cells)),

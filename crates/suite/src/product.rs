@@ -22,16 +22,10 @@ pub(crate) struct Epilogue {
 impl Epilogue {
     /// The keys `bias`, `activation`, `residual` and `gated`.
     pub(crate) fn parse(fields: &mut Fields<'_>) -> purlin_core::Result<Self> {
-        let order =
-            |word| if word == "before" { ResidualOrder::BeforeActivation } else { ResidualOrder::AfterActivation };
         Ok(Self {
             bias: fields.flag_or("bias", false)?,
             activation: fields.parse_or("activation", Activation::Identity)?,
-            residual: fields
-                .optional("residual")
-                .map(|field| field.one_of(&["before", "after"]))
-                .transpose()?
-                .map(order),
+            residual: parse_residual(fields)?,
             gated: fields.flag_or("gated", false)?,
         })
     }
@@ -75,6 +69,12 @@ impl Epilogue {
     }
 }
 
+/// The key `residual`.
+pub(crate) fn parse_residual(fields: &mut Fields<'_>) -> purlin_core::Result<Option<ResidualOrder>> {
+    let order = |word| if word == "before" { ResidualOrder::BeforeActivation } else { ResidualOrder::AfterActivation };
+    Ok(fields.optional("residual").map(|field| field.one_of(&["before", "after"])).transpose()?.map(order))
+}
+
 /// In half of all draws it is the identity.
 pub(crate) fn random_activation(rng: &mut fastrand::Rng) -> Activation {
     use Activation::*;
@@ -82,7 +82,7 @@ pub(crate) fn random_activation(rng: &mut fastrand::Rng) -> Activation {
     activations.get(rng.usize(..2 * activations.len())).copied().unwrap_or_default()
 }
 
-pub(crate) fn activate_in_candle(x: Tensor, activation: Activation) -> candle_core::Result<Tensor> {
+fn activate_in_candle(x: Tensor, activation: Activation) -> candle_core::Result<Tensor> {
     match activation {
         Activation::Identity => Ok(x),
         Activation::Relu => x.relu(),

@@ -14,7 +14,8 @@ const WORKLOADS_HELP: &str = "\
 A workload is a set (headline, dense, conv, stencil, lssc, all) or one problem:
   dense:m=200,n=2496,k=2496[,dtype=][,precision=]
   dense-layer:shape=BxCxI,out=MxO
-  conv:shape=NxCxHxW,out=K,filter=R[xS][,stride=][,pad=][,dilation=][,groups=][,dtype=][,layout=]
+  conv:shape=NxCx[Dx][Hx]W,out=K,filter=R[,stride=][,pad=][,dilation=][,groups=][,dtype=][,layout=]
+       [,transposed=yes][,output-pad=][,pass=input|weights]
   conv-layout:shape=NxCxHxW,to=nhwc|nchw[,dtype=]
   stencil:shape=[Dx]HxW,taps=slope|star|box|heat,radius=R[,steps=][,boundary=][,dtype=]
   lssc-encode:shape=NxCxHxW[,dtype=][,quality=]

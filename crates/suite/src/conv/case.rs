@@ -3,22 +3,23 @@
 
 use std::cell::OnceCell;
 use std::fmt;
-use std::ops::RangeInclusive;
 
 use fastrand::Rng;
-use purlin_conv::internal::{AnyPlan, ResidualOrder};
-use purlin_conv::{Layout, Padding, Precision};
-use purlin_core::{AnyDevice, DType, Device, PlanOptions};
-use purlin_harness::{Expected, Guarded, Placement, Result, Values, compare, compare_bits};
+use purlin_conv::internal::AnyPlan;
+use purlin_conv::{Layout, Update, WeightGradientOperands, WeightGradientPlan};
+use purlin_core::{AnyDevice, Device, PlanOptions};
+use purlin_harness::{DeviceValues, Expected, Guarded, Placement, Reference, Result, Values, compare, compare_bits};
 use rayon::prelude::*;
 
 use super::candle;
-use super::spec::{BIAS, INPUT, RESIDUAL, Settings, Spec, WEIGHTS};
+use super::random::{pick, random_spec};
+use super::spec::{BIAS, INPUT, RESIDUAL, Spec, WEIGHTS};
 use crate::Case;
-use crate::product::random_activation;
 
-/// How many calls pass two buffers back and forth.
+/// How many calls follow one another without a wait.
 const CHAIN_CALLS: usize = 6;
+/// A case with more terms is checked at a sample of its outputs that has about as many.
+const REFERENCE_TERMS: usize = 1 << 25;
 
 #[derive(Debug)]
 pub(super) struct RandomCase {
@@ -26,169 +27,67 @@ pub(super) struct RandomCase {
     /// For the values and the placements.
     seed: u64,
     /// Worked out for the first variant that takes the case.
-    expected: OnceCell<Vec<Expected>>,
+    truth: OnceCell<Result<Truth>>,
 }
 
-fn pick<T: Copy, const N: usize>(rng: &mut Rng, choices: [T; N]) -> T {
-    choices[rng.usize(..N)]
+#[derive(Debug)]
+enum Truth {
+    Finite {
+        ours: Reference,
+        candle: Option<Reference>,
+    },
+    /// Every output of a case with a NaN or an infinity, which candle's ReLU would drop.
+    NotFinite(Vec<Expected>),
 }
 
-fn pair(rng: &mut Rng, range: RangeInclusive<usize>) -> [usize; 2] {
-    let first = rng.usize(range.clone());
-    [first, if rng.bool() { first } else { rng.usize(range) }]
+/// Puts operands among guards. Tidy ones are whole, or aligned channels of a larger tensor, as the fast paths want.
+struct Placer {
+    rng: Rng,
+    layout: Layout,
+    is_tidy: bool,
 }
 
-fn any_settings(rng: &mut Rng) -> Settings {
-    let (groups, dtype) = (pick(rng, [1, 1, 1, 2, 3, 7]), pick(rng, [DType::F32, DType::F16, DType::BF16]));
-    let sides = Padding::Sides([(); 4].map(|()| rng.usize(..4)));
-    let channels = groups * pick(rng, [0, 1, 1, 2, 3, 3, 4, 5, 8, 17]);
-    Settings {
-        shape: [pick(rng, [0, 1, 1, 1, 1, 2, 2, 3]), channels, rng.usize(1..20), rng.usize(1..40)],
-        filters: groups * pick(rng, [1, 2, 7, 8, 9, 16, 70 / groups]),
-        filter: pair(rng, 1..=5),
-        stride: pair(rng, 1..=3),
-        dilation: if rng.bool() { [1, 1] } else { pair(rng, 1..=3) },
-        padding: pick(rng, [Padding::Valid, Padding::Same, Padding::SameLower, sides, sides]),
-        groups,
-        layout: pick(rng, [Layout::Nchw, Layout::Nhwc]),
-        dtype,
-        output_dtype: pick(rng, [dtype, dtype, DType::F32]),
-        precision: pick(rng, [Precision::F32, Precision::F32, Precision::Strict, Precision::Tf32]),
-        activation: random_activation(rng),
-        bias: rng.bool(),
-        residual: pick(rng, [None, None, Some(ResidualOrder::BeforeActivation), Some(ResidualOrder::AfterActivation)]),
-    }
-}
-
-/// Like a network's first layer, which few of all settings are.
-fn first_layer(rng: &mut Rng, settings: Settings) -> Settings {
-    let [batch, _, height, width] = settings.shape;
-    Settings {
-        shape: [batch, settings.groups * rng.usize(1..=4), height, width],
-        filter: [3, 3],
-        stride: [rng.usize(1..=2); 2],
-        dilation: [1, 1],
-        layout: Layout::Nchw,
-        dtype: DType::F32,
-        output_dtype: DType::F32,
-        ..settings
-    }
-}
-
-/// With enough channels and pixels for several tiles of a matrix product.
-fn deep(rng: &mut Rng, settings: Settings) -> Settings {
-    let (groups, vector) = (pick(rng, [1, 1, 1, 2, 3]), pick(rng, [1, 8, 8]));
-    let [channels, filters] =
-        [rng.usize(8..=150), rng.usize(1..=200)].map(|count| groups * (count / groups).max(1).next_multiple_of(vector));
-    let shape = [rng.usize(1..=3), channels, rng.usize(1..=16), rng.usize(1..=20)];
-    let layer = Settings { shape, filters, groups, filter: pair(rng, 1..=3), stride: pair(rng, 1..=2), ..settings };
-    let pointwise = Settings { filter: [1, 1], stride: [1, 1], padding: Padding::Valid, ..layer };
-    pick(rng, [layer, layer, pointwise])
-}
-
-fn depthwise(rng: &mut Rng, settings: Settings) -> Settings {
-    let (groups, filter) = (pick(rng, [1, 2, 8, 8]) * rng.usize(1..=9), [pick(rng, [3, 5, 7]); 2]);
-    Settings {
-        shape: [rng.usize(1..=2), groups, rng.usize(1..=33), rng.usize(1..=33)],
-        filters: groups * pick(rng, [1, 1, 1, 2]),
-        groups,
-        filter: pick(rng, [filter, filter, filter, settings.filter]),
-        stride: pair(rng, 1..=2),
-        dilation: pick(rng, [[1, 1], [1, 1], settings.dilation]),
-        ..settings
-    }
-}
-
-/// Like the depthwise layers of networks, which keep the image's size.
-fn plain_depthwise(rng: &mut Rng, settings: Settings) -> Settings {
-    let settings @ Settings { shape: [batch, channels, height, _], .. } = depthwise(rng, settings);
-    let size = pick(rng, [3, 3, 5, 7]);
-    Settings {
-        shape: [batch, channels, height, pick(rng, [2, 4, 8]) * rng.usize(1..=5)],
-        filter: [size; 2],
-        stride: [1, 1],
-        dilation: [1, 1],
-        padding: Padding::Sides([rng.usize(..=size), size / 2, rng.usize(..=size), size / 2]),
-        ..settings
-    }
-}
-
-/// With a long filter or a wide dilation, on a line or on an image.
-fn far_reaching_depthwise(rng: &mut Rng, settings: Settings) -> Settings {
-    let settings @ Settings { shape: [batch, channels, ..], .. } = depthwise(rng, settings);
-    let line = Settings {
-        shape: [batch, channels, rng.usize(1..=2), rng.usize(1..=700)],
-        filter: [1, rng.usize(1..=40)],
-        ..settings
-    };
-    let large = Settings { filter: pair(rng, 1..=13), ..settings };
-    let dilated = Settings { dilation: pair(rng, 2..=12), padding: Padding::Same, ..settings };
-    pick(rng, [line, line, large, dilated])
-}
-
-/// Like the layers of ResNeXt and RegNet.
-fn narrow_groups(rng: &mut Rng, settings: Settings) -> Settings {
-    let ([batch, _, height, width], groups) = (settings.shape, pick(rng, [2, 4, 6, 8]));
-    let channels = groups * pick(rng, [4, 8, 16, 24]);
-    Settings { shape: [batch, channels, height, width], filters: channels, groups, filter: [3, 3], ..settings }
-}
-
-/// Like the projections of MobileNet, whose planes are whole vectors.
-fn planar_pointwise(rng: &mut Rng, settings: Settings) -> Settings {
-    let dtype = pick(rng, [DType::F16, DType::BF16]);
-    Settings {
-        shape: [rng.usize(1..=3), rng.usize(8..=70), 2 * rng.usize(1..=9), 4 * rng.usize(1..=7)],
-        filters: rng.usize(1..=70),
-        groups: 1,
-        filter: [1, 1],
-        stride: [1, 1],
-        padding: Padding::Valid,
-        layout: Layout::Nchw,
-        dtype,
-        output_dtype: pick(rng, [dtype, dtype, DType::F32]),
-        ..settings
-    }
-}
-
-/// With an output that can be the next input.
-fn chainable(settings: Settings) -> Settings {
-    let (filters, output_dtype) = (settings.shape[1], settings.dtype);
-    Settings { filters, output_dtype, stride: [1, 1], padding: Padding::Same, ..settings }
-}
-
-/// A tidy operand is whole, or aligned channels of a larger tensor, as the fast paths want.
-fn placement(rng: &mut Rng, shape: &[usize], layout: Layout, tidy: bool) -> Placement {
-    let (whole, mut gaps) = (Placement::new(shape), [(); 4].map(|()| rng.usize(..4)));
-    if rng.usize(..4) > 0 {
-        gaps[3] = 0;
-    }
-    match rng.usize(..3) {
-        0 => whole,
-        _ if tidy && layout == Layout::Nhwc => whole.padded(&[0, 0, 8 * gaps[0], 0]).misaligned(8),
-        _ if tidy => whole.padded(&[8 * gaps[0], 0, 0, 0]).misaligned(8),
-        1 => whole.padded(&gaps.map(|gap| 2 * gap)),
-        _ => whole.padded(&gaps).misaligned(rng.usize(..4)),
+impl Placer {
+    fn place(&mut self, shape: &[usize]) -> Placement {
+        let (rng, whole) = (&mut self.rng, Placement::new(shape));
+        let mut gaps: Vec<usize> = shape.iter().map(|_| rng.usize(..4)).collect();
+        if rng.usize(..4) > 0 {
+            gaps[shape.len() - 1] = 0;
+        }
+        match rng.usize(..3) {
+            0 => whole,
+            _ if self.is_tidy => {
+                let outside_channels = if self.layout == Layout::Nhwc { shape.len().saturating_sub(2) } else { 0 };
+                whole.padded(&[vec![0; outside_channels], vec![8 * gaps[0]]].concat()).misaligned(8)
+            }
+            1 => whole.padded(&gaps.iter().map(|gap| 2 * gap).collect::<Vec<_>>()),
+            _ => whole.padded(&gaps).misaligned(rng.usize(..4)),
+        }
     }
 }
 
 impl RandomCase {
     pub(super) fn draw(rng: &mut Rng) -> Self {
-        loop {
-            let settings = any_settings(rng);
-            let settings = match rng.usize(..16) {
-                0 => first_layer(rng, settings),
-                1..5 => deep(rng, settings),
-                5..7 => depthwise(rng, settings),
-                7..9 => plain_depthwise(rng, settings),
-                9..11 => far_reaching_depthwise(rng, settings),
-                11 => narrow_groups(rng, settings),
-                12 => planar_pointwise(rng, settings),
-                _ => settings,
-            };
-            let settings = if rng.usize(..5) == 0 { chainable(settings) } else { settings };
-            // A filter may have come out larger than the input.
-            if let Ok(spec) = Spec::new(settings) {
-                return Self { spec, seed: rng.u64(..), expected: OnceCell::new() };
+        Self { spec: random_spec(rng), seed: rng.u64(..), truth: OnceCell::new() }
+    }
+
+    fn verify(&self, inputs: &[Values], is_finite: bool, found: &Values) -> Result<()> {
+        let (spec, shape) = (&self.spec, self.spec.problem.output_shape());
+        let expected = |index| spec.expected(inputs, index);
+        let work_out = || {
+            if !is_finite {
+                return Ok(Truth::NotFinite((0..found.len()).into_par_iter().map(expected).collect()));
+            }
+            let ours = Reference::sampled(&shape, spec.outputs_of(REFERENCE_TERMS).div_ceil(2), expected);
+            let limit = if spec.is_of_weights() { spec.rel_error_limit() } else { f64::INFINITY };
+            Ok(Truth::Finite { ours: ours.rel_error_limit(limit), candle: candle::reference(spec, inputs)? })
+        };
+        match self.truth.get_or_init(work_out).as_ref().map_err(Clone::clone)? {
+            Truth::NotFinite(expected) => compare(found, &shape, |index| expected[index]).map(drop),
+            Truth::Finite { ours, candle } => {
+                ours.verify(found)?;
+                let against_candle = candle.iter().try_for_each(|theirs| theirs.verify(found).map(drop));
+                against_candle.map_err(|error| error.context("against candle"))
             }
         }
     }
@@ -206,6 +105,77 @@ impl RandomCase {
         }
         from.read()
     }
+
+    /// The sum of several gradients. Two inputs take turns, so that each call changes what is in the scratch.
+    fn accumulate(
+        &self,
+        plan: &mut WeightGradientPlan,
+        device: &AnyDevice,
+        inputs: &[Values],
+        waits: bool,
+    ) -> Result<Values> {
+        let other = Values::random(inputs[INPUT].dtype(), inputs[INPUT].len(), -1.0..1.0, !self.seed)?;
+        let (turns, gradient) =
+            ([inputs[INPUT].upload(device)?, other.upload(device)?], inputs[WEIGHTS].upload(device)?);
+        let mut sum = DeviceValues::poisoned(device, self.spec.settings.output_dtype, self.spec.output_len())?;
+        for call in 0..CHAIN_CALLS {
+            let operands = WeightGradientOperands::new(turns[call % 2].view(), gradient.view(), sum.view_mut());
+            plan.run_with(operands.update(if call == 0 { Update::Overwrite } else { Update::Accumulate }))?;
+            if waits {
+                device.synchronize()?;
+            }
+        }
+        sum.read()
+    }
+
+    /// The result of a pass that reads the weights.
+    fn images(&self, run: &mut Run<'_>, guarded: &[Guarded]) -> Result<Values> {
+        let (spec @ Spec { settings, problem }, Run { device, options, inputs, placer }) = (&self.spec, run);
+        let shape = problem.output_shape();
+        let mut output = Guarded::output(*device, settings.output_dtype, &placer.place(&shape))?;
+        let packed = settings.layer()?.pack(device, spec.weights(guarded[WEIGHTS].view(), guarded[BIAS].view()))?;
+        let mut plan = spec.plan_on(&packed, options)?;
+        plan.run_with(spec.operands(guarded[INPUT].view(), guarded[RESIDUAL].view(), output.view_mut()))?;
+        if (shape, settings.output_dtype) == (problem.input_shape(), settings.dtype) {
+            check_chain(&shape, |waits| self.chain(&mut plan, device, inputs, waits))?;
+        }
+        output.read()
+    }
+
+    /// Checks the bias's gradient, and returns that of the weights.
+    fn weight_gradient(&self, run: &mut Run<'_>, guarded: &[Guarded]) -> Result<Values> {
+        let (spec @ Spec { settings, problem }, Run { device, options, inputs, placer }) = (&self.spec, run);
+        let (shape, channels) = (problem.output_shape(), [inputs[BIAS].len()]);
+        let mut target = |old: usize, shape: &[usize]| match settings.residual {
+            Some(_) => Guarded::input(*device, &inputs[old], &placer.place(shape)),
+            None => Guarded::output(*device, settings.output_dtype, &placer.place(shape)),
+        };
+        let (mut weights, mut bias) = (target(RESIDUAL, &shape)?, target(BIAS, &channels)?);
+        let mut plan = spec.plan_weight_gradient(device, options)?;
+        let operands = WeightGradientOperands::new(guarded[INPUT].view(), guarded[WEIGHTS].view(), weights.view_mut())
+            .update(settings.residual.map_or(Update::Overwrite, |_| Update::Accumulate));
+        plan.run_with(if settings.bias { operands.bias_gradient(bias.view_mut()) } else { operands })?;
+        let expected = |channel| spec.rounded(spec.exact(inputs, |reference| reference.bias_gradient(channel)));
+        compare(&bias.read()?, &channels, expected).map_err(|error| error.context("the bias's gradient"))?;
+        if placer.rng.usize(..3) == 0 {
+            check_chain(&shape, |waits| self.accumulate(&mut plan, device, inputs, waits))?;
+        }
+        weights.read()
+    }
+}
+
+/// What one variant's run of a case works with.
+struct Run<'a> {
+    device: &'a AnyDevice,
+    options: &'a PlanOptions,
+    inputs: &'a [Values],
+    placer: Placer,
+}
+
+/// `calls` must give the same bits whether it waits after each or not.
+fn check_chain(shape: &[usize], mut calls: impl FnMut(bool) -> Result<Values>) -> Result<()> {
+    let waited = calls(true)?;
+    compare_bits(&calls(false)?, shape, &waited).map_err(|error| error.context("in a chain of calls"))
 }
 
 impl fmt::Display for RandomCase {
@@ -216,37 +186,22 @@ impl fmt::Display for RandomCase {
 
 impl Case for RandomCase {
     fn run(&self, device: &AnyDevice, options: &PlanOptions) -> Result<()> {
-        let (spec @ Spec { settings, problem }, mut rng) = (&self.spec, Rng::with_seed(self.seed));
+        let (spec, mut rng) = (&self.spec, Rng::with_seed(self.seed));
         if let Some(gpu) = device.as_gpu() {
-            purlin_conv::internal::schedule(problem, gpu.info(), options)?;
+            purlin_conv::internal::schedule(&spec.problem, gpu.info(), options)?;
         }
-        let (mut inputs, shape, tidy) = (spec.random_inputs(self.seed)?, problem.output_shape(), rng.usize(..3) > 0);
-        let is_finite = rng.usize(..6) > 0;
+        let mut inputs = spec.random_inputs(self.seed)?;
+        let is_finite = rng.usize(..6) > 0 || spec.terms() > REFERENCE_TERMS as f64;
         for values in inputs[..=WEIGHTS].iter_mut().filter(|values| !is_finite && !values.is_empty()) {
             values.set(rng.usize(..values.len()), pick(&mut rng, [f64::INFINITY, f64::NEG_INFINITY, f64::NAN, 0.0]));
         }
-        let mut placement = |shape: &[usize]| placement(&mut rng, shape, settings.layout, tidy);
-        let guard = |(values, (_, shape)): (_, (_, Vec<_>))| Guarded::input(device, values, &placement(&shape));
+        let mut placer = Placer { is_tidy: rng.usize(..3) > 0, rng, layout: spec.settings.layout };
+        let guard = |(values, (_, shape)): (_, (_, Vec<_>))| Guarded::input(device, values, &placer.place(&shape));
         let guarded = inputs.iter().zip(spec.input_kinds()).map(guard).collect::<Result<Vec<_>>>()?;
-        let mut output = Guarded::output(device, settings.output_dtype, &placement(&shape))?;
 
-        let packed = problem.layer.pack(device, spec.weights(guarded[WEIGHTS].view(), guarded[BIAS].view()))?;
-        let mut plan = packed.plan(&problem.input_shape(), options)?;
-        plan.run_with(spec.operands(guarded[INPUT].view(), guarded[RESIDUAL].view(), output.view_mut()))?;
-        let found = output.read()?;
+        let run = if spec.is_of_weights() { Self::weight_gradient } else { Self::images };
+        let found = run(self, &mut Run { device, options, inputs: &inputs, placer }, &guarded)?;
         guarded.iter().try_for_each(Guarded::check_untouched)?;
-        let exact = |index| spec.expected(spec.exact(&inputs, index));
-        let expected = self.expected.get_or_init(|| (0..found.len()).into_par_iter().map(exact).collect());
-        compare(&found, &shape, |index| expected[index])?;
-        // candle's ReLU drops NaN.
-        if is_finite {
-            candle::cross_check(spec, &inputs, &found)?;
-        }
-
-        if (shape, settings.output_dtype) == (problem.input_shape(), settings.dtype) {
-            let waited = self.chain(&mut plan, device, &inputs, true)?;
-            compare_bits(&self.chain(&mut plan, device, &inputs, false)?, &shape, &waited)?;
-        }
-        Ok(())
+        self.verify(&inputs, is_finite, &found)
     }
 }

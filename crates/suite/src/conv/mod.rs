@@ -4,6 +4,8 @@ mod candle;
 mod case;
 mod cudnn;
 mod layout;
+mod random;
+mod settings;
 mod spec;
 mod workload;
 
@@ -14,7 +16,7 @@ pub(crate) static FAMILY: Family = Family {
     kinds: &["conv", layout::KIND],
     parse: |kind, fields| match kind {
         layout::KIND => Ok(Box::new(layout::Conversion::parse(fields)?)),
-        _ => Ok(Box::new(spec::Spec::parse(fields)?)),
+        _ => Ok(Box::new(spec::Spec::new(settings::Settings::parse(fields)?)?)),
     },
     variants: purlin_conv::internal::variant_names,
     random_case: |rng| Box::new(case::RandomCase::draw(rng)),

@@ -1,8 +1,8 @@
 //! The `conv:` workload.
 #![forbid(unsafe_code)]
 
-use purlin_conv::Precision;
-use purlin_conv::internal::{Schedule, ranked, schedule, uses_only_fma};
+use purlin_conv::Weights;
+use purlin_conv::internal::{AnyPacked, Schedule, ranked, schedule, uses_only_fma};
 use purlin_core::internal::Kind;
 use purlin_core::{AnyDevice, DType, GpuInfo, PlanOptions};
 use purlin_gemm_cuda::cost::Table;
@@ -14,8 +14,10 @@ use crate::peers::Entrant;
 use crate::product::arithmetic;
 use crate::{Modelled, Planned, Planner, Setup, Workload};
 
-/// Fewer outputs than this are too few for a limit on their relative error to mean much.
-const LEAST_OUTPUTS_FOR_LIMIT: usize = 1000;
+/// The most terms that the reference sums. The gradient of one weight can have millions.
+const REFERENCE_TERMS: usize = 1 << 28;
+/// But it takes at least twice this many outputs, for their relative error.
+const LEAST_SAMPLES: usize = 16;
 
 impl Modelled for Schedule {
     fn cost_under(&self, table: &Table, card: &GpuInfo) -> f64 {
@@ -24,8 +26,22 @@ impl Modelled for Schedule {
 }
 
 impl Spec {
-    fn terms(&self) -> f64 {
-        self.output_len() as f64 * self.taps() as f64
+    fn weights_of<'a>(&self, set: &'a OperandSet) -> Weights<'a> {
+        self.weights(set.inputs[WEIGHTS].view(), set.inputs[BIAS].view())
+    }
+
+    fn planned_on(self, packed: &AnyPacked, options: &PlanOptions) -> Result<Planned> {
+        let mut plan = self.plan_on(packed, options)?;
+        Ok(Planned::new(plan.variant().to_owned(), move |OperandSet { inputs, output, .. }| {
+            plan.run_with(self.operands(inputs[INPUT].view(), inputs[RESIDUAL].view(), output.view_mut()))
+        }))
+    }
+
+    fn planned_weight_gradient(&self, device: &AnyDevice, options: &PlanOptions) -> Result<Planned> {
+        let mut plan = self.plan_weight_gradient(device, options)?;
+        Ok(Planned::new(plan.variant().to_owned(), move |OperandSet { inputs, output, .. }| {
+            plan.run(inputs[INPUT].view(), inputs[WEIGHTS].view(), output.view_mut())
+        }))
     }
 }
 
@@ -58,33 +74,32 @@ impl Workload for Spec {
     }
 
     fn plan(&self, setup: &mut Setup, set: &OperandSet) -> Result<Planned> {
-        self.planner(setup, set)?(setup.options())
+        if self.is_of_weights() {
+            return self.planned_weight_gradient(setup.device(), setup.options());
+        }
+        let packed = self.problem.layer.pack(setup.device(), self.weights_of(set))?;
+        let planned = self.planned_on(&packed, setup.options())?;
+        // Only now do the weights have the forms that the plan reads.
+        setup.pack(|_| packed.refill(self.weights_of(set))).map(|()| planned)
     }
 
     fn planner(&self, setup: &mut Setup, set: &OperandSet) -> Result<Planner> {
-        let (spec, weights) = (*self, self.weights(set.inputs[WEIGHTS].view(), set.inputs[BIAS].view()));
-        let packed = setup.pack(|device| self.problem.layer.pack(device, weights))?;
-        Ok(Box::new(move |options| {
-            let mut plan = packed.plan(&spec.problem.input_shape(), options)?;
-            Ok(Planned::new(plan.variant().to_owned(), move |OperandSet { inputs, output, .. }| {
-                plan.run_with(spec.operands(inputs[INPUT].view(), inputs[RESIDUAL].view(), output.view_mut()))
-            }))
-        }))
+        let (spec, device) = (*self, setup.device().clone());
+        if self.is_of_weights() {
+            return Ok(Box::new(move |options| spec.planned_weight_gradient(&device, options)));
+        }
+        let packed = self.problem.layer.pack(&device, self.weights_of(set))?;
+        Ok(Box::new(move |options| spec.planned_on(&packed, options)))
     }
 
     fn reference(&self, inputs: &[Values], samples: usize) -> Result<Reference> {
-        let limit = match (self.settings.output_dtype, self.settings.precision) {
-            _ if self.output_len() < LEAST_OUTPUTS_FOR_LIMIT => f64::INFINITY,
-            (DType::BF16, _) => 5e-3,
-            (DType::F16, _) | (_, Precision::Tf32) => 1e-3,
-            _ => 2e-6,
-        };
-        let expected = |index| self.expected(self.exact(inputs, index));
-        Ok(Reference::sampled(&self.problem.output_shape(), samples, expected).rel_error_limit(limit))
+        let samples = samples.min((self.outputs_of(REFERENCE_TERMS) / 2).max(LEAST_SAMPLES));
+        let reference = Reference::sampled(&self.problem.output_shape(), samples, |index| self.expected(inputs, index));
+        Ok(reference.rel_error_limit(self.rel_error_limit()))
     }
 
     fn cross_check(&self, inputs: &[Values], output: &Values) -> Result<()> {
-        candle::cross_check(self, inputs, output)
+        candle::reference(self, inputs)?.iter().try_for_each(|theirs| theirs.verify(output).map(drop))
     }
 
     fn peers(&self, device: &AnyDevice, inputs: &[Values], sets: &[OperandSet]) -> Vec<Entrant> {

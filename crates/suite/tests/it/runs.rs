@@ -1,16 +1,19 @@
 //! What the families promise of every run, apart from its result.
 
 use purlin_core::{AnyDevice, Cpu, Device, Gpu, PlanOptions};
-use purlin_harness::{Draw, Effort, OperandSet, Result};
+use purlin_harness::{Draw, Effort, OperandSet, Result, Values};
 use purlin_suite::{Bench, Selection, Setup, Workload, parse};
 
-const WORKLOADS: [&str; 11] = [
+const WORKLOADS: [&str; 14] = [
     "dense:m=200,n=136,k=2100,bias=yes,activation=gelu,residual=before",
     "dense:m=3,n=70,k=333,dtype=bf16",
     "dense:m=90,n=70,k=333,packed=no,transpose=both,batch=2",
     "conv:shape=2x3x30x30,out=16,filter=3,pad=1",
     "conv:shape=2x48x14x14,out=64,filter=3,pad=1,dtype=f16,residual=after",
     "conv:shape=2x16x14x14,out=16,filter=5,pad=2,groups=16",
+    "conv:shape=2x16x50,out=8,filter=4,stride=2,pad=1,transposed=yes,bias=yes",
+    "conv:shape=1x8x6x7x8,out=16,filter=3,stride=1x2x2,pad=1,pass=input",
+    "conv:shape=2x16x14x14,out=24,filter=3,pad=1,pass=weights,layout=nhwc",
     "conv-layout:shape=2x16x14x14,to=nhwc",
     "stencil:shape=100x90,taps=star,radius=2,steps=5",
     "stencil:shape=20x30x40,taps=box,radius=1",
@@ -68,6 +71,37 @@ fn variants_without_tensor_cores_get_the_ceiling_of_the_fma_units() -> Result<()
         let (_, workload) = parse(name)?;
         assert!(on_fma_units.iter().all(|variant| workload.variant_cost(variant) != workload.cost()));
         assert!(on_tensor_cores.iter().all(|variant| workload.variant_cost(variant) == workload.cost()));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_gradient_over_many_pixels_that_lacks_one_is_refused() -> Result<()> {
+    let (device, (_, workload)) = (Cpu::new().to_any(), parse("conv:shape=1x3x300x300,out=2,filter=3,pass=weights")?);
+    let mut inputs = workload.inputs()?;
+    let reference = workload.reference(&inputs, 1000)?;
+    for is_whole in [true, false] {
+        let mut set = OperandSet::many(&device, &inputs, workload.output(), 1)?.remove(0);
+        (workload.plan(&mut Setup::new(&device, PlanOptions::new()), &set)?.run)(&mut set)?;
+        assert_eq!(reference.verify(&set.output.read()?).is_ok(), is_whole);
+        inputs[1].set(0, 0.0);
+    }
+    Ok(())
+}
+
+#[test]
+fn candle_judges_every_pass_and_is_timed_on_those_that_it_has() -> Result<()> {
+    for (layer, pass) in ["shape=2x48x3000", "shape=2x24x50x61,layout=nhwc", "shape=2x8x14x19x20,dilation=1x2x1"]
+        .into_iter()
+        .flat_map(|layer| ["", ",transposed=yes", ",pass=input", ",pass=weights"].map(|pass| (layer, pass)))
+    {
+        let name = format!("conv:{layer},out=64,filter=3,stride=2,pad=1,groups=2{pass}");
+        let mut bench = Bench::new(&Cpu::new().to_any(), Effort::Quick, Selection::default());
+        assert!(bench.run(&name).is_empty(), "{name}");
+        assert_eq!(bench.report().results[0].peers[0].time_us.is_some(), pass != ",pass=weights", "{name}");
+        let (_, workload) = parse(&name)?;
+        let zeros = Values::zeros(workload.output().0, workload.output().1)?;
+        assert!(workload.cross_check(&workload.inputs()?, &zeros).is_err(), "{name}");
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! cuDNN's handle, and the descriptors of its graph interface, which alone reaches all of its engines.
 
-use std::ffi::c_void;
+use std::ffi::{CStr, c_void};
 use std::rc::Rc;
 
 use cudarc::cudnn::sys::cudnnBackendAttributeType_t::*;
@@ -11,7 +11,14 @@ use purlin_harness::{Error, Result};
 use crate::peers::Library;
 
 fn check(action: impl std::fmt::Display, status: sys::cudnnStatus_t) -> Result<()> {
-    status.result().map_err(|_| Error::foreign(format_args!("cuDNN failed to {action}: {status:?}")))
+    status.result().map_err(|_| {
+        let mut text = [0u8; 512];
+        // SAFETY: a status shows that the library is loaded, and it writes at most this many bytes.
+        unsafe { sys::cudnnGetLastErrorString(text.as_mut_ptr().cast(), text.len()) };
+        let reason = CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy();
+        let words: String = reason.split_whitespace().flat_map(|word| [" ", word]).collect();
+        Error::foreign(format_args!("cuDNN failed to {action}: {status:?}{words}"))
+    })
 }
 
 /// cuDNN on one stream. Having one shows that the library is loaded.

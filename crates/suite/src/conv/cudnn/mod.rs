@@ -13,8 +13,8 @@ use cudarc::cudnn::sys::cudnnBackendHeurMode_t::{self as Heuristic, *};
 use cudarc::cudnn::sys::cudnnBackendNumericalNote_t::*;
 use enlarged::Enlarged;
 use graph::OUTPUT;
-use purlin_conv::Precision;
-use purlin_conv::internal::{index_of, position_of, reorder_from_nchw, reorder_to_nchw};
+use purlin_conv::internal::{Shape, index_of, position_of, reorder_from_nchw, reorder_to_nchw};
+use purlin_conv::{Layout, Precision};
 use purlin_core::internal::Memory;
 use purlin_core::{DType, Gpu};
 use purlin_harness::{DeviceValues, Error, OperandSet, Result, Values};
@@ -49,6 +49,8 @@ struct Cudnn {
     last_run: usize,
     /// For each operand set, the weights with their channels where the input has them.
     weights: Vec<DeviceValues>,
+    /// The layout and the shape of the output, if that is the weights' gradient. There are then no `weights`.
+    weight_gradient: Option<(Layout, Shape)>,
     enlarged: Option<Enlarged>,
     workspace: Memory,
 }
@@ -56,25 +58,37 @@ struct Cudnn {
 impl Cudnn {
     fn new(spec: &Spec, gpu: &Gpu, weights: &Values, sets: usize, tensor_cores: bool) -> Result<Self> {
         let (handle, enlarged) = (Handle::new(gpu)?, Enlarged::new(spec, gpu, sets)?);
-        let (mut algorithms, workspace_limit) = (Vec::new(), gpu.free_bytes()? / 4);
+        let (mut algorithms, mut refusal, workspace_limit) = (Vec::new(), None, gpu.free_bytes()? / 4);
         for (spec, enlarged) in [(spec, false)].into_iter().chain(enlarged.as_ref().map(|larger| (&larger.spec, true)))
         {
-            for plan in plans(&handle, &graph::graph(&handle, spec)?, tensor_cores)? {
-                let workspace_bytes = plan.integer(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE)? as usize;
-                algorithms.push(Algorithm { plan, workspace_bytes, enlarged });
+            for plan in plans(&handle, &graph::graph(&handle, spec)?, tensor_cores) {
+                let sized =
+                    plan.and_then(|plan| Ok((plan.integer(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE)? as usize, plan)));
+                match sized {
+                    Ok((workspace_bytes, plan)) => algorithms.push(Algorithm { plan, workspace_bytes, enlarged }),
+                    Err(error) => refusal = refusal.or(Some(format!("; first, {error}"))),
+                }
             }
         }
         algorithms.retain(|algorithm| algorithm.workspace_bytes <= workspace_limit);
         let workspace_bytes = algorithms.iter().map(|algorithm| algorithm.workspace_bytes.max(1)).max();
-        let workspace_bytes =
-            workspace_bytes.ok_or_else(|| Error::foreign("cuDNN has no engine for this problem at this precision"))?;
-        let first = in_layout(spec, weights)?.upload(gpu)?;
-        let weights = (0..sets).map(|_| first.try_clone()).collect::<Result<_>>()?;
+        let workspace_bytes = workspace_bytes.ok_or_else(|| {
+            let refusal = refusal.unwrap_or_default();
+            Error::foreign(format_args!("cuDNN has no engine for this problem at this precision{refusal}"))
+        })?;
+        let (layout, shape) = (spec.settings.layout, spec.problem.layer.weight_shape());
+        let weights = if spec.is_of_weights() {
+            Vec::new()
+        } else {
+            let first = converted(weights, shape, [Layout::Nchw, layout])?.upload(gpu)?;
+            (0..sets).map(|_| first.try_clone()).collect::<Result<_>>()?
+        };
         Ok(Self {
             handle,
             algorithms,
             last_run: 0,
             weights,
+            weight_gradient: spec.is_of_weights().then_some((layout, shape)),
             enlarged,
             workspace: Memory::zeroed(gpu, workspace_bytes)?,
         })
@@ -85,20 +99,21 @@ impl Cudnn {
     }
 }
 
-/// Leaves out heuristics and engines that fail, which is how they say that they do not support `graph`.
-fn plans(handle: &Handle, graph: &Rc<Descriptor>, tensor_cores: bool) -> Result<Vec<Rc<Descriptor>>> {
-    let mut plans = Vec::new();
-    let offered = [CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK].map(|mode| configurations(handle, graph, mode));
-    for configuration in offered.into_iter().flatten().flatten() {
-        if keeps_precision(handle, &configuration, tensor_cores)? {
-            let attributes = [
-                (CUDNN_ATTR_EXECUTION_PLAN_HANDLE, Value::Handle(handle)),
-                (CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, Value::Part(&configuration)),
-            ];
-            plans.extend(handle.describe(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR, &attributes));
-        }
-    }
-    Ok(plans)
+/// Heuristics and engines fail to say that they do not support `graph`.
+fn plans(handle: &Handle, graph: &Rc<Descriptor>, tensor_cores: bool) -> Vec<Result<Rc<Descriptor>>> {
+    let build = |configuration: Rc<Descriptor>| {
+        let attributes = [
+            (CUDNN_ATTR_EXECUTION_PLAN_HANDLE, Value::Handle(handle)),
+            (CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, Value::Part(&configuration)),
+        ];
+        let plan = || handle.describe(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR, &attributes);
+        keeps_precision(handle, &configuration, tensor_cores)?.then(plan).transpose()
+    };
+    let of_mode = |mode| match configurations(handle, graph, mode) {
+        Ok(offered) => offered.into_iter().filter_map(|configuration| build(configuration).transpose()).collect(),
+        Err(error) => vec![Err(error)],
+    };
+    [CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK].into_iter().flat_map(of_mode).collect()
 }
 
 fn configurations(handle: &Handle, graph: &Rc<Descriptor>, mode: Heuristic) -> Result<Vec<Rc<Descriptor>>> {
@@ -120,11 +135,11 @@ fn keeps_precision(handle: &Handle, configuration: &Rc<Descriptor>, tensor_cores
     Ok(!has(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS) && (tensor_cores || !has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE)))
 }
 
-fn in_layout(spec: &Spec, weights: &Values) -> Result<Values> {
-    let (layout, shape) = (spec.settings.layout, spec.settings.weight_shape());
-    let laid_out = reorder_from_nchw(layout, shape);
+/// Weights of `shape` in another layout.
+fn converted(weights: &Values, shape: Shape, [from, to]: [Layout; 2]) -> Result<Values> {
     Values::from_fn(weights.dtype(), weights.len(), |index| {
-        weights.get(index_of(reorder_to_nchw(layout, position_of(index, laid_out)), shape))
+        let position = reorder_to_nchw(to, position_of(index, reorder_from_nchw(to, shape)));
+        weights.get(index_of(reorder_from_nchw(from, position), reorder_from_nchw(from, shape)))
     })
 }
 
@@ -136,7 +151,7 @@ impl Peer for Cudnn {
     fn run(&mut self, algorithm: usize, index: usize, set: &mut OperandSet) -> Result<()> {
         self.last_run = algorithm;
         let mut operands: Vec<_> = set.inputs.iter().map(DeviceValues::view).enumerate().collect();
-        operands[WEIGHTS].1 = self.weights[index].view();
+        operands[WEIGHTS].1 = self.weights.get(index).unwrap_or(&set.inputs[WEIGHTS]).view();
         operands
             .push((OUTPUT, self.enlarged_for(algorithm).map_or(&set.output, |larger| &larger.outputs[index]).view()));
         let present = operands.iter().filter(|(_, view)| !view.is_empty());
@@ -153,6 +168,9 @@ impl Peer for Cudnn {
     }
 
     fn output(&self, set: &OperandSet) -> Result<Values> {
+        if let Some((layout, shape)) = self.weight_gradient {
+            return converted(&set.output.read()?, shape, [layout, Layout::Nchw]);
+        }
         self.enlarged_for(self.last_run).map_or_else(|| set.output.read(), Enlarged::cropped_output)
     }
 }
