@@ -1,6 +1,6 @@
-//! Draws problems for the matrix product, to time its cost model on: `random_workloads SEED COUNT > LIST`.
+//! Draws problems to time the cost model on: `random_workloads SEED COUNT > LIST`.
 //!
-//! Five in six are dense products, and the others convolutions. Each takes an H100 at most about 200 us.
+//! Two in three are dense products, and the others convolutions of any rank and pass, some transposed. Each takes an H100 at most about 200 us.
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -75,26 +75,50 @@ impl Draw {
 
     fn convolution(&mut self) -> Option<String> {
         self.units = &[8, 16, 32, 32, 64, 64];
-        let groups = if self.rng.u32(..12) == 0 { self.one_of(&[2, 4, 8, 32]) } else { 1 };
-        let [inputs, outputs] = [(); 2].map(|()| groups * self.size(8, 2048 / groups));
-        let images = self.one_of(&[1, 1, 2, 4, 8, 16, 32, 32, 64, 128]);
-        let side =
-            if self.rng.bool() { self.count(6, 200) } else { self.one_of(&[7, 14, 28, 56, 112, 16, 32, 64, 20, 40]) };
-        let (filter, stride) = (self.one_of(&[1, 1, 1, 3, 3, 3, 3, 5]), self.one_of(&[1, 1, 1, 2]));
+        let (groups, inputs, outputs) = match self.rng.u32(..12) {
+            0 => {
+                let (groups, width) = (self.one_of(&[2, 4, 8, 32]), self.one_of(&[4, 8, 16, 24, 32, 64]));
+                (groups, groups * width, groups * width)
+            }
+            1 | 2 => [self.size(16, 1024); 3].into(),
+            3 => (1, self.one_of(&[1, 3, 3, 4]), self.size(16, 128)),
+            _ => (1, self.size(8, 2048), self.size(8, 2048)),
+        };
+        let is_depthwise = groups > 1 && groups == inputs;
+        let (rank, images) = (self.one_of(&[1, 2, 2, 2, 2, 3]), self.one_of(&[1, 1, 2, 4, 8, 16, 32, 32, 64, 128]));
+        let side = match rank {
+            1 => self.size(64, 40_000),
+            3 => self.count(4, 64),
+            _ if self.rng.bool() => self.count(6, 200),
+            _ => self.one_of(&[7, 14, 28, 56, 112, 16, 32, 64, 20, 40]),
+        };
+        let is_transposed = self.rng.u32(..6) == 0;
+        let (filter, stride, pad) = if is_transposed {
+            self.one_of(&[(2, 2, 0), (4, 2, 1), (3, 2, 1)])
+        } else {
+            let filter = self.one_of(if is_depthwise { &[3, 3, 5, 7] } else { &[1, 1, 1, 3, 3, 3, 3, 5] });
+            (filter, self.one_of(&[1, 1, 1, 2]), filter / 2)
+        };
         let kind =
             self.one_of(&["", "", ",layout=nhwc", ",dtype=f16,layout=nhwc", ",dtype=f16,layout=nhwc", ",dtype=bf16"]);
-        let (pixels, weights) = ((images * side * side) as f64, (inputs / groups * outputs * filter * filter) as f64);
-        let elements = pixels * (inputs + outputs) as f64 + weights;
-        let (shape, pad) = (format!("{images}x{inputs}x{side}x{side}"), filter / 2);
-        is_short(kind, elements, pixels * weights / f64::from(stride * stride)).then(|| {
-            format!("conv:shape={shape},out={outputs},filter={filter},stride={stride},pad={pad},groups={groups}{kind}")
-        })
+        let (pass, form) = (
+            self.one_of(&["", "", ",pass=input", ",pass=weights"]),
+            if is_transposed { ",transposed=yes" } else { "" },
+        );
+        let [volume, window, phases] = [side, filter, stride].map(|size| (size as f64).powi(rank));
+        let (pixels, weights) = (images as f64 * volume, (inputs / groups * outputs) as f64 * window);
+        let (output_pixels, windows) =
+            if is_transposed { (pixels * phases, pixels) } else { (pixels / phases, pixels / phases) };
+        let elements = pixels * inputs as f64 + output_pixels * outputs as f64 + weights;
+        let shape = format!("{images}x{inputs}{}", format!("x{side}").repeat(rank as usize));
+        let layer = format!("shape={shape},out={outputs},filter={filter},stride={stride},pad={pad},groups={groups}");
+        is_short(kind, elements, windows * weights).then(|| format!("conv:{layer}{form}{pass}{kind}"))
     }
 
     fn workload(&mut self) -> Option<String> {
         self.units =
             self.one_of::<&[usize]>(&[&[1], &[1, 8, 32, 64], &[8, 8, 16, 32, 64], &[8, 16, 64], &[64, 128, 256]]);
-        if self.rng.u32(..6) == 0 { self.convolution() } else { self.product() }
+        if self.rng.u32(..3) == 0 { self.convolution() } else { self.product() }
     }
 }
 

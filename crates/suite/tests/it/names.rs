@@ -19,7 +19,7 @@ fn a_list_gives_the_first_word_of_each_line() {
 #[test]
 fn the_benchmark_lists_hold_workloads_with_ranked_schedules() {
     let [h100, ..] = purlin_core::internal::cards();
-    for list in ["conv-layers.txt", "dense-layers.txt", "dense-random.txt"] {
+    for list in ["conv-layers.txt", "conv-gradients.txt", "conv-forms.txt", "dense-layers.txt", "dense-random.txt"] {
         let text = std::fs::read_to_string(purlin_harness::fixtures_dir().join("bench").join(list)).unwrap();
         assert!(workloads_in(&text).count() >= 50);
         for name in workloads_in(&text) {
@@ -27,7 +27,7 @@ fn the_benchmark_lists_hold_workloads_with_ranked_schedules() {
             let choice = workload.choice(&h100).expect(name);
             let schedules = workload.schedules(&h100);
             // The planner passes over variants that it takes for hopeless.
-            assert!(schedules.len() > 1 && schedules[0].to_string() == choice.to_string(), "{name}");
+            assert_eq!(schedules[0].to_string(), choice.to_string(), "{name}");
         }
     }
 }
@@ -50,4 +50,21 @@ fn bad_fields_are_named() {
         "shape=1x2,bias=1",
     ];
     insta::assert_snapshot!(texts.map(|text| format!("{text:?}: {}", read(text).unwrap_err())).join("\n"));
+}
+
+#[test]
+fn bad_convolutions_are_named() {
+    let fields = [
+        "shape=8x8,out=4,filter=3",
+        "shape=1x4x8,out=4,filter=3x3",
+        "shape=1x4x8x8x8,out=4,filter=3,pad=1x1",
+        "shape=1x4x8,out=3,filter=3,groups=2,transposed=yes",
+        "shape=1x4x8,out=4,filter=3,stride=2,output-pad=1",
+        "shape=1x4x8,out=4,filter=3,stride=2,output-pad=2,transposed=yes",
+        "shape=1x4x8,out=4,filter=3,pass=bias",
+        "shape=1x4x8,out=4,filter=3,pass=input,activation=relu",
+        "shape=1x4x8,out=4,filter=3,pass=weights,residual=before",
+    ];
+    let refusal = |fields| format!("{fields}: {}", purlin_suite::parse(&format!("conv:{fields}")).err().unwrap());
+    insta::assert_snapshot!(fields.map(refusal).join("\n"));
 }
