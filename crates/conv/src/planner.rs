@@ -12,7 +12,7 @@ use crate::class::{Class, Obstacle, Offer, committed_costs};
 use crate::classes::{CLASSES, COLUMNS, GENERAL, GENERAL_WEIGHTS, PATCH, columns_for_any_views};
 use crate::problem::{Direction, Problem};
 use crate::product::ProductSchedule;
-use crate::weight_gradient::PartialSums;
+use crate::weight_gradient::StridedSums;
 
 /// The names by which GPU variants can be forced.
 pub fn variant_names() -> Vec<&'static str> {
@@ -74,10 +74,10 @@ impl Schedule {
     }
 
     /// What it leaves in the scratch, if it is for the weights' gradient.
-    pub(crate) fn partial_sums(&self) -> Option<PartialSums> {
+    pub(crate) fn partial_sums(&self) -> Option<StridedSums> {
         match self {
-            Self::Own(schedule) => schedule.offer.tiling.partial_sums(),
-            Self::Product(_) => None,
+            Self::Own(schedule) => schedule.offer.tiling.partial_sums().map(Into::into),
+            Self::Product(schedule) => schedule.partial_sums,
         }
     }
 

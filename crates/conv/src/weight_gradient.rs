@@ -16,7 +16,7 @@ use crate::tune::fastest_schedule;
 use gpu::Kernels;
 pub(crate) use operands::BoundGradients;
 pub use operands::{Update, WeightGradientOperands};
-pub(crate) use partial_sums::PartialSums;
+pub(crate) use partial_sums::{PartialSums, StridedSums};
 
 impl Layer {
     /// A plan for the gradients of the weights and the bias.

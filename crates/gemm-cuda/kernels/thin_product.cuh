@@ -215,7 +215,7 @@ struct ThinProduct {
         if constexpr (SPLIT) {
 #pragma unroll
           for (float& sum : sums) sum *= 1.0f / (TF32_SCALE * TF32_SCALE);
-          const Repair<2, 0> repair{{f, tile, batch, 0, f.shape.k, WINDOWS, p.x_has_pieces != 0}};
+          const Repair<COLUMNS / 32, 0> repair{{f, tile, batch, 0, f.shape.k, WINDOWS, p.x_has_pieces != 0}};
           if (__builtin_expect(needs_repair(sums, tile), false)) repair.apply(sums, staging);
         }
         const TileWriter<T> writer{f.to, tile, f.to.is_transposed ? f.to.bias_at(batch, row, 0) : bias + (column - first_column), staging};

@@ -1,17 +1,31 @@
 // Written by `cargo xtask ptx`. The kernels' sources explain these.
 
 pub mod add_sums {
-    pub const AXES: usize = 5;
+    pub const AXES: usize = 6;
+    pub const SIDE: usize = 32;
+    pub const WARP_ROWS: usize = 4;
+    pub const MOST_WARPS: usize = 32;
+    #[derive(Debug, Clone, Copy, Default, PartialEq)]
+    #[repr(C)]
+    pub struct Lines {
+        pub count: u64,
+        pub sums_strides: [u64; AXES],
+        pub target_strides: [u64; AXES],
+        pub sizes: [super::Divisor; AXES],
+        pub axes: u32,
+    }
     #[derive(Debug, Clone, Copy, Default, PartialEq)]
     #[repr(C)]
     pub struct AddParams {
         pub sums: u64,
         pub target: u64,
-        pub slices: u64,
-        pub values: u64,
-        pub strides: [u64; AXES],
-        pub sizes: [u32; AXES],
-        pub rows: u32,
+        pub rows: super::add_sums::Lines,
+        pub columns: super::add_sums::Lines,
+        pub tiles_across: super::Divisor,
+        pub layers: super::Divisor,
+        pub tile_rows: super::Divisor,
+        pub slices: u32,
+        pub writes_down: u32,
         pub accumulates: u32,
         pub dtype: super::DType,
     }

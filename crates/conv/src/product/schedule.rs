@@ -5,12 +5,14 @@ use std::fmt;
 
 use purlin_core::GpuInfo;
 use purlin_gemm_cuda::cost::{SUSTAINED, Table};
-use purlin_gemm_cuda::{self as engine, Storage};
+use purlin_gemm_cuda::{self as engine, SliceSums, Storage};
 
-use super::Piece;
+use super::{Piece, batch_is_images};
 use super::phases::has_holes;
 use crate::class::Obstacle;
+use crate::layer::Layer;
 use crate::problem::{Direction, Problem};
+use crate::weight_gradient::StridedSums;
 
 /// The first product is chosen as any other, and the rest take its variant.
 #[derive(Debug, Clone)]
@@ -18,6 +20,7 @@ pub struct ProductSchedule {
     pub(super) pieces: Vec<(Piece, engine::Schedule)>,
     /// The time of writing the outputs that have no terms.
     holes_us: f64,
+    pub(crate) partial_sums: Option<StridedSums>,
 }
 
 impl ProductSchedule {
@@ -39,12 +42,13 @@ impl ProductSchedule {
         };
         let complete = |chosen: engine::Schedule| {
             let (variant, is_copied) = (chosen.variant(), chosen.x_copy_bytes() > 0);
+            let partial_sums = first.window.sums_pixels.then(|| partial_sums(&problem.layer, &first, &chosen));
             let others = rest.iter().map(|piece| {
                 let form = piece.windowed(&problem.layer);
                 let form = if is_copied { engine::Problem { x: Storage::default(), ..form } } else { form };
                 Some((*piece, engine::cheapest_of(variant, &form, gpu).ok()?))
             });
-            Some(Self { pieces: [Some((first, chosen))].into_iter().chain(others).collect::<Option<_>>()?, holes_us })
+            Some(Self { pieces: [Some((first, chosen))].into_iter().chain(others).collect::<Option<_>>()?, holes_us, partial_sums })
         };
         Ok(forms.flat_map(choose).filter_map(complete).collect())
     }
@@ -65,6 +69,18 @@ impl ProductSchedule {
 
     pub(crate) fn cost_under(&self, table: &Table, gpu: &GpuInfo) -> f64 {
         self.holes_us + self.pieces.iter().map(|(_, schedule)| schedule.cost_under(table, gpu)).sum::<f64>()
+    }
+}
+
+fn partial_sums(layer: &Layer, piece: &Piece, schedule: &engine::Schedule) -> StridedSums {
+    let (form, SliceSums { offset, slices, strides: [batch, slice_stride, row, column] }) = (schedule.problem(), schedule.slice_sums());
+    let ([depth, height, width], tap) = (piece.window.filter, piece.window.channel_pitch * row);
+    StridedSums {
+        offset,
+        slices: if batch_is_images(&form, layer) { form.batch * slices } else { slices },
+        slice_stride,
+        sizes: [layer.groups, form.n, piece.window.channels, depth, height, width],
+        strides: [batch, column, row, height * width * tap, width * tap, tap],
     }
 }
 

@@ -47,7 +47,7 @@ impl Kernels {
         // SAFETY: both were bound for the problem, and the scratch has room for the sums.
         unsafe {
             self.bias.launch(&gradient, scratch)?;
-            self.adder.launch(&self.bias.sums, scratch, target, update)
+            self.adder.launch(&self.bias.sums.into(), scratch, target, update)
         }
     }
 }

@@ -1,12 +1,11 @@
 //! The f32 sums that a gradient's kernel leaves in scratch, and the kernel of `add_sums.cu`, which finishes them.
 
-use purlin_core::internal::{Fatbin, Kernel, Launch, MAX_GRID_X, fatbin};
+use purlin_core::internal::{Divisor, Fatbin, Kernel, Launch, fatbin};
 use purlin_core::{Gpu, Result};
 use purlin_layout::Side;
 
 use super::Update;
-use crate::mirrored::add_sums::AddParams;
-use crate::mirrored::block_sum::SUM_THREADS;
+use crate::mirrored::add_sums::{AXES, AddParams, Lines, MOST_WARPS, SIDE, WARP_ROWS};
 use crate::problem::Problem;
 
 static ADD_SUMS: Fatbin = fatbin!("add_sums");
@@ -40,6 +39,26 @@ impl PartialSums {
     }
 }
 
+/// Partial sums anywhere in the scratch. Their axes are the groups, and then the gradient's of one group.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct StridedSums {
+    pub(crate) offset: usize,
+    pub(crate) slices: usize,
+    pub(crate) slice_stride: usize,
+    pub(crate) sizes: [usize; AXES],
+    pub(crate) strides: [usize; AXES],
+}
+
+impl From<PartialSums> for StridedSums {
+    fn from(sums: PartialSums) -> Self {
+        let (mut sizes, mut strides, mut values) = ([1; AXES], [0; AXES], 1);
+        for axis in sums.order.into_iter().rev() {
+            (sizes[1 + axis], strides[1 + axis], values) = (sums.sizes[axis], values, values * sums.sizes[axis]);
+        }
+        Self { offset: 0, slices: sums.slices, slice_stride: values, sizes, strides }
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Adder(Kernel<AddParams>);
 
@@ -54,30 +73,58 @@ impl Adder {
     /// `sums` lie at `scratch`. That and `target`, which may be written at their sizes, are memory of this stream.
     pub(super) unsafe fn launch(
         &self,
-        sums: &PartialSums,
+        sums: &StridedSums,
         scratch: u64,
         target: Side<5>,
         update: Update,
     ) -> Result<()> {
-        /// A row of threads still reads whole sectors.
-        const MOST_ROWS: usize = SUM_THREADS / 8;
-        /// What a thread has in flight at once.
-        const THREAD_SLICES: usize = 4;
-
-        let rows = sums.slices.div_ceil(THREAD_SLICES).next_power_of_two().min(MOST_ROWS);
-        let params = AddParams {
-            sums: scratch,
-            target: target.address,
-            slices: sums.slices as u64,
-            values: sums.values() as u64,
-            strides: sums.order.map(|axis| target.strides[axis] as u64),
-            sizes: sums.order.map(|axis| sums.sizes[axis] as u32),
-            rows: rows as u32,
-            accumulates: (update == Update::Accumulate).into(),
-            dtype: target.dtype,
-        };
-        let blocks = sums.values().div_ceil(SUM_THREADS / rows).min(MAX_GRID_X as usize);
+        let (launch, params) = add_params(sums, scratch, target, update);
         // SAFETY: the caller's promise; the kernel waits first.
-        unsafe { self.0.launch(&Launch::linear(blocks as u32, SUM_THREADS as u32), &params) }
+        unsafe { self.0.launch(&launch, &params) }
     }
+}
+
+fn add_params(sums: &StridedSums, scratch: u64, target: Side<5>, update: Update) -> (Launch, AddParams) {
+    /// The slices that are worth a layer.
+    const LAYER_SLICES: usize = 8;
+
+    let size_of_all = |axes: &[usize]| axes.iter().map(|&axis| sums.sizes[axis]).product::<usize>();
+    let [filter, channel, plane, row, column] = target.strides;
+    let target_strides = [sums.sizes[1] * filter, filter, channel, plane, row, column];
+    let mut axes: [usize; AXES] = std::array::from_fn(|axis| axis);
+    axes.sort_by_key(|&axis| sums.strides[axis]);
+    let column_axes = (1..AXES).find(|&count| size_of_all(&axes[..count]) >= SIDE).unwrap_or(AXES);
+    let (columns, rows) = axes.split_at_mut(column_axes);
+    rows.sort_by_key(|&axis| target_strides[axis]);
+    let lines = |axes: &[usize]| {
+        let mut lines = Lines { count: size_of_all(axes) as u64, ..Lines::default() };
+        for (place, &axis) in axes.iter().filter(|&&axis| sums.sizes[axis] > 1).enumerate() {
+            (lines.sums_strides[place], lines.target_strides[place]) =
+                (sums.strides[axis] as u64, target_strides[axis] as u64);
+            (lines.sizes[place], lines.axes) = (Divisor::new(sums.sizes[axis]), lines.axes + 1);
+        }
+        lines
+    };
+    let (rows, columns) = (lines(rows), lines(columns));
+
+    let layers = sums.slices.div_ceil(LAYER_SLICES).next_power_of_two().min(MOST_WARPS);
+    let warps = layers.max(SIDE / WARP_ROWS);
+    let (tile_rows, tiles_across) = (warps / layers * WARP_ROWS, (columns.count as usize).div_ceil(SIDE));
+    let params = AddParams {
+        sums: scratch + sums.offset as u64,
+        slice_stride: sums.slice_stride as u64,
+        target: target.address,
+        rows,
+        columns,
+        tiles_across: Divisor::new(tiles_across),
+        layers: Divisor::new(layers),
+        tile_rows: Divisor::new(tile_rows),
+        slices: sums.slices as u32,
+        writes_down: (rows.axes > 0 && rows.target_strides[0] < columns.target_strides[0]).into(),
+        accumulates: (update == Update::Accumulate).into(),
+        dtype: target.dtype,
+    };
+    // 2^31 tiles would need more scratch than a card has.
+    let tiles = tiles_across * (rows.count as usize).div_ceil(tile_rows);
+    (Launch::linear(tiles as u32, (warps * SIDE) as u32), params)
 }
