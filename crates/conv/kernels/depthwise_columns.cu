@@ -4,9 +4,8 @@
 // one column of the input through L1, and slides the weights down it. Its outputs lie as far apart as the filter's rows,
 // so that they share their inputs under dilation too. Threads are numbered along whichever axis is adjacent in memory and
 // then across planes and images, so any size fills the warps. Memory limits small filters, and instruction issue large ones.
+#include "column.cuh"
 #include "gemm-cuda/kernels/product.cuh"
-#include "params.cuh"
-#include "run.cuh"
 
 MIRRORED struct ColumnsParams {
   Params p;
@@ -17,74 +16,6 @@ MIRRORED struct ColumnsParams {
   Divisor spacing;  // of a thread's rows; times a step between rows, it is below 2^32
   Divisor phases;   // the tiles whose rows interleave
   uint32_t threads, channels_are_adjacent;
-};
-
-// How many of 0, spacing, 2 * spacing and so on are below `end`.
-__device__ __forceinline__ uint32_t count_below(const Divisor& spacing, int end) { return end > 0 ? spacing.divide(end - 1) + 1 : 0; }
-
-// A HEIGHT or a STRIDE of 0 is a run-time value. Without a STRIDE, outputs share no inputs, and their spacing is 1.
-template <class T, int FILTERS, int ROWS, int HEIGHT, int STRIDE>
-struct Column {
-  using Cell = Run<T, FILTERS>;
-  // The inputs from the first output's window to the last one's.
-  static constexpr int SPAN = (ROWS - 1) * STRIDE;
-
-  const ColumnsParams& c;
-  const T *input, *weights;
-  uint32_t top, rows_inside;  // input `i` exists if `top + i` is below `rows_inside`
-
-  __device__ uint32_t input_step() const { return uint32_t(c.p.input_strides.row) * c.spacing.value; }
-  __device__ uint32_t weights_step() const { return c.tap_step * c.p.columns.filter; }
-  __device__ Cell input_at(int i) const { return Cell::at(stepped(input, i, input_step()), top + i < rows_inside); }
-  __device__ Cell weight_at(int r, bool exists = true) const { return Cell::at(stepped(weights, r, weights_step()), exists); }
-
-  template <class Value>
-  __device__ static void add_tap(float (&sums)[ROWS * FILTERS], const Cell& weight, Value value) {
-#pragma unroll
-    for (int i = 0; i < ROWS * FILTERS; i++) sums[i] = fmaf(weight[i % FILTERS], value(i / FILTERS)[i % FILTERS], sums[i]);
-  }
-
-  __device__ void add_to(float (&sums)[ROWS * FILTERS]) requires(HEIGHT > 0) {
-    Cell values[SPAN + HEIGHT];
-#pragma unroll
-    for (int i = 0; i < SPAN + HEIGHT; i++) values[i] = input_at(i);
-#pragma unroll
-    for (int r = 0; r < HEIGHT; r++) add_tap(sums, weight_at(r), [&](int i) { return values[i * STRIDE + r]; });
-  }
-
-  __device__ void add_to(float (&sums)[ROWS * FILTERS]) requires(HEIGHT == 0 && STRIDE > 0) {
-    constexpr int TAPS = 6 - STRIDE;  // at a time
-    Cell values[SPAN + TAPS], taps[TAPS];
-#pragma unroll
-    for (int i = 0; i < SPAN; i++) values[i] = input_at(i);
-#pragma unroll 1
-    for (int left = c.p.rows.filter; left > 0; left -= TAPS) {
-#pragma unroll
-      for (int r = 0; r < TAPS; r++) values[SPAN + r] = input_at(SPAN + r), taps[r] = weight_at(r, r < left);
-#pragma unroll
-      for (int r = 0; r < TAPS; r++)
-        if (r < left) add_tap(sums, taps[r], [&](int i) { return values[i * STRIDE + r]; });
-#pragma unroll
-      for (int i = 0; i < SPAN; i++) values[i] = values[i + TAPS];
-      input = stepped(input, TAPS, input_step()), weights = stepped(weights, TAPS, weights_step()), top += TAPS;
-    }
-  }
-
-  __device__ void add_to(float (&sums)[ROWS * FILTERS]) requires(STRIDE == 0) {
-    const Axis& rows = c.p.rows;
-    const int64_t row_step = c.p.input_strides.row;
-#pragma unroll 1
-    for (uint32_t r = 0; r < rows.filter; r++, weights += weights_step(), top += rows.dilation, input += rows.dilation * row_step) {
-      Cell values[ROWS];
-      const T* source = input;
-#pragma unroll
-      for (int i = 0; i < ROWS; i++, source += rows.stride * row_step) {
-        // Rows past the output's end could wrap around into the image.
-        values[i] = Cell::at(source, top + uint64_t(i) * rows.stride - (top >> 31 ? 1ull << 32 : 0) < rows_inside);
-      }
-      add_tap(sums, weight_at(0), [&](int i) { return values[i]; });
-    }
-  }
 };
 
 template <class T, int FILTERS, int ROWS, int HEIGHT, int STRIDE>
@@ -123,7 +54,9 @@ __device__ __forceinline__ void depthwise_columns(const ColumnsParams& c) {
 
   float sums[ROWS * FILTERS] = {};
   const auto add_next_column = [&] {
-    Column<T, FILTERS, ROWS, HEIGHT, STRIDE>{c, input, weights, top, left < p.columns.input ? rows_inside : 0}.add_to(sums);
+    const Descent descent = {p.input_strides.row, int32_t(c.tap_step * p.columns.filter), p.rows.filter, p.rows.stride,
+                             STRIDE > 0 ? c.spacing.value : p.rows.dilation};
+    Column<T, FILTERS, ROWS, HEIGHT, STRIDE>{descent, input, weights, top, left < p.columns.input ? rows_inside : 0}.add_to(sums);
     left += p.columns.dilation, input += p.columns.dilation * p.input_strides.column, weights += c.tap_step;
   };
   if (HEIGHT == 3 && p.columns.filter == 3) {  // all loads are then in flight together
@@ -135,30 +68,14 @@ __device__ __forceinline__ void depthwise_columns(const ColumnsParams& c) {
 
 #pragma unroll
   for (int i = 0; i < ROWS * FILTERS; i++) sums[i] += bias[i % FILTERS];
-  with_output_type<T>(p, [&]<class Out>(Out*) {
-    using Cell = Run<Out, FILTERS>;
-    const auto cell = [&](const void* base, const Strides& strides, int i) {
-      Out* const first = static_cast<Out*>(const_cast<void*>(base)) + strides.at(image, filter, row, column);
-      return stepped(first, i, uint32_t(strides.row) * c.spacing.value);
-    };
-    Cell residual;
-    finish(sums, p.epilogue, [&](int i) {
-      if (i % FILTERS == 0) residual = Cell::at(cell(p.epilogue.residual, p.residual_strides, i / FILTERS), i / FILTERS < rows_left);
-      return residual[i % FILTERS];
-    });
-#pragma unroll
-    for (int i = 0; i < ROWS; i++) {
-      Cell* const target = reinterpret_cast<Cell*>(cell(p.output, p.output_strides, i));
-      if (i < rows_left) *target = Cell::of(sums + i * FILTERS);
-    }
-  });
+  write_column<T, FILTERS, ROWS>(sums, p, Depth{}, {image, 0, row, column}, filter, c.spacing.value, rows_left);
 }
 
 #define COLUMNS(name, blocks, ...)                                                                              \
   extern "C" __global__ void __launch_bounds__(128, blocks) columns_##name(const __grid_constant__ ColumnsParams c) { \
     depthwise_columns<__VA_ARGS__>(c);                                                                          \
   }
-// `planner/depthwise/columns.rs` knows these forms.
+// `depthwise_columns.rs` knows these forms.
 #define SLIDING(name, blocks, ...)                      \
   COLUMNS(name##_h3_short, 8, __VA_ARGS__, 3, 3, 1)      \
   COLUMNS(name##_h3_s1, blocks, __VA_ARGS__, 7, 3, 1)    \

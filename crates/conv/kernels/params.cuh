@@ -1,6 +1,8 @@
 // What the parameters of all convolution kernels hold.
 #pragma once
 
+#include <type_traits>
+
 #include "core/kernels/divisor.cuh"
 #include "core/kernels/element.cuh"
 #include "core/kernels/grid.cuh"
@@ -59,6 +61,20 @@ template <class T>
 __device__ __forceinline__ T* stepped(T* base, uint32_t count, int64_t step) {
   T* address;
   asm("mad.wide.u32 %0, %1, %2, %3;" : "=l"(address) : "r"(uint32_t(step)), "r"(count * uint32_t(sizeof(T))), "l"(base));
+  __builtin_assume(__isGlobal(address));
+  return address;
+}
+
+// The element a step further on, for a chain of accesses. ptxas leaves this pair one instruction even in a loop, where
+// it makes three of `stepped`.
+template <class T, class Step>
+__device__ __forceinline__ T* next(T* address, Step step) {
+#define PURLIN_NEXT(type)                                                                            \
+  asm("{.reg .b32 low, high; mov.b64 {low, high}, %0; mad.lo.cc." type " low, %1, %2, low; madc.hi." \
+      type " high, %1, %2, high; mov.b64 %0, {low, high};}" : "+l"(address) : "r"(step), "n"(sizeof(T)))
+  if constexpr (std::is_signed_v<Step>) PURLIN_NEXT("s32");
+  else PURLIN_NEXT("u32");
+#undef PURLIN_NEXT
   __builtin_assume(__isGlobal(address));
   return address;
 }
