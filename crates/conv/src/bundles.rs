@@ -30,7 +30,7 @@ pub(crate) struct Bundles {
 
 impl Bundles {
     pub(crate) fn of(layer: &Layer) -> Result<Self, &'static str> {
-        let (group_channels, [rows, columns]) = (layer.group_channels(), layer.filter_size());
+        let group_channels = layer.group_channels();
         if layer.precision == Precision::Strict {
             return Err("it uses tensor cores, which strict precision forbids");
         }
@@ -45,7 +45,7 @@ impl Bundles {
         let (channels, filters) = (merged * group_channels, merged * layer.group_filters());
         let unit_bytes = if layer.dtype == DType::F32 { 4 } else { 8 };
         let units = (channels * layer.dtype.size_bytes()).div_ceil(unit_bytes);
-        let steps = Some((rows * columns).saturating_mul(units * unit_bytes).div_ceil(STEP_BYTES))
+        let steps = Some(layer.window().saturating_mul(units * unit_bytes).div_ceil(STEP_BYTES))
             .filter(|&steps| steps <= MAX_STEPS);
         let steps = steps.ok_or("its filters are too large")?;
         let blocks = if filters.div_ceil(16) % 2 == 1 && filters < 64 { 2 } else { 4 };

@@ -32,6 +32,11 @@ pub(crate) struct Scope {
 impl Scope {
     /// Forward convolutions of single planes.
     pub(crate) const PLANES: Self = Self { directions: &[Direction::Forward], takes_depth: false };
+    /// Forward convolutions of any rank.
+    pub(crate) const FORWARD: Self = Self { takes_depth: true, ..Self::PLANES };
+    /// Those, and strided transposed ones.
+    pub(crate) const EITHER_WAY: Self =
+        Self { directions: &[Direction::Forward, Direction::Transposed], takes_depth: true };
 
     pub(crate) fn check(&self, problem: &Problem) -> Result<(), Obstacle> {
         if !self.directions.contains(&problem.direction) {

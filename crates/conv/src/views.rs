@@ -15,6 +15,7 @@ pub(crate) struct Tensor {
     shape: [usize; 4],
     depth: usize,
     pub(crate) strides: [usize; 4],
+    /// It is 0 for a single plane.
     pub(crate) depth_stride: usize,
 }
 
@@ -30,13 +31,15 @@ impl Tensor {
     fn new(layout: Layout, address: u64, dtype: DType, axes: [[usize; 5]; 2]) -> Self {
         let axes = axes.map(|axes| reorder_to_nchw(layout, axes));
         let [shape, strides] = axes.map(|[image, channel, _, row, column]| [image, channel, row, column]);
-        Self { address, dtype, shape, depth: axes[0][2], strides, depth_stride: axes[1][2] }
+        let depth = axes[0][2];
+        Self { address, dtype, shape, depth, strides, depth_stride: if depth > 1 { axes[1][2] } else { 0 } }
     }
 
     /// Whether the cells along `axis` are adjacent and come in whole runs of `count`, each aligned to its size.
     fn has_runs(&self, axis: usize, count: usize) -> bool {
         self.strides[axis] == 1
             && self.shape[axis].is_multiple_of(count)
+            && self.depth_stride.is_multiple_of(count)
             && self.address.is_multiple_of((count * self.dtype.size_bytes()) as u64)
             && (0..4).all(|other| other == axis || self.shape[other] == 1 || self.strides[other].is_multiple_of(count))
     }

@@ -123,6 +123,8 @@ pub mod depthwise_rows {
         pub filters: super::Divisor,
         pub multiplier: super::Divisor,
         pub threads: u32,
+        pub planes: super::Divisor,
+        pub depth: super::volume::Depth,
     }
 }
 
@@ -280,6 +282,10 @@ pub mod patch {
         pub has_pairs: u32,
         pub turns_pixels: u32,
         pub warp_step: u32,
+        pub taps: u32,
+        pub filter_height: super::Divisor,
+        pub planes: super::Divisor,
+        pub depth: super::volume::Depth,
     }
     #[derive(Debug, Clone, Copy, Default, PartialEq)]
     #[repr(C)]
@@ -325,12 +331,17 @@ pub mod windows {
     pub const PIXELS: usize = 4;
     pub const SECTOR_FLOATS: usize = 8;
     pub const MAX_BLOCK_FILTERS: usize = 64;
+    pub const MAX_TERMS: usize = 27;
     #[derive(Debug, Clone, Copy, Default, PartialEq)]
     #[repr(C)]
     pub struct WindowsParams {
         pub p: super::params::Params,
+        pub depth: super::volume::Depth,
+        pub offsets: [u64; MAX_TERMS],
+        pub first_taps: [u32; 3],
         pub plane_blocks: super::Divisor,
         pub width: super::Divisor,
+        pub height: super::Divisor,
         pub chunks: super::Divisor,
         pub period: super::Divisor,
         pub plane: u32,

@@ -8,6 +8,7 @@ use crate::class::{Class, Obstacle, Offer, Run, Scope, Tiling, WARP_SET_THREADS,
 use crate::forms::Form;
 use crate::geometry::{Layout, MAX_SIZE};
 use crate::mirrored::depthwise_rows::RowsParams;
+use crate::params;
 use crate::problem::Problem;
 use crate::views::Views;
 
@@ -15,7 +16,7 @@ pub(crate) static CLASS: Class = Class {
     name: "depthwise-rows",
     fatbin: fatbin!("depthwise_rows"),
     uses_tensor_cores: false,
-    scope: Scope::PLANES,
+    scope: Scope::FORWARD,
     reads: &[Form::Depthwise],
     offer,
 };
@@ -34,7 +35,7 @@ fn offer(problem: &Problem, gpu: &GpuInfo) -> Result<Offer, Obstacle> {
     /// With fewer outputs an SM, tiles of 7x4 leave it short of threads.
     const MANY_OUTPUTS: usize = 2048 * 7 * 4;
 
-    let Problem { layer, rows, columns, .. } = problem;
+    let Problem { layer, depth, rows, columns, .. } = problem;
     require_depthwise(layer)?;
     let is_plain = |axis: &Axis| (axis.filter, axis.stride, axis.dilation) == (rows.filter, 1, 1);
     if layer.layout != Layout::Nchw || !matches!(rows.filter, 3 | 5 | 7) || !is_plain(rows) || !is_plain(columns) {
@@ -45,16 +46,19 @@ fn offer(problem: &Problem, gpu: &GpuInfo) -> Result<Offer, Obstacle> {
     }
     let is_large = problem.pixels() * layer.filters() >= gpu.sms as usize * MANY_OUTPUTS;
     let [height, width] = match (columns.input.is_multiple_of(4), rows.filter, layer.dtype) {
+        (true, ..) if !problem.is_flat() => [4, 4],
+        _ if !problem.is_flat() => return Err("with a depth it takes a width that is a multiple of 4"),
         (true, 3, _) => [2, 4],
         (true, 5, _) | (true, 7, DType::F32) if is_large => [7, 4],
         _ => [7, 2],
     };
-    let threads = problem.batch * layer.filters() * rows.output.div_ceil(height) * (columns.output / width);
+    let threads =
+        problem.batch * layer.filters() * depth.output * rows.output.div_ceil(height) * (columns.output / width);
     if threads > MAX_SIZE - WARP_SET_THREADS {
         return Err("it takes fewer than 2^31 tiles of outputs");
     }
     let blocks = threads.div_ceil(WARP_SET_THREADS);
-    let cycles = SETUP_CYCLES + rows.reach(height) * INPUT_ROW_CYCLES + height * width * layer.taps();
+    let cycles = SETUP_CYCLES + depth.filter * rows.reach(height) * INPUT_ROW_CYCLES + height * width * layer.taps();
     let (launch, work) =
         (Launch::linear(blocks as u32, WARP_SET_THREADS as u32), Work::new(problem, gpu, blocks, cycles as f64));
     Ok(Offer { tiling: std::sync::Arc::new(Rows { height, width, threads }), launch, work })
@@ -62,7 +66,8 @@ fn offer(problem: &Problem, gpu: &GpuInfo) -> Result<Offer, Obstacle> {
 
 impl Tiling for Rows {
     fn entry(&self, problem: &Problem) -> String {
-        format!("rows_{}_f{}_{}x{}", problem.layer.dtype, problem.rows.filter, self.height, self.width)
+        let suffix = if problem.is_flat() { "" } else { "_deep" };
+        format!("rows_{}_f{}_{}x{}{suffix}", problem.layer.dtype, problem.rows.filter, self.height, self.width)
     }
 
     fn takes(&self, views: &Views) -> bool {
@@ -79,6 +84,8 @@ impl Tiling for Rows {
             filters: Divisor::new(layer.filters()),
             multiplier: Divisor::new(layer.group_filters()),
             threads: self.threads as u32,
+            planes: Divisor::new(run.problem.depth.output),
+            depth: params::depth(run.problem, run.views),
         };
         // SAFETY: the caller's promise.
         unsafe { run.kernel.launch(run.launch, &params) }

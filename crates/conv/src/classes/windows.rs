@@ -6,9 +6,10 @@ use purlin_gemm_cuda::MAX_AXIS;
 
 use crate::class::{Class, Obstacle, Offer, Run, Scope, Tiling, Work};
 use crate::forms::Form;
-use crate::geometry::Layout;
+use crate::geometry::{Layout, position_of};
 use crate::mirrored::params::Params;
-use crate::mirrored::windows::{MAX_BLOCK_FILTERS, PIXELS, SECTOR_FLOATS, THREADS, WindowsParams};
+use crate::mirrored::windows::{MAX_BLOCK_FILTERS, MAX_TERMS, PIXELS, SECTOR_FLOATS, THREADS, WindowsParams};
+use crate::params;
 use crate::problem::Problem;
 use crate::views::Views;
 
@@ -16,18 +17,20 @@ pub(crate) static CLASS: Class = Class {
     name: "windows",
     fatbin: fatbin!("windows"),
     uses_tensor_cores: false,
-    scope: Scope::PLANES,
+    scope: Scope::FORWARD,
     reads: &[Form::Panels],
     offer,
 };
 
 /// The most terms of each kernel.
-const TERMS: [usize; 2] = [11, 27];
+const TERMS: [usize; 2] = [11, MAX_TERMS];
 
 #[derive(Debug)]
 struct Windows {
     terms: usize,
+    /// The pixels of one filter and image, and the step between their planes if there are several.
     plane: usize,
+    depth_stride: Option<usize>,
     /// Filters that are this far apart have planes that start alike within a sector.
     period: usize,
     block_filters: usize,
@@ -45,9 +48,9 @@ impl Windows {
 
 fn offer(problem: &Problem, gpu: &GpuInfo) -> Result<Offer, Obstacle> {
     // Cycles of a scheduler, besides the multiply-adds.
-    const SETUP_CYCLES: usize = 300;
-    const LOAD_CYCLES: usize = 12;
-    const FILTER_CYCLES: usize = 24;
+    const SETUP_CYCLES: usize = 500;
+    const LOAD_CYCLES: usize = 10;
+    const FILTER_CYCLES: usize = 20;
 
     let (layer, plane) = (&problem.layer, problem.pixels() / problem.batch);
     if (layer.dtype, layer.layout) != (DType::F32, Layout::Nchw) {
@@ -55,9 +58,10 @@ fn offer(problem: &Problem, gpu: &GpuInfo) -> Result<Offer, Obstacle> {
     }
     let terms =
         TERMS.into_iter().find(|&terms| layer.taps() <= terms).ok_or("it takes filters of at most 27 weights")?;
+    let depth_stride = (problem.depth.output > 1).then_some(problem.rows.output * problem.columns.output);
     let period = SECTOR_FLOATS >> plane.trailing_zeros().min(SECTOR_FLOATS.ilog2());
     let candidate = |block_filters: usize| {
-        let tiling = Windows { terms, plane, period, block_filters };
+        let tiling = Windows { terms, plane, depth_stride, period, block_filters };
         let grid = [problem.batch * tiling.plane_blocks(), layer.groups * tiling.chunks(problem) * period];
         // A warp's loads are spread over more lines at a longer stride.
         let loads = LOAD_CYCLES * layer.taps() * PIXELS * problem.columns.stride.min(SECTOR_FLOATS);
@@ -77,15 +81,33 @@ impl Tiling for Windows {
     }
 
     fn takes(&self, views: &Views) -> bool {
-        views.like_output().all(|view| view.has_runs_of_pixels(1))
-            && (views.output.strides[1] * self.period).is_multiple_of(SECTOR_FLOATS)
+        views.like_output().all(|view| {
+            view.has_runs_of_pixels(1) && self.depth_stride.is_none_or(|stride| stride == view.depth_stride)
+        }) && (views.output.strides[1] * self.period).is_multiple_of(SECTOR_FLOATS)
     }
 
     unsafe fn launch(&self, run: &Run<'_>) -> Result<()> {
+        let (layer, input) = (&run.problem.layer, &run.views.input);
+        let ([_, term_sizes @ ..], [_, channel, row, column]) = (layer.weight_sizes, input.strides);
+        let (mut offsets, mut first_taps) = ([0; MAX_TERMS], [0; 3]);
+        for (term, offset) in offsets.iter_mut().enumerate().take(layer.taps()) {
+            let [member, tap @ ..] = position_of(term, term_sizes);
+            let mut elements = member * channel;
+            for (axis, stride) in [input.depth_stride, row, column].into_iter().enumerate() {
+                // A dilation may reach far into the padding. The kernel's sum with the corner wraps back.
+                elements = elements.wrapping_add(stride.wrapping_mul(tap[axis] * layer.dilation[axis]));
+                first_taps[axis] |= u32::from(tap[axis] == 0) << term;
+            }
+            *offset = elements.wrapping_mul(size_of::<f32>()) as u64;
+        }
         let params = WindowsParams {
             p: Params { block_filters: self.block_filters as u32, ..run.base },
+            depth: params::depth(run.problem, run.views),
+            offsets,
+            first_taps,
             plane_blocks: Divisor::new(self.plane_blocks()),
             width: Divisor::new(run.problem.columns.output),
+            height: Divisor::new(run.problem.rows.output),
             chunks: Divisor::new(self.chunks(run.problem)),
             period: Divisor::new(self.period),
             plane: self.plane as u32,

@@ -58,7 +58,7 @@ fn copy_cycles(problem: &Problem, tiling: &Patch) -> f64 {
     let pixel_copies = if tiling.copies_vectors { bytes / 16 } else { block_bundles * bundles.units };
     let is_scattered = problem.layer.layout == Layout::Nhwc && bundles.count > 1;
     let scattered = if is_scattered { ONE_SECTOR_CYCLES * 32.0 / bytes as f64 } else { 0.0 };
-    (patch[0] * patch[1] * pixel_copies).div_ceil(32) as f64 * (COPY_CYCLES + scattered)
+    (problem.depth.filter * (patch[0] * patch[1] * pixel_copies).div_ceil(32)) as f64 * (COPY_CYCLES + scattered)
 }
 
 /// What it adds to load or store elements in less than whole units and runs. Each warp takes `rounds` items.

@@ -11,6 +11,7 @@ use crate::class::{Class, Obstacle, Offer, Run, Scope, Tiling};
 use crate::forms::Form;
 use crate::geometry::Layout;
 use crate::mirrored::patch::{PatchParams, SECTOR_FLOATS, WARP_PIXELS};
+use crate::params;
 use crate::problem::Problem;
 use crate::views::Views;
 
@@ -18,7 +19,7 @@ pub(crate) static CLASS: Class = Class {
     name: "patch",
     fatbin: fatbin!("patch"),
     uses_tensor_cores: true,
-    scope: Scope::PLANES,
+    scope: Scope::FORWARD,
     reads: &[Form::Panels, Form::Bundles],
     offer,
 };
@@ -65,10 +66,10 @@ fn offer(problem: &Problem, gpu: &GpuInfo) -> Result<Offer, Obstacle> {
         let patch = [0, 1].map(|axis| axes[axis].reach(tile[axis]));
         let pixels = patch[0].checked_mul(patch[1]).filter(|&pixels| pixels < 1 << 16)?;
         let pixel_pitch = bundles.pixel_pitch(layer, block_bundles);
-        let shared_bytes = pixels * pixel_pitch * bundles.unit_bytes
+        let shared_bytes = problem.depth.filter * pixels * pixel_pitch * bundles.unit_bytes
             + bundles.steps * STEP_BYTES / bundles.unit_bytes * size_of::<u32>();
         let grid = [
-            problem.batch * tiles[0] * tiles[1] * bundles.count / block_bundles,
+            problem.batch * problem.depth.output * tiles[0] * tiles[1] * bundles.count / block_bundles,
             (block_bundles * bundles.chunks).div_ceil(block_chunks),
         ];
         if shared_bytes > gpu.shared_bytes_per_block as usize
@@ -135,7 +136,7 @@ impl Tiling for Patch {
         } else {
             layer.dtype.to_string()
         };
-        let is_plain = blocks == 4 && !self.turns_pixels && !self.copies_vectors;
+        let is_plain = blocks == 4 && problem.is_flat() && !self.turns_pixels && !self.copies_vectors;
         format!("patch_{arithmetic}_b{blocks}{}", if is_plain { "_plain" } else { "" })
     }
 
@@ -192,6 +193,10 @@ impl Tiling for Patch {
                 .into(),
             turns_pixels: self.turns_pixels.into(),
             warp_step: self.warp_step as u32,
+            taps: problem.layer.taps() as u32,
+            filter_height: Divisor::new(problem.rows.filter),
+            planes: Divisor::new(problem.depth.output),
+            depth: params::depth(problem, views),
         };
         // SAFETY: the caller's promise.
         unsafe { run.kernel.launch(run.launch, &params) }
