@@ -44,6 +44,7 @@ mod planner;
 mod problem;
 mod product;
 mod reference;
+mod route;
 mod selection;
 mod shells;
 mod storage;

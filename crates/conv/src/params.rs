@@ -8,6 +8,7 @@ use purlin_core::internal::Memory;
 use purlin_layer::internal::Epilogue;
 
 use crate::axis;
+use crate::mirrored::master::Located;
 use crate::mirrored::params::{Axis, Params, Strides};
 use crate::mirrored::volume::Depth;
 use crate::problem::{Direction, Problem, exchanged_if};
@@ -55,6 +56,35 @@ pub(crate) fn depth(problem: &Problem, views: &Views) -> Depth {
         output_stride: views.output.depth_stride as u64,
         residual_stride: views.residual_or_output().depth_stride as u64,
         axis: axis(problem, problem.depth),
+    }
+}
+
+/// With the axes of `order` as the depth, the rows and the columns.
+pub(crate) fn reordered(p: Params, depth: Depth, order: [usize; 3]) -> (Params, Depth) {
+    let [deep, rows, columns] = order.map(|axis| [depth.axis, p.rows, p.columns][axis]);
+    let reorder = |plane: u64, strides: Strides| {
+        let [plane, row, column] = order.map(|axis| [plane, strides.row, strides.column][axis]);
+        (plane, Strides { row, column, ..strides })
+    };
+    let (input_stride, input_strides) = reorder(depth.input_stride, p.input_strides);
+    let (output_stride, output_strides) = reorder(depth.output_stride, p.output_strides);
+    let (residual_stride, residual_strides) = reorder(depth.residual_stride, p.residual_strides);
+    (
+        Params { input_strides, output_strides, residual_strides, rows, columns, ..p },
+        Depth { input_stride, output_stride, residual_stride, axis: deep },
+    )
+}
+
+/// The selected weights within the master.
+pub(crate) fn located(forms: Forms<'_>) -> Located {
+    let master = forms.master();
+    let located = forms.selection().locate(&master.layer);
+    Located {
+        first: master.weights.address() + (located.first * master.layer.dtype.size_bytes()) as u64,
+        group_step: located.group_step as u64,
+        filter_step: located.filter_step as u64,
+        channel_step: located.channel_step as u64,
+        tap_steps: located.tap_steps.map(|step| step as u64),
     }
 }
 

@@ -9,7 +9,9 @@ use purlin_gemm_cuda as engine;
 use purlin_gemm_cuda::cost::Table;
 
 use crate::class::{Class, Obstacle, Offer, committed_costs};
-use crate::classes::{CLASSES, COLUMNS, GENERAL, GENERAL_WEIGHTS, PATCH, columns_for_any_views};
+use crate::classes::{
+    CLASSES, COLUMNS, GENERAL, GENERAL_WEIGHTS, PATCH, WALKS, columns_for_any_views, walks_for_any_views,
+};
 use crate::problem::{Direction, Problem};
 use crate::product::ProductSchedule;
 use crate::weight_gradient::StridedSums;
@@ -172,10 +174,10 @@ pub fn schedule(problem: &Problem, gpu: &GpuInfo, options: &PlanOptions) -> Resu
 /// `chosen`, and then what runs on the views that it cannot take, in order of preference. The last takes any.
 pub(crate) fn with_fallbacks(chosen: Schedule, problem: &Problem, gpu: &GpuInfo) -> Vec<Schedule> {
     let problem = &problem.lowered().problem;
-    let columns = || {
-        let offer = COLUMNS.scope.check(problem).and_then(|()| columns_for_any_views(problem, gpu)).ok()?;
-        Some(Schedule::own(&COLUMNS, offer, problem, gpu))
+    let depthwise = |class: &'static Class, offer: fn(&Problem, &GpuInfo) -> Result<Offer, Obstacle>| {
+        Some(Schedule::own(class, class.scope.check(problem).and_then(|()| offer(problem, gpu)).ok()?, problem, gpu))
     };
+    let columns = || depthwise(&COLUMNS, columns_for_any_views).or_else(|| depthwise(&WALKS, walks_for_any_views));
     let product = || products(problem, gpu, |form| engine::tolerant(&form, gpu)).ok()?.next();
     let tolerant = match &chosen {
         Schedule::Own(own) if own.class.name == last_resort(problem).name => return vec![chosen],

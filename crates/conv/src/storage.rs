@@ -131,6 +131,10 @@ impl<'a> Forms<'a> {
         &self.0.expect(PROVIDED).0.master
     }
 
+    pub(crate) fn selection(&self) -> Selection {
+        self.0.expect(PROVIDED).1
+    }
+
     /// An f32 for each of the selection's filters; zeros if the layer or the pass has no bias.
     pub(crate) fn bias(&self) -> Option<&'a Memory> {
         let (storage, selection) = self.0?;

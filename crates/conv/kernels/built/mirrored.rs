@@ -128,6 +128,32 @@ pub mod depthwise_rows {
     }
 }
 
+pub mod depthwise_walks {
+    #[derive(Debug, Clone, Copy, Default, PartialEq)]
+    #[repr(C)]
+    pub struct WalksParams {
+        pub p: super::params::Params,
+        pub depth: super::volume::Depth,
+        pub weights: u64,
+        pub filter_step: u32,
+        pub tap_steps: [u32; 3],
+        pub deep: super::walk::Route,
+        pub down: super::walk::Route,
+        pub across: super::walk::Route,
+        pub lanes: super::Divisor,
+        pub columns: super::Divisor,
+        pub phases: super::Divisor,
+        pub row_tiles: super::Divisor,
+        pub planes: super::Divisor,
+        pub sets: super::Divisor,
+        pub multiplier: super::Divisor,
+        pub spacing: super::Divisor,
+        pub dilation: super::Divisor,
+        pub stride: u32,
+        pub threads: u32,
+    }
+}
+
 pub mod direct {
     pub const SIZE: usize = 3;
     pub const COLUMNS: usize = 2;
@@ -136,13 +162,19 @@ pub mod direct {
 }
 
 pub mod general {
+    pub const THREADS: usize = 128;
     #[derive(Debug, Clone, Copy, Default, PartialEq)]
     #[repr(C)]
     pub struct GeneralParams {
         pub p: super::params::Params,
         pub depth: super::volume::Depth,
-        pub is_transposed: u32,
-        pub tap_steps: [u32; 3],
+        pub weights: super::master::Located,
+        pub tiles: u64,
+        pub deep: super::walk::Route,
+        pub down: super::walk::Route,
+        pub across: super::walk::Route,
+        pub phases: [u32; 3],
+        pub cells: [u32; 3],
     }
 }
 
@@ -155,6 +187,18 @@ pub mod general_weights {
         pub sums: u64,
         pub slices: u64,
         pub slice_pixels: u64,
+    }
+}
+
+pub mod master {
+    #[derive(Debug, Clone, Copy, Default, PartialEq)]
+    #[repr(C)]
+    pub struct Located {
+        pub first: u64,
+        pub group_step: u64,
+        pub filter_step: u64,
+        pub channel_step: u64,
+        pub tap_steps: [u64; 3],
     }
 }
 
@@ -299,6 +343,49 @@ pub mod patch {
     }
 }
 
+pub mod phases {
+    pub const THREADS: usize = 128;
+    pub const CELLS: usize = 4;
+    pub const PHASES: usize = 4;
+    #[derive(Debug, Clone, Copy, Default, PartialEq)]
+    #[repr(C)]
+    pub struct CellAxis {
+        pub cells: super::Divisor,
+        pub phases: super::Divisor,
+        pub shift: u32,
+        pub inputs: u32,
+        pub first_input: u32,
+        pub leap: u32,
+        pub step: u32,
+        pub first_tap: u32,
+        pub tap_step: u32,
+    }
+    #[derive(Debug, Clone, Copy, Default, PartialEq)]
+    #[repr(C)]
+    pub struct PhasesParams {
+        pub p: super::params::Params,
+        pub depth: super::volume::Depth,
+        pub weights: super::master::Located,
+        pub input_steps: [u64; 3],
+        pub down: super::phases::CellAxis,
+        pub across: super::phases::CellAxis,
+        pub deep: super::walk::Route,
+        pub lanes: super::Divisor,
+        pub chunks: super::Divisor,
+        pub sets: super::Divisor,
+        pub phase_sets: super::Divisor,
+        pub planes: super::Divisor,
+        pub plane_taps: super::Divisor,
+        pub filter_width: super::Divisor,
+        pub channels: super::Divisor,
+        pub tap_pitch: u32,
+        pub slot_pitch: u32,
+        pub has_vectors: u32,
+        pub has_runs: u32,
+        pub has_pairs: u32,
+    }
+}
+
 pub mod pointwise {
     pub const RUN: usize = 8;
     pub const WARP_RUNS: usize = 8;
@@ -323,6 +410,18 @@ pub mod volume {
         pub output_stride: u64,
         pub residual_stride: u64,
         pub axis: super::params::Axis,
+    }
+}
+
+pub mod walk {
+    #[derive(Debug, Clone, Copy, Default, PartialEq)]
+    #[repr(C)]
+    pub struct Route {
+        pub phases: super::Divisor,
+        pub tap_step: super::Divisor,
+        pub step: u32,
+        pub leap: u32,
+        pub is_transposed: u32,
     }
 }
 

@@ -4,21 +4,24 @@ mod depthwise_columns;
 mod depthwise_lines;
 mod depthwise_pixels;
 mod depthwise_rows;
+mod depthwise_walks;
 mod direct;
 mod general;
 mod general_weights;
 mod patch;
+mod phases;
 mod pointwise;
 mod windows;
 
 pub(crate) use depthwise_columns::{CLASS as COLUMNS, offer_for_any_views as columns_for_any_views};
+pub(crate) use depthwise_walks::{CLASS as WALKS, offer_for_any_views as walks_for_any_views};
 pub(crate) use general::CLASS as GENERAL;
 pub(crate) use general_weights::CLASS as GENERAL_WEIGHTS;
 pub(crate) use patch::CLASS as PATCH;
 
 use crate::class::Class;
 
-pub(crate) static CLASSES: [&Class; 10] = [
+pub(crate) static CLASSES: [&Class; 12] = [
     &general::CLASS,
     &direct::CLASS,
     &windows::CLASS,
@@ -28,5 +31,7 @@ pub(crate) static CLASSES: [&Class; 10] = [
     &depthwise_lines::CLASS,
     &depthwise_rows::CLASS,
     &depthwise_pixels::CLASS,
+    &depthwise_walks::CLASS,
+    &phases::CLASS,
     &general_weights::CLASS,
 ];

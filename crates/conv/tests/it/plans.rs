@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use purlin_conv::internal::{Problem, schedule};
+use purlin_conv::internal::{Layer, Problem, schedule};
 use purlin_conv::{Conv2d, DType, Layout, Padding, PlanOptions};
 use purlin_core::internal::{cards, with_rank};
 
@@ -45,6 +45,31 @@ fn schedules() {
             let schedule = schedule(&Problem::new(&layer, shape).unwrap(), &card, &PlanOptions::new()).unwrap();
             writeln!(text, "  {:17} {schedule:#}", card.name).unwrap();
         }
+    }
+    insta::assert_snapshot!(text);
+}
+
+/// Layers that the matrix product suits badly.
+#[test]
+fn schedules_with_a_depth_or_transposed() {
+    let layer = |weight_shape: &[usize], stride, groups, transposed| {
+        let mut layer = Layer::new(weight_shape).unwrap().with_stride(&[stride]).unwrap();
+        (layer.groups, layer.transposed, layer.padding) = (groups, transposed, Padding::Same);
+        layer
+    };
+    let problems: [(_, _, &[usize]); 7] = [
+        ("depthwise upsampling", layer(&[96, 1, 3, 3], 2, 96, true), &[32, 96, 56, 56]),
+        ("depthwise upsampling, 1-D", layer(&[192, 1, 12], 2, 192, true), &[4, 192, 16384]),
+        ("grouped upsampling", layer(&[256, 8, 3, 3], 2, 32, true), &[32, 256, 28, 28]),
+        ("upsampling to colours", layer(&[64, 3, 4, 4], 2, 1, true), &[16, 64, 128, 128]),
+        ("depthwise, 3-D", layer(&[96, 1, 3, 3, 3], 1, 96, false), &[8, 96, 16, 28, 28]),
+        ("first layer, 3-D", layer(&[32, 1, 3, 3, 3], 1, 1, false), &[2, 1, 128, 128, 128]),
+        ("video stem", layer(&[64, 3, 3, 7, 7], 2, 1, false), &[8, 3, 16, 112, 112]),
+    ];
+    let mut text = String::new();
+    for (name, layer, shape) in problems {
+        let schedule = schedule(&Problem::new(&layer, shape).unwrap(), &cards()[0], &PlanOptions::new()).unwrap();
+        writeln!(text, "{name:26} {schedule:#}").unwrap();
     }
     insta::assert_snapshot!(text);
 }
