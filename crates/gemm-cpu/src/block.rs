@@ -178,6 +178,8 @@ pub struct Tensor<'a> {
     dtype: DType,
     /// In elements.
     pub strides: [usize; 4],
+    /// From one sheet of an image to the next, if it has several.
+    pub depth_stride: usize,
     borrow: PhantomData<&'a [u8]>,
 }
 
@@ -193,6 +195,12 @@ impl<'a> Tensor<'a> {
         }, _ => unreachable!("operands are bound as floats"))
     }
 
+    /// A one, at every position.
+    pub fn ones() -> Self {
+        static ONE: f32 = 1.0;
+        Self::over((&raw const ONE).cast_mut(), 1, [0; 4])
+    }
+
     pub(super) fn of_output<const RANK: usize>(output: &'a mut Output<'_, RANK>, strides: [usize; 4]) -> Self {
         with_float!(output.dtype(), T => {
             let values = output.host_mut::<T>();
@@ -202,7 +210,21 @@ impl<'a> Tensor<'a> {
 
     #[inline(always)]
     fn over<T: Element>(start: *mut T, len: usize, strides: [usize; 4]) -> Self {
-        Self { start: start.cast(), len, dtype: T::DTYPE, strides, borrow: PhantomData }
+        Self { start: start.cast(), len, dtype: T::DTYPE, strides, depth_stride: 0, borrow: PhantomData }
+    }
+
+    /// The same memory, whose first axis is the offset of a sheet.
+    #[inline]
+    #[must_use]
+    pub fn by_offsets(mut self) -> Self {
+        self.strides[0] = 1;
+        self
+    }
+
+    /// Where the sheet at this depth of an image starts.
+    #[inline]
+    pub fn offset_of(&self, image: usize, depth: usize) -> usize {
+        image * self.strides[0] + depth * self.depth_stride
     }
 
     /// Where an element is, or would be.

@@ -13,7 +13,8 @@ pub fn copy(level: Level, mut from: Block<'_>, mut to: BlockMut<'_>) {
     if from.sizes().contains(&0) {
         return;
     }
-    if from.sizes()[1] == 1 || !to.as_block().has_rows() {
+    let [row_step, column_step] = to.as_block().steps();
+    if from.sizes()[1] == 1 || from.sizes()[0] > 1 && row_step < column_step {
         (from, to) = (from.transposed(), to.transposed());
     }
     match (from.dtype(), to.dtype()) {

@@ -70,6 +70,19 @@ impl Factor<'_> {
             }
         }
     }
+
+    /// If it has no gaps, the memory that is likely read a little later, as when it is a part of a tall matrix.
+    #[inline(always)]
+    fn sequel(&self, [rows, depth]: [usize; 2]) -> Option<*const f32> {
+        match *self {
+            // With more terms, they may be one of several parts.
+            Self::Block(block) if block.steps()[0] == depth && depth <= MAX_DEPTH / 2 => {
+                Some(block.address::<f32>([4 * STRIP, 0]))
+            }
+            Self::Listed { values, .. } if values.len() == rows * depth => Some(values.as_ptr_range().end),
+            _ => None,
+        }
+    }
 }
 
 /// The parts in which sums with panels on the right take their terms. Other parts would give other bits.
@@ -177,6 +190,8 @@ impl Factors<'_> {
         let (values, line_bytes) = (self.right.values.as_ptr(), width * size_of::<f32>());
         let by_panels = matches!(self.right.layout, Layout::Panels { .. });
         let ahead_step = if by_panels && strips > 1 { line_bytes.div_ceil(strips).min(LINE_BYTES) } else { 0 };
+        // A lone panel stays in the cache, and the left factor is what comes from memory.
+        let sequel = self.left.sequel([rows, depth]).filter(|_| by_panels && panels == 1);
         // Short strips use each line too briefly to wait for the second-level cache, so they share a panel in the first.
         let goes_down = by_panels || strip < STRIP && depth >= LEAST_SHARED_DEPTH;
         let (mut ragged, mut row, mut panel) = ([[0.0; VECTORS * MAX_LANES]; STRIP], 0, 0);
@@ -191,6 +206,7 @@ impl Factors<'_> {
             // After the last panel come the first one's next terms.
             let next = values.wrapping_add(if panel + 1 < panels { (panel + 1) * step } else { depth * width });
             let ahead = (next.cast::<u8>().wrapping_add(row / strip * depth * ahead_step), ahead_step);
+            let ahead = sequel.map_or(ahead, |left| (left.wrapping_add(row * depth).cast(), strip * size_of::<f32>()));
             let (lines, streams) = (values.wrapping_add(panel * step), self.finish.streams);
             let tile = Tile { count, goes_down, row, column, target, streams, lines, ahead };
             // SAFETY: the tiles' rows and columns exist, and the assertion above covers every panel's lines.

@@ -29,7 +29,7 @@ pub enum Addend<'a> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Along {
     Rows = 1,
-    /// Along a row, and on into the next row and the next image.
+    /// Along a row, and on into the next row, sheet and image.
     Pixels = 2,
     Features = 3,
 }
@@ -59,8 +59,8 @@ pub struct Finish {
 pub struct Outputs<'a> {
     level: Level,
     y: Tensor<'a>,
-    /// The rows and columns of an image.
-    image: [usize; 2],
+    /// The sheets, rows and columns of an image.
+    image: [usize; 3],
     /// After each multiple of this many pixels, the step to the next may differ.
     run_len: usize,
     alpha: f32,
@@ -79,32 +79,30 @@ impl<'a> Outputs<'a> {
     pub fn new<const RANK: usize>(
         level: Level,
         (y, strides): (&'a mut Output<'_, RANK>, [usize; 4]),
-        image @ [height, width]: [usize; 2],
+        [height, width]: [usize; 2],
         (alpha, addend, activation): (f32, Addend<'a>, Activation),
     ) -> Self {
-        let run_len = |[image, row, column, _]: [usize; 4]| match () {
-            () if height > 1 && row != column.saturating_mul(width) => width,
-            () if image != column.saturating_mul(height * width) => height * width,
-            () => usize::MAX,
-        };
-        let addend_strides = if let Addend::Residual(residual, _) = addend { residual.strides } else { strides };
-        let run_len = run_len(strides).min(run_len(addend_strides));
         let (ramp, bytes) = (Ramp::of(activation), y.shape().iter().product::<usize>() * y.dtype().size_bytes());
         let fuses =
             alpha == 1.0 && matches!(addend, Addend::Nothing) && (ramp.is_some() || activation == Activation::Identity);
         let fused = fuses.then_some(Finish { ramp, streams: bytes >= STREAMED_BYTES });
-        Self {
-            level,
-            y: Tensor::of_output(y, strides),
-            image,
-            run_len,
-            alpha,
-            addend,
-            activation,
-            gate: None,
-            bias: None,
-            fused,
-        }
+        let (y, image) = (Tensor::of_output(y, strides), [1, height, width]);
+        Self { level, y, image, run_len: 1, alpha, addend, activation, gate: None, bias: None, fused }.with_depth(1, 0)
+    }
+
+    /// Gives each image `depth` sheets of rows and columns, which are `stride` apart in the output.
+    #[must_use]
+    pub fn with_depth(mut self, depth: usize, stride: usize) -> Self {
+        (self.image[0], self.y.depth_stride) = (depth, stride);
+        let [_, height, width] = self.image;
+        let run_len = |&Tensor { strides: [image, row, column, _], depth_stride, .. }| match () {
+            () if height > 1 && row != column.saturating_mul(width) => width,
+            () if depth > 1 && depth_stride != column.saturating_mul(height * width) => height * width,
+            () if image != column.saturating_mul(depth * height * width) => depth * height * width,
+            () => usize::MAX,
+        };
+        let addends = if let Addend::Residual(residual, _) = &self.addend { residual } else { &self.y };
+        Self { run_len: run_len(&self.y).min(run_len(addends)), ..self }
     }
 
     /// Makes the activation a gate. Regions then count sums, and have an even number of them along their rows.
@@ -117,6 +115,11 @@ impl<'a> Outputs<'a> {
     #[must_use]
     pub fn with_bias(self, bias: Tensor<'a>) -> Self {
         Self { bias: Some(bias), fused: None, ..self }
+    }
+
+    /// Whether the pixels of an image's sheet are evenly spaced, so that a region of several rows needs no copy.
+    pub fn joins_rows(&self) -> bool {
+        self.run_len > self.image[2]
     }
 
     /// Has `sum` fill f32 rows with the region's sums, and turns those into outputs.
@@ -162,9 +165,10 @@ impl<'a> Outputs<'a> {
     }
 
     fn block(&self, tensor: &Tensor<'a>, Region { pixel, feature, axes, sizes }: Region) -> Block<'a> {
-        let ([height, width], steps) = (self.image, axes.map(|axis| tensor.strides[axis as usize]));
-        let row = pixel / width;
-        tensor.block([row / height, row % height, pixel % width, feature], sizes, steps)
+        let ([depth, height, width], steps) = (self.image, axes.map(|axis| tensor.strides[axis as usize]));
+        let (row, sheet) = (pixel / width, pixel / width / height);
+        let first = [tensor.offset_of(sheet / depth, sheet % depth), row % height, pixel % width, feature];
+        tensor.by_offsets().block(first, sizes, steps)
     }
 
     /// Applies the epilogue, unless the kernel has, to the sums of a region whose pixels are evenly spaced.
