@@ -2,32 +2,32 @@
 
 mod bands;
 mod depthwise;
-mod elements;
+mod interleaved;
 mod patches;
 mod pieces;
 mod pixels;
-mod plain;
 mod planar;
 mod source;
 mod weight_gradient;
 mod windows;
 
 use purlin_core::internal::{simd_level, with_float};
-use purlin_core::{Cpu, DType, Float, Result, ViewMut};
-use purlin_gemm_cpu::{Addend, Outputs, Panels, Tensor};
+use purlin_core::{Cpu, Float, Result, ViewMut};
+use purlin_gemm_cpu::{Addend, Outputs, Panels};
 
-use crate::geometry::{Layout, reorder_to_nchw};
+use crate::geometry::Layout;
 use crate::layer::Layer;
 use crate::master::Master;
 use crate::operands::Bound;
-use crate::problem::Problem;
+use crate::problem::{Direction, Problem};
 use crate::selection::Selection;
 use bands::Bands;
 use depthwise::Depthwise;
+use interleaved::Interleaved;
 pub(crate) use pieces::Pieces;
 use pixels::Pixels;
 use planar::Planar;
-use source::Source;
+use source::{Source, in_nhwc, tensor_of};
 pub(crate) use weight_gradient::WeightTasks;
 use windows::Windows;
 
@@ -44,7 +44,7 @@ fn is_depthwise(layer: &Layer) -> bool {
     layer.group_channels() == 1 && layer.group_filters() <= MOST_DEPTHWISE_FILTERS
 }
 
-/// Whether filters lie in the vectors' lanes. Their weights are then in the order row, column, channel.
+/// Whether filters lie in the vectors' lanes. Their weights are then in the order depth, row, column, channel.
 fn has_filter_lanes(layer: &Layer) -> bool {
     let filters = layer.group_filters();
     match layer.layout {
@@ -96,12 +96,13 @@ struct Run<'a> {
 enum Method {
     Depthwise(Depthwise),
     Bands(Bands),
+    Interleaved(Interleaved),
     Pixels(Pixels),
     Planar(Planar),
     Windows(Windows),
 }
 
-/// One flat forward problem, cut into tasks.
+/// One problem, cut into tasks.
 #[derive(Debug)]
 struct Tasks {
     cpu: Cpu,
@@ -110,7 +111,7 @@ struct Tasks {
 }
 
 impl Tasks {
-    fn new(cpu: &Cpu, problem: &Problem) -> Self {
+    fn forward(cpu: &Cpu, problem: &Problem) -> Self {
         let method = if has_filter_lanes(&problem.layer) {
             Pixels::new(cpu, problem).map_or_else(|| Method::Windows(Windows::new(cpu, problem)), Method::Pixels)
         } else {
@@ -122,10 +123,17 @@ impl Tasks {
         Self { cpu: cpu.clone(), problem: *problem, method }
     }
 
+    /// `None` if the phases of this transposed problem had better run one by one.
+    fn transposed(cpu: &Cpu, problem: &Problem) -> Option<Self> {
+        let method = Method::Interleaved(Interleaved::new(cpu, problem)?);
+        Some(Self { cpu: cpu.clone(), problem: *problem, method })
+    }
+
     fn scratch_bytes(&self) -> usize {
         match &self.method {
             Method::Depthwise(method) => method.scratch_bytes(),
             Method::Bands(method) => method.scratch_bytes(),
+            Method::Interleaved(method) => method.scratch_bytes(),
             Method::Pixels(method) => method.scratch_bytes(),
             Method::Planar(method) => method.scratch_bytes(),
             Method::Windows(method) => method.scratch_bytes(),
@@ -135,27 +143,25 @@ impl Tasks {
     /// The packed weights and `bound` were made for the problem of these tasks, whose output is not empty.
     fn run(&self, [weights, bias]: [&[f32]; 2], bound: Bound<'_>, scratch: ViewMut<'_>) -> Result<()> {
         let (Bound { input, mut output, residual }, problem, level) = (bound, &self.problem, simd_level(&self.cpu));
-        let in_nhwc = |strides: [usize; 5]| {
-            let [image, channel, _, row, column] = reorder_to_nchw(problem.layer.layout, strides);
-            [image, row, column, channel]
-        };
-        let addend = residual.map_or(Addend::Nothing, |(values, order)| {
-            Addend::Residual(Tensor::of_input(&values, in_nhwc(values.strides())), order)
-        });
-        let (strides, image) = (in_nhwc(output.strides()), [problem.rows.output, problem.columns.output]);
-        let f32_cells = if input.dtype() == DType::F32 { input.host() } else { &[] };
+        let (layer, [_, [_, _, depth, height, width]]) = (&problem.layer, problem.operand_sizes());
+        let addend = residual
+            .map_or(Addend::Nothing, |(values, order)| Addend::Residual(tensor_of(layer.layout, &values), order));
+        let (strides, depth_stride) = in_nhwc(layer.layout, output.strides());
+        let outputs = Outputs::new(level, (&mut output, strides), [height, width], (1.0, addend, layer.activation));
+        let selected = Selection::whole(layer, problem.direction == Direction::Transposed).layer(layer);
         let run = Run {
-            source: Source { level, problem, input: Tensor::of_input(&input, in_nhwc(input.strides())), f32_cells },
+            source: Source::new(level, problem, &input),
             weights,
-            weights_pitch: panels(&self.cpu, &problem.layer).step(),
+            weights_pitch: panels(&self.cpu, &selected).step(),
             bias,
-            outputs: Outputs::new(level, (&mut output, strides), image, (1.0, addend, problem.layer.activation)),
+            outputs: outputs.with_depth(depth, depth_stride),
         };
         // SAFETY: the output was bound at the sizes that the method was made for.
         unsafe {
             match &self.method {
                 Method::Depthwise(method) => method.run(&run, scratch),
                 Method::Bands(method) => method.run(&run, scratch),
+                Method::Interleaved(method) => method.run(&run, scratch),
                 Method::Pixels(method) => method.run(&run, scratch),
                 Method::Planar(method) => method.run(&run, scratch),
                 Method::Windows(method) => method.run(&run, scratch),

@@ -80,17 +80,20 @@ impl Problem {
     ///
     /// A phase that no tap reaches has no channels, so that only the epilogue of zero is written.
     pub(crate) fn phases(&self) -> impl Iterator<Item = Part> {
+        let counts = self.axes().map(|axis| axis.phases());
+        (0..self.phase_count()).map(move |index| self.phase(position_of(index, counts)))
+    }
+
+    /// The one of those that starts at this position of x.
+    pub(crate) fn phase(&self, phase: [usize; 3]) -> Part {
         let axes = self.axes();
-        (0..self.phase_count()).map(move |index| {
-            let phase = position_of(index, axes.map(|axis| axis.phases()));
-            let taps = [0, 1, 2].map(|axis| axes[axis].taps_of(phase[axis]));
-            let taps = if taps.contains(&Taps::NONE) { [Taps::NONE; 3] } else { taps };
-            let lowered = [0, 1, 2].map(|axis| axes[axis].of_phase(phase[axis], taps[axis]));
-            let selection = Selection { exchanged: true, taps };
-            let forward = Self { layer: selection.layer(&self.layer), direction: Direction::Forward, ..*self };
-            let spans = [0, 1].map(|operand| lowered.map(|(_, spans)| spans[operand]));
-            Part { problem: forward.with_axes(lowered.map(|(axis, _)| axis)), selection, spans }
-        })
+        let taps = [0, 1, 2].map(|axis| axes[axis].taps_of(phase[axis]));
+        let taps = if taps.contains(&Taps::NONE) { [Taps::NONE; 3] } else { taps };
+        let lowered = [0, 1, 2].map(|axis| axes[axis].of_phase(phase[axis], taps[axis]));
+        let selection = Selection { exchanged: true, taps };
+        let forward = Self { layer: selection.layer(&self.layer), direction: Direction::Forward, ..*self };
+        let spans = [0, 1].map(|operand| lowered.map(|(_, spans)| spans[operand]));
+        Part { problem: forward.with_axes(lowered.map(|(axis, _)| axis)), selection, spans }
     }
 
     /// The whole problem as kernels get it. A transposed one with a single phase becomes a forward one.

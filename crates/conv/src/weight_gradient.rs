@@ -33,7 +33,7 @@ impl Layer {
                 WeightGradientPlan::new(
                     device.clone(),
                     &problem,
-                    Backend::Cpu(cpu::WeightTasks::new(cpu, &problem)),
+                    Backend::Cpu(Box::new(cpu::WeightTasks::new(cpu, &problem))),
                     options,
                 )
             }
@@ -46,7 +46,7 @@ impl Layer {
 
 #[derive(Debug)]
 enum Backend {
-    Cpu(cpu::WeightTasks),
+    Cpu(Box<cpu::WeightTasks>),
     Gpu(Box<Kernels>),
 }
 

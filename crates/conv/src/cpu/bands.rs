@@ -1,6 +1,6 @@
 //! NCHW depthwise layers with the usual filters. A task takes bands of whole rows, and needs no padded copy of them.
 
-mod roll;
+pub(super) mod roll;
 
 use std::ops::Range;
 
@@ -36,17 +36,24 @@ pub(super) struct Bands {
     buffer_lens: [usize; 2],
 }
 
+/// The filter, and the rows of a band.
+///
+/// `None` for other filters, ranks and layouts, and for rows that are very long or fill under a third of a vector.
+pub(super) fn bands_of(cpu: &Cpu, problem: &Problem) -> Option<(Window, usize)> {
+    let Problem { layer, rows, columns, .. } = problem;
+    let (window, width) = (Window::of(rows, columns)?, columns.output);
+    let fits = (lanes(simd_level(cpu)).div_ceil(3)..=MOST_COLUMNS / columns.stride).contains(&width);
+    if layer.layout == Layout::Nhwc || !fits || !problem.is_flat() || problem.output_shape().contains(&0) {
+        return None;
+    }
+    Some((window, (BAND_CELLS / (width * rows.stride * columns.stride)).max(LEAST_BAND_ROWS).min(rows.output)))
+}
+
 impl Bands {
-    /// `None` for other filters and layouts, and for rows that are very long or fill under a third of a vector.
     pub(super) fn new(cpu: &Cpu, problem: &Problem) -> Option<Self> {
         let Problem { layer, rows, columns, .. } = problem;
-        let (window, width) = (Window::of(rows, columns)?, columns.output);
-        let fits = (lanes(simd_level(cpu)).div_ceil(3)..=MOST_COLUMNS / columns.stride).contains(&width);
-        if layer.layout == Layout::Nhwc || !fits || problem.output_shape().contains(&0) {
-            return None;
-        }
+        let ((window, band_rows), width) = (bands_of(cpu, problem)?, columns.output);
         let row_cells = width * rows.stride * columns.stride;
-        let band_rows = (BAND_CELLS / row_cells).max(LEAST_BAND_ROWS).min(rows.output);
         let mut down = Parts::new(rows.output, 1, (TASK_CELLS / row_cells).max(TASK_BANDS * band_rows));
         let mut channels = Parts::new(layer.groups, 1, TASK_CELLS / (down.longest() * row_cells));
         let threads = threads_for(cpu, &[problem.pixels(), layer.filters(), layer.taps()]);
@@ -74,7 +81,8 @@ impl Bands {
                 sizes: [channels.len() * layer.group_filters(), rows.len() * across.output],
             };
             let [copy, sums_room] = carve(room, self.buffer_lens);
-            let sum = |sums: BlockMut<'_>, finish| self.sum(run, (image, channels, rows), copy, sums, finish);
+            let sheet = run.source.images.offset_of(image, 0);
+            let sum = |sums: BlockMut<'_>, finish| self.sum(run, (sheet, channels, rows), copy, sums, finish);
             // SAFETY: tasks differ in their image, channels or rows, all of which are the problem's.
             unsafe { run.outputs.produce(region, sums_room, sum) };
         })
@@ -84,7 +92,7 @@ impl Bands {
     fn sum(
         &self,
         run: &Run<'_>,
-        (image, channels, rows): (usize, Range<usize>, Range<usize>),
+        (sheet, channels, rows): (usize, Range<usize>, Range<usize>),
         copy: &mut [f32],
         mut sums: BlockMut<'_>,
         finish: Finish,
@@ -95,21 +103,12 @@ impl Bands {
         for band in Parts::new(rows.len(), 1, self.band_rows).iter() {
             let down = Walk::seen_by(&problem.rows, &(rows.start + band.start..rows.start + band.end));
             for (nth, channel) in channels.clone().enumerate() {
-                let (cells, pitch) =
-                    source.rows_in_place(image, channel, [&down, &across], loaded).unwrap_or_else(|| {
-                        source.plane(
-                            image,
-                            channel,
-                            [&down, &across],
-                            BlockMut::new(copy, [down.len, across.len], loaded),
-                        );
-                        (&copy[down.inside.start * loaded..], loaded)
-                    });
+                let (cells, pitch) = source.rows(sheet, channel, [&down, &across], loaded, copy);
                 for filter in 0..filters {
                     let (feature, row) = (channel * filters + filter, nth * filters + filter);
                     let (next_input, next_sums) = match channels.len() {
-                        1 => ([image, down.first + down.inside.len(), 0, channel], [row, band.end * width]),
-                        _ => ([image, down.first, 0, channel + 1], [row + 1, band.start * width]),
+                        1 => ([sheet, down.first + down.inside.len(), 0, channel], [row, band.end * width]),
+                        _ => ([sheet, down.first, 0, channel + 1], [row + 1, band.start * width]),
                     };
                     let ahead = [source.input.address(next_input), sums.as_block().address::<u8>(next_sums)];
                     let plane = Plane { cells, pitch, inside: [down.inside.clone(), across.inside.clone()], ahead };

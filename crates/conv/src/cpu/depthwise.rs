@@ -11,12 +11,12 @@ use purlin_gemm_cpu::kernel::MAX_DEPTH;
 use purlin_gemm_cpu::{Along, Block, BlockMut, Finish, Parts, Region, carve, copy, room_len, spread, threads_for};
 
 use super::Run;
-use super::patches::{Tile, repetition};
+use super::patches::{Tile, repetition, sheets_of};
 use super::source::{Walk, clear_padding};
 use crate::axis::Axis;
 use crate::geometry::Layout;
 use crate::problem::Problem;
-use slide::{Filters, LINES, Patch, RUN_TAPS, TapRun, slide};
+use slide::{Filters, LINES, Patch, RUN_TAPS, TapRun, slide, slide_along_row};
 
 /// The outputs of a tile, with pixels in lanes. Its patch then fits a first-level cache.
 const PLANE_TILE_PIXELS: usize = 4096;
@@ -48,8 +48,8 @@ pub(super) struct Depthwise {
     lanes: Lanes,
     /// The rows and columns of a tile, and the channels of a task.
     parts: [Parts; 3],
-    /// The patch's f32 values from one line to the next, and from one plane or row of pixels to the next.
-    pitches: [usize; 2],
+    /// The patch's f32 values from one line, one plane or row of pixels, and one tap along the depth to the next.
+    pitches: [usize; 3],
     /// Where the patch starts, so that the first column past the padding starts a cache line.
     origin: usize,
     runs: Vec<TapRun>,
@@ -68,7 +68,7 @@ impl Depthwise {
     }
 
     fn for_threads(cpu: &Cpu, threads: usize, problem: &Problem) -> Option<Self> {
-        let Problem { layer, rows, columns, .. } = problem;
+        let Problem { layer, depth: deep, rows, columns, .. } = problem;
         if layer.taps() > MAX_DEPTH || columns.stride > MAX_PHASES || problem.output_shape().contains(&0) {
             return None;
         }
@@ -76,7 +76,8 @@ impl Depthwise {
         let has_channels = layer.group_filters() == 1 && layer.groups >= 4;
         let lanes = if prefers_channels && has_channels { Lanes::Channels } else { Lanes::Columns };
         let [mut down, across, mut channels] = if lanes == Lanes::Columns {
-            let across = Parts::new(columns.output, MAX_LANES, PLANE_TILE_COLUMNS);
+            let most_columns = if is_one_row(problem) { PLANE_TILE_PIXELS } else { PLANE_TILE_COLUMNS };
+            let across = Parts::new(columns.output, MAX_LANES, most_columns);
             let down = Parts::new(rows.output, LINES, PLANE_TILE_PIXELS / across.longest());
             [down, across, Parts::new(layer.groups, 1, TASK_OUTPUTS / (down.longest() * across.longest()))]
         } else {
@@ -87,10 +88,14 @@ impl Depthwise {
                 Parts::new(layer.groups, MAX_LANES, depth),
             ]
         };
-        let tasks = spread(threads, 4, problem.batch * across.count(), &mut [(&mut channels, 1), (&mut down, LINES)]);
+        let tasks =
+            spread(threads, 4, sheets_of(problem) * across.count(), &mut [(&mut channels, 1), (&mut down, LINES)]);
 
         let (height, width) = (down.longest(), across.longest());
         let (pitch, lines, planes) = match lanes {
+            Lanes::Columns if is_one_row(problem) => {
+                (columns.reach(width + LINES * MAX_LANES).div_ceil(columns.stride), 1, columns.stride)
+            }
             Lanes::Columns => (
                 columns.reach(width).div_ceil(columns.stride),
                 rows.reach(height.next_multiple_of(LINES)),
@@ -99,8 +104,9 @@ impl Depthwise {
             Lanes::Channels => (channels.longest(), columns.reach(width.next_multiple_of(LINES)), rows.reach(height)),
         };
         let pitch = pitch.next_multiple_of(MAX_LANES);
-        let patch_len = pitch.checked_mul(lines)?.checked_mul(planes).filter(|&len| len <= MAX_PATCH_LEN)?;
-        let pitches = [pitch, pitch * lines];
+        let patch_len = [lines, planes, deep.filter].into_iter().try_fold(pitch, usize::checked_mul);
+        let patch_len = patch_len.filter(|&len| len <= MAX_PATCH_LEN)?;
+        let pitches = [pitch, pitch * lines, pitch * lines * planes];
         let (origin, runs, depth) = match lanes {
             Lanes::Columns => {
                 let offset = |at: usize| at % columns.stride * pitches[1] + at / columns.stride;
@@ -109,6 +115,11 @@ impl Depthwise {
             }
             Lanes::Channels => (0, tap_runs([columns, rows], [1, columns.filter], pitch, |at| at * pitches[1]), pitch),
         };
+        let at_depth = |tap: usize, run: &TapRun| {
+            let taps = run.taps.map(|first| first + tap * rows.filter * columns.filter);
+            TapRun { offset: run.offset + tap * pitches[2], taps, ..*run }
+        };
+        let runs = (0..deep.filter).flat_map(|tap| runs.iter().map(move |run| at_depth(tap, run))).collect();
         let buffer_lens = [patch_len + 2 * MAX_LANES, height * width * depth, layer.taps() * depth];
         let workers = Workers::new(cpu, threads, tasks, room_len(&buffer_lens));
         Some(Self { workers, lanes, parts: [down, across, channels], pitches, origin, runs, buffer_lens })
@@ -123,14 +134,14 @@ impl Depthwise {
     pub(super) unsafe fn run(&self, run: &Run<'_>, scratch: ViewMut<'_>) -> Result<()> {
         let [down, across, channels] = &self.parts;
         self.workers.run(scratch, &|task, room| {
-            let (image, [rows, columns, channels]) = match self.lanes {
+            let (sheet, [rows, columns, channels]) = match self.lanes {
                 Lanes::Channels => Parts::of_task(task, [down, across, channels]),
                 Lanes::Columns => {
-                    let (image, [channels, rows, columns]) = Parts::of_task(task, [channels, down, across]);
-                    (image, [rows, columns, channels])
+                    let (sheet, [channels, rows, columns]) = Parts::of_task(task, [channels, down, across]);
+                    (sheet, [rows, columns, channels])
                 }
             };
-            let (tile, buffers) = (Tile { images: image..image + 1, rows, columns }, carve(room, self.buffer_lens));
+            let (tile, buffers) = (Tile { sheets: sheet..sheet + 1, rows, columns }, carve(room, self.buffer_lens));
             // SAFETY: tasks differ in their tile or their channels, all of which are the problem's.
             unsafe {
                 match self.lanes {
@@ -151,7 +162,7 @@ impl Depthwise {
         [patch, sums_room, _]: [&mut [f32]; 3],
     ) {
         let (problem @ Problem { layer, rows, columns, .. }, patch) = (run.source.problem, &mut patch[self.origin..]);
-        let ([pitch, plane_pitch], reach) = (self.pitches, columns.reach(tile.columns.len()));
+        let ([pitch, plane_pitch, sheet_pitch], reach) = (self.pitches, columns.reach(tile.columns.len()));
         let (down, pixel) = (Walk::seen_by(rows, &tile.rows), tile.first_pixel(problem));
         let phases = columns.stride.min(reach);
         let walks: [Walk; MAX_PHASES] = std::array::from_fn(|phase| {
@@ -159,17 +170,23 @@ impl Depthwise {
             Walk::new(columns, tile.columns.start * columns.stride + phase, columns.stride, len)
         });
         for channel in channels.clone() {
-            for (phase, across) in walks[..phases].iter().enumerate() {
-                let mut plane = BlockMut::new(&mut patch[phase * plane_pitch..], [down.len, across.len], pitch);
-                if channel == channels.start {
-                    clear_padding(&mut plane, [&down, across]);
+            let mut deepest = None;
+            for tap in 0..problem.depth.filter {
+                deepest = run.source.sheet_under(tile.sheets.start, tap);
+                for (phase, across) in walks[..phases].iter().enumerate() {
+                    let cells = &mut patch[tap * sheet_pitch + phase * plane_pitch..];
+                    let mut plane = BlockMut::new(cells, [down.len, across.len], pitch);
+                    if channel == channels.start {
+                        clear_padding(&mut plane, [&down, across]);
+                    }
+                    match deepest {
+                        Some(sheet) => run.source.plane(sheet, channel, [&down, across], plane),
+                        None => plane.clear(),
+                    }
                 }
-                run.source.plane(tile.images.start, channel, [&down, across], plane);
             }
-            let ahead = run
-                .source
-                .next_plane(tile.images.start, channel, &down)
-                .filter(|_| tile.columns.len() == columns.output);
+            let ahead = deepest.filter(|_| tile.columns.len() == columns.output);
+            let ahead = ahead.and_then(|sheet| run.source.next_plane(sheet, channel, &down));
             let ahead = ahead.unwrap_or(NOTHING_AHEAD);
             let patch = Patch { values: patch, step: rows.stride * pitch, runs: &self.runs, ahead };
             for feature in channel * layer.group_filters()..(channel + 1) * layer.group_filters() {
@@ -184,6 +201,7 @@ impl Depthwise {
                 // SAFETY: the caller's promise.
                 unsafe {
                     run.outputs.produce(region, sums_room, |sums, finish| {
+                        let slide = if is_one_row(problem) { slide_along_row } else { slide };
                         slide(run.source.level, patch, filters, finish.ramp, sums)
                     })
                 };
@@ -201,7 +219,7 @@ impl Depthwise {
         [patch, sums_room, weights]: [&mut [f32]; 3],
     ) {
         let (problem @ Problem { layer, rows, columns, .. }, level) = (run.source.problem, run.source.level);
-        let ([pitch, row_pitch], width, depth) = (self.pitches, tile.columns.len(), channels.len());
+        let ([pitch, row_pitch, sheet_pitch], width, depth) = (self.pitches, tile.columns.len(), channels.len());
         let filters = Block::new(
             &run.weights[channels.start * run.weights_pitch..],
             [layer.taps(), depth],
@@ -211,12 +229,16 @@ impl Depthwise {
         let filters = Filters::PerLane { weights, pitch, bias: &run.bias[channels.start..] };
 
         let (down, across) = (Walk::seen_by(rows, &tile.rows), Walk::seen_by(columns, &tile.columns));
-        for line in 0..down.len {
-            let pixels = BlockMut::new(&mut patch[line * row_pitch..], [across.len, depth], pitch);
-            run.source.pixels(tile.images.start, down.position(line), &across, channels.start, pixels);
+        for tap in 0..problem.depth.filter {
+            let sheet = run.source.sheet_under(tile.sheets.start, tap);
+            for line in 0..down.len {
+                let pixels =
+                    BlockMut::new(&mut patch[tap * sheet_pitch + line * row_pitch..], [across.len, depth], pitch);
+                run.source.pixels(sheet.zip(down.position(line)), &across, channels.start, pixels);
+            }
         }
         // Whole rows follow each other in the output, and so are finished together.
-        let band = if width == columns.output { tile.rows.len() } else { 1 };
+        let band = if width == columns.output && run.outputs.joins_rows() { tile.rows.len() } else { 1 };
         for top in (0..tile.rows.len()).step_by(band) {
             let sum = |mut sums: BlockMut<'_>, finish: Finish| {
                 for row in 0..band {
@@ -231,6 +253,11 @@ impl Depthwise {
             unsafe { run.outputs.produce(region, sums_room, sum) };
         }
     }
+}
+
+/// As in a 1-D layer. The kernel's lines are then pieces of that row.
+fn is_one_row(problem: &Problem) -> bool {
+    (problem.rows.output, problem.rows.filter) == (1, 1)
 }
 
 /// The filter's taps, in runs along the first axis, whose positions are `pitch` apart in the patch.

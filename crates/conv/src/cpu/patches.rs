@@ -13,21 +13,26 @@ use super::source::{Source, Walk, clear_padding};
 use crate::axis::Axis;
 use crate::problem::Problem;
 
+/// The sheets of the output, in all images.
+pub(super) fn sheets_of(problem: &Problem) -> usize {
+    problem.batch * problem.depth.output
+}
+
 /// A box of output pixels.
 pub(super) struct Tile {
-    pub(super) images: Range<usize>,
+    pub(super) sheets: Range<usize>,
     pub(super) rows: Range<usize>,
     pub(super) columns: Range<usize>,
 }
 
 impl Tile {
     pub(super) fn pixels(&self) -> usize {
-        self.images.len() * self.rows.len() * self.columns.len()
+        self.sheets.len() * self.rows.len() * self.columns.len()
     }
 
     /// Counted through all images.
     pub(super) fn first_pixel(&self, problem: &Problem) -> usize {
-        (self.images.start * problem.rows.output + self.rows.start) * problem.columns.output + self.columns.start
+        (self.sheets.start * problem.rows.output + self.rows.start) * problem.columns.output + self.columns.start
     }
 }
 
@@ -37,7 +42,7 @@ pub(super) fn patch_len(taps: usize, pixels: usize) -> usize {
 }
 
 /// An odd number of cache lines, so that the lines of many channels spread over all sets of a cache.
-fn plane_pitch(len: usize) -> usize {
+pub(super) fn plane_pitch(len: usize) -> usize {
     (len.div_ceil(MAX_LANES) | 1) * MAX_LANES
 }
 
@@ -57,15 +62,16 @@ pub(super) fn fill_patch(
     patch: &mut [f32],
     starts: &mut [u32],
 ) {
-    let Problem { layer, rows, columns, .. } = source.problem;
-    let window = starts.len().min(rows.filter * columns.filter);
+    let Problem { layer, depth, rows, columns, .. } = source.problem;
+    let window = starts.len().min(layer.window());
     let (period, shift) = repetition(rows);
-    let shares = tile.images.len() == 1 && shift < tile.rows.len();
+    let shares = tile.sheets.len() == 1 && shift < tile.rows.len();
     // From one tap to the next that sees its plane.
     let distance = period * columns.filter;
     let mut used = 0;
     for tap in 0..window {
-        let [channel, row, column] = layer.tap_position(first_tap + tap);
+        let [plane, row, column] = layer.tap_position(first_tap + tap);
+        let (channel, depth_tap) = (plane / depth.filter, plane % depth.filter);
         if shares && row >= period && tap >= distance {
             let offset = (shift * tile.columns.len()) as u32;
             (tap..starts.len()).step_by(window).for_each(|tap| starts[tap] = starts[tap - distance] + offset);
@@ -75,10 +81,11 @@ pub(super) fn fill_patch(
         let down = Walk::under(rows, row, tile.rows.start..tile.rows.end + sharers * shift);
         let across = Walk::under(columns, column, tile.columns.clone());
         let (channel, channels) = (group * layer.group_channels() + channel, starts.len() / window);
-        let pitch = plane_pitch(tile.images.len() * down.len * across.len);
-        for (nth, image) in tile.images.clone().enumerate() {
+        let pitch = plane_pitch(tile.sheets.len() * down.len * across.len);
+        for (nth, sheet) in tile.sheets.clone().enumerate() {
             let planes = &mut patch[used + nth * down.len * across.len..];
-            fill_planes(source, image, channel..channel + channels, [&down, &across], planes, pitch);
+            let sheet = source.sheet_under(sheet, depth_tap);
+            fill_planes(source, sheet, channel..channel + channels, [&down, &across], planes, pitch);
         }
         for start in starts[tap..].iter_mut().step_by(window) {
             (*start, used) = (used as u32, used + pitch);
@@ -86,51 +93,55 @@ pub(super) fn fill_patch(
     }
 }
 
-/// What [`fill_patch`] reads of a tile's first image, if that is whole rows without gaps in each channel.
+/// What [`fill_patch`] reads of a tile's first sheet, if that is whole rows without gaps in each channel.
 pub(super) fn patch_input(source: &Source<'_>, tile: &Tile, group: usize, taps: Range<usize>) -> Option<Upcoming> {
     let Problem { layer, rows, columns, .. } = source.problem;
     let ([_, pitch, step, channel_step], bytes) = (source.input.strides, layer.dtype.size_bytes());
-    let (down, window) = (Walk::seen_by(rows, &tile.rows), rows.filter * columns.filter);
+    let (down, window) = (Walk::seen_by(rows, &tile.rows), layer.window());
+    // The sheet before had the others.
+    let sheet = source.sheet_under(tile.sheets.start, source.problem.depth.filter - 1)?;
     let channels = taps.start / window..taps.end.div_ceil(window);
     let has_whole_rows = (tile.columns.len(), pitch, step) == (columns.output, columns.input, 1);
     (has_whole_rows && rows.stride <= rows.filter && rows.dilation < tile.rows.len()).then(|| Upcoming {
-        start: source
-            .input
-            .address([tile.images.start, down.first, 0, group * layer.group_channels() + channels.start])
-            .addr(),
+        start: source.input.address([sheet, down.first, 0, group * layer.group_channels() + channels.start]).addr(),
         runs: channels.len(),
         run_bytes: down.inside.len() * pitch * bytes,
         pitch: channel_step.wrapping_mul(bytes),
     })
 }
 
-/// Fills a plane without gaps for each of these channels of one image. The planes are `pitch` apart.
+/// Fills a plane without gaps for each of these channels of one sheet. The planes are `pitch` apart.
 fn fill_planes(
     source: &Source<'_>,
-    image: usize,
+    sheet: Option<usize>,
     channels: Range<usize>,
     walks @ [down, across]: [&Walk; 2],
     planes: &mut [f32],
     pitch: usize,
 ) {
     let (sizes, step) = ([down.len, across.len], source.step(2, across));
+    let Some(sheet) = sheet else {
+        return BlockMut::new(planes, [channels.len(), down.len * across.len], pitch).clear();
+    };
     let rows_join = down.inside.len() == 1 || source.step(1, down) == step.saturating_mul(across.len);
     if !rows_join || down.inside.is_empty() || across.inside.is_empty() {
-        for (nth, channel) in channels.enumerate() {
-            let mut plane = BlockMut::new(&mut planes[nth * pitch..], sizes, across.len);
-            clear_padding(&mut plane, walks);
-            source.plane(image, channel, walks, plane);
-        }
-        return;
+        source.cuboid(sheet, walks, channels.clone(), (planes, [across.len, 1, pitch]));
+    } else {
+        // One long copy serves a whole plane. What it puts over the padding between rows is then cleared.
+        let (start, len) = (
+            down.inside.start * across.len + across.inside.start,
+            (down.inside.len() - 1) * across.len + across.inside.len(),
+        );
+        let (first, steps) = ([sheet, down.first, across.first, channels.start], [source.input.strides[3], step]);
+        read(
+            source.level,
+            &source.input,
+            first,
+            steps,
+            BlockMut::new(&mut planes[start..], [channels.len(), len], pitch),
+        );
     }
-    // One long copy serves a whole plane. What it puts over the padding between rows is then cleared.
-    let (start, len) = (
-        down.inside.start * across.len + across.inside.start,
-        (down.inside.len() - 1) * across.len + across.inside.len(),
-    );
-    let (first, steps) = ([image, down.first, across.first, channels.start], [source.input.strides[3], step]);
-    read(source.level, &source.input, first, steps, BlockMut::new(&mut planes[start..], [channels.len(), len], pitch));
-    if len < down.len * across.len {
+    if down.inside.len() * across.inside.len() < down.len * across.len {
         for nth in 0..channels.len() {
             clear_padding(&mut BlockMut::new(&mut planes[nth * pitch..], sizes, across.len), walks);
         }

@@ -10,7 +10,7 @@ use purlin_gemm_cpu::kernel::{Factor, Layout, Lines, MAX_DEPTH, STRIP, Start, mu
 use purlin_gemm_cpu::{Along, BlockMut, Panels, Parts, Region, carve, room_len, spread, threads_for};
 
 use super::Run;
-use super::patches::Tile;
+use super::patches::{Tile, sheets_of};
 use super::source::Walk;
 use super::windows::pieces;
 use crate::problem::Problem;
@@ -29,10 +29,10 @@ const LEAST_TASK_FILTERS: usize = 48;
 pub(super) struct Pixels {
     workers: Workers,
     panels: Panels,
-    /// The images, rows and columns of tiles, whose pixels follow each other in the output, and filters within a group.
+    /// The sheets, rows and columns of tiles, whose pixels follow each other in the output, and filters within a group.
     parts: [Parts; 4],
     taps: Parts,
-    /// The patch's f32 values from one image, row and pixel to the next.
+    /// The patch's f32 values from one sheet, row and pixel to the next. Each tap along the depth has a sheet.
     pitches: [usize; 3],
     /// For the patch and the sums.
     buffer_lens: [usize; 2],
@@ -41,33 +41,34 @@ pub(super) struct Pixels {
 impl Pixels {
     /// `None` if a patch would be too large, or no smaller than a copy of each window.
     pub(super) fn new(cpu: &Cpu, problem: &Problem) -> Option<Self> {
-        let Problem { layer, rows, columns, .. } = problem;
+        let Problem { layer, depth, rows, columns, .. } = problem;
         if problem.output_shape().contains(&0) {
             return None;
         }
         let (channels, width) = (layer.group_channels(), columns.output);
         // An odd number of cache lines spreads the windows of a tile over the sets of a cache.
         let pitch = if channels >= 8 * MAX_LANES { (channels.div_ceil(MAX_LANES) | 1) * MAX_LANES } else { channels };
-        let pixel_len = pitch.saturating_mul(rows.stride).saturating_mul(columns.stride);
+        let pixel_len = [depth.filter, rows.stride, columns.stride].into_iter().fold(pitch, usize::saturating_mul);
         let pixels = (PATCH_LEN / pixel_len.max(1)).clamp(LEAST_TILE_PIXELS, MOST_TILE_PIXELS);
-        let mut images = Parts::new(problem.batch, 1, pixels / (rows.output * width));
+        let mut sheets = Parts::new(sheets_of(problem), 1, pixels / (rows.output * width));
         let (mut down, across) = (Parts::new(rows.output, 1, pixels / width), Parts::new(width, STRIP, pixels));
         let panels = Panels::for_right(cpu, [layer.groups, layer.group_filters(), layer.taps()]);
-        let tile_pixels = images.longest() * down.longest() * across.longest();
+        let tile_pixels = sheets.longest() * down.longest() * across.longest();
         let mut filters = Parts::new(layer.group_filters(), panels.width(), TASK_SUMS / tile_pixels);
 
         let threads = threads_for(cpu, &[problem.pixels(), layer.filters(), layer.taps()]);
         let repeats = layer.groups * across.count();
-        let least_images = LEAST_TILE_PIXELS.div_ceil(rows.output * width);
+        let least_sheets = LEAST_TILE_PIXELS.div_ceil(rows.output * width);
         let least_rows = (2 * LEAST_TILE_PIXELS).div_ceil(width).max(2 * rows.filter);
-        let axes = &mut [(&mut images, least_images), (&mut down, least_rows), (&mut filters, LEAST_TASK_FILTERS)];
+        let axes = &mut [(&mut sheets, least_sheets), (&mut down, least_rows), (&mut filters, LEAST_TASK_FILTERS)];
         spread(threads, 6, repeats, axes);
-        let tasks = spread(threads, 1, repeats, &mut [(&mut images, 1), (&mut filters, 1), (&mut down, 1)]);
+        let tasks = spread(threads, 1, repeats, &mut [(&mut sheets, 1), (&mut filters, 1), (&mut down, 1)]);
 
-        let tile_pixels = images.longest() * down.longest() * across.longest();
+        let tile_pixels = sheets.longest() * down.longest() * across.longest();
         let row_len = columns.reach(across.longest()).checked_mul(pitch)?;
-        let image_len = rows.reach(down.longest()).checked_mul(row_len)?;
-        let patch_len = images.longest().checked_mul(image_len).filter(|&len| len <= MOST_PATCH_LEN)?;
+        let sheet_len = rows.reach(down.longest()).checked_mul(row_len)?;
+        let patch_len =
+            (sheets.longest() * depth.filter).checked_mul(sheet_len).filter(|&len| len <= MOST_PATCH_LEN)?;
         if patch_len >= tile_pixels.saturating_mul(layer.taps()) {
             return None;
         }
@@ -75,9 +76,9 @@ impl Pixels {
         Some(Self {
             workers: Workers::new(cpu, threads, tasks, room_len(&buffer_lens)),
             panels,
-            parts: [images, down, across, filters],
+            parts: [sheets, down, across, filters],
             taps: parts_of_terms(layer.taps()),
-            pitches: [image_len, row_len, pitch],
+            pitches: [sheet_len, row_len, pitch],
             buffer_lens,
         })
     }
@@ -91,8 +92,8 @@ impl Pixels {
     pub(super) unsafe fn run(&self, run: &Run<'_>, scratch: ViewMut<'_>) -> Result<()> {
         let problem = run.source.problem;
         self.workers.run(scratch, &|task, room| {
-            let (group, [images, rows, columns, filters]) = Parts::of_task(task, self.parts.each_ref());
-            let (tile, [patch, sums_room]) = (Tile { images, rows, columns }, carve(room, self.buffer_lens));
+            let (group, [sheets, rows, columns, filters]) = Parts::of_task(task, self.parts.each_ref());
+            let (tile, [patch, sums_room]) = (Tile { sheets, rows, columns }, carve(room, self.buffer_lens));
             let region = Region {
                 pixel: tile.first_pixel(problem),
                 feature: group * problem.layer.group_filters() + filters.start,
@@ -125,39 +126,41 @@ impl Pixels {
     }
 
     fn fill(&self, run: &Run<'_>, tile: &Tile, group: usize, patch: &mut [f32]) {
-        let (Problem { layer, rows, columns, .. }, [image_len, row_len, pitch]) = (run.source.problem, self.pitches);
+        let (Problem { layer, depth, rows, columns, .. }, [sheet_len, row_len, pitch]) =
+            (run.source.problem, self.pitches);
         let (down, across) = (Walk::seen_by(rows, &tile.rows), Walk::seen_by(columns, &tile.columns));
-        for (nth, image) in tile.images.clone().enumerate() {
+        for nth in 0..tile.sheets.len() * depth.filter {
+            let sheet = run.source.sheet_under(tile.sheets.start + nth / depth.filter, nth % depth.filter);
             for line in 0..down.len {
-                let slots = &mut patch[nth * image_len + line * row_len..];
+                let slots = &mut patch[nth * sheet_len + line * row_len..];
                 let pixels = BlockMut::new(slots, [across.len, layer.group_channels()], pitch);
-                run.source.pixels(image, down.position(line), &across, group * layer.group_channels(), pixels);
+                run.source.pixels(sheet.zip(down.position(line)), &across, group * layer.group_channels(), pixels);
             }
         }
     }
 
     /// Where in the patch each pixel's window starts.
-    fn windows(&self, Problem { rows, columns, .. }: &Problem, tile: &Tile) -> impl Iterator<Item = usize> {
-        let ([image_len, row_len, pitch], height, width) = (self.pitches, tile.rows.len(), tile.columns.len());
+    fn windows(&self, Problem { depth, rows, columns, .. }: &Problem, tile: &Tile) -> impl Iterator<Item = usize> {
+        let ([sheet_len, row_len, pitch], height, width) = (self.pitches, tile.rows.len(), tile.columns.len());
         let (down, across) = (rows.stride.wrapping_mul(row_len), columns.stride.wrapping_mul(pitch));
-        let lines =
-            (0..tile.images.len()).flat_map(move |image| (0..height).map(move |row| image * image_len + row * down));
+        let deep = depth.filter * sheet_len;
+        let lines = (0..tile.sheets.len()).flat_map(move |sheet| (0..height).map(move |row| sheet * deep + row * down));
         lines.flat_map(move |line| (0..width).map(move |column| line + column * across))
     }
 
     /// Where in a window each of these taps looks.
     fn terms(&self, problem: &Problem, taps: &Range<usize>) -> impl Iterator<Item = usize> {
-        let (Problem { layer, rows, columns, .. }, [_, row_len, pitch]) = (problem, self.pitches);
+        let (Problem { layer, rows, columns, .. }, [sheet_len, row_len, pitch]) = (problem, self.pitches);
         pieces(taps.clone(), layer.group_channels()).flat_map(move |(place, channels, _)| {
-            let start =
-                place / columns.filter * rows.dilation * row_len + place % columns.filter * columns.dilation * pitch;
+            let [sheet, row, column] = layer.tap_position(place);
+            let start = sheet * sheet_len + row * rows.dilation * row_len + column * columns.dilation * pitch;
             start + channels.start..start + channels.end
         })
     }
 }
 
 /// Puts offsets within a patch or a panel into the first `slots`.
-fn list(offsets: impl Iterator<Item = usize>, slots: &mut [u32]) -> &[u32] {
+pub(super) fn list(offsets: impl Iterator<Item = usize>, slots: &mut [u32]) -> &[u32] {
     let count = offsets.fold(0, |count, offset| {
         slots[count] = offset as u32;
         count + 1

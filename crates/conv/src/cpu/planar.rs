@@ -11,7 +11,7 @@ use purlin_gemm_cpu::kernel::{Factor, Layout, Lines, MAX_DEPTH, STRIP, Start, la
 use purlin_gemm_cpu::{Along, Block, BlockMut, Parts, Region, Upcoming, carve, room_len, spread, threads_for};
 
 use super::Run;
-use super::patches::{Tile, fill_patch, patch_input, patch_len};
+use super::patches::{Tile, fill_patch, patch_input, patch_len, sheets_of};
 use crate::geometry::Shape;
 use crate::problem::Problem;
 
@@ -31,7 +31,7 @@ const LEAST_FETCHED_LEN: usize = 2 << 20;
 #[derive(Debug)]
 pub(super) struct Planar {
     workers: Workers,
-    /// The images, rows and columns of tiles. A tile's pixels follow each other in the output.
+    /// The sheets, rows and columns of tiles. A tile's pixels follow each other in the output.
     tiles: [Parts; 3],
     /// Within a group.
     filters: Parts,
@@ -45,19 +45,19 @@ impl Planar {
     pub(super) fn new(cpu: &Cpu, problem: &Problem) -> Self {
         let (layer, [height, width]) = (&problem.layer, [problem.rows.output, problem.columns.output]);
         // A part holds whole channels, unless one is too large for that.
-        let window = problem.rows.filter * problem.columns.filter;
+        let window = layer.window();
         let depth = if lanes(simd_level(cpu)) == MAX_LANES { MAX_DEPTH } else { NARROW_DEPTH };
         let taps = Parts::new(layer.taps(), if window <= depth { window } else { 1 }, depth);
         let taps_per_plane = problem.rows.filter.div_ceil(problem.rows.stride);
         let pixels = PATCH_LEN / taps.longest().div_ceil(taps_per_plane).max(1);
         let pixels = pixels.min(TASK_SUMS / layer.group_filters().clamp(4 * STRIP, TASK_FILTERS));
         // Only small images share a tile, since their taps can then share no planes.
-        let images = if height * width < LEAST_TILE_PIXELS {
+        let sheets = if height * width < LEAST_TILE_PIXELS {
             pixels.min(PATCH_LEN / taps.longest().max(1)) / (height * width)
         } else {
             1
         };
-        let mut images = Parts::new(problem.batch, 1, images);
+        let mut sheets = Parts::new(sheets_of(problem), 1, sheets);
         // This many rows fill whole vectors.
         let unit = Some(MAX_LANES >> width.trailing_zeros().min(MAX_LANES.ilog2()))
             .filter(|unit| unit * width <= pixels.min(LEAST_TILE_PIXELS));
@@ -67,18 +67,18 @@ impl Planar {
 
         let threads = threads_for(cpu, &[problem.pixels(), layer.filters(), layer.taps().max(STRIP)]);
         let repeats = if problem.output_shape().contains(&0) { 0 } else { layer.groups * columns.count() };
-        let [least_images, least_rows] = [height * width, width].map(|each| LEAST_TILE_PIXELS.div_ceil(each));
-        let axes = &mut [(&mut images, least_images), (&mut rows, least_rows), (&mut filters, 8 * STRIP)];
+        let [least_sheets, least_rows] = [height * width, width].map(|each| LEAST_TILE_PIXELS.div_ceil(each));
+        let axes = &mut [(&mut sheets, least_sheets), (&mut rows, least_rows), (&mut filters, 8 * STRIP)];
         spread(threads, 4, repeats, axes);
         axes[2].1 = STRIP;
         let tasks = spread(threads, 1, repeats, axes);
 
-        let tile_pixels = images.longest() * rows.longest() * columns.longest();
+        let tile_pixels = sheets.longest() * rows.longest() * columns.longest();
         let buffer_lens = [patch_len(taps.longest(), tile_pixels), filters.longest() * tile_pixels];
         let workers = Workers::new(cpu, threads, tasks, room_len(&buffer_lens));
         let len = |shape: Shape| shape.iter().copied().fold(1, usize::saturating_mul);
         let fetches_ahead = len(problem.input_shape()).saturating_add(len(problem.output_shape())) >= LEAST_FETCHED_LEN;
-        Self { workers, tiles: [images, rows, columns], filters, taps, fetches_ahead, buffer_lens }
+        Self { workers, tiles: [sheets, rows, columns], filters, taps, fetches_ahead, buffer_lens }
     }
 
     pub(super) fn scratch_bytes(&self) -> usize {
@@ -87,9 +87,9 @@ impl Planar {
 
     /// A task's group, tile and filters.
     fn task(&self, task: usize) -> (usize, Tile, Range<usize>) {
-        let [images, rows, columns] = &self.tiles;
-        let (group, [images, rows, columns, filters]) = Parts::of_task(task, [images, rows, columns, &self.filters]);
-        (group, Tile { images, rows, columns }, filters)
+        let [sheets, rows, columns] = &self.tiles;
+        let (group, [sheets, rows, columns, filters]) = Parts::of_task(task, [sheets, rows, columns, &self.filters]);
+        (group, Tile { sheets, rows, columns }, filters)
     }
 
     /// The input of the patch that this thread most likely fills after the one for this part of the taps.

@@ -1,60 +1,76 @@
-//! The gradients of the weights and the bias, one value at a time.
-#![forbid(unsafe_code)]
+//! The gradients of the weights and the bias: sums over all pixels, of y times what each tap sees of x.
 
-use purlin_core::internal::Input;
+mod cutout;
+mod lanewise;
+mod method;
+mod sums;
+
+use purlin_core::internal::simd_level;
+use purlin_core::internal::vector::MAX_LANES;
 use purlin_core::{Cpu, Result, ViewMut};
+use purlin_gemm_cpu::{Addend, Outputs, Tensor};
+use purlin_layer::Activation;
 
-use super::elements::{load, store_each};
-use crate::geometry::{position_of, reorder_from_nchw, reorder_to_nchw};
-use crate::problem::Problem;
+use super::source::Source;
+use crate::axis::Axis;
+use crate::layer::Layer;
+use crate::problem::{Problem, exchanged_if};
 use crate::weight_gradient::{BoundGradients, Update};
+use sums::Sums;
 
 #[derive(Debug)]
 pub(crate) struct WeightTasks {
-    cpu: Cpu,
-    problem: Problem,
+    weights: Sums,
+    /// A 1x1 layer's x and y can change places, so that the larger is read where it lies and the smaller is copied.
+    is_exchanged: bool,
+    /// It is the gradient of a 1x1 filter on one channel of ones.
+    bias: Sums,
+}
+
+/// A problem like this one, of a 1x1 layer from `channels` to an output of these sizes in NCDHW order.
+fn pointwise(problem: &Problem, channels: usize, [_, filters, sizes @ ..]: [usize; 5]) -> Problem {
+    let axis =
+        |size| Axis { input: size, output: size, filter: 1, stride: 1, dilation: 1, pad_before: 0, pad_after: 0 };
+    let ([depth, rows, columns], weight_sizes) = (sizes.map(axis), [filters, channels, 1, 1, 1]);
+    Problem { layer: Layer { weight_sizes, groups: 1, ..problem.layer }, depth, rows, columns, ..*problem }
 }
 
 impl WeightTasks {
     pub(crate) fn new(cpu: &Cpu, problem: &Problem) -> Self {
-        Self { cpu: cpu.clone(), problem: *problem }
+        let (layer, bias) = (&problem.layer, Sums::new(cpu, &pointwise(problem, 1, problem.layer_sizes()[1])));
+        let is_exchanged =
+            problem.is_pointwise() && layer.groups == 1 && (MAX_LANES..layer.filters()).contains(&layer.channels());
+        let problem = if is_exchanged { pointwise(problem, layer.filters(), problem.sizes()[0]) } else { *problem };
+        Self { weights: Sums::new(cpu, &problem), is_exchanged, bias }
     }
 
     pub(crate) fn scratch_bytes(&self) -> usize {
-        0
+        self.weights.scratch_bytes().max(self.bias.scratch_bytes())
     }
 
     /// `bound` was made for the problem of these tasks.
-    pub(crate) fn run(&self, bound: BoundGradients<'_>, _scratch: ViewMut<'_>) -> Result<()> {
+    pub(crate) fn run(&self, bound: BoundGradients<'_>, mut scratch: ViewMut<'_>) -> Result<()> {
         let BoundGradients { factors, mut weights, bias, update } = bound;
-        let kept = |old| if update == Update::Accumulate { old } else { 0.0 };
-        store_each(&self.cpu, &mut weights, &|position, old| kept(old) + self.weight(&factors, position));
-        if let Some((mut bias, gradient)) = bias {
-            store_each(&self.cpu, &mut bias, &|[channel], old| kept(old) + self.bias(&gradient, channel));
+        let (level, problem) = (simd_level(&self.weights.cpu), &self.weights.problem);
+        let addend = if update == Update::Accumulate { Addend::OldOutput(1.0) } else { Addend::Nothing };
+        let epilogue = (1.0, addend, Activation::Identity);
+        if !weights.shape().contains(&0) {
+            let ([_, _, depth, rows, columns], [filter, channel, sheet, row, column]) =
+                (weights.shape(), weights.strides());
+            let [filter, channel] = exchanged_if(self.is_exchanged, [filter, channel]);
+            // A filter's weights are the pixels of its feature. Those of a 1x1 filter are evenly spaced.
+            let strides = [channel, row, if problem.layer.window() == 1 { channel } else { column }, filter];
+            let outputs =
+                Outputs::new(level, (&mut weights, strides), [rows, columns], epilogue).with_depth(depth, sheet);
+            let sources = exchanged_if(self.is_exchanged, factors).map(|factor| Source::new(level, problem, &factor));
+            // SAFETY: the gradient was bound at the sizes of the problem's weights.
+            unsafe { self.weights.run(&sources, &outputs, ViewMut::from(&mut scratch)) }?;
         }
-        Ok(())
-    }
-
-    fn load(&self, values: &Input<'_, 5>, image: usize, channel: usize, [d, h, w]: [usize; 3]) -> f64 {
-        load(values, reorder_from_nchw(self.problem.layer.layout, [image, channel, d, h, w]))
-    }
-
-    fn weight(&self, [x, y]: &[Input<'_, 5>; 2], [filter, channel, tap @ ..]: [usize; 5]) -> f64 {
-        let layer = &self.problem.layer;
-        let (channel, mut sum) = (filter / layer.group_filters() * layer.group_channels() + channel, 0.0);
-        for image in 0..self.problem.batch {
-            self.problem.for_each_window(tap, |pixel, under| {
-                sum +=
-                    self.load(y, image, filter, pixel) * under.map_or(0.0, |cell| self.load(x, image, channel, cell));
-            });
-        }
-        sum
-    }
-
-    fn bias(&self, gradient: &Input<'_, 5>, channel: usize) -> f64 {
-        let [images, _, depth, rows, columns] = reorder_to_nchw(self.problem.layer.layout, gradient.shape());
-        let sizes = [images, depth, rows, columns];
-        let positions = (0..sizes.iter().product()).map(|index| position_of(index, sizes));
-        positions.fold(0.0, |sum, [image, pixel @ ..]| sum + self.load(gradient, image, channel, pixel))
+        let Some((mut bias, gradient)) = bias.filter(|(bias, _)| bias.shape() != [0]) else { return Ok(()) };
+        let (y, [step]) = (Source::new(level, &self.bias.problem, &gradient), bias.strides());
+        let ones = Source { images: Tensor::ones(), input: Tensor::ones(), f32_cells: &[1.0], ..y };
+        let outputs = Outputs::new(level, (&mut bias, [0, 0, 0, step]), [1, 1], epilogue);
+        // SAFETY: it was bound with a value for each channel of the output's gradient, which are that problem's filters.
+        unsafe { self.bias.run(&[ones, y], &outputs, scratch) }
     }
 }

@@ -8,24 +8,17 @@ use purlin_gemm_cpu::{BlockMut, Left, Matrices, Product, Right, Tensor, read};
 
 use super::Run;
 use super::source::{Source, Walk};
-use crate::axis::Axis;
 use crate::geometry::Layout;
 use crate::problem::Problem;
 
 #[derive(Debug)]
 pub(super) struct Windows(Product);
 
-/// Whether each window is one pixel, and each pixel a window.
-fn is_pointwise(problem: &Problem) -> bool {
-    let keeps = |axis: &Axis| axis.filter == 1 && axis.stride == 1 && axis.output == axis.input;
-    keeps(&problem.rows) && keeps(&problem.columns)
-}
-
 impl Windows {
     pub(super) fn new(cpu: &Cpu, problem: &Problem) -> Self {
         let layer = &problem.layer;
         let sizes = [problem.pixels(), layer.group_filters(), layer.taps()];
-        let plain = is_pointwise(problem) && layer.dtype == DType::F32 && layer.layout == Layout::Nhwc;
+        let plain = problem.is_pointwise() && layer.dtype == DType::F32 && layer.layout == Layout::Nhwc;
         Self(Product::new(cpu, Matrices::Groups(layer.groups), sizes, plain, true))
     }
 
@@ -44,12 +37,17 @@ impl Windows {
 }
 
 /// The input itself, if its pixels are the windows and evenly spaced.
-fn as_matrices<'a>(Source { problem, input, .. }: &Source<'a>) -> Option<Tensor<'a>> {
-    let ([image, row, column, channel], mut matrices) = (input.strides, *input);
+fn as_matrices<'a>(Source { problem, images, .. }: &Source<'a>) -> Option<Tensor<'a>> {
+    let ([image, row, column, channel], mut matrices) = (images.strides, *images);
     matrices.strides = [channel.saturating_mul(problem.layer.group_channels()), 0, column, channel];
-    let is_even =
-        row == column.saturating_mul(problem.columns.input) && image == row.saturating_mul(problem.rows.input);
-    (is_pointwise(problem) && is_even).then_some(matrices)
+    let [depth, rows, columns] = problem.axes().map(|axis| axis.input);
+    let outer = [
+        (rows, row, columns),
+        (depth, images.depth_stride, rows * columns),
+        (problem.batch, image, depth * rows * columns),
+    ];
+    let is_even = outer.iter().all(|&(size, stride, pixels)| size == 1 || stride == column.saturating_mul(pixels));
+    (problem.is_pointwise() && is_even).then_some(matrices)
 }
 
 /// Fills `to` with these taps of the windows of these output pixels.
@@ -58,8 +56,9 @@ fn gather(source: &Source<'_>, group: usize, pixels: Range<usize>, taps: Range<u
     let row_taps = columns.filter * layer.group_channels();
     for (line, outputs, slots) in pieces(pixels, columns.output) {
         for (filter_row, taps, tap_slots) in pieces(taps.clone(), row_taps) {
-            let row =
-                Row { source, image: line / rows.output, row: rows.source(line % rows.output, filter_row), group };
+            let sheet = source.sheet_under(line / rows.output, filter_row / rows.filter);
+            let place = sheet.zip(rows.source(line % rows.output, filter_row % rows.filter));
+            let row = Row { source, place, group };
             row.gather(outputs.clone(), taps, to.part([slots.clone(), tap_slots]));
         }
     }
@@ -78,16 +77,16 @@ pub(super) fn pieces(range: Range<usize>, len: usize) -> impl Iterator<Item = (u
 /// The input under one row of the filter.
 struct Row<'a> {
     source: &'a Source<'a>,
-    image: usize,
-    /// `None` in the padding.
-    row: Option<usize>,
+    /// Its sheet and row. `None` in the padding.
+    place: Option<(usize, usize)>,
     group: usize,
 }
 
 impl Row<'_> {
     /// `taps` count from the start of the filter's row.
     fn gather(&self, outputs: Range<usize>, taps: Range<usize>, mut to: BlockMut<'_>) {
-        let (Source { level, problem: Problem { layer, columns, .. }, input, .. }, Some(row)) = (self.source, self.row)
+        let (Source { level, problem: Problem { layer, columns, .. }, input, .. }, Some((sheet, row))) =
+            (self.source, self.place)
         else {
             return to.clear();
         };
@@ -99,7 +98,7 @@ impl Row<'_> {
         if !are_adjacent || whole.is_empty() {
             return self.tap_by_tap(outputs, taps, to);
         }
-        let start = [self.image, row, first.first, self.group * channels + taps.start % channels];
+        let start = [sheet, row, first.first, self.group * channels + taps.start % channels];
         read(
             *level,
             input,
@@ -118,7 +117,7 @@ impl Row<'_> {
         for (tap, channels, slots) in pieces(taps, layer.group_channels()) {
             let (walk, channel) =
                 (Walk::under(columns, tap, outputs.clone()), self.group * layer.group_channels() + channels.start);
-            self.source.pixels(self.image, self.row, &walk, channel, to.part([0..outputs.len(), slots]));
+            self.source.pixels(self.place, &walk, channel, to.part([0..outputs.len(), slots]));
         }
     }
 }

@@ -54,6 +54,24 @@ pub(super) fn slide(level: Level, patch: Patch<'_>, filters: Filters<'_>, ramp: 
     }
 }
 
+/// [`slide`] for one row of sums, which is cut into lines of [`MAX_LANES`]. Each run has one tap.
+pub(super) fn slide_along_row(
+    level: Level,
+    patch: Patch<'_>,
+    filters: Filters<'_>,
+    ramp: Option<Ramp>,
+    mut sums: BlockMut<'_>,
+) {
+    let (row, patch) = (sums.row::<f32>(0), Patch { step: MAX_LANES, ..patch });
+    let (lines, rest) = (row.len() / MAX_LANES, row.len() % MAX_LANES);
+    for (first, sizes) in [(0, [lines, MAX_LANES]), (lines * MAX_LANES, [1, rest])] {
+        if !sizes.contains(&0) {
+            let sums = BlockMut::new(&mut row[first..], sizes, MAX_LANES);
+            slide(level, Patch { values: &patch.values[first..], ..patch }, filters, ramp, sums);
+        }
+    }
+}
+
 #[inline(always)]
 fn slide_with<S: Simd, const SHARED: bool>(
     simd: S,
