@@ -71,14 +71,8 @@ impl Selection {
 }
 
 impl Located {
-    /// A weight's offset is this plus [`Self::tap`]. Filters are counted through all groups, of `group_filters` each.
+    /// How far a filter's weights are from the first's. Filters are counted through all groups, of `group_filters` each.
     pub(crate) fn filter(&self, filter: usize, group_filters: usize) -> usize {
         filter / group_filters * self.group_step + filter % group_filters * self.filter_step
-    }
-
-    /// The offset of a weight of the first filter.
-    pub(crate) fn tap(&self, channel: usize, tap: [usize; 3]) -> usize {
-        let along_axes = tap.iter().zip(self.tap_steps).map(|(&at, step)| at as isize * step).sum();
-        (self.first + channel * self.channel_step).wrapping_add_signed(along_axes)
     }
 }
