@@ -1,8 +1,11 @@
 //! What only the CPU path has: its methods, their tiles and tasks, and threads, at every level.
 
-use purlin_conv::internal::{Problem, Reference, ResidualOrder, reorder_from_nchw};
-use purlin_conv::{Activation, Conv2d, Cpu, DType, Isa, Layout, Operands, Padding, Weights};
+use purlin_conv::internal::{Layer, Problem, Reference, ResidualOrder, reorder_from_nchw};
+use purlin_conv::{Activation, Conv2d, Cpu, DType, Device, Isa, Layout, Operands, Padding, Weights};
 use purlin_harness::{Expected, Guarded, Placement, Values, compare_at, compare_bits, sample_indices};
+
+use crate::case::{self, EPILOGUES, layer};
+use crate::passes::PASSES;
 
 /// The input in NCHW order, the filters of a group, the groups, and the filter's size, stride and dilation.
 type Case = ([usize; 4], usize, usize, [[usize; 2]; 3]);
@@ -95,6 +98,72 @@ fn depthwise_layers_are_right_on_any_number_of_threads() {
     ]);
 }
 
+/// Checks all passes against the reference, and at the best level three threads against the bits of one.
+fn check_all_passes(layers: &[(Layer, &[usize])]) {
+    let on = |isa, threads| Cpu::new().with_isa(isa).unwrap().with_threads(threads).unwrap().to_any();
+    let shared = on(Isa::available().last().unwrap(), 3);
+    let cpus: Vec<_> = Isa::available().map(|isa| on(isa, 1)).chain([shared]).collect();
+    for (nth, &(layer, shape)) in layers.iter().enumerate() {
+        for (turn, plain) in case::in_both_layouts(layer).into_iter().enumerate() {
+            let (seed, shape) = (nth + turn, reorder_from_nchw(plain.layout, shape.to_vec()));
+            let mut layer = plain;
+            layer.dtype = [DType::F32, DType::F16, DType::BF16][seed / 2 % 3];
+            let (gaps, epilogue) = ([[0, 2, 1, 0, 0], [1, 0, 0, 1, 1]][seed % 2], EPILOGUES[1 + nth % 2]);
+            for case in [
+                case::Case::new(plain, &shape).not_finite(),
+                case::Case { gaps, epilogue, ..case::Case::new(layer, &shape) },
+            ] {
+                for pass in PASSES {
+                    let [.., alone, shared] = &case.verify(&cpus, pass)[..] else { unreachable!("there are two") };
+                    assert!(shared.has_bits_of(alone), "{}", shared.name);
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn gradients_of_products_are_right_on_any_number_of_threads() {
+    check_all_passes(&[
+        // Several slices, parts of the taps and of the filters, and a window of several parts.
+        (layer(&[20, 9, 3, 3], 1, 1), &[3, 9, 37, 45]),
+        (layer(&[200, 70, 3, 3], 2, 1), &[2, 70, 9, 8]),
+        (layer(&[3, 1, 25, 26], 1, 1), &[1, 1, 20, 30]),
+        // In place, with x and y exchanged, and with a pitch that is copied.
+        (layer(&[17, 40, 1, 1], 1, 1), &[5, 40, 30, 31]),
+        (layer(&[70, 18, 1, 1], 1, 1), &[2, 18, 23, 21]),
+        (layer(&[9, 256, 1, 1], 2, 1), &[2, 256, 9, 10]),
+        // The input's gradient interleaves its phases: in several bands, groups and parts of a row.
+        (layer(&[40, 3, 7, 7], 2, 1), &[1, 3, 90, 131]),
+        (layer(&[10, 2, 4, 3], 2, 2), &[2, 4, 9, 1100]),
+    ]);
+}
+
+#[test]
+fn gradients_of_depthwise_layers_are_right_on_any_number_of_threads() {
+    check_all_passes(&[
+        (layer(&[70, 1, 3, 3], 1, 70), &[3, 70, 20, 21]),
+        (layer(&[5, 1, 3, 3], 2, 5), &[2, 5, 151, 134]),
+        (layer(&[4, 1, 5, 5], 1, 4), &[9, 4, 13, 11]),
+        (layer(&[6, 1, 5, 5], 2, 6), &[2, 6, 70, 45]),
+        (layer(&[19, 1, 9, 9], 1, 19), &[2, 19, 25, 22]),
+        (layer(&[83, 1, 3, 3], 2, 83), &[9, 83, 14, 14]),
+    ]);
+}
+
+#[test]
+fn other_ranks_are_right_on_any_number_of_threads() {
+    check_all_passes(&[
+        (layer(&[20, 17, 3, 3, 3], 1, 1), &[2, 17, 5, 15, 14]),
+        (layer(&[128, 20, 3, 3, 3], 2, 1), &[2, 20, 7, 6, 5]),
+        (layer(&[18, 1, 3, 3, 3], 1, 18), &[2, 18, 4, 17, 19]),
+        (case::transposed(layer(&[24, 9, 2, 2, 2], 2, 1)), &[2, 24, 4, 9, 10]),
+        (case::transposed(layer(&[16, 12, 16], 8, 1)), &[2, 16, 300]),
+        (layer(&[5, 1, 7], 1, 5), &[2, 5, 9001]),
+        (layer(&[5, 1, 4], 2, 5), &[2, 5, 777]),
+    ]);
+}
+
 #[test]
 fn bits_stay_where_smaller_tiles_would_favour_a_copy_of_each_window() {
     check(([1, 70, 30, 30], 16, 1, [[3, 3], ONE, [15, 15]]), Layout::Nhwc, 0);
@@ -141,7 +210,10 @@ fn scratch_is_small_for_any_size() {
         for (layout, dilation) in [(Layout::Nchw, 1), (Layout::Nhwc, 1), (Layout::Nchw, 100)] {
             let layer = Conv2d::new(weight_shape).groups(groups).layout(layout).dilation([dilation; 2]);
             let shape = reorder_from_nchw(layout, [1000, groups * weight_shape[1], 100_000, 100_000]);
-            let bytes = layer.pack(&cpu, Weights::new(&weights)).unwrap().plan(shape).unwrap().scratch_bytes();
+            let packed = layer.pack(&cpu, Weights::new(&weights)).unwrap();
+            let [forward, input] =
+                [packed.plan(shape), packed.plan_input_gradient(shape)].map(|plan| plan.unwrap().scratch_bytes());
+            let bytes = forward.max(input).max(layer.plan_weight_gradient(&cpu, shape).unwrap().scratch_bytes());
             assert!(bytes <= 3 * (8 << 20), "{bytes} for {layer:?}");
         }
     }

@@ -2,8 +2,8 @@
 
 use purlin_conv::internal::{Problem, schedule};
 use purlin_conv::{
-    Conv1d, Conv2d, Conv3d, Cpu, DType, Error, Layout, Operands, Padding, PlanOptions, View, WeightGradientOperands,
-    Weights, f16,
+    Conv1d, Conv2d, Conv3d, Cpu, DType, Error, Layout, Operands, Padding, PlanOptions, View, ViewMut,
+    WeightGradientOperands, Weights, f16,
 };
 use purlin_core::internal::cards;
 
@@ -80,6 +80,40 @@ fn other_ranks_and_passes() {
             .run_with(WeightGradientOperands::new(&four, &two, &mut [0f32; 3]).bias_gradient(&mut [0f32; 2]))
             .unwrap_err(),
     ]));
+}
+
+#[test]
+fn refusals_of_gradients_name_their_argument() {
+    let (cpu, layer, shape) = (Cpu::new(), Conv2d::new([3, 2, 1, 2]).stride([2, 1]), [1, 2, 4, 5]);
+    let (x, dy, w, [mut dx, mut dw]) = ([0f32; 40], [0f32; 24], [0f32; 12], [vec![7f32; 40], vec![7f32; 12]]);
+    let packed = layer.pack(&cpu, Weights::new(&w)).unwrap();
+    let (mut input, mut weights) =
+        (packed.plan_input_gradient(shape).unwrap(), layer.plan_weight_gradient(&cpu, shape).unwrap());
+    // These have the right number of elements, in the wrong order.
+    let turned = |values, shape: [usize; 4]| View::from(values).shaped(&shape).unwrap();
+    let (turned_x, turned_dy) = (turned(&x[..], [1, 4, 5, 2]), turned(&dy[..], [1, 2, 4, 3]));
+    let refusals = [
+        ("the output's gradient", input.run(turned_dy, &mut dx)),
+        ("the input's gradient", input.run(&dy, ViewMut::from(&mut dx).shaped(&[1, 2, 5, 4]).unwrap())),
+        ("the residual", input.run_with(Operands::new(&dy, &mut dx).residual(&dy))),
+        ("the input", weights.run(turned_x, &dy, &mut dw)),
+        ("the output's gradient", weights.run(&x, turned_dy, &mut dw)),
+        ("the output's gradient", weights.run(&x, &[f16::ZERO; 24], &mut dw)),
+        ("the weights' gradient", weights.run(&x, &dy, ViewMut::from(&mut dw).shaped(&[2, 3, 1, 2]).unwrap())),
+        ("the bias's gradient", weights.run_with(WeightGradientOperands::new(&x, &dy, &mut dw).bias_gradient(&mut dx))),
+        ("scratch", weights.run_with(WeightGradientOperands::new(&x, &dy, &mut dw).scratch(&mut [0u8; 4]))),
+        ("the number of input channels", packed.plan_input_gradient([1, 3, 2, 4]).map(drop)),
+        ("the number of input channels", layer.transposed().plan_weight_gradient(&cpu, shape).map(drop)),
+        ("output padding", layer.transposed().output_padding([1, 1]).pack(&cpu, Weights::new(&w)).map(drop)),
+        ("groups", layer.transposed().groups(2).plan_weight_gradient(&cpu, shape).map(drop)),
+    ];
+    for (name, refusal) in refusals {
+        assert!(
+            matches!(refusal, Err(Error::InvalidArgument { argument, .. }) if argument == name),
+            "{name}: {refusal:?}"
+        );
+    }
+    assert!(dx.iter().chain(&dw).all(|&value| value == 7.0));
 }
 
 #[test]

@@ -1,9 +1,11 @@
 //! Convolutions through the public API, on the CPU and on every GPU variant.
 
 mod accuracy;
+mod case;
 mod cpu;
 mod errors;
 mod forms;
+mod gradients;
 mod helpers;
 mod large;
 mod lines;

@@ -4,8 +4,8 @@ use proptest::array::{uniform2, uniform4};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
-use purlin_conv::internal::{Problem, Reference, ResidualOrder, reorder_from_nchw, schedule};
-use purlin_conv::{Activation, Conv2d, DType, Layout, Operands, Padding, PlanOptions, Weights};
+use purlin_conv::internal::{Problem, Reference, ResidualOrder, host_bytes, reorder_from_nchw, schedule};
+use purlin_conv::{Activation, Conv2d, Cpu, DType, Device, Error, Layout, Operands, Padding, PlanOptions, Weights};
 use purlin_core::internal::cards;
 use purlin_harness::{Expected, Guarded, Placement, Values, compare};
 
@@ -99,6 +99,7 @@ fn layers_agree_with_the_reference(runner: &Runner) {
 fn extreme_sizes_are_refused_or_have_a_schedule() {
     let size =
         || prop_oneof![6 => 1..5usize, 1 => select(vec![0, 70_000, (1 << 31) - 1, 1 << 31, 1 << 32, usize::MAX])];
+    let cpu = Cpu::new().with_threads(3).unwrap().to_any();
     let parts = (uniform4(size()), uniform4(size()), uniform4(size()), padding(size()));
     for_all(5000, parts, |([filters, channels, rows, columns], [batch, groups, height, width], steps, padding)| {
         let layer = Conv2d::new([groups.saturating_mul(filters), channels, rows, columns]).groups(groups);
@@ -107,6 +108,15 @@ fn extreme_sizes_are_refused_or_have_a_schedule() {
             let shape = [batch, groups.saturating_mul(channels), height, width];
             for problem in PASSES.into_iter().filter_map(|pass| Problem::of(pass, layer.as_ref(), &shape).ok()) {
                 schedule(&problem, &cards()[0], &PlanOptions::new()).unwrap();
+            }
+            // The CPU's plans grow with the filter, as its weights do.
+            if rows.max(columns) < 5 {
+                let forward = host_bytes(&layer, &cpu, shape).map(drop);
+                for refusal in
+                    [forward, layer.plan_weight_gradient(&cpu, shape).map(drop)].into_iter().filter_map(Result::err)
+                {
+                    assert!(matches!(refusal, Error::InvalidArgument { .. } | Error::TooLarge { .. }), "{refusal}");
+                }
             }
         }
     });
