@@ -93,7 +93,9 @@ impl Interleaved {
         }
         let halos = [Halo::new(rows)?, Halo::new(columns)?];
         let across = Parts::new(columns.input, 2 * MAX_LANES, TILE_COLUMNS);
-        let (pitch, products) = (halos[1].len(across.longest()), if is_depthwise { 0 } else { window });
+        // Rows that start on cache lines load faster, but a product would spend lanes on their gaps.
+        let (alignment, products) = if is_depthwise { (MAX_LANES, 0) } else { (1, window) };
+        let pitch = halos[1].len(across.longest()).next_multiple_of(alignment);
         let cells = if is_depthwise { DEPTHWISE_LEN } else { PRODUCT_LEN / (filters + products) };
         let mut down = Parts::new(rows.input, LINES * rows.stride, cells / pitch * rows.stride);
         let plane_len = |down: &Parts| halos[0].len(down.longest()).checked_mul(pitch);
@@ -158,6 +160,7 @@ impl Interleaved {
                     );
                     (&*products, &ONES[..])
                 };
+                // In a depthwise layer, the next task has that plane.
                 let ahead = source.images.address([image, down.first, across.first, feature + groups.len()]);
                 let planes = Planes { cells, pitch, taps: &self.taps, weights, bias: run.bias[feature], ahead };
                 let (pixel, sizes) =
