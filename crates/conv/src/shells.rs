@@ -18,8 +18,10 @@ impl<const AXES: usize> Packed<AXES> {
     /// Replaces the weights and the bias for all plans, in place. A bias must be given if the first had one.
     ///
     /// A run on the CPU that is under way keeps the old weights, and the new ones then get memory of their own. The
-    /// new weights are on the stream that packed the first; plans on other streams are ordered around the change. A
-    /// refill that was captured in a graph serves only the plans that were made and tuned before it.
+    /// new weights are on the stream that packed the first; plans on other streams are ordered around the change.
+    ///
+    /// Make and tune all plans before a refill is captured in a graph. That graph could not renew a later form of the
+    /// weights, so a plan that needs one is refused.
     pub fn refill(&self, weights: Weights<'_>) -> Result<()> {
         self.0.refill(weights)
     }

@@ -1,9 +1,10 @@
 //! Packed weights that plans on several threads share with whoever refills them.
 #![forbid(unsafe_code)]
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, PoisonError, RwLock};
 
-use purlin_core::internal::{Guests, Stay};
+use purlin_core::internal::{Guests, Stay, invalid};
 use purlin_core::{AnyDevice, Device, Gpu, Result};
 
 /// Weights of which each run sees one whole fill.
@@ -13,12 +14,19 @@ pub struct Refillable<T> {
     guests: Guests,
     current: RwLock<Arc<T>>,
     on_gpu: bool,
+    /// A graph holds a refill, which would never renew what is added after it. The lock on `current` orders this.
+    has_captured_refill: AtomicBool,
 }
 
 impl<T> Refillable<T> {
     /// Shares `weights`, which are on `device`.
     pub fn new(device: &AnyDevice, weights: T) -> Self {
-        Self { guests: Guests::new(device), current: RwLock::new(Arc::new(weights)), on_gpu: device.as_gpu().is_some() }
+        Self {
+            guests: Guests::new(device),
+            current: RwLock::new(Arc::new(weights)),
+            on_gpu: device.as_gpu().is_some(),
+            has_captured_refill: AtomicBool::new(false),
+        }
     }
 
     /// Lets plans read the weights on another stream of their card.
@@ -48,8 +56,15 @@ impl<T> Refillable<T> {
 
     /// Like [`change`](Self::change), for an `add` that allocates. Memory from a capture would belong to the graph.
     pub fn extend(&self, copy: impl FnOnce(&T) -> Result<T>, add: impl FnOnce(&mut T) -> Result<()>) -> Result<()> {
-        self.guests.check_uncaptured("a plan that packs weights")?;
-        self.change(copy, add)
+        const WHAT: &str = "a plan that packs weights";
+        self.guests.check_uncaptured(WHAT)?;
+        self.change(copy, |weights| {
+            if self.has_captured_refill.load(Ordering::Relaxed) {
+                let expected = "before it, or on weights that are packed anew";
+                return Err(invalid(WHAT, "after the capture of a refill", expected));
+            }
+            add(weights)
+        })
     }
 
     /// Like [`refill`](Self::refill), where `allocate` is shown the old weights.
@@ -60,7 +75,10 @@ impl<T> Refillable<T> {
     ) -> Result<()> {
         let mut current = self.current.write().unwrap_or_else(PoisonError::into_inner);
         if let Some(unread) = Arc::get_mut(&mut current) {
-            return self.guests.while_waiting(|| fill(unread));
+            return self.guests.while_waiting(|| {
+                self.has_captured_refill.fetch_or(self.guests.is_home_captured(), Ordering::Relaxed);
+                fill(unread)
+            });
         }
         let mut fresh = allocate(&current)?;
         fill(&mut fresh).map(|()| *current = Arc::new(fresh))
@@ -70,7 +88,6 @@ impl<T> Refillable<T> {
 #[cfg(test)]
 mod tests {
     use purlin_core::Cpu;
-    use purlin_core::internal::invalid;
 
     use super::*;
 

@@ -56,6 +56,11 @@ impl Guests {
         Ok(Stay(streams.last().cloned()))
     }
 
+    /// Whether the weights' own stream is being captured.
+    pub fn is_home_captured(&self) -> bool {
+        self.home.as_ref().is_some_and(Gpu::is_capturing)
+    }
+
     /// Refuses `what` while the weights' stream or a guest is being captured.
     pub fn check_uncaptured(&self, what: &'static str) -> Result<()> {
         let streams = self.streams.lock().unwrap_or_else(PoisonError::into_inner);

@@ -86,6 +86,31 @@ fn a_chain_of_layers_is_captured_on_a_foreign_stream() -> anyhow::Result<()> {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn a_captured_refill_reaches_every_plan_that_is_not_refused() -> anyhow::Result<()> {
+    let gpu = Gpu::new(0)?.new_stream()?;
+    let (mut w, x, mut y) = (filled(&gpu, 1.0, 16 * 16)?, filled(&gpu, 1.0, 16 * 64)?, gpu.zeros::<f32>(16 * 64)?);
+    let (packed, shape) = (Conv2d::new([16, 16, 1, 1]).pack(&gpu, Weights::new(&w))?, [1, 16, 8, 8]);
+    let early = packed.plan(shape)?;
+
+    let stream = cudarc_0_19::stream(&gpu);
+    stream.begin_capture(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)?;
+    packed.refill(Weights::new(&w))?;
+    let graph = stream.end_capture(sys::CUgraphInstantiate_flags(0))?.expect("the capture holds the refill");
+    let late = packed.plan(shape)?;
+    assert!(packed.plan_input_gradient(shape).unwrap_err().to_string().contains("after the capture of a refill"));
+
+    w.write(&[2.0; 16 * 16])?;
+    graph.launch()?;
+    for mut plan in [early, late] {
+        y.write(&[0.0; 16 * 64])?;
+        plan.run(&x, &mut y)?;
+        assert_eq!(y.to_vec()?, [32.0; 16 * 64]);
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn a_plan_tells_which_variant_its_operands_get() -> Result<()> {
     let gpu = Gpu::new(0)?;
     let (x, w, mut y) = (filled(&gpu, 1.0, 513 * 512)?, filled(&gpu, 1.0, 512 * 512)?, gpu.zeros::<f32>(512 * 512)?);
