@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::Deref;
 use std::str::FromStr;
 
-use purlin_core::internal::{invalid, parse_name};
+use purlin_core::internal::parse_name;
 use purlin_core::{Error, Result};
 
 /// The limit on every size along one axis, so that kernels can hold positions in 32 bits.
@@ -122,16 +122,7 @@ pub fn index_of<Axes: AsRef<[usize]>>(position: Axes, shape: Axes) -> usize {
     position.as_ref().iter().zip(shape.as_ref()).fold(0, |index, (at, size)| index * size + at)
 }
 
-/// Reads `N` or `HxW` as a value for the rows and one for the columns.
-pub fn parse_pair(argument: &'static str, text: &str) -> Result<[usize; 2]> {
-    match parse_sizes(text)[..] {
-        [both] => Ok([both; 2]),
-        [rows, columns] => Ok([rows, columns]),
-        _ => Err(invalid(argument, format_args!("{text:?}"), "N or HxW")),
-    }
-}
-
 /// The numbers between the `x`s, or none if one is not a number.
-pub(crate) fn parse_sizes(text: &str) -> Vec<usize> {
+pub fn parse_sizes(text: &str) -> Vec<usize> {
     text.split('x').map(str::parse).collect::<Result<_, _>>().unwrap_or_default()
 }

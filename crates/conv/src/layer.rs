@@ -80,9 +80,11 @@ impl Layer {
         match *values {
             [all] => Ok(three_axes(&[all; 3][..self.rank], missing)),
             _ if values.len() == self.rank => Ok(three_axes(values, missing)),
-            _ => {
-                Err(invalid(argument, Dims(values), format_args!("one number, or one for each of {} axes", self.rank)))
-            }
+            _ => Err(invalid(
+                argument,
+                Dims(values),
+                format_args!("one number, or one for each axis of a {}-D layer", self.rank),
+            )),
         }
     }
 

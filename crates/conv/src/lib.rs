@@ -71,7 +71,7 @@ pub use weight_gradient::{Update, WeightGradientOperands, WeightGradientPlan};
 pub mod internal {
     pub use crate::axis::Axis;
     pub use crate::class::committed_costs;
-    pub use crate::geometry::{Shape, index_of, parse_pair, position_of, reorder_from_nchw, reorder_to_nchw};
+    pub use crate::geometry::{Shape, index_of, parse_sizes, position_of, reorder_from_nchw, reorder_to_nchw};
     pub use crate::layer::Layer;
     pub use crate::packed::AnyPacked;
     pub use crate::plan::{AnyPlan, host_bytes};

@@ -33,7 +33,7 @@ pub enum Command {
     /// Runs a dense layer on array files
     #[command(after_help = OPERAND_HELP)]
     Dense(dense::Arguments),
-    /// Convolves images with filters
+    /// Convolves signals, images or volumes with filters
     #[command(after_help = OPERAND_HELP)]
     Conv(conv::Arguments),
     /// Compresses activations to a quarter of their size, or restores them

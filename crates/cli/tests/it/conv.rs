@@ -10,6 +10,14 @@ fn agrees_with_scipy(device: &str) {
         ("x.npy w.npy --pad 0x0x2x2 --bias bias.npy --activation leaky-relu:0.125", "leaky.npy"),
         ("x.npy grouped_w.npy --pad 1x2 --stride 2x3 --dilation 3x2 --groups 2", "grouped.npy"),
         ("nhwc_x.npy w.npy --pad same --stride 2 --layout nhwc --precision strict", "nhwc_same.npy"),
+        ("line.npy line_w.npy --pad 8x0 --dilation 2", "causal.npy"),
+        ("line.npy line_w.npy --transposed --stride 3 --pad 1 --output-pad 1", "stretched.npy"),
+        (
+            "x.npy enlarged_w.npy --transposed --stride 2 --pad 1 --output-pad 1x1 --groups 2 --bias bias.npy",
+            "enlarged.npy",
+        ),
+        ("volume.npy volume_w.npy --stride 2x1x3 --layout nhwc", "strided_volume.npy"),
+        ("volume.npy volume_w.npy --transposed --stride 2 --pad 1 --layout nhwc", "enlarged_volume.npy"),
     ] {
         sandbox.succeed(&format!("conv {arguments} -o y.npy --device {device}"));
         let [(shape, found), (expected_shape, expected)] = ["y.npy", result].map(|name| sandbox.read::<f32>(name));
@@ -42,6 +50,21 @@ fn works_in_the_type_of_the_images() {
 }
 
 #[test]
+fn a_bare_signal_or_volume_stays_bare_under_one_filter() {
+    let sandbox = Sandbox::new();
+    for (shape, w_shape, result_shape) in
+        [(&[3][..], &[1, 1, 2][..], &[4][..]), (&[3, 1, 1], &[1, 1, 2, 1, 1], &[4, 1, 1])]
+    {
+        sandbox.write("x.npy", shape, &[1f32, 2.0, 3.0]);
+        sandbox.write("w.npy", w_shape, &[1f32, 10.0]);
+        for layout in ["nchw", "nhwc"] {
+            sandbox.succeed(&format!("conv x.npy w.npy --transposed --layout {layout} -o y.npy --device cpu"));
+            assert_eq!(sandbox.read("y.npy"), (result_shape.to_vec(), vec![1f32, 12.0, 23.0, 30.0]));
+        }
+    }
+}
+
+#[test]
 fn refusals() {
     let sandbox = Sandbox::with_fixtures("conv");
     let arguments = [
@@ -53,6 +76,14 @@ fn refusals() {
         "x.npy w.npy --dilation 5",
         "x.npy w.npy --bias w.npy",
         "x.npy w.npy --dtype f64",
+        "x.npy line_w.npy",
+        "line.npy volume_w.npy",
+        "line.npy line_w.npy --stride 1x2",
+        "volume.npy volume_w.npy --layout nhwc --pad 1x1",
+        "x.npy w.npy --transposed",
+        "x.npy enlarged_w.npy --transposed --stride 2 --output-pad 2",
+        "x.npy enlarged_w.npy --transposed --pad 6",
+        "x.npy enlarged_w.npy --transposed --bias bias.npy",
     ];
     insta::assert_snapshot!(
         arguments.map(|arguments| sandbox.fail(2, &format!("conv {arguments} -o y.npy"))).join("\n")
