@@ -49,7 +49,8 @@ __device__ __forceinline__ Offsets offsets_of(const Lines& lines, uint64_t numbe
   return offsets;
 }
 
-extern "C" __global__ void __launch_bounds__(SIDE* MOST_WARPS) add_sums(const __grid_constant__ AddParams p) {
+// More registers would leave too few blocks on an SM to keep memory busy with one slice.
+extern "C" __global__ void __maxnreg__(48) add_sums(const __grid_constant__ AddParams p) {
   __shared__ float tile[MOST_WARPS * WARP_ROWS][SIDE + 1];
   __shared__ Offsets row_offsets[SIDE], column_offsets[SIDE];
   const uint32_t lane = threadIdx.x % SIDE, layers = p.layers.value, tile_rows = p.tile_rows.value;

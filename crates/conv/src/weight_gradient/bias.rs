@@ -2,6 +2,7 @@
 
 use purlin_core::internal::{Fatbin, Input, Kernel, Launch, fatbin};
 use purlin_core::{Gpu, Result};
+use purlin_layout::Side;
 
 use super::PartialSums;
 use crate::geometry::{Layout, reorder_to_nchw};
@@ -14,7 +15,7 @@ static BIAS_GRADIENT: Fatbin = fatbin!("bias_gradient");
 const RUN_BYTES: usize = 16;
 /// The most threads along adjacent channels.
 const ROW_THREADS: usize = 32;
-/// The blocks that fill an SM.
+/// The blocks that fill an SM twice.
 const SM_BLOCKS: usize = 8;
 /// A block with less to read spends most of its time on adding its threads' sums.
 const LEAST_BLOCK_BYTES: usize = 16 << 10;
@@ -50,49 +51,55 @@ impl BiasSums {
     /// `gradient` was bound to this stream for the problem, and has channels. `scratch` has room for the sums.
     pub(super) unsafe fn launch(&self, gradient: &Input<'_, 5>, scratch: u64) -> Result<()> {
         let [sizes, strides] = [gradient.shape(), gradient.strides()].map(|axes| reorder_to_nchw(self.layout, axes));
-        let extent = |axis: usize| Extent { size: sizes[axis], stride: strides[axis] };
-        let (pixel_axes, axes) = merged([4, 3, 2, 0].map(extent));
-        let [first, second, third, fourth] = pixel_axes;
-        let mut extents = [extent(1), first, second, third, fourth];
-
-        let has_runs_of_channels = strides[1] == 1 && sizes[1] > 1;
-        let (along, element_bytes) = (usize::from(!has_runs_of_channels), gradient.dtype().size_bytes());
-        let has_runs = |&run: &usize| {
-            let is_aligned = |(axis, extent): (usize, &Extent)| {
-                if axis == along {
-                    extent.stride == 1 && extent.size.is_multiple_of(run)
-                } else {
-                    extent.size == 1 || extent.stride.is_multiple_of(run)
-                }
-            };
-            gradient.address().is_multiple_of((run * element_bytes) as u64)
-                && extents.iter().enumerate().all(is_aligned)
-        };
-        let run = [RUN_BYTES / element_bytes, 4].into_iter().find(has_runs).unwrap_or(1);
-        extents[along] = Extent { size: extents[along].size / run, stride: extents[along].stride * run };
-
-        let [channels, pixel_axes @ ..] = extents;
-        let slice_blocks = channels.size.div_ceil(if has_runs_of_channels { ROW_THREADS } else { 1 });
-        let pixels: usize = pixel_axes.iter().map(|extent| extent.size).product();
-        let params = BiasParams {
-            gradient: gradient.address(),
-            sums: scratch,
-            sizes: pixel_axes.map(|extent| extent.size as u64),
-            strides: pixel_axes.map(|extent| extent.stride as u64),
-            channel_stride: channels.stride as u64,
-            pixels: pixels as u64,
-            slice_pixels: pixels.div_ceil(self.sums.slices) as u64,
-            axes: axes as u32,
-            channels: channels.size as u32,
-            row_threads: channels.size.div_ceil(slice_blocks) as u32,
-            run: run as u32,
-            has_runs_of_channels: has_runs_of_channels.into(),
-            dtype: gradient.dtype(),
-        };
-        let grid = [slice_blocks as u32, self.sums.slices as u32, 1];
+        let side = Side { address: gradient.address(), strides, dtype: gradient.dtype() };
+        let (launch, params) = sum_params(sizes, side, self.sums.slices, scratch);
         // SAFETY: the caller's promise; the kernel waits first, and its runs are whole and aligned.
-        unsafe { self.kernel.launch(&Launch { grid, ..Launch::linear(0, SUM_THREADS as u32) }, &params) }
+        unsafe { self.kernel.launch(&launch, &params) }
     }
+}
+
+/// The axes are in NCDHW order.
+fn sum_params(sizes: [usize; 5], gradient: Side<5>, slices: usize, scratch: u64) -> (Launch, BiasParams) {
+    let Side { address, strides, dtype } = gradient;
+    let extent = |axis: usize| Extent { size: sizes[axis], stride: strides[axis] };
+    let (pixel_axes, axes) = merged([4, 3, 2, 0].map(extent));
+    let [first, second, third, fourth] = pixel_axes;
+    let mut extents = [extent(1), first, second, third, fourth];
+
+    let has_runs_of_channels = strides[1] == 1 && sizes[1] > 1;
+    let (along, element_bytes) = (usize::from(!has_runs_of_channels), dtype.size_bytes());
+    let has_runs = |&run: &usize| {
+        let is_aligned = |(axis, extent): (usize, &Extent)| {
+            if axis == along {
+                extent.stride == 1 && extent.size.is_multiple_of(run)
+            } else {
+                extent.size == 1 || extent.stride.is_multiple_of(run)
+            }
+        };
+        address.is_multiple_of((run * element_bytes) as u64) && extents.iter().enumerate().all(is_aligned)
+    };
+    let run = [RUN_BYTES / element_bytes, 4].into_iter().find(has_runs).unwrap_or(1);
+    extents[along] = Extent { size: extents[along].size / run, stride: extents[along].stride * run };
+
+    let [channels, pixel_axes @ ..] = extents;
+    let slice_blocks = channels.size.div_ceil(if has_runs_of_channels { ROW_THREADS } else { 1 });
+    let pixels: usize = pixel_axes.iter().map(|extent| extent.size).product();
+    let params = BiasParams {
+        gradient: address,
+        sums: scratch,
+        sizes: pixel_axes.map(|extent| extent.size as u64),
+        strides: pixel_axes.map(|extent| extent.stride as u64),
+        channel_stride: channels.stride as u64,
+        pixels: pixels as u64,
+        slice_pixels: pixels.div_ceil(slices) as u64,
+        axes: axes as u32,
+        channels: channels.size as u32,
+        row_threads: channels.size.div_ceil(slice_blocks) as u32,
+        run: run as u32,
+        has_runs_of_channels: has_runs_of_channels.into(),
+        dtype,
+    };
+    (Launch { grid: [slice_blocks as u32, slices as u32, 1], ..Launch::linear(0, SUM_THREADS as u32) }, params)
 }
 
 /// The same positions with as few axes as can be, from the innermost on, and their number, which is at least 1.
