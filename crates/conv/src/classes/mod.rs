@@ -10,7 +10,10 @@ mod general;
 mod general_weights;
 mod patch;
 mod phases;
+mod patch_weights;
 mod pointwise;
+mod sliding_weights;
+mod weight_tiles;
 mod windows;
 
 pub(crate) use depthwise_columns::{CLASS as COLUMNS, offer_for_any_views as columns_for_any_views};
@@ -21,7 +24,7 @@ pub(crate) use patch::CLASS as PATCH;
 
 use crate::class::Class;
 
-pub(crate) static CLASSES: [&Class; 12] = [
+pub(crate) static CLASSES: [&Class; 14] = [
     &general::CLASS,
     &direct::CLASS,
     &windows::CLASS,
@@ -34,4 +37,6 @@ pub(crate) static CLASSES: [&Class; 12] = [
     &depthwise_walks::CLASS,
     &phases::CLASS,
     &general_weights::CLASS,
+    &sliding_weights::CLASS,
+    &patch_weights::CLASS,
 ];
