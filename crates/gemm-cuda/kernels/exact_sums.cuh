@@ -18,7 +18,6 @@ struct ExactSums {
   const Factors& f;
   const WarpTile& tile;
   int batch, k_begin, k_end;
-  bool may_have_windows = true;
   bool x_is_aligned = true;  // or else only its elements are
 
   // All lanes get it.
@@ -76,7 +75,7 @@ struct ExactSums {
           next_w[i / BLOCKS][i % BLOCKS] = gather(w[i % BLOCKS] + skipped * f.w.column_stride, f.w.column_stride, count);
         }
       }
-      if (is_whole && !has_windows()) {
+      if (is_whole && !f.window.exists()) {
         read_steps(next_x, x, f.x.column_stride, x_is_aligned && f.x.column_stride == 1);
       } else if (k < k_end) {
         const int own = fresh_lane_index();
@@ -92,8 +91,6 @@ struct ExactSums {
   }
 
  private:
-  __device__ bool has_windows() const { return may_have_windows && f.window.exists(); }
-
   // A lane's part of a step, and its column of a block. Neighbours read the same X, which shared memory serves twice as fast.
   __device__ static int quarter_of(int lane) { return lane / 2 % 4; }
   __device__ static int member_of(int lane) { return lane / 8 * 2 + lane % 2; }
@@ -140,7 +137,7 @@ struct ExactSums {
   __device__ float4 x_quad(int row, int k) const {
     int count = k_end - k;
     int64_t offset = f.x.offset(batch, row, k);
-    if (has_windows()) {
+    if (f.window.exists()) {
       const Corner corner = f.window.corner(row);
       const Tap tap = f.window.tap(k);
       count = min(count, f.window.channels_left(corner, tap)), offset = f.window.offset(f.x, batch, corner, tap);

@@ -96,7 +96,7 @@ __device__ __forceinline__ void small_product(const Factors& f) {
     commit_copies();
   }
   if (__builtin_expect(splitter.unscale(sums, part, scales, {tile.has_row(0), tile.has_row(1)}), false))
-    Repair<COLUMNS == 32 ? 4 : 2, COLUMNS == 32 ? 1 : 0>{{f, tile, item.batch, k_begin, k_end, false}}.apply(sums, stage);
+    Repair<COLUMNS == 32 ? 4 : 2, COLUMNS == 32 ? 1 : 0>{{f, tile, item.batch, k_begin, k_end}}.apply(sums, stage);
 
 #pragma unroll
   for (int i = 0; i < SUMS; i += 2)

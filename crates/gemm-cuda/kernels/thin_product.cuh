@@ -199,7 +199,8 @@ struct ThinProduct {
     __syncthreads();  // W has arrived
 #pragma unroll 1
     for (int row = first_row + 16 * warp_index(); row < row_end; row += blockDim.x / 2) {
-      prefetch_x(row + blockDim.x / 2, row_end);
+      // Before Hopper, narrow strips of f32 have no register left for this.
+      if (!SPLIT || COLUMNS > 32 || __CUDA_ARCH__ >= 900) prefetch_x(row + blockDim.x / 2, row_end);
       const uint4* strip = w + lane_index();
 #pragma unroll 1
       for (int column = first_column; column < column_end; column += COLUMNS, strip += p.chunks * 32 * BLOCKS) {
@@ -215,7 +216,7 @@ struct ThinProduct {
         if constexpr (SPLIT) {
 #pragma unroll
           for (float& sum : sums) sum *= 1.0f / (TF32_SCALE * TF32_SCALE);
-          const Repair<COLUMNS / 32, 0> repair{{f, tile, batch, 0, f.shape.k, WINDOWS, p.x_has_pieces != 0}};
+          const Repair<2, 0> repair{{f, tile, batch, 0, f.shape.k, p.x_has_pieces != 0}};
           if (__builtin_expect(needs_repair(sums, tile), false)) repair.apply(sums, staging);
         }
         const TileWriter<T> writer{f.to, tile, f.to.is_transposed ? f.to.bias_at(batch, row, 0) : bias + (column - first_column), staging};

@@ -19,6 +19,7 @@ pub mod add_sums {
     pub struct AddParams {
         pub sums: u64,
         pub target: u64,
+        pub slice_stride: u64,
         pub rows: super::add_sums::Lines,
         pub columns: super::add_sums::Lines,
         pub tiles_across: super::Divisor,
@@ -343,6 +344,10 @@ pub mod patch {
     }
 }
 
+pub mod patch_weights {
+    pub const RUN: usize = 16;
+}
+
 pub mod phases {
     pub const THREADS: usize = 128;
     pub const CELLS: usize = 4;
@@ -402,6 +407,37 @@ pub mod pointwise {
     }
 }
 
+pub mod region {
+    pub const REGION_AXES: usize = 5;
+    pub const TILE_THREADS: usize = 256;
+    pub const WALK_COPIES: usize = 16;
+    #[derive(Debug, Clone, Copy, Default, PartialEq)]
+    #[repr(C)]
+    pub struct RegionAxis {
+        pub stride: u64,
+        pub copies: super::Divisor,
+        pub step: u32,
+        pub pitch: u32,
+        pub coordinate: u32,
+        pub scale: u32,
+        pub back: u32,
+        pub limit: u32,
+    }
+    #[derive(Debug, Clone, Copy, Default, PartialEq)]
+    #[repr(C)]
+    pub struct Region {
+        pub tensor: u64,
+        pub axes: [super::region::RegionAxis; REGION_AXES],
+        pub walks: u32,
+        pub abreast: u32,
+        pub copy_bytes: u32,
+    }
+}
+
+pub mod sliding_weights {
+    pub const RUN: usize = 7;
+}
+
 pub mod volume {
     #[derive(Debug, Clone, Copy, Default, PartialEq)]
     #[repr(C)]
@@ -422,6 +458,67 @@ pub mod walk {
         pub step: u32,
         pub leap: u32,
         pub is_transposed: u32,
+    }
+}
+
+pub mod weight_tiles {
+    pub const COLUMN: usize = 0;
+    pub const ROW: usize = 1;
+    pub const PLANE: usize = 2;
+    pub const IMAGE: usize = 3;
+    pub const CHANNEL: usize = 4;
+    pub const FILTER: usize = 5;
+    pub const MOST_CELLS: usize = 14;
+    #[derive(Debug, Clone, Copy, Default, PartialEq)]
+    #[repr(C)]
+    pub struct TileAxis {
+        pub phases: super::Divisor,
+        pub tiles: super::Divisor,
+        pub size: u32,
+        pub outputs: u32,
+        pub starts: super::Divisor,
+        pub lines: super::Divisor,
+        pub taps: u32,
+        pub x_pitch: u32,
+        pub dy_pitch: u32,
+        pub tap_pitch: u32,
+    }
+    #[derive(Debug, Clone, Copy, Default, PartialEq)]
+    #[repr(C)]
+    pub struct TileParams {
+        pub regions: [super::region::Region; 2],
+        pub sums: u64,
+        pub axes: [super::weight_tiles::TileAxis; CHANNEL],
+        pub rounds: super::Divisor,
+        pub channel_shares: super::Divisor,
+        pub filter_shares: super::Divisor,
+        pub group_shares: super::Divisor,
+        pub share_groups: super::Divisor,
+        pub bundles: super::Divisor,
+        pub tasks: super::Divisor,
+        pub adjacent_parts: super::Divisor,
+        pub adjacent_channels: super::Divisor,
+        pub run_phases: super::Divisor,
+        pub line_phases: super::Divisor,
+        pub tap_step: u32,
+        pub share_channels: u32,
+        pub share_filters: u32,
+        pub groups: u32,
+        pub group_channels: u32,
+        pub group_filters: u32,
+        pub slices: u32,
+        pub tiles: u32,
+        pub parts: u32,
+        pub walks: u32,
+        pub x_start: u32,
+        pub dy_start: u32,
+        pub stage_bytes: u32,
+        pub channel_pitch: u32,
+        pub filter_pitch: u32,
+        pub x_cells: [u32; MOST_CELLS],
+        pub dy_cells: [u32; MOST_CELLS],
+        pub channel_step: u32,
+        pub window_step: u32,
     }
 }
 

@@ -7,8 +7,8 @@ use purlin_core::GpuInfo;
 use purlin_gemm_cuda::cost::{SUSTAINED, Table};
 use purlin_gemm_cuda::{self as engine, SliceSums, Storage};
 
-use super::{Piece, batch_is_images};
 use super::phases::has_holes;
+use super::{Piece, batch_is_images};
 use crate::class::Obstacle;
 use crate::layer::Layer;
 use crate::problem::{Direction, Problem};
@@ -48,7 +48,11 @@ impl ProductSchedule {
                 let form = if is_copied { engine::Problem { x: Storage::default(), ..form } } else { form };
                 Some((*piece, engine::cheapest_of(variant, &form, gpu).ok()?))
             });
-            Some(Self { pieces: [Some((first, chosen))].into_iter().chain(others).collect::<Option<_>>()?, holes_us, partial_sums })
+            Some(Self {
+                pieces: [Some((first, chosen))].into_iter().chain(others).collect::<Option<_>>()?,
+                holes_us,
+                partial_sums,
+            })
         };
         Ok(forms.flat_map(choose).filter_map(complete).collect())
     }
@@ -73,7 +77,8 @@ impl ProductSchedule {
 }
 
 fn partial_sums(layer: &Layer, piece: &Piece, schedule: &engine::Schedule) -> StridedSums {
-    let (form, SliceSums { offset, slices, strides: [batch, slice_stride, row, column] }) = (schedule.problem(), schedule.slice_sums());
+    let (form, SliceSums { offset, slices, strides: [batch, slice_stride, row, column] }) =
+        (schedule.problem(), schedule.slice_sums());
     let ([depth, height, width], tap) = (piece.window.filter, piece.window.channel_pitch * row);
     StridedSums {
         offset,
