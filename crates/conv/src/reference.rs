@@ -4,7 +4,7 @@
 use purlin_layer::Precision;
 use purlin_layer::internal::ResidualOrder;
 
-use crate::geometry::{index_of, position_of, reorder_from_nchw, reorder_to_nchw};
+use crate::geometry::{Layout, index_of, position_of, reorder_from_nchw, reorder_to_nchw};
 use crate::problem::{Direction, Pass, Problem, exchanged_if};
 
 /// Half a unit in the last place of an f32, as a share of its value.
@@ -93,7 +93,12 @@ impl Reference<'_> {
         channel: usize,
         at: Option<[usize; 3]>,
     ) -> f64 {
-        at.map_or(0.0, |[d, h, w]| values(index_of(self.in_layout([image, channel, d, h, w]), self.in_layout(sizes))))
+        let (Some([d, h, w]), [_, channels, depth, rows, columns]) = (at, sizes) else { return 0.0 };
+        let (pixel, pixels) = ((d * rows + h) * columns + w, depth * rows * columns);
+        values(match self.problem.layer.layout {
+            Layout::Nchw => (image * channels + channel) * pixels + pixel,
+            Layout::Nhwc => (image * pixels + pixel) * channels + channel,
+        })
     }
 
     fn output(&self, [image, written, pixel @ ..]: [usize; 5]) -> Sum {
