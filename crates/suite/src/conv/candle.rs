@@ -217,13 +217,17 @@ impl Tensors {
     }
 }
 
+fn is_empty(spec: &Spec, inputs: &[Values]) -> bool {
+    inputs[INPUT].is_empty() || inputs[WEIGHTS].is_empty() || spec.output_len() == 0
+}
+
 /// A corner of the output, which is all of a small one, by candle in f64.
 ///
 /// There is none for empty tensors, which candle does not convolve, or if one channel of a filter sums too many pixels.
 pub(super) fn reference(spec: &Spec, inputs: &[Values]) -> Result<Option<Reference>> {
     let (outputs, taps) =
         (spec.outputs_of(CROSS_CHECK_TERMS), spec.settings.own(&spec.settings.filter).iter().product());
-    if inputs[INPUT].is_empty() || inputs[WEIGHTS].is_empty() || (spec.is_of_weights() && outputs < taps) {
+    if is_empty(spec, inputs) || (spec.is_of_weights() && outputs < taps) {
         return Ok(None);
     }
     let tensors = Tensors::new(spec, inputs, Corner::new(spec, outputs), Some(DType::F64))?;
@@ -244,7 +248,7 @@ pub(super) fn peer(spec: &Spec, cpu: &Cpu, inputs: &[Values]) -> Entrant {
         // candle copies out each window, for all filters of a group.
         let group_filters = spec.problem.layer.weight_shape()[0] / spec.settings.groups;
         candle::check_time(spec.terms() / group_filters.max(1) as f64)?;
-        if inputs[INPUT].is_empty() || inputs[WEIGHTS].is_empty() {
+        if is_empty(spec, inputs) {
             return Err(Error::foreign("candle convolves no empty tensor"));
         }
         let (spec, tensors) = (*spec, Tensors::new(spec, inputs, Corner::new(spec, usize::MAX), None)?);

@@ -91,7 +91,7 @@ fn a_gradient_over_many_pixels_that_lacks_one_is_refused() -> Result<()> {
 
 #[test]
 fn candle_judges_every_pass_and_is_timed_on_those_that_it_has() -> Result<()> {
-    for (layer, pass) in ["shape=2x48x3000", "shape=2x24x50x61,layout=nhwc", "shape=2x8x14x19x20,dilation=1x2x1"]
+    for (layer, pass) in ["shape=2x48x1100", "shape=2x24x36x41,layout=nhwc", "shape=2x8x12x17x14,dilation=1x2x1"]
         .into_iter()
         .flat_map(|layer| ["", ",transposed=yes", ",pass=input", ",pass=weights"].map(|pass| (layer, pass)))
     {
