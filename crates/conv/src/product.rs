@@ -101,7 +101,8 @@ impl Piece {
             writes: if self.spread.is_some() { Writes::Spread } else { Writes::Matrices },
         };
         let w = Storage { transposed: !planar || window.image_outputs() == 1, broadcast: false };
-        let (output, writes) = (DType::F32, Writes::Slices);
+        let (output, is_widened) = (DType::F32, layer.output_type() != layer.dtype);
+        let writes = if is_widened { Writes::ShortSlices } else { Writes::Slices };
         match window.sums_pixels {
             true => engine::Problem {
                 m: values,

@@ -71,6 +71,12 @@ impl Tensor {
         [image, channel, self.depth_stride, row, column]
     }
 
+    /// The number of cells, if they lie without gaps in either layout.
+    pub(crate) fn dense_len(&self) -> Option<usize> {
+        let is_dense = [[0, 1, 2, 3, 4], [0, 2, 3, 4, 1]].iter().any(|axes| self.step_along(axes) == Some(1));
+        is_dense.then(|| self.depth * self.shape.iter().product::<usize>())
+    }
+
     /// The one step from each pixel to the next, within an image or through all, if there is one.
     pub(crate) fn pixel_step(&self, through_images: bool) -> Option<usize> {
         self.step_along(if through_images { &[0, 2, 3, 4] } else { &[2, 3, 4] })

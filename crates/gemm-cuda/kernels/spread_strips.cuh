@@ -1,7 +1,7 @@
 // Writes a warp's staged strips of sums to a spread Y.
 //
-// Two lanes share a row, and take its elements or pieces in turn. So a store fills whole sectors where the channels are
-// adjacent, and also where planes are and two phases lie side by side.
+// Where Y has pieces, a store takes whole rows of the strip. Otherwise it takes two columns of all rows, which fills
+// sectors where Y is planes and two phases lie side by side. Each lane works out one row and one column for all.
 #pragma once
 
 #include "mma.cuh"
@@ -21,15 +21,16 @@ struct SpreadStrips {
   }
 
   __device__ void write(const char* staging, int first_column, int column_end) const {
-    const int own_column = first_column + fresh_lane_index();
+    const bool has_own_type = size_bytes(to.type) == sizeof(Own), has_pieces = to.spread.has_pieces && has_own_type;
+    const int lane = fresh_lane_index(), own_column = first_column + (has_pieces ? lane * PIECE % 32 : lane);
     Column column = to.spread.of_column(own_column);
     if (own_column >= column_end) column.mask = ~0u;
-    const bool has_pieces = to.spread.has_pieces && size_bytes(to.type) == sizeof(Own);
 #pragma unroll 1
-    for (int first = 0; first < min(32, column_end - first_column); first += 2 * COUNT) {
+    for (int half = 0; half < (has_pieces || column_end - first_column > 16 ? 2 : 1); half++) {
       const auto with = [&](auto visit) {
-        if (has_pieces) visit(Share<16 / sizeof(Own)>{to, row, column, first, TYPE_OF<Own>});
-        else visit(Share<1>{to, row, column, first, sizeof(Own) == 4 || to.type == DType::F32 ? DType::F32 : TYPE_OF<Own>});
+        if (has_pieces) visit(Share<Own, PIECE>{to, row, column, half});
+        else if (sizeof(Own) == 4 || has_own_type) visit(Share<Own, 1>{to, row, column, half});
+        else visit(Share<float, 1>{to, row, column, half});
       };
       alignas(16) float values[COUNT];
       with([&](const auto& share) { share.take(values, staging); });
@@ -40,55 +41,80 @@ struct SpreadStrips {
   }
 
  private:
-  static constexpr int COUNT = 8;
+  static constexpr int COUNT = 8, PIECE = 16 / sizeof(Own);
   using Column = Place<uint32_t>;
 
-  // A lane's COUNT values of the strip's columns from `first` on, of which WIDTH at a time are adjacent.
-  template <int WIDTH>
+  // A lane's COUNT values of half of the strip, of which WIDTH at a time are adjacent.
+  template <class T, int WIDTH>
   struct Share {
-    static constexpr int LOADED = WIDTH < 4 ? WIDTH : 4;
+    static constexpr int RUNS = COUNT / WIDTH, LOADED = WIDTH < 4 ? WIDTH : 4;
     const Destination& to;
     const Place<int64_t>& row;
-    const Column& column;  // each lane knows one of the strip's
-    int first;
-    DType type;
-    int lane = fresh_lane_index();
+    const Column& column;
+    int half;
+    uint32_t lane = fresh_lane_index();
 
-    __device__ int column_of(int index) const { return first + (index / WIDTH * 2 + lane % 2) * WIDTH; }
-    __device__ bool has(int index) const { return (row.mask & __shfl_sync(ALL_LANES, column.mask, column_of(index))) == 0; }
-    __device__ int64_t offset(int side, int index) const {
-      return row.offsets[side] + __shfl_sync(ALL_LANES, column.offsets[side], column_of(index)) + index % WIDTH;
+    __device__ int row_of(int run) const { return WIDTH == 1 ? lane / 2 : 8 * half + WIDTH * run + lane * WIDTH / 32; }
+    __device__ int column_of(int run) const { return WIDTH == 1 ? 16 * half + 2 * run + lane % 2 : lane * WIDTH % 32; }
+
+    // Calls `visit(index, address, exists)` for each run in Y or the residual. All shuffles come first, to be in flight together.
+    template <class Visit>
+    __device__ void for_each(int side, char* base, Visit visit) const {
+      uint32_t clashes[RUNS];
+      std::conditional_t<WIDTH == 1, uint32_t, int64_t> offsets[RUNS];
+      T* const first = reinterpret_cast<T*>(base) + (WIDTH == 1 ? row.offsets[side] : column.offsets[side]);
+#pragma unroll
+      for (int run = 0; run < RUNS; run++) {
+        const auto fetch = [&](const auto& shared, const auto& own, int source) {
+          clashes[run] = __shfl_sync(ALL_LANES, shared.mask, source) & own.mask;
+          offsets[run] = __shfl_sync(ALL_LANES, shared.offsets[side], source);
+        };
+        if constexpr (WIDTH == 1) fetch(column, row, column_of(run));
+        else fetch(row, column, 2 * row_of(run));
+      }
+#pragma unroll
+      for (int run = 0; run < RUNS; run++) {
+        T* address = first + offsets[run];
+        asm volatile("" : "+l"(address));  // or the access would get a branch, and not a predicate
+        __builtin_assume(__isGlobal(address));
+        visit(WIDTH * run, reinterpret_cast<char*>(address), clashes[run] == 0);
+      }
     }
 
     __device__ void take(float (&values)[COUNT], const char* staging) const {
 #pragma unroll
       for (int i = 0; i < COUNT; i += LOADED) {
-        const int at = column_of(i) + i % WIDTH;
-        const char* const staged = staging + panel_offset(lane / 2, at >> 2);
+        const int at = column_of(i / WIDTH) + i % WIDTH;
+        const char* const staged = staging + panel_offset(row_of(i / WIDTH), at >> 2);
         if constexpr (WIDTH == 1) values[i] = reinterpret_cast<const float*>(staged)[at & 3];
         else reinterpret_cast<float4*>(values)[i / 4] = *reinterpret_cast<const float4*>(staged);
       }
     }
 
     __device__ void add_residual(float (&values)[COUNT]) const {
+      for_each(1, to.residual.base, [&](int first, const char* address, bool exists) {
 #pragma unroll
-      for (int i = 0; i < COUNT; i += LOADED) {
-        const int64_t at = offset(1, i);
-        if constexpr (WIDTH == 1) values[i] += has(i) ? load_as_f32(to.residual.base, at, type) : 0.0f;
-        else reinterpret_cast<float4*>(values)[i / 4] += has(i) ? load_aligned_quad(to.residual.base, at, type) : float4{};
-      }
+        for (int i = 0; i < WIDTH; i += LOADED) {
+          if constexpr (WIDTH == 1) values[first] += exists ? load_as_f32(address, 0, TYPE_OF<T>) : 0.0f;
+          else reinterpret_cast<float4*>(values)[(first + i) / 4] += exists ? load_aligned_quad(address, i, TYPE_OF<T>) : float4{};
+        }
+      });
     }
 
     __device__ void store(const float (&values)[COUNT]) const {
-#pragma unroll
-      for (int i = 0; i < COUNT; i += WIDTH) {
-        const int64_t at = offset(0, i);
-        const auto pair = [&](int index) { return narrow_pair(values[index], values[index + 1], type); };
-        if (!has(i)) continue;
-        if constexpr (WIDTH == 8) *reinterpret_cast<uint4*>(to.y.base + 2 * at) = {pair(0), pair(2), pair(4), pair(6)};
-        else if constexpr (WIDTH == 4) store_aligned_quad(to.y.base, at, type, values + i);
-        else store_from_f32(to.y.base, at, type, values[i]);
-      }
+      for_each(0, to.y.base, [&](int first, char* address, bool exists) {
+        const auto word = [&](int i) {
+          if constexpr (sizeof(T) == 4) return __float_as_uint(values[first + i]);
+          else return narrow_pair(values[first + 2 * i], values[first + (WIDTH > 1) * (2 * i + 1)], TYPE_OF<T>);
+        };
+        if constexpr (WIDTH > 1) {
+          const uint4 piece = {word(0), word(1), word(2), word(3)};
+          if (exists) *reinterpret_cast<uint4*>(address) = piece;
+        } else {
+          const std::conditional_t<sizeof(T) == 4, uint32_t, uint16_t> bits = word(0);
+          if (exists) *reinterpret_cast<std::remove_const_t<decltype(bits)>*>(address) = bits;
+        }
+      });
     }
   };
 };

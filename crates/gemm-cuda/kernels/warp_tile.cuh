@@ -166,11 +166,12 @@ struct TileWriter {
     if (tile.first_row >= tile.row_end) return;
     scale_and_add_bias(sums);
     if (__builtin_expect(to.epilogue.is_gated, false)) return write_gated(sums);
+    if (SPREADS && __builtin_expect(to.spread.exists(), false)) return spread(sums);
     // Wide outputs of narrow operands without pairs are too rare to be worth their code.
     const bool has_own_type = sizeof(T) == 4 || is_narrow(), has_rows = to.access >= Access::AdjacentRows && has_own_type;
     // Rows of one strip are mostly ends, and gain nothing.
     const bool is_ragged = 2 * SUMS > STRIP_COLUMNS && to.has_ragged_rows && has_own_type && tile.columns() > STRIP_COLUMNS;
-    if (__builtin_expect(!has_pairs() && !has_rows && !is_ragged, false)) return SPREADS && to.spread.exists() ? spread(sums) : write_by_strips(sums);
+    if (__builtin_expect(!has_pairs() && !has_rows && !is_ragged, false)) return write_by_strips(sums);
     if (to.epilogue.residual || to.epilogue.activation != Activation::Identity) {
       finish_together<CURVES>(sums, to.epilogue, [&] {
         if (add_residual()) return;

@@ -20,7 +20,7 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
   using Block::HALF, Block::p, Block::SPLIT;
   static constexpr int SUMS = COLUMNS / 2;
   // Handing the loaders' registers to the other warps takes 0.1 us, which the narrower 16-bit tiles can do without.
-  static constexpr bool TRADES_REGISTERS = !HALF || COLUMNS > (GROUPS == 2 ? 160 : 64);
+  static constexpr bool TRADES_REGISTERS = !HALF || COLUMNS > (GROUPS == 2 ? 128 : 64);
   static constexpr int REGISTERS = GROUPS == 2 ? 232 : 152;
   // Narrower tiles have too little to store for it to pay.
   using GroupRelay = Relay<(COLUMNS >= 96)>;
@@ -98,7 +98,7 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
 
   __device__ void multiply_f32(float (&sums)[SUMS], Ring& ring, Turns& turns, GroupRelay& relay, const Work& work, int warp_row,
                                const char* terms, char* staging) const {
-    constexpr int BAND_BLOCKS = COLUMNS > 192 ? 1 : COLUMNS > 128 || GROUPS > 2 ? 2 : 4;
+    constexpr int BAND_BLOCKS = COLUMNS > 128 || GROUPS > 2 ? 2 : 4;
     constexpr int STEPS_AHEAD = COLUMNS >= 192 ? 0 : SPLIT && GROUPS == 2 && COLUMNS <= 64 ? 2 : 1;
     const Factors& f = p.factors;
     const WarpTile tile = this->tile_of(work, warp_row);

@@ -6,7 +6,7 @@ use purlin_core::internal::{Divisor, Launch};
 
 use crate::class::{Class, Variant};
 use crate::mirrored::product::{Matrix, Order, Shape};
-use crate::problem::{Arithmetic, Problem, Storage, Writes};
+use crate::problem::{Arithmetic, Problem, Storage};
 use crate::split_weights::SplitLayout;
 
 /// An operand stays in L2 while Y streams through, if it takes at most one of this many shares.
@@ -43,7 +43,7 @@ impl Cut {
 
     /// Whether the main kernel writes its sums to the scratch.
     pub(crate) fn is_sliced(&self) -> bool {
-        self.shape.slices > 1 || self.problem.writes == Writes::Slices
+        self.shape.slices > 1 || self.problem.leaves_slices()
     }
 
     /// Those sums, in a scratch at this address.

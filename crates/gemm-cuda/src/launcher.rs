@@ -11,7 +11,6 @@ use crate::matrix::Addresses;
 use crate::mirrored::factors::Factors;
 use crate::mirrored::product::{Destination, Matrix, Order};
 use crate::mirrored::window::{Images, Window as WindowParams};
-use crate::problem::Writes;
 use crate::schedule::Schedule;
 use crate::split_weights::WeightSplitter;
 use crate::window::Window;
@@ -37,7 +36,7 @@ impl Launcher {
             main: UntypedKernel::load(gpu, fatbin, &entry, cut.launch.shared_bytes)?,
             rearrange: cut.copies.contains(&true).then(|| Rearrange::load(gpu)).transpose()?,
             splitter: cut.splits_w().then(|| WeightSplitter::load(gpu)).transpose()?,
-            add_slices: (cut.shape.slices > 1 && cut.problem.writes != Writes::Slices)
+            add_slices: (cut.shape.slices > 1 && !cut.problem.leaves_slices())
                 .then(|| SliceAdder::load(gpu))
                 .transpose()?,
             schedule,

@@ -63,6 +63,8 @@ pub enum Writes {
     Spread,
     /// Only the f32 [sums of each slice](crate::SliceSums), in the scratch.
     Slices,
+    /// The same, and short where the scratch allows, since 16-bit tensor cores truncate each sum along a whole slice.
+    ShortSlices,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -121,6 +123,10 @@ impl Problem {
 
     pub(crate) fn suits_tma(&self) -> bool {
         self.window.is_none_or(|window| window.suits_tma(self.batch, self.arithmetic().depth()))
+    }
+
+    pub(crate) fn leaves_slices(&self) -> bool {
+        matches!(self.writes, Writes::Slices | Writes::ShortSlices)
     }
 
     /// Whether K is the pixels of a convolution.
@@ -217,7 +223,7 @@ impl Problem {
     /// A gradient may need copies of both factors, and slices as well.
     pub(crate) fn most_scratch_bytes(&self) -> usize {
         let bytes = self.operand_bytes();
-        if self.writes == Writes::Slices { bytes + bytes / 2 } else { bytes }
+        if self.leaves_slices() { bytes + bytes / 2 } else { bytes }
     }
 }
 

@@ -82,7 +82,7 @@ impl Search<'_> {
     /// The most slices of at least this length. For a gradient, they also leave room for its copies.
     fn most_slices(&self, least_slice: usize) -> usize {
         let problem = self.problem;
-        if problem.writes != Writes::Slices {
+        if !problem.leaves_slices() {
             return problem.k / least_slice;
         }
         let splits_w = self.class.needs_aligned_rows && problem.arithmetic() == Arithmetic::Split;
@@ -91,6 +91,15 @@ impl Search<'_> {
         // An eighth is left for padding.
         let room = (problem.most_scratch_bytes() - copied) / 8 * 7;
         (room / (problem.outputs() * size_of::<f32>()).max(1)).min(problem.k / least_slice)
+    }
+
+    fn least_slices(&self) -> usize {
+        /// Truncation then takes less than 1e-5 of a sum.
+        const SHORT_SLICE: usize = 1536;
+        match self.problem.writes == Writes::ShortSlices && self.class.uses_tensor_cores() {
+            true => self.problem.k.div_ceil(SHORT_SLICE).min(self.most_slices(1)).max(1),
+            false => 1,
+        }
     }
 
     /// The variant's tiles with K whole, and then in the slices that give each SM so many blocks.
@@ -113,8 +122,8 @@ impl Search<'_> {
         let (problem, sms) = (*walked, self.card.sms as usize);
         let whole = shape(&problem, tile, 1);
         let blocks = whole.map_or(usize::MAX, |whole| whole.items.max(1) as usize);
-        let most = self.most_slices(least_slice);
-        let counts = blocks_an_sm.iter().map(move |filling| (filling * sms / blocks).min(most));
+        let (least, most) = (self.least_slices(), self.most_slices(least_slice));
+        let counts = blocks_an_sm.iter().map(move |filling| (filling * sms / blocks).min(most).max(least));
         let sliced = counts.filter(|&slices| slices > 1).filter_map(move |slices| shape(&problem, tile, slices));
         // A slice is whole stages, so two counts may come to the same.
         let mut most = 1;
@@ -132,8 +141,10 @@ impl Search<'_> {
         let Self { class, variant, swapped, copies, .. } = *self;
         let cut = Cut { problem: *self.problem, swapped, class, variant, shape, launch, copies };
         let scratch_bytes: usize = cut.scratch_parts().iter().sum();
+        let longest_slice = cut.problem.k.div_ceil(self.least_slices()).max(1).next_multiple_of(SPLIT_DEPTH);
         if launch.shared_bytes > self.card.shared_bytes_per_block
-            || (scratch_bytes > 0 && self.found.keep == Keep::CheapestTolerant && cut.problem.writes != Writes::Slices)
+            || shape.slice_k as usize > longest_slice
+            || (scratch_bytes > 0 && self.found.keep == Keep::CheapestTolerant && !cut.problem.leaves_slices())
             || cut
                 .split_layout()
                 .is_some_and(|layout| !cut.problem.packed && layout.most_blocks() > MAX_GRID_X as usize)

@@ -1,7 +1,7 @@
 //! Launches the products of one convolution.
 
-use purlin_core::internal::Memory;
-use purlin_core::{DType, Gpu, Result};
+use purlin_core::internal::{Memory, fill_bytes};
+use purlin_core::{DType, Gpu, Result, ViewMut};
 use purlin_gemm_cuda::{self as engine, Addresses};
 use purlin_layout::{Rearrange, Side};
 
@@ -17,8 +17,8 @@ use crate::views::{Tensor, Views};
 pub(crate) struct ProductLauncher {
     part: Part,
     pieces: Vec<(Piece, engine::Launcher)>,
-    /// Where some outputs have no terms, it first copies the bias or the residual into all.
-    filler: Option<Rearrange>,
+    /// Only where some outputs have no terms.
+    filler: Option<(Gpu, Rearrange)>,
 }
 
 impl ProductLauncher {
@@ -29,7 +29,7 @@ impl ProductLauncher {
         Ok(Self {
             part: *part,
             pieces: schedule.pieces.iter().map(load).collect::<Result<_>>()?,
-            filler: has_holes.then(|| Rearrange::load(gpu)).transpose()?,
+            filler: has_holes.then(|| Rearrange::load(gpu)).transpose()?.map(|rearrange| (gpu.clone(), rearrange)),
         })
     }
 
@@ -69,17 +69,27 @@ impl ProductLauncher {
         forms.product(&self.pieces[0].0.request(self.part.selection)).bias().is_some()
     }
 
+    /// Writes the bias, the residual or zeros to all outputs, if some have no terms. It needs what [`Self::launch`] does.
+    unsafe fn fill_holes(&self, forms: Forms<'_>, Views { output, residual, .. }: &Views) -> Result<()> {
+        let Some((gpu, rearrange)) = &self.filler else { return Ok(()) };
+        let has_bias = self.has_bias(forms);
+        if let Some(len) = output.dense_len().filter(|_| !has_bias && residual.is_none()) {
+            // SAFETY: the caller's promise; those cells are the output.
+            return fill_bytes(gpu, unsafe { ViewMut::from_raw(gpu, output.address, output.dtype, &[len], &[1]) }?, 0);
+        }
+        let side = |view: Tensor| Side { address: view.address, strides: view.all_strides(), dtype: view.dtype };
+        let address = forms.bias().map_or(0, Memory::address);
+        let bias = Side { address, strides: [0, has_bias.into(), 0, 0, 0], dtype: DType::F32 };
+        let source = residual.map_or(bias, |(view, _)| side(view));
+        // SAFETY: the caller's promise; there is a bias or a zero for each channel.
+        unsafe { rearrange.launch(source, side(*output), self.part.problem.operand_sizes()[1]) }
+    }
+
     /// # Safety
     /// It [takes](Self::takes) the views. They, the forms and the scratch are valid for the problem on this stream.
     pub(crate) unsafe fn launch(&self, forms: Forms<'_>, views: &Views, scratch: u64) -> Result<()> {
-        if let Some(filler) = &self.filler {
-            let side = |view: Tensor| Side { address: view.address, strides: view.all_strides(), dtype: view.dtype };
-            let (address, step) = (forms.bias().map_or(0, Memory::address), usize::from(self.has_bias(forms)));
-            let bias = Side { address, strides: [0, step, 0, 0, 0], dtype: DType::F32 };
-            let source = views.residual.map_or(bias, |(view, _)| side(view));
-            // SAFETY: the caller's promise; there is a bias or a zero for each channel.
-            unsafe { filler.launch(source, side(views.output), self.part.problem.operand_sizes()[1]) }?;
-        }
+        // SAFETY: the caller's promise.
+        unsafe { self.fill_holes(forms, views) }?;
         self.launches(forms, views, scratch).try_for_each(|launch| {
             let (launcher, operands, scratch) = launch.expect("it takes the views");
             // SAFETY: the caller's promise.

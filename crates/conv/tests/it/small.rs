@@ -97,10 +97,11 @@ impl Small<'_> {
 #[ignore = "needs a GPU"]
 fn every_variant_takes_some_form() {
     for runner in Runner::gpus() {
-        let takes = |size: usize| {
-            let small = Small { input: ([1, 1, 2, 4], &[1.0; 8]), weights: ([1, 1, size, size], &[1.0; 9]) };
+        let takes = |[height, width, rows, columns]: [usize; 4]| {
+            let small =
+                Small { input: ([1, 1, height, width], &[1.0; 8]), weights: ([1, 1, rows, columns], &[1.0; 9]) };
             !small.outputs(&runner, |layer| layer.padding(Padding::Same)).is_empty()
         };
-        assert!(takes(3) || takes(1), "{runner:?}");
+        assert!([[2, 4, 3, 3], [2, 4, 1, 1], [1, 8, 1, 3]].into_iter().any(takes), "{runner:?}");
     }
 }

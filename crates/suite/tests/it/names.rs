@@ -27,7 +27,7 @@ fn the_benchmark_lists_hold_workloads_with_ranked_schedules() {
             let choice = workload.choice(&h100).expect(name);
             let schedules = workload.schedules(&h100);
             // The planner passes over variants that it takes for hopeless.
-            assert_eq!(schedules[0].to_string(), choice.to_string(), "{name}");
+            assert!(schedules.len() > 1 && schedules[0].to_string() == choice.to_string(), "{name}");
         }
     }
 }

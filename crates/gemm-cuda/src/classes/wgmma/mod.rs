@@ -18,7 +18,7 @@ use crate::matrix::Addresses;
 use crate::mirrored::factors::Factors;
 use crate::mirrored::wgmma_product::MAX_LINE_COLUMNS;
 use crate::problem::Arithmetic::{Bf16, F16, Split, Tf32};
-use crate::problem::{Problem, Writes};
+use crate::problem::Problem;
 use crate::search::{LEAST_SLICE, Search, copies};
 
 pub(super) static CLASS: Class = Class {
@@ -91,9 +91,9 @@ impl Wgmma {
         }
         let resident = card.clusters[self.cluster() - 1];
         // A gradient's K is so long that a few full waves can be worth their slices.
-        let waves: &[usize] = match (self.cluster() * self.taps, walked.writes) {
-            (1, Writes::Slices) => &[1, FEW_WAVES],
-            (1, _) => &[1],
+        let waves: &[usize] = match (self.cluster() * self.taps, walked.leaves_slices()) {
+            (1, true) => &[1, FEW_WAVES],
+            (1, false) => &[1],
             _ => &[],
         };
         for shape in search.shapes_of(walked, [self.rows * down, columns * across], waves, LEAST_SLICE) {
