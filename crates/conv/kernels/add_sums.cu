@@ -10,7 +10,9 @@
 #include "core/kernels/element.cuh"
 #include "core/kernels/grid.cuh"
 
-MIRRORED constexpr int AXES = 6, SIDE = 32, WARP_ROWS = 4, MOST_WARPS = 32;
+MIRRORED constexpr int AXES = 6, SIDE = 32, MOST_WARPS = 32;
+// The rows that a warp adds, where slices are many and where they are few.
+MIRRORED constexpr int SHORT_BAND = 4, TALL_BAND = 16;
 
 // The rows or the columns, with their axes from the innermost on.
 MIRRORED struct Lines {
@@ -26,7 +28,7 @@ MIRRORED struct AddParams {
   uint64_t slice_stride;
   Lines rows, columns;
   Divisor tiles_across, layers;
-  Divisor tile_rows;  // WARP_ROWS for each warp of a layer, and at most SIDE
+  Divisor tile_rows;  // a band for each warp of a layer, and at most SIDE
   uint32_t slices, writes_down, accumulates;
   DType type;
 };
@@ -49,9 +51,9 @@ __device__ __forceinline__ Offsets offsets_of(const Lines& lines, uint64_t numbe
   return offsets;
 }
 
-// More registers would leave too few blocks on an SM to keep memory busy with one slice.
-extern "C" __global__ void __maxnreg__(48) add_sums(const __grid_constant__ AddParams p) {
-  __shared__ float tile[MOST_WARPS * WARP_ROWS][SIDE + 1];
+template <int WARP_ROWS, int WARPS>
+__device__ __forceinline__ void add(const AddParams& p) {
+  __shared__ float tile[WARPS * WARP_ROWS][SIDE + 1];
   __shared__ Offsets row_offsets[SIDE], column_offsets[SIDE];
   const uint32_t lane = threadIdx.x % SIDE, layers = p.layers.value, tile_rows = p.tile_rows.value;
   uint32_t down = blockIdx.x, band = threadIdx.x / SIDE;
@@ -64,7 +66,7 @@ extern "C" __global__ void __maxnreg__(48) add_sums(const __grid_constant__ AddP
   wait_for_previous_kernel();
 
   if (lane < columns && band * WARP_ROWS < rows) {
-    constexpr int IN_FLIGHT = 4;  // for each row
+    constexpr int IN_FLIGHT = 16 / WARP_ROWS;  // for each row
     const float* source = p.sums + layer * p.slice_stride + column_offsets[lane].sums;
     float sums[WARP_ROWS] = {};
 #pragma unroll 1
@@ -76,7 +78,7 @@ extern "C" __global__ void __maxnreg__(48) add_sums(const __grid_constant__ AddP
         for (int i = 0; i < WARP_ROWS; i++) terms[i][step] = source[row_offsets[band * WARP_ROWS + i].sums];
       }
 #pragma unroll
-      for (int i = 0; i < WARP_ROWS; i++) sums[i] += (terms[i][0] + terms[i][1]) + (terms[i][2] + terms[i][3]);
+      for (int i = 0; i < WARP_ROWS * IN_FLIGHT; i++) sums[i / IN_FLIGHT] += terms[i / IN_FLIGHT][i % IN_FLIGHT];
     }
 #pragma unroll
     for (int i = 0; i < WARP_ROWS; i++) tile[layer * tile_rows + band * WARP_ROWS + i][lane] = sums[i];
@@ -95,3 +97,7 @@ extern "C" __global__ void __maxnreg__(48) add_sums(const __grid_constant__ AddP
     store_from_f32(p.target, at, p.type, p.accumulates ? sum + load_as_f32(p.target, at, p.type) : sum);
   }
 }
+
+// More registers would leave too few blocks on an SM to keep memory busy.
+extern "C" __global__ void __maxnreg__(48) add_many_sums(const __grid_constant__ AddParams p) { add<SHORT_BAND, MOST_WARPS>(p); }
+extern "C" __global__ void __maxnreg__(64) add_few_sums(const __grid_constant__ AddParams p) { add<TALL_BAND, SIDE / TALL_BAND>(p); }

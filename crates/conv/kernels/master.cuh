@@ -12,3 +12,16 @@ MIRRORED struct Located {
     return group * group_step + filter * filter_step + channel * channel_step;
   }
 };
+
+// The same with its sizes, for packing.
+MIRRORED struct Selected {
+  Located weights;
+  uint32_t groups, group_filters, group_channels, window;
+  Divisor rows, columns;  // of the window
+  DType type;
+
+  __device__ int64_t tap_offset(uint32_t tap) const {
+    const int64_t across = columns.peel(tap) * weights.tap_steps[2], down = rows.peel(tap) * weights.tap_steps[1];
+    return across + down + tap * weights.tap_steps[0];
+  }
+};

@@ -1,7 +1,7 @@
-//! The forms in which kernels read weights, and packing the master into them.
+//! The forms in which kernels read weights.
 
-use purlin_core::internal::{Divisor, Fatbin, Kernel, Kind, Launch, MAX_GRID_X, Memory, element_count, fatbin};
-use purlin_core::{AnyDevice, Gpu, Result};
+use purlin_core::internal::{Kind, Memory, element_count};
+use purlin_core::{AnyDevice, Result};
 use purlin_gemm_cuda::{MAX_AXIS, PackedWeights, Window};
 use purlin_layer::Precision;
 
@@ -10,13 +10,11 @@ use crate::cpu;
 use crate::geometry::{Layout, MAX_SIZE};
 use crate::layer::Layer;
 use crate::master::Master;
-use crate::mirrored::pack::{BundleParams, PanelParams, RowParams, Selected, THREAD_TAPS};
 use crate::mirrored::params::PANEL;
+use crate::packer::Packer;
 use crate::selection::Selection;
 
-static PACK: Fatbin = fatbin!("pack");
-const THREADS: usize = 256;
-const POSSIBLE: &str = "a class takes only the layers that can have its form";
+pub(crate) const POSSIBLE: &str = "a class takes only the layers that can have its form";
 
 /// With fewer channels a group, the tensor cores would multiply little but padding.
 const MIN_CHANNELS: usize = 8;
@@ -79,6 +77,13 @@ impl Request {
         (self.form == Form::Bundles).then_some(Self { form: Form::Panels, ..*self })
     }
 
+    /// Whether it is the matrix engine's, and holds each of `master`'s weights.
+    pub(crate) fn is_whole_product(&self, master: &Layer) -> bool {
+        let Form::Product { phases } = self.form else { return false };
+        self.selection.taps.iter().zip(phases).map(|(taps, phases)| taps.count * phases).product::<usize>()
+            == master.window()
+    }
+
     /// Its size, unless the matrix engine holds it.
     pub(crate) fn plain_bytes(&self, device: &AnyDevice, master: &Layer) -> Result<usize> {
         let layer = &self.selection.layer(master);
@@ -134,135 +139,5 @@ impl Held {
             (Kind::Cpu(_), Self::Product(_)) => unreachable!("that form is made only on a GPU"),
             (Kind::Gpu(gpu), held) => Packer::new(gpu, master, &request.selection).fill(request.form, held, panels),
         }
-    }
-}
-
-/// Packs one selection on a GPU.
-struct Packer<'a> {
-    gpu: &'a Gpu,
-    master: &'a Master,
-    /// The selected one.
-    layer: Layer,
-    from: Selected,
-}
-
-impl<'a> Packer<'a> {
-    fn new(gpu: &'a Gpu, master: &'a Master, selection: &Selection) -> Self {
-        let (layer, located) = (selection.layer(&master.layer), selection.locate(&master.layer));
-        let [_, _, counts @ ..] = layer.weight_sizes;
-        let from = Selected {
-            first: master.weights.address() + (located.first * layer.dtype.size_bytes()) as u64,
-            group_step: located.group_step as u64,
-            filter_step: located.filter_step as u64,
-            channel_step: located.channel_step as u64,
-            tap_steps: located.tap_steps.map(|step| step as u64),
-            groups: layer.groups as u32,
-            group_filters: layer.group_filters() as u32,
-            group_channels: layer.group_channels() as u32,
-            counts: counts.map(|count| count as u32),
-            dtype: layer.dtype,
-        };
-        Self { gpu, master, layer, from }
-    }
-
-    fn fill(&self, form: Form, held: &mut Held, panels: Option<&Memory>) -> Result<()> {
-        match (form, held) {
-            (Form::Product { phases }, Held::Product(product)) => self.fill_product(product, phases),
-            (_, Held::Product(_)) => unreachable!("only that form is held so"),
-            (Form::Bundles, Held::Plain(memory)) => self.fill_bundles(panels.expect("panels come first"), memory),
-            // SAFETY: those steps visit each value of `memory` once.
-            (Form::Depthwise, Held::Plain(memory)) => unsafe {
-                self.write_rows(memory.address(), self.layer.depthwise_steps(), [1; 3], None)
-            },
-            (_, Held::Plain(memory)) => {
-                let params = PanelParams { from: self.from, panels: memory.address() };
-                // SAFETY: the kernel reads selected weights and writes their panels, which are all of `memory`.
-                unsafe { self.launch("pack_panels", memory.bytes() / size_of::<f32>(), &params) }
-            }
-        }
-    }
-
-    fn fill_bundles(&self, panels: &Memory, memory: &Memory) -> Result<()> {
-        let (layer, values) = (&self.layer, memory.bytes() / self.layer.dtype.size_bytes());
-        let params = BundleParams {
-            panels: panels.address(),
-            target: memory.address(),
-            bundles: Bundles::of(layer).expect(POSSIBLE).into(),
-            group_filters: layer.group_filters() as u32,
-            group_channels: layer.group_channels() as u32,
-            taps: layer.window() as u32,
-            dtype: layer.dtype,
-            values: values as u64,
-        };
-        // SAFETY: the kernel reads the same selection's panels and writes `values` values, which is all of `memory`.
-        unsafe { self.launch("pack_bundles", values, &params) }
-    }
-
-    fn fill_product(&self, product: &mut PackedWeights, phases: [usize; 3]) -> Result<()> {
-        let (bias, (tap_step, _)) = (product.bias(), product_weights(&self.layer).expect(POSSIBLE));
-        // SAFETY: a form has a bias only if the master's is of its filters. The rows of all groups are evenly spaced,
-        // and each has room for its taps. A fence follows the filling of any form.
-        unsafe {
-            product.fill(self.layer.taps(), None, |_, exact| {
-                self.write_rows(exact.base, [exact.row_stride as usize, tap_step], phases, bias)
-            })
-        }
-    }
-
-    /// `bias` has its step between groups.
-    ///
-    /// # Safety
-    /// `target` is memory of this stream in the layer's type, with room for each weight of these phases under these
-    /// steps. So is `bias`, for an f32 a row.
-    unsafe fn write_rows(
-        &self,
-        target: u64,
-        [row_step, tap_step]: [usize; 2],
-        phases: [usize; 3],
-        bias: Option<(u64, usize)>,
-    ) -> Result<()> {
-        /// Where filters lie closer than channels, a warp takes several rows, and still writes whole sectors.
-        const SECTOR_BYTES: usize = 32;
-
-        let (layer, from, [_, _, sizes @ ..]) = (&self.layer, self.from, self.master.layer.weight_sizes);
-        let (channels, group_rows) = (layer.group_channels(), layer.group_filters() * phases.iter().product::<usize>());
-        let most_lanes =
-            if from.filter_step < from.channel_step { SECTOR_BYTES / layer.dtype.size_bytes() } else { 32 };
-        let lanes = channels.next_power_of_two().min(most_lanes);
-        let blocks = [
-            channels.div_ceil(lanes),
-            layer.window().div_ceil(THREAD_TAPS),
-            (layer.groups * group_rows).div_ceil(THREADS / lanes),
-        ];
-        let (target_bias, bias_pitch) = bias.unwrap_or_default();
-        let params = RowParams {
-            from,
-            target,
-            bias: self.master.bias.address(),
-            target_bias,
-            row_step: row_step as u64,
-            tap_step: tap_step as u64,
-            phase_steps: [sizes[1] * sizes[2], sizes[2], 1].map(|step| step as u64),
-            phases: phases.map(Divisor::new),
-            counts: from.counts.map(|count| Divisor::new(count as usize)),
-            run: Divisor::new(channel_run(layer)),
-            group_rows: Divisor::new(group_rows),
-            channel_blocks: Divisor::new(blocks[0]),
-            tap_blocks: Divisor::new(blocks[1]),
-            bias_pitch: bias_pitch as u32,
-        };
-        // There are fewer than 2^31 blocks, since each has several bytes of every row or many of one.
-        let launch = Launch::linear(blocks.iter().product::<usize>() as u32, 0);
-        let launch = Launch { block: [lanes as u32, (THREADS / lanes) as u32, 1], ..launch };
-        // SAFETY: the kernel waits first and reads selected weights, and the caller vouches for the targets.
-        unsafe { Kernel::load(self.gpu, &PACK, "pack_rows", 0)?.launch(&launch, &params) }
-    }
-
-    /// # Safety
-    /// As for [`Kernel::launch_serial`].
-    unsafe fn launch<Params>(&self, entry: &str, values: usize, params: &Params) -> Result<()> {
-        let launch = Launch::linear(values.div_ceil(THREADS).min(MAX_GRID_X as usize) as u32, THREADS as u32);
-        // SAFETY: the caller's promise.
-        unsafe { Kernel::load(self.gpu, &PACK, entry, 0)?.launch_serial(&launch, params) }
     }
 }

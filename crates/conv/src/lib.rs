@@ -37,6 +37,7 @@ mod master;
 mod mirrored;
 mod operands;
 mod packed;
+mod packer;
 mod padding;
 mod params;
 mod plan;

@@ -1,7 +1,7 @@
 //! The one copy of a layer's weights from which all forms are packed.
 
 use purlin_core::internal::{Input, Kind, Memory, for_each_chunk_while_locked, with_float};
-use purlin_core::{AnyDevice, Cpu, DType, Float, Gpu, Result};
+use purlin_core::{AnyDevice, Cpu, DType, Float, Result};
 use purlin_layout::{Rearrange, Side};
 
 use crate::geometry::position_of;
@@ -48,37 +48,29 @@ impl Master {
     }
 
     /// `source` was bound to this layer and device.
-    pub(crate) fn fill(&mut self, source: &Source<'_>) -> Result<()> {
-        match self.device().clone().kind() {
-            Kind::Gpu(gpu) => self.fill_on_gpu(gpu, source),
-            Kind::Cpu(cpu) => {
-                self.fill_on_cpu(cpu, source);
-                Ok(())
-            }
-        }
+    pub(crate) fn fill_weights(&mut self, source: &Source<'_>) -> Result<()> {
+        copy_into(&mut self.weights, self.layer.dtype, &source.weights)
     }
 
-    fn fill_on_gpu(&mut self, gpu: &Gpu, Source { weights, bias }: &Source<'_>) -> Result<()> {
-        fn side<const RANK: usize>(values: &Input<'_, RANK>) -> Side<RANK> {
-            Side { address: values.address(), strides: values.strides(), dtype: values.dtype() }
-        }
-        let (rearrange, layer) = (Rearrange::load(gpu)?, &self.layer);
-        let strides = std::array::from_fn(|axis| layer.weight_sizes[axis + 1..].iter().product());
-        let target = Side { address: self.weights.address(), strides, dtype: layer.dtype };
-        // SAFETY: the weights were bound to this stream at the sizes that the master was allocated for.
-        unsafe { rearrange.launch(side(weights), target, layer.weight_sizes) }?;
-        let Some(bias) = bias else { return Ok(()) };
-        let target = Side { address: self.bias.address(), strides: [1], dtype: DType::F32 };
-        // SAFETY: so was the bias.
-        unsafe { rearrange.launch(side(bias), target, bias.shape()) }
+    /// The same. Without a bias the zeros stay untouched, and take no memory on the host.
+    pub(crate) fn fill_bias(&mut self, source: &Source<'_>) -> Result<()> {
+        source.bias.as_ref().map_or(Ok(()), |bias| copy_into(&mut self.bias, DType::F32, bias))
     }
+}
 
-    fn fill_on_cpu(&mut self, cpu: &Cpu, Source { weights, bias }: &Source<'_>) {
-        let target = &mut self.weights;
-        with_float!(self.layer.dtype, T => round_into(cpu, weights, target.host_mut::<T>()), _ => ());
-        // Without one the zeros stay untouched, and take no memory.
-        if let Some(bias) = bias {
-            round_into(cpu, bias, &mut self.bias.host_mut::<f32>()[..bias.shape()[0]]);
+/// `target` is on the device that `source` was bound to, and has room for it in this type.
+fn copy_into<const RANK: usize>(target: &mut Memory, dtype: DType, source: &Input<'_, RANK>) -> Result<()> {
+    let sizes = source.shape();
+    match target.device().clone().kind() {
+        Kind::Cpu(cpu) => {
+            with_float!(dtype, T => round_into(cpu, source, &mut target.host_mut::<T>()[..sizes.iter().product()]), _ => ());
+            Ok(())
+        }
+        Kind::Gpu(gpu) => {
+            let strides = std::array::from_fn(|axis| sizes[axis + 1..].iter().product());
+            let from = Side { address: source.address(), strides: source.strides(), dtype: source.dtype() };
+            // SAFETY: the source was bound to this stream, at the sizes that the master was allocated for.
+            unsafe { Rearrange::load(gpu)?.launch(from, Side { address: target.address(), strides, dtype }, sizes) }
         }
     }
 }

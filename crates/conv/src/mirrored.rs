@@ -3,6 +3,7 @@
 
 use purlin_core::DType;
 use purlin_core::internal::Divisor;
+use purlin_gemm_cuda::SplitWeightsParams;
 use purlin_layer::internal::Epilogue;
 
 include!("../kernels/built/mirrored.rs");

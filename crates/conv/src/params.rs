@@ -8,10 +8,12 @@ use purlin_core::internal::Memory;
 use purlin_layer::internal::Epilogue;
 
 use crate::axis;
+use crate::master::Master;
 use crate::mirrored::master::Located;
 use crate::mirrored::params::{Axis, Params, Strides};
 use crate::mirrored::volume::Depth;
 use crate::problem::{Direction, Problem, exchanged_if};
+use crate::selection::Selection;
 use crate::storage::Forms;
 use crate::views::Views;
 
@@ -76,9 +78,8 @@ pub(crate) fn reordered(p: Params, depth: Depth, order: [usize; 3]) -> (Params, 
 }
 
 /// The selected weights within the master.
-pub(crate) fn located(forms: Forms<'_>) -> Located {
-    let master = forms.master();
-    let located = forms.selection().locate(&master.layer);
+pub(crate) fn located(master: &Master, selection: &Selection) -> Located {
+    let located = selection.locate(&master.layer);
     Located {
         first: master.weights.address() + (located.first * master.layer.dtype.size_bytes()) as u64,
         group_step: located.group_step as u64,

@@ -10,6 +10,9 @@ use purlin_layer::Weights;
 use crate::forms::{Form, Held, Request};
 use crate::layer::Layer;
 use crate::master::Master;
+use crate::mirrored::master::Located;
+use crate::packer::Packer;
+use crate::params::located;
 use crate::selection::Selection;
 use crate::weights::Source;
 
@@ -94,9 +97,21 @@ impl Storage {
 
     /// Renews the master and all forms. `source` was bound to the layer and the device that this storage was made for.
     pub(crate) fn fill(&mut self, source: &Source<'_>) -> Result<()> {
-        self.master.fill(source)?;
+        self.master.fill_bias(source)?;
+        let (master, weights) = (&self.master, &source.weights);
+        let is_like_master = weights.is_contiguous() && weights.dtype() == master.layer.dtype;
+        let renewing =
+            self.forms.iter_mut().find(|(request, _)| is_like_master && request.is_whole_product(&master.layer));
+        let done = match (renewing, master.device().as_gpu()) {
+            (Some((request, held)), Some(gpu)) => {
+                // SAFETY: the weights were bound to this stream, at the master's sizes.
+                let packer = unsafe { Packer::new(gpu, master, &request.selection).renewing(weights.address()) };
+                packer.fill(request.form, held, None).map(|()| Some(*request))
+            }
+            _ => self.master.fill_weights(source).map(|()| None),
+        }?;
         let mut panels = None;
-        for (request, held) in &mut self.forms {
+        for (request, held) in self.forms.iter_mut().filter(|(request, _)| done != Some(**request)) {
             held.fill(&self.master, request, panels)?;
             if request.form == Form::Panels {
                 panels = Some(held.memory());
@@ -127,12 +142,10 @@ impl<'a> Forms<'a> {
         self.0.and_then(|(storage, selection)| storage.forms.get(&Request { selection, form }))
     }
 
-    pub(crate) fn master(&self) -> &'a Master {
-        &self.0.expect(PROVIDED).0.master
-    }
-
-    pub(crate) fn selection(&self) -> Selection {
-        self.0.expect(PROVIDED).1
+    /// The selected weights within the master.
+    pub(crate) fn located(&self) -> Located {
+        let (storage, selection) = self.0.expect(PROVIDED);
+        located(&storage.master, &selection)
     }
 
     /// An f32 for each of the selection's filters; zeros if the layer or the pass has no bias.

@@ -28,6 +28,7 @@ pub use classes::{CLASSES, variants};
 pub use launcher::Launcher;
 pub use matrix::{Addresses, MAX_TILE_COLUMNS};
 pub use mirrored::product::{Destination, Matrix};
+pub use mirrored::split_rows::SplitWeightsParams;
 pub use packed::PackedWeights;
 pub use planner::{cheapest, cheapest_of, fallback, ranked, tolerant};
 pub use problem::{Arithmetic, MAX_AXIS, Problem, Storage, Writes};

@@ -9,6 +9,7 @@ use crate::cut::packed_pitch;
 use crate::matrix::MAX_TILE_COLUMNS;
 use crate::mirrored::product::Matrix;
 use crate::mirrored::split::SplitWeights;
+use crate::mirrored::split_rows::SplitWeightsParams;
 use crate::mirrored::window::Images;
 use crate::split_weights::{SplitLayout, WeightSplitter};
 
@@ -68,6 +69,14 @@ impl PackedWeights {
         let strides = [if self.layout.matrices > 1 { pitch } else { sizes[1] }, 1];
         // SAFETY: both hold `matrices` rows of `n` values.
         unsafe { self.rearrange.launch(source, Side { address, strides, dtype: DType::F32 }, sizes) }
+    }
+
+    /// For a kernel that writes [`Self::exact`] and splits it too, in place of [`Self::fill`]. It is blank if there is no split form.
+    pub fn splitting(&self, terms: usize) -> SplitWeightsParams {
+        self.split
+            .as_ref()
+            .map(|(_, memory)| self.layout.params(self.exact(), terms, memory.address()))
+            .unwrap_or_default()
     }
 
     pub fn exact(&self) -> Matrix {

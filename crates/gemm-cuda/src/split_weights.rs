@@ -6,7 +6,7 @@ use purlin_core::{Gpu, Result};
 use crate::matrix::MAX_TILE_COLUMNS;
 use crate::mirrored::product::Matrix;
 use crate::mirrored::split::{SPLIT_DEPTH, SplitWeights};
-use crate::mirrored::split_weights::SplitWeightsParams as Params;
+use crate::mirrored::split_rows::SplitWeightsParams as Params;
 use crate::mirrored::window::Images;
 
 static FATBIN: Fatbin = fatbin!("split_weights");
@@ -81,6 +81,13 @@ impl SplitLayout {
         self.scales().div_ceil(self.block(false)[1].min(SCALE_GROUP))
     }
 
+    /// What `split_row` needs.
+    pub(crate) fn params(&self, w: Matrix, terms: usize, target: u64) -> Params {
+        let [n, k, slice_k, terms, scales_pitch] =
+            [self.n, self.k, self.slice_k, terms, self.scales_pitch()].map(|size| size as u32);
+        Params { w, split: self.at(target), n, k, slice_k, terms, scales_pitch, ..Params::default() }
+    }
+
     /// The split weights at `address`, which is aligned to 16 bytes.
     pub fn at(&self, address: u64) -> SplitWeights {
         let stride = |count: usize, scales: usize| if count == 1 { 0 } else { scales as u32 };
@@ -119,16 +126,10 @@ impl WeightSplitter {
         let block = layout.block(w.column_stride > w.row_stride);
         let row_groups = layout.scales_pitch().div_ceil(block[1]);
         let params = Params {
-            w,
             images,
-            split: layout.at(target),
-            n: layout.n as u32,
-            k: layout.k as u32,
-            slice_k: layout.slice_k as u32,
-            terms: terms as u32,
-            scales_pitch: layout.scales_pitch() as u32,
             row_groups: Divisor::new(row_groups),
             slices: Divisor::new(layout.slices()),
+            ..layout.params(w, terms, target)
         };
         let blocks = layout.matrices * layout.slices() * row_groups;
         let launch = Launch { block: block.map(|threads| threads as u32), ..Launch::linear(blocks as u32, 0) };

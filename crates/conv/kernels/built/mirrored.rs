@@ -3,8 +3,9 @@
 pub mod add_sums {
     pub const AXES: usize = 6;
     pub const SIDE: usize = 32;
-    pub const WARP_ROWS: usize = 4;
     pub const MOST_WARPS: usize = 32;
+    pub const SHORT_BAND: usize = 4;
+    pub const TALL_BAND: usize = 16;
     #[derive(Debug, Clone, Copy, Default, PartialEq)]
     #[repr(C)]
     pub struct Lines {
@@ -201,47 +202,26 @@ pub mod master {
         pub channel_step: u64,
         pub tap_steps: [u64; 3],
     }
+    #[derive(Debug, Clone, Copy, Default, PartialEq)]
+    #[repr(C)]
+    pub struct Selected {
+        pub weights: super::master::Located,
+        pub groups: u32,
+        pub group_filters: u32,
+        pub group_channels: u32,
+        pub window: u32,
+        pub rows: super::Divisor,
+        pub columns: super::Divisor,
+        pub dtype: super::DType,
+    }
 }
 
 pub mod pack {
     #[derive(Debug, Clone, Copy, Default, PartialEq)]
     #[repr(C)]
-    pub struct Selected {
-        pub first: u64,
-        pub group_step: u64,
-        pub filter_step: u64,
-        pub channel_step: u64,
-        pub tap_steps: [u64; 3],
-        pub groups: u32,
-        pub group_filters: u32,
-        pub group_channels: u32,
-        pub counts: [u32; 3],
-        pub dtype: super::DType,
-    }
-    #[derive(Debug, Clone, Copy, Default, PartialEq)]
-    #[repr(C)]
     pub struct PanelParams {
-        pub from: super::pack::Selected,
+        pub from: super::master::Selected,
         pub panels: u64,
-    }
-    pub const THREAD_TAPS: usize = 9;
-    #[derive(Debug, Clone, Copy, Default, PartialEq)]
-    #[repr(C)]
-    pub struct RowParams {
-        pub from: super::pack::Selected,
-        pub target: u64,
-        pub bias: u64,
-        pub target_bias: u64,
-        pub row_step: u64,
-        pub tap_step: u64,
-        pub phase_steps: [u64; 3],
-        pub phases: [super::Divisor; 3],
-        pub counts: [super::Divisor; 3],
-        pub run: super::Divisor,
-        pub group_rows: super::Divisor,
-        pub channel_blocks: super::Divisor,
-        pub tap_blocks: super::Divisor,
-        pub bias_pitch: u32,
     }
     #[derive(Debug, Clone, Copy, Default, PartialEq)]
     #[repr(C)]
@@ -254,6 +234,33 @@ pub mod pack {
         pub taps: u32,
         pub dtype: super::DType,
         pub values: u64,
+    }
+}
+
+pub mod pack_rows {
+    pub const ROW_THREADS: usize = 512;
+    pub const TILE_VALUES: usize = 9216;
+    pub const MOST_TILE_TAPS: usize = 64;
+    #[derive(Debug, Clone, Copy, Default, PartialEq)]
+    #[repr(C)]
+    pub struct RowParams {
+        pub from: super::master::Selected,
+        pub splitting: super::SplitWeightsParams,
+        pub target: u64,
+        pub copy: u64,
+        pub bias: u64,
+        pub target_bias: u64,
+        pub row_step: u64,
+        pub tap_step: u64,
+        pub phase_steps: [u64; 3],
+        pub phases: [super::Divisor; 3],
+        pub run: super::Divisor,
+        pub group_rows: super::Divisor,
+        pub tile_taps: super::Divisor,
+        pub tile_middle: super::Divisor,
+        pub tile_channels: u32,
+        pub rows_are_closer: u32,
+        pub bias_pitch: u32,
     }
 }
 

@@ -59,7 +59,7 @@ impl Tiling for General {
         let params = GeneralParams {
             p: run.base,
             depth: params::depth(run.problem, run.views),
-            weights: params::located(run.forms),
+            weights: run.forms.located(),
             tiles: self.tiles as u64,
             deep,
             down,

@@ -198,7 +198,7 @@ impl Tiling for Phases {
         let params = PhasesParams {
             p: run.base,
             depth: params::depth(problem, views),
-            weights: params::located(run.forms),
+            weights: run.forms.located(),
             input_steps: [step_bytes(1, 1), step_bytes(2, down.step), step_bytes(3, across.step)],
             down,
             across,

@@ -5,10 +5,12 @@ use purlin_core::{Gpu, Result};
 use purlin_layout::Side;
 
 use super::Update;
-use crate::mirrored::add_sums::{AXES, AddParams, Lines, MOST_WARPS, SIDE, WARP_ROWS};
+use crate::mirrored::add_sums::{AXES, AddParams, Lines, MOST_WARPS, SHORT_BAND, SIDE, TALL_BAND};
 use crate::problem::Problem;
 
 static ADD_SUMS: Fatbin = fatbin!("add_sums");
+/// The slices that are worth a layer.
+const LAYER_SLICES: usize = 8;
 
 /// One whole gradient for each slice of the pixels, without gaps, at the start of the scratch.
 #[derive(Debug, Clone, Copy)]
@@ -60,11 +62,15 @@ impl From<PartialSums> for StridedSums {
 }
 
 #[derive(Debug)]
-pub(super) struct Adder(Kernel<AddParams>);
+pub(super) struct Adder {
+    many: Kernel<AddParams>,
+    few: Kernel<AddParams>,
+}
 
 impl Adder {
     pub(super) fn load(gpu: &Gpu) -> Result<Self> {
-        Kernel::load(gpu, &ADD_SUMS, "add_sums", 0).map(Self)
+        let load = |entry| Kernel::load(gpu, &ADD_SUMS, entry, 0);
+        Ok(Self { many: load("add_many_sums")?, few: load("add_few_sums")? })
     }
 
     /// Queues the adding of the slices into `target`.
@@ -78,16 +84,18 @@ impl Adder {
         target: Side<5>,
         update: Update,
     ) -> Result<()> {
-        let (launch, params) = add_params(sums, scratch, target, update);
+        /// With fewer values, tall bands would leave the card short of warps.
+        const MANY_VALUES: usize = 1 << 19;
+
+        let has_few = sums.slices <= LAYER_SLICES && sums.sizes.iter().product::<usize>() >= MANY_VALUES;
+        let (kernel, band) = if has_few { (&self.few, TALL_BAND) } else { (&self.many, SHORT_BAND) };
+        let (launch, params) = add_params(sums, scratch, target, update, band);
         // SAFETY: the caller's promise; the kernel waits first.
-        unsafe { self.0.launch(&launch, &params) }
+        unsafe { kernel.launch(&launch, &params) }
     }
 }
 
-fn add_params(sums: &StridedSums, scratch: u64, target: Side<5>, update: Update) -> (Launch, AddParams) {
-    /// The slices that are worth a layer.
-    const LAYER_SLICES: usize = 8;
-
+fn add_params(sums: &StridedSums, scratch: u64, target: Side<5>, update: Update, band: usize) -> (Launch, AddParams) {
     let size_of_all = |axes: &[usize]| axes.iter().map(|&axis| sums.sizes[axis]).product::<usize>();
     let [filter, channel, plane, row, column] = target.strides;
     let target_strides = [sums.sizes[1] * filter, filter, channel, plane, row, column];
@@ -108,8 +116,8 @@ fn add_params(sums: &StridedSums, scratch: u64, target: Side<5>, update: Update)
     let (rows, columns) = (lines(rows), lines(columns));
 
     let layers = sums.slices.div_ceil(LAYER_SLICES).next_power_of_two().min(MOST_WARPS);
-    let warps = layers.max(SIDE / WARP_ROWS);
-    let (tile_rows, tiles_across) = (warps / layers * WARP_ROWS, (columns.count as usize).div_ceil(SIDE));
+    let warps = layers.max(SIDE / band);
+    let (tile_rows, tiles_across) = (warps / layers * band, (columns.count as usize).div_ceil(SIDE));
     let params = AddParams {
         sums: scratch + sums.offset as u64,
         slice_stride: sums.slice_stride as u64,

@@ -95,8 +95,8 @@ impl Small<'_> {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn every_variant_takes_some_form() {
-    for runner in Runner::gpus() {
+fn every_forward_variant_takes_some_form() {
+    for runner in Runner::gpus().filter(|runner| !runner.variant.ends_with("-weights")) {
         let takes = |[height, width, rows, columns]: [usize; 4]| {
             let small =
                 Small { input: ([1, 1, height, width], &[1.0; 8]), weights: ([1, 1, rows, columns], &[1.0; 9]) };

@@ -220,7 +220,8 @@ impl<Params> Kernel<Params> {
 
 /// Makes all that is queued so far visible to later kernels even before they wait. It ends the packing of weights.
 pub fn fence(gpu: &Gpu) -> Result<()> {
-    pause(gpu, 0)
+    // SAFETY: the kernel takes one word, and with 0 only waits. The next one cannot start before that is over.
+    unsafe { Kernel::<u32>::load(gpu, &PROBE, "probe", 0)?.launch(&Launch::linear(1, 32), &0) }
 }
 
 /// Holds the stream back for `cycles` of the SMs' clock, during which the card draws little power.

@@ -132,7 +132,7 @@ pub mod split {
     }
 }
 
-pub mod split_weights {
+pub mod split_rows {
     #[derive(Debug, Clone, Copy, Default, PartialEq)]
     #[repr(C)]
     pub struct SplitWeightsParams {
