@@ -30,6 +30,20 @@ __device__ __forceinline__ void load_matrices(uint32_t (&words)[4], uint32_t add
                : "memory");
 }
 
+// The same with each matrix of 16-bit values transposed.
+__device__ __forceinline__ void load_transposed(uint32_t (&words)[4], uint32_t address) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "r"(address)
+               : "memory");
+}
+
+__device__ __forceinline__ uint32_t load_word(uint32_t address) {
+  uint32_t word;
+  asm volatile("ld.shared.b32 %0, [%1];" : "=r"(word) : "r"(address) : "memory");
+  return word;
+}
+
 // The A operand for 16 rows from `first_row`, and the 32 bytes of K that are the panel's `step`.
 __device__ __forceinline__ void load_a(uint32_t (&a)[4], uint32_t panel, int first_row, int step) {
   const int lane = threadIdx.x % 32;

@@ -26,12 +26,12 @@ __device__ __forceinline__ void load_b(uint32_t (&b)[4], uint32_t panel, int fir
   load_matrices(b, panel + panel_offset(first_column + lane_index() / 16 * 8 + lane_index() % 8, 2 * step + lane_index() / 8 % 2));
 }
 
-// Splits the 16 rows from `first_row` of a block of X that has ROWS rows. `sums` are those of the earlier blocks.
-template <int ROWS, int SUMS>
-__device__ __forceinline__ SplitBlock split_rows(Splitter& splitter, float (&sums)[SUMS], uint32_t panels, int first_row, bool is_first) {
+// Splits a warp's rows of a block of X, of which `load_x(words, step)` gives 32 bytes. `sums` are those of the earlier blocks.
+template <int SUMS, class LoadX>
+__device__ __forceinline__ SplitBlock split_rows(Splitter& splitter, float (&sums)[SUMS], bool is_first, LoadX load_x) {
   RawBlock raw;
 #pragma unroll
-  for (int step = 0; step < 8; step++) load_a(raw.words[step], panels + step / 4 * ROWS * PANEL_ROW_BYTES, first_row, step % 4);
+  for (int step = 0; step < 8; step++) load_x(raw.words[step], step);
   splitter.note_smallest(raw);
   return splitter.split(raw, sums, is_first);
 }

@@ -75,7 +75,9 @@ __device__ __forceinline__ void small_product(const Factors& f) {
     if (!is_first) {
       wait_for_copies<1>();
       __syncwarp();  // X and the first half have arrived
-      x = split_rows<ROWS>(splitter, sums, shared_address(stage), 0, k == k_begin + SPLIT_DEPTH);
+      x = split_rows(splitter, sums, k == k_begin + SPLIT_DEPTH, [&](uint32_t (&a)[4], int step) {
+        load_a(a, shared_address(stage) + step / 4 * ROWS * PANEL_ROW_BYTES, 0, step % 4);
+      });
       multiply_split<COLUMNS / 2>(part, x, half_at(0));
       __syncwarp();  // and been read
     }

@@ -100,11 +100,6 @@ struct Operand {
   // How many of a thread's copies have their element `place` inside the operand.
   __device__ int copies_with(int place) const { return place < places_left() ? (lines_left() + int(walk.lines) - 1) >> walk.lines_log2 : 0; }
 
-  __device__ static void load_transposed(uint32_t (&words)[4], uint32_t address) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3]) : "r"(address) : "memory");
-  }
-
   __device__ void copy_vectors(uint32_t target) const {
     const int bytes = min(16 / SIZE, places_left()) * SIZE, copies = copies_with(0);
     const char* from = source;

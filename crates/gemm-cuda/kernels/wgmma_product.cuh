@@ -34,12 +34,6 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
                                           : panel_offset(first_row + lane % 16, lane / 16));
   }
 
-  __device__ static uint32_t load_word(uint32_t address) {
-    uint32_t word;
-    asm volatile("ld.shared.b32 %0, [%1];" : "=r"(word) : "r"(address) : "memory");
-    return word;
-  }
-
   // Under the swizzle, a step of 16 bytes or more along a row is an XOR.
   __device__ void load_raw(RawBlock& raw, uint32_t start) const {
 #pragma unroll

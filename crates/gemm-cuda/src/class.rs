@@ -38,8 +38,8 @@ pub struct Class {
 pub(crate) enum Convolves {
     Matrices,
     Windows,
-    Spreads,
-    SumsPixels,
+    /// Also a spread Y, and windows whose pixels are K.
+    AllPasses,
 }
 
 /// What multiplies.

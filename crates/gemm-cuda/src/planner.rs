@@ -18,11 +18,8 @@ fn obstacle(class: &Class, variant: &Variant, problem: &Problem) -> Option<Obsta
             Some("it is not built for this element type and precision")
         }
         _ if problem.window.is_some() && class.convolves < Convolves::Windows => Some("it takes no windows"),
-        _ if problem.writes == Writes::Spread && class.convolves < Convolves::Spreads => {
-            Some("it takes no strided transposed convolution")
-        }
-        _ if problem.sums_pixels() && class.convolves < Convolves::SumsPixels => {
-            Some("it takes no windows of a gradient of the weights")
+        _ if (problem.writes == Writes::Spread || problem.sums_pixels()) && class.convolves < Convolves::AllPasses => {
+            Some("it takes no strided transposed convolution, and no windows for the weights' gradient")
         }
         _ if problem.k == 0 && class.name != "fma" => Some("it needs at least one term"),
         Units::Fma => None,

@@ -15,7 +15,7 @@ pub(super) static CLASS: Class = Class {
     variants: &[variant!("fma", 128 x 256, F32), variant!("fma", 128 x 128, F32), variant!("fma", 64 x 64, ALL)],
     units: Units::Fma,
     needs_aligned_rows: false,
-    convolves: Convolves::SumsPixels,
+    convolves: Convolves::AllPasses,
     offer,
 };
 

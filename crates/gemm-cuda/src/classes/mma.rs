@@ -23,7 +23,7 @@ pub(super) static CLASS: Class = Class {
     ],
     units: Units::MmaOnF16,
     needs_aligned_rows: true,
-    convolves: Convolves::Spreads,
+    convolves: Convolves::AllPasses,
     offer,
 };
 

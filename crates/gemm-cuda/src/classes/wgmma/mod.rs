@@ -39,7 +39,7 @@ pub(super) static CLASS: Class = Class {
     ],
     units: Units::Wgmma,
     needs_aligned_rows: true,
-    convolves: Convolves::SumsPixels,
+    convolves: Convolves::AllPasses,
     offer,
 };
 
