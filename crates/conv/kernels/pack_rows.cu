@@ -75,7 +75,7 @@ __device__ __forceinline__ void pack(const RowParams& p) {
       for (uint32_t channel = in_row; channel < channels && row < rows; channel += 32 * blockDim.z) {
         const uint32_t first = (p.rows_are_closer ? channel * blockDim.y + threadIdx.y : threadIdx.y * p.tile_channels + channel) * tile_taps;
         Bits* target = static_cast<Bits*>(p.target) + row * p.row_step + first_tap * p.tap_step + first_channel + channel;
-#pragma unroll 3
+#pragma unroll 4  // with 3, nvcc leaves the remainder's loop out
         for (uint32_t tap = 0; tap < taps; tap++, target += p.tap_step) *target = cell(first + tap);
       }
     }

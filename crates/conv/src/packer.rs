@@ -112,14 +112,17 @@ impl<'a> Packer<'a> {
     /// `targets` are memory of this stream, with room for each weight and each row of these phases.
     unsafe fn write_rows(&self, phases: [usize; 3], targets: RowParams) -> Result<()> {
         /// What the rows of a block span at least, where they lie closer than the channels.
-        const RUN_BYTES: usize = 64;
+        const RUN_BYTES: usize = 32;
+        /// Short rows share a block only while there are this many blocks.
+        const ENOUGH_BLOCKS: usize = 256;
 
         let (layer, from, [_, _, _, height, width]) = (&self.layer, self.from, self.master.layer.weight_sizes);
         let (channels, group_rows) = (layer.group_channels(), layer.group_filters() * phases.iter().product::<usize>());
         let (rows_are_closer, element_bytes) =
             (from.weights.filter_step < from.weights.channel_step, layer.dtype.size_bytes());
         let least_rows = if rows_are_closer { RUN_BYTES.div_ceil(layer.window() * element_bytes) } else { 1 };
-        let rows = least_rows.max(TILE_VALUES / layer.taps()).next_power_of_two().min(ROW_THREADS / 32);
+        let filling_rows = (TILE_VALUES / layer.taps()).min(layer.groups * group_rows / ENOUGH_BLOCKS);
+        let rows = least_rows.max(filling_rows).next_power_of_two().min(ROW_THREADS / 32);
         let tile_taps = layer.window().min(MOST_TILE_TAPS);
         let tile_channels = channels.min(TILE_VALUES / (rows * tile_taps) / 8 * 8);
         let params = RowParams {
