@@ -14,7 +14,7 @@ MIRRORED struct AddSlicesParams {
   uint32_t sharers_log2;
 };
 
-extern "C" __global__ void __launch_bounds__(128) add_slices(const __grid_constant__ AddSlicesParams p) {
+extern "C" __global__ void __launch_bounds__(128, 10) add_slices(const __grid_constant__ AddSlicesParams p) {
   const uint32_t quads_a_row = div_ceil(p.shape.n, 4);
   const int sharers = 1 << p.sharers_log2, quads_a_warp = 32 >> p.sharers_log2;
   const int own_quad = lane_index() & (quads_a_warp - 1), first_slice = lane_index() >> (5 - p.sharers_log2);
@@ -24,7 +24,7 @@ extern "C" __global__ void __launch_bounds__(128) add_slices(const __grid_consta
     // Lanes past the end repeat the last quad, and do not write it.
     const int64_t index = min(first + own_quad, p.quads - 1), row = index / quads_a_row;
     const Quad quad(p.shape, row / p.shape.m, row % p.shape.m, index % quads_a_row * 4, first_slice == 0 && index == first + own_quad);
-    const float4 residual = p.to.spread.exists() ? float4{} : load_residual(p.to, quad);
+    const float4 residual = p.to.is_spread() ? float4{} : load_residual(p.to, quad);
     const float* source = p.sums.at<float>(quad.batch * p.shape.slices + first_slice, quad.row, quad.column);
     const int64_t step = sharers * p.sums.batch_stride;
     float4 total = {};
@@ -42,7 +42,7 @@ extern "C" __global__ void __launch_bounds__(128) add_slices(const __grid_consta
       const auto other = [&](float sum) { return __shfl_xor_sync(ALL_LANES, sum, distance); };
       total += float4{other(total.x), other(total.y), other(total.z), other(total.w)};
     }
-    if (p.to.spread.exists()) spread_quad(p.to, quad, total);
+    if (p.to.is_spread()) spread_quad(p.to, quad, total);
     else write_quad(p.to, quad, total, residual);
   }
 }

@@ -1,4 +1,4 @@
-// The parameter of all kernels that multiply.
+// The parameter of all kernels that multiply. The first use of each line of it waits for L2, so what is seldom used stands last.
 #pragma once
 
 #include "split.cuh"
@@ -8,14 +8,14 @@ MIRRORED struct Factors {
   Shape shape;
   Order order;
   Matrix x, w;
-  Window window;
-  Images w_images;             // only where W is split
-  Destination to;
   SplitWeights split;          // for split f32
   DType type;
   uint32_t w_is_settled;       // W was packed, and may be read before the previous kernel has finished
   uint32_t fma_only;
   uint32_t prefetch_bytes;     // how much of a settled W is asked for ahead of time: of each row, or on Hopper in all
+  Window window;
+  Images w_images;             // only where W is split
+  Destination to;
 
   // Those of an item's rows of W, from row 0 on.
   __device__ const ColumnScale* scales_of(const Item& item) const { return split.scales_at(item.batch, item.output_batch - item.batch * shape.slices); }

@@ -176,7 +176,7 @@ struct FmaProduct {
       for (int j = 0; j < ACROSS; j++) {
         const Quad quad(f.shape, item.output_batch, first_row + i / 4 * 64 + row + i % 4, first_column + 64 * j + column);
         const float* const four = sums[0] + 4 * j;
-        if (WINDOWS && f.to.spread.exists()) spread_quad(f.to, quad, {four[0], four[1], four[2], four[3]});
+        if (WINDOWS && f.to.is_spread()) spread_quad(f.to, quad, {four[0], four[1], four[2], four[3]});
         else write_quad(f.to, quad, {four[0], four[1], four[2], four[3]}, load_residual(f.to, quad));
       }
 #pragma unroll

@@ -37,6 +37,7 @@ MIRRORED struct Matrix {
 // What the layouts of Y and the residual both allow.
 MIRRORED enum class Access : uint32_t {
   Scattered,
+  Spread,
   Quads,         // four adjacent, aligned columns at a time, and no skips
   AdjacentRows,  // with columns less than 2^31 elements apart
   RowQuads,      // the same, and Y has four adjacent, aligned rows at a time
@@ -56,8 +57,9 @@ MIRRORED struct Destination {
   uint16_t has_ragged_rows;  // columns are adjacent and there are no skips, but Y's rows start within sectors
   uint16_t has_pieces;       // there are quads, and the rows of Y and the residual start on 16 bytes
   uint16_t is_plain;         // there are quads, rows are not ragged, and sums are stored as they are
-  Spread spread;             // if it exists, only the matrices' batch strides count, and the access is scattered
+  Spread spread;             // with that access, for which only the matrices' batch strides count
 
+  __device__ bool is_spread() const { return access == Access::Spread; }
   __device__ uint32_t image_of(int row) const { return image_rows ? row / image_rows : 0; }
   __device__ int64_t y_offset(int batch, int row, int column) const {
     return y.offset(batch, row, column) + image_of(row) * y_image_skip;

@@ -26,10 +26,8 @@ struct Place {
 MIRRORED struct Spread {
   SpreadAxis axes[3];  // from the innermost on
   int64_t image_steps[2], channel_steps[2];
-  Divisor run;          // 0 if Y is a plain matrix
+  Divisor run;
   uint32_t has_pieces;  // each 16 bytes of columns are adjacent and aligned, and exist or not together
-
-  __device__ bool exists() const { return run.value != 0; }
 
   __device__ static constexpr int first_bit(int axis) {
     return (axis > 0) * MOST_PHASES_ACROSS + (axis > 1) * MOST_PHASES_DOWN + (axis > 2) * MOST_PHASES_DEEP;

@@ -103,6 +103,7 @@ struct ThinProduct {
   __device__ Row row_at(int row) const {
     row = min(row, f.shape.m - 1);
     if (!WINDOWS) return {f.x.at<T>(item.batch, row, 0)};
+    asm volatile("" : "+r"(row));  // or parts of the corner would be worked out ahead of time, and kept
     const Corner corner = f.window.corner(row);
     return {reinterpret_cast<const T*>(f.x.base) + f.window.offset(f.x, item.batch, corner, {}), corner};
   }
@@ -204,7 +205,7 @@ struct ThinProduct {
       const uint4* strip = w + lane_index();
 #pragma unroll 1
       for (int column = first_column; column < column_end; column += COLUMNS, strip += p.chunks * 32 * BLOCKS) {
-        int panel = warp_index() * STAGING_BYTES, batch = item.batch;
+        int panel = (WINDOWS ? threadIdx.x / 32 : warp_index()) * STAGING_BYTES, batch = item.batch;
         asm volatile("" : "+r"(row), "+r"(panel), "+r"(batch));  // addresses are cheaper to compute again than to keep
         char* const staging = shared + panel;
         const WarpTile tile{batch, row, column, row_end, min(column_end, column + COLUMNS)};

@@ -166,7 +166,7 @@ struct TileWriter {
     if (tile.first_row >= tile.row_end) return;
     scale_and_add_bias(sums);
     if (__builtin_expect(to.epilogue.is_gated, false)) return write_gated(sums);
-    if (SPREADS && __builtin_expect(to.spread.exists(), false)) return spread(sums);
+    if (SPREADS && __builtin_expect(to.is_spread(), false)) return spread(sums);
     // Wide outputs of narrow operands without pairs are too rare to be worth their code.
     const bool has_own_type = sizeof(T) == 4 || is_narrow(), has_rows = to.access >= Access::AdjacentRows && has_own_type;
     // Rows of one strip are mostly ends, and gain nothing.

@@ -18,7 +18,6 @@ MIRRORED enum class TmaStores : uint32_t { None, Rows, Columns };
 
 MIRRORED struct WgmmaParams {
   TensorMap x_map, w_map, y_map;
-  Factors factors;
   int tile_rows;  // a multiple of 8, or of a box where K is outermost
   int stages, team;
   Sharers x_sharers, w_sharers;  // side by side, and one above the other
@@ -35,6 +34,7 @@ MIRRORED struct WgmmaParams {
   int x_rows;  // those of the tile, and those that its later taps reach
   uint32_t streams_w;  // it is large, and each of its tiles is read once
   uint32_t keeps_w;    // all items have the same W, and each stage always takes the same part of it
+  Factors factors;
 };
 
 // This block's part of an item.

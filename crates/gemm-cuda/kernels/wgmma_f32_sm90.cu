@@ -1,10 +1,14 @@
-// The product of split f32 on Hopper.
+// The product of split f32 on Hopper. What only gradients and transposed convolutions need would slow the rest by up to 2%.
 #include "wgmma_product.cuh"
 
-WGMMA_PRODUCT(wgmma_f32_192x32, float, 192, 32)
-WGMMA_PRODUCT(wgmma_f32_192x64, float, 192, 64)
-WGMMA_PRODUCT(wgmma_f32_128x32, float, 128, 32)
-WGMMA_PRODUCT(wgmma_f32_128x64, float, 128, 64)
-WGMMA_PRODUCT(wgmma_f32_128x80, float, 128, 80)
-WGMMA_PRODUCT(wgmma_f32_128x96, float, 128, 96)
-WGMMA_PRODUCT(wgmma_f32_128x128, float, 128, 128)
+#define TILE(rows, columns)                                                   \
+  WGMMA_KERNEL(wgmma_f32_##rows##x##columns, float, rows, columns, false) \
+  WGMMA_KERNEL(wgmma_all_passes_f32_##rows##x##columns, float, rows, columns, true)
+
+TILE(192, 32)
+TILE(192, 64)
+TILE(128, 32)
+TILE(128, 64)
+TILE(128, 80)
+TILE(128, 96)
+TILE(128, 128)

@@ -37,7 +37,7 @@ struct Filler {
   }
 };
 
-template <class T, int COLUMNS>
+template <class T, int COLUMNS, bool ALL_PASSES>
 struct WgmmaLoaders : WgmmaBlock<T, COLUMNS> {
   using Block = WgmmaBlock<T, COLUMNS>;
   using Block::DEPTH, Block::HALF, Block::p, Block::PANEL_DEPTH, Block::PANELS;
@@ -75,8 +75,8 @@ struct WgmmaLoaders : WgmmaBlock<T, COLUMNS> {
     const Window& window = p.factors.window;
     const int row = x_share(p.x_rows);
     const uint32_t share = kept(row * PANEL_ROW_BYTES);
-    const Corner corner = window.corner(min(work.first_row + row, p.factors.shape.m - 1));
-    Tap tap = window.tap(work.k);
+    const Corner corner = window.corner<FIVE_AXES>(min(work.first_row + row, p.factors.shape.m - 1));
+    Tap tap = window.tap<FIVE_AXES>(work.k);
     int left = p.factors.shape.k - work.k;
     filler.fill(work.blocks, [&](uint32_t stage, uint32_t barrier) {
 #pragma unroll
@@ -92,11 +92,11 @@ struct WgmmaLoaders : WgmmaBlock<T, COLUMNS> {
   template <bool FIVE_AXES, class Load>
   __device__ void load_pixels(Filler& filler, const Work& work, Load load) const {
     const Window& window = p.factors.window;
-    const Tap first_tap = window.tap(work.first_row);
+    const Tap first_tap = window.tap<FIVE_AXES>(work.first_row);
     const int rows = p.factors.shape.m - work.first_row;
     int k = work.k;
     filler.fill(work.blocks, [&](uint32_t stage, uint32_t barrier) {
-      const Corner corner = window.corner(k);
+      const Corner corner = window.corner<FIVE_AXES>(k);
       Tap tap = first_tap;
 #pragma unroll 1
       for (int row = 0; row < p.tile_rows; row += PANEL_DEPTH, stage += Block::X_BOX_BYTES) {
@@ -105,14 +105,6 @@ struct WgmmaLoaders : WgmmaBlock<T, COLUMNS> {
       }
       k += DEPTH;
     });
-  }
-
-  template <bool FIVE_AXES>
-  __device__ void load_windows(Filler& filler, const Work& work) const {
-    const auto alone = [&](uint32_t target, auto... rest) { tma_load_windows(target, p.x_map, rest...); };
-    if (p.factors.window.sums_pixels) return load_pixels<FIVE_AXES>(filler, work, alone);
-    if (p.x_sharers.shift == 0) return load_windows<FIVE_AXES>(filler, work, alone);
-    load_windows<FIVE_AXES>(filler, work, [&, ranks = x_ranks()](uint32_t target, auto... rest) { tma_load_windows_multicast(target, p.x_map, rest..., ranks); });
   }
 
   template <class Load>
@@ -135,17 +127,29 @@ struct WgmmaLoaders : WgmmaBlock<T, COLUMNS> {
     }
   }
 
+  // Each way has its own loop over the items, or the set-up of all ways would come before the first load.
   __device__ void load_x(Ring ring, Work work) const {
+    const Window& window = p.factors.window;
     Filler filler{ring, kept(this->x_bytes()), true};
-    uint32_t item = blockIdx.y;
-    do {
-      const auto by = [&](auto load) { load_x_tiles(filler, work, load); };
-      if (p.factors.window.is_grouped | p.factors.window.has_depth) load_windows<true>(filler, work);
-      else if (p.factors.window.exists()) load_windows<false>(filler, work);
-      else if (p.x_sharers.shift == 0) by([&](uint32_t target, auto... rest) { tma_load(target, p.x_map, rest...); });
-      else by([&, ranks = x_ranks()](uint32_t target, auto... rest) { tma_load_multicast(target, p.x_map, rest..., ranks); });
-      if (Block::SPLIT && work.blocks > 0) filler.skip();
-    } while (advance(item, work));
+    const auto for_each_item = [&](auto load_item) {
+      uint32_t item = blockIdx.y;
+      do {
+        load_item();
+        if (Block::SPLIT && work.blocks > 0) filler.skip();
+      } while (advance(item, work));
+    };
+    const auto by_tiles = [&](auto load) { for_each_item([&] { load_x_tiles(filler, work, load); }); };
+    const auto by_windows = [&](auto five_axes) {
+      const auto by = [&](auto load) { for_each_item([&] { load_windows<five_axes()>(filler, work, load); }); };
+      const auto alone = [&](uint32_t target, auto... rest) { tma_load_windows(target, p.x_map, rest...); };
+      if (ALL_PASSES && window.sums_pixels) for_each_item([&] { load_pixels<five_axes()>(filler, work, alone); });
+      else if (p.x_sharers.shift == 0) by(alone);
+      else by([&, ranks = x_ranks()](uint32_t target, auto... rest) { tma_load_windows_multicast(target, p.x_map, rest..., ranks); });
+    };
+    if (window.has_five_axes) by_windows(std::true_type{});
+    else if (window.exists()) by_windows(std::false_type{});
+    else if (p.x_sharers.shift == 0) by_tiles([&](uint32_t target, auto... rest) { tma_load(target, p.x_map, rest...); });
+    else by_tiles([&, ranks = x_ranks()](uint32_t target, auto... rest) { tma_load_multicast(target, p.x_map, rest..., ranks); });
   }
 
   template <class Load>
@@ -204,23 +208,25 @@ struct WgmmaLoaders : WgmmaBlock<T, COLUMNS> {
 
   __device__ void load_w(Ring ring, Work work) const {
     Filler filler{ring, kept(this->w_bytes()), !p.factors.w_is_settled};
-    uint32_t item = blockIdx.y, terms = p.terms_offset;
-    bool is_resident = false;
-    do {
-      load_terms(filler, work, ring.first_stage + terms);
-      terms = this->next_terms(terms);
-      is_resident |= HALF && p.keeps_w && filler.ring.parity;
-      if (is_resident) {
+    const auto by = [&](auto load) {
+      uint32_t item = blockIdx.y, terms = p.terms_offset;
+      bool is_resident = false;
+      do {
+        load_terms(filler, work, ring.first_stage + terms);
+        terms = this->next_terms(terms);
+        is_resident |= HALF && p.keeps_w && filler.ring.parity;
+        if (is_resident) {
 #pragma unroll 1
-        for (int block = 0; block < work.blocks; block++) filler.skip();
-        continue;
-      }
-      if (Block::SPLIT && work.blocks > 0) filler.skip();
-      const auto by = [&](auto load) { load_w_tiles(filler, work, load); };
-      if (p.streams_w) by([&](uint32_t target, auto... rest) { tma_load_once(target, p.w_map, rest...); });
-      else if (p.w_sharers.shift == 0) by([&](uint32_t target, auto... rest) { tma_load(target, p.w_map, rest...); });
-      else by([&, ranks = w_ranks()](uint32_t target, auto... rest) { tma_load_multicast(target, p.w_map, rest..., ranks); });
-    } while (advance(item, work));
+          for (int block = 0; block < work.blocks; block++) filler.skip();
+          continue;
+        }
+        if (Block::SPLIT && work.blocks > 0) filler.skip();
+        load_w_tiles(filler, work, load);
+      } while (advance(item, work));
+    };
+    if (p.streams_w) by([&](uint32_t target, auto... rest) { tma_load_once(target, p.w_map, rest...); });
+    else if (p.w_sharers.shift == 0) by([&](uint32_t target, auto... rest) { tma_load(target, p.w_map, rest...); });
+    else by([&, ranks = w_ranks()](uint32_t target, auto... rest) { tma_load_multicast(target, p.w_map, rest..., ranks); });
     // The block must still be there when the last of the others' signals lands.
 #pragma unroll 1
     for (int stage = 0; stage < p.stages && p.team > 1; stage++, filler.ring.advance()) filler.ring.wait_until_emptied();

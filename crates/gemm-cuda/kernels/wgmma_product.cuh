@@ -14,7 +14,8 @@
 // Wider tiles keep the tensor cores busy with one tap a stage.
 MIRRORED constexpr int MAX_LINE_COLUMNS = 128;
 
-template <class T, int GROUPS, int COLUMNS>
+// Only with ALL_PASSES can Y be spread, or K be the pixels.
+template <class T, int GROUPS, int COLUMNS, bool ALL_PASSES>
 struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
   using Block = WgmmaBlock<T, COLUMNS>;
   using Block::HALF, Block::p, Block::SPLIT;
@@ -22,10 +23,10 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
   // Handing the loaders' registers to the other warps takes 0.1 us, which the narrower 16-bit tiles can do without.
   static constexpr bool TRADES_REGISTERS = !HALF || COLUMNS > (GROUPS == 2 ? 128 : 64);
   static constexpr int REGISTERS = GROUPS == 2 ? 232 : 152;
-  // Narrower tiles have too little to store for it to pay.
-  using GroupRelay = Relay<(COLUMNS >= 96)>;
+  // Narrower tiles have too little to store for it to pay, and one of tf32 has no register left.
+  using GroupRelay = Relay<(COLUMNS >= 96 && (HALF || COLUMNS != 192))>;
 
-  using Writer = TileWriter<T, HALF ? Curves::Inline : Curves::ByEights, true>;
+  using Writer = TileWriter<T, HALF ? Curves::Inline : Curves::ByEights, ALL_PASSES>;
 
   // Where in a stage this lane starts to read its warp's 16 rows of f32. A warp past the tile reads the first rows.
   __device__ uint32_t raw_offset(int warp_row) const {
@@ -96,7 +97,7 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
     constexpr int STEPS_AHEAD = COLUMNS >= 192 ? 0 : SPLIT && GROUPS == 2 && COLUMNS <= 64 ? 2 : 1;
     const Factors& f = p.factors;
     const WarpTile tile = this->tile_of(work, warp_row);
-    const Repair<BAND_BLOCKS, STEPS_AHEAD, true> repair{{f, tile, work.batch, work.k, min(work.k_end, work.k + work.blocks * Block::DEPTH)}};
+    const Repair<BAND_BLOCKS, STEPS_AHEAD, ALL_PASSES> repair{{f, tile, work.batch, work.k, min(work.k_end, work.k + work.blocks * Block::DEPTH)}};
     bool is_doubtful;
     if constexpr (SPLIT) {
       if (work.blocks == 0) return;
@@ -132,7 +133,7 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
       exchange.add(round, values);
       const int row = number / ACROSS * 16, strip = number % ACROSS;
       const float* const strip_bias = bias + (p.factors.to.is_transposed ? row : strip * STRIP_COLUMNS);
-      TileWriter<T, Curves::ByEights, true>{p.factors.to, this->tile_of(work, row).strip(strip), strip_bias, staging}.write(values);
+      TileWriter<T, Curves::ByEights, ALL_PASSES>{p.factors.to, this->tile_of(work, row).strip(strip), strip_bias, staging}.write(values);
     }
   }
 
@@ -163,7 +164,7 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
       if (item == blockIdx.y) wait_for_previous_kernel();
       using Residual = NarrowResidual<T, SUMS>;
       PacedPrefetch prefetch;
-      if (f.to.epilogue.residual && !f.to.spread.exists()) {
+      if (f.to.epilogue.residual && !(ALL_PASSES && f.to.is_spread())) {
         const WarpTile tile = this->tile_of(work, warp_row);
         if (Residual::suits(f.to, tile)) prefetch.aim(f.to, tile, work.blocks);
         else prefetch_residual(f.to, tile);
@@ -223,7 +224,7 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
   }
 
   __device__ void load(const Ring& ring, int warp) const {
-    const WgmmaLoaders<T, COLUMNS> loaders{p};
+    const WgmmaLoaders<T, COLUMNS, ALL_PASSES> loaders{p};
     const uint32_t started = ring.barriers + offsetof(Barriers, started);
     if ((warp < 2 || (warp == 2 && p.tma_stores != TmaStores::None)) && is_elected_lane()) prefetch_map((&p.x_map)[warp]);
     __syncwarp();
@@ -261,7 +262,8 @@ struct WgmmaProduct : WgmmaBlock<T, COLUMNS> {
   }
 };
 
-#define WGMMA_PRODUCT(name, T, rows, columns)                                                                    \
+#define WGMMA_KERNEL(name, T, rows, columns, all_passes)                                                         \
   extern "C" __global__ void __launch_bounds__(128 + 2 * rows, 1) name(const __grid_constant__ WgmmaParams p) { \
-    WgmmaProduct<T, rows / 64, columns>{p}.run();                                                                \
+    WgmmaProduct<T, rows / 64, columns, all_passes>{p}.run();                                                    \
   }
+#define WGMMA_PRODUCT(name, T, rows, columns) WGMMA_KERNEL(name, T, rows, columns, true)

@@ -27,23 +27,25 @@ MIRRORED struct WindowAxis {
 };
 
 MIRRORED struct Window {
-  int64_t image_stride, plane_stride, line_stride;
-  WindowAxis x, y, z;
   Divisor channel_pitch;  // 0 if X is a plain matrix
   int channels;
-  uint32_t is_grouped, has_depth, sums_pixels;
+  uint16_t is_grouped, has_five_axes, sums_pixels;
+  WindowAxis x, y, z;
+  int64_t image_stride, plane_stride, line_stride;
 
   __device__ int pitch() const { return channel_pitch.value; }
   __device__ bool exists() const { return pitch() != 0; }
 
+  template <bool HAS_DEPTH = true>
   __device__ Corner corner(uint32_t pixel) const {
-    const int across = x.peel_corner(pixel), down = y.peel_corner(pixel), deep = z.peel_corner(pixel);
+    const int across = x.peel_corner(pixel), down = y.peel_corner(pixel), deep = HAS_DEPTH ? z.peel_corner(pixel) : 0;
     return {int(pixel), across, down, deep};
   }
 
+  template <bool HAS_DEPTH = true>
   __device__ Tap tap(uint32_t index) const {
-    const int channel = channel_pitch.peel(index), across = x.filter.peel(index), down = y.filter.peel(index);
-    return {channel, across * x.dilation, down * y.dilation, int(index) * z.dilation};
+    const int channel = channel_pitch.peel(index), across = x.filter.peel(index), down = HAS_DEPTH ? y.filter.peel(index) : index;
+    return {channel, across * x.dilation, down * y.dilation, HAS_DEPTH ? int(index) * z.dilation : 0};
   }
 
   // Moves on by `count` channels, which end at most at the next tap.

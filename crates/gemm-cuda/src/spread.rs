@@ -4,7 +4,7 @@
 use purlin_core::internal::Divisor;
 
 use crate::matrix::PIECE_BYTES;
-use crate::mirrored::product::{Destination, Matrix};
+use crate::mirrored::product::{Access, Destination, Matrix};
 use crate::mirrored::spread::{self, MOST_PHASES_ACROSS, MOST_PHASES_DEEP, MOST_PHASES_DOWN};
 
 /// Along the depth, the rows and the columns.
@@ -70,6 +70,10 @@ impl Destination {
             run: Divisor::new(over.run),
             has_pieces: [self.y, self.residual].into_iter().zip(strides).all(has_pieces).into(),
         };
-        strides.iter().all(|strides| u32::try_from(reach(strides)).is_ok()).then_some(Self { spread, ..self })
+        strides.iter().all(|strides| u32::try_from(reach(strides)).is_ok()).then_some(Self {
+            spread,
+            access: Access::Spread,
+            ..self
+        })
     }
 }

@@ -112,7 +112,7 @@ impl WindowParams {
             channel_pitch: Divisor::new(window.channel_pitch),
             channels: window.channels as u32,
             is_grouped: (groups > 1).into(),
-            has_depth: window.has_depth().into(),
+            has_five_axes: (groups > 1 || window.has_depth()).into(),
             sums_pixels: window.sums_pixels.into(),
         }
     }

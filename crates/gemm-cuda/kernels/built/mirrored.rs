@@ -26,14 +26,14 @@ pub mod factors {
         pub order: super::product::Order,
         pub x: super::product::Matrix,
         pub w: super::product::Matrix,
-        pub window: super::window::Window,
-        pub w_images: super::window::Images,
-        pub to: super::product::Destination,
         pub split: super::split::SplitWeights,
         pub dtype: super::DType,
         pub w_is_settled: u32,
         pub fma_only: u32,
         pub prefetch_bytes: u32,
+        pub window: super::window::Window,
+        pub w_images: super::window::Images,
+        pub to: super::product::Destination,
     }
 }
 
@@ -84,6 +84,7 @@ pub mod product {
     pub enum Access {
         #[default]
         Scattered,
+        Spread,
         Quads,
         AdjacentRows,
         RowQuads,
@@ -242,7 +243,6 @@ pub mod wgmma_block {
         pub x_map: super::TensorMap,
         pub w_map: super::TensorMap,
         pub y_map: super::TensorMap,
-        pub factors: super::factors::Factors,
         pub tile_rows: u32,
         pub stages: u32,
         pub team: u32,
@@ -262,6 +262,7 @@ pub mod wgmma_block {
         pub x_rows: u32,
         pub streams_w: u32,
         pub keeps_w: u32,
+        pub factors: super::factors::Factors,
     }
 }
 
@@ -288,17 +289,17 @@ pub mod window {
     #[derive(Debug, Clone, Copy, Default, PartialEq)]
     #[repr(C)]
     pub struct Window {
-        pub image_stride: u64,
-        pub plane_stride: u64,
-        pub line_stride: u64,
+        pub channel_pitch: super::Divisor,
+        pub channels: u32,
+        pub is_grouped: u16,
+        pub has_five_axes: u16,
+        pub sums_pixels: u16,
         pub x: super::window::WindowAxis,
         pub y: super::window::WindowAxis,
         pub z: super::window::WindowAxis,
-        pub channel_pitch: super::Divisor,
-        pub channels: u32,
-        pub is_grouped: u32,
-        pub has_depth: u32,
-        pub sums_pixels: u32,
+        pub image_stride: u64,
+        pub plane_stride: u64,
+        pub line_stride: u64,
     }
     #[derive(Debug, Clone, Copy, Default, PartialEq)]
     #[repr(C)]

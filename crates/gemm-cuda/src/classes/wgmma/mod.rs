@@ -18,7 +18,7 @@ use crate::matrix::Addresses;
 use crate::mirrored::factors::Factors;
 use crate::mirrored::wgmma_product::MAX_LINE_COLUMNS;
 use crate::problem::Arithmetic::{Bf16, F16, Split, Tf32};
-use crate::problem::Problem;
+use crate::problem::{Problem, Writes};
 use crate::search::{LEAST_SLICE, Search, copies};
 
 pub(super) static CLASS: Class = Class {
@@ -171,7 +171,9 @@ impl Tiling for Wgmma {
     }
 
     fn source(&self, problem: &Problem) -> (&'static Fatbin, &'static str) {
-        (&FATBINS[problem.arithmetic() as usize], problem.arithmetic().name())
+        let arithmetic = problem.arithmetic();
+        let needs_all_passes = arithmetic == Split && (problem.writes == Writes::Spread || problem.sums_pixels());
+        (&FATBINS[arithmetic as usize], if needs_all_passes { "all_passes_f32" } else { arithmetic.name() })
     }
 
     /// About as tall as a wave of tiles is then wide.

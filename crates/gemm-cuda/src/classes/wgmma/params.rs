@@ -61,7 +61,7 @@ pub(super) fn params(tiling: &Wgmma, gpu: &Gpu, cut: &Cut, mut factors: Factors)
                 corners: window.corners(),
                 stride: window.stride,
                 pixels: if window.sums_pixels { arithmetic.depth() } else { tiling.x_rows(problem) / across },
-                has_five_axes: window.has_depth() || problem.batch > 1,
+                has_five_axes: factors.window.has_five_axes != 0,
             };
             TensorMap::windows(gpu, &image, &walk)?
         }
