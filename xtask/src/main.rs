@@ -9,6 +9,7 @@ mod fit;
 mod lint;
 mod package;
 mod ptx;
+mod python;
 mod test;
 mod workspace;
 
@@ -27,6 +28,7 @@ Usage: cargo xtask COMMAND
   ptx [CRATE...] [--check]         Rebuild stale kernels; with --check, rebuild all and compare
   fit [TIMINGS [STEPS]]            Refit the cost model of dense and conv, by default to fixtures/bench/timings.txt
   candle                           Lint, test and pack purlin-candle, which is outside the workspace, without CUDA
+  python [--debug] [ARGS...]       Build, lint and test the wheel, in target/wheels unless --debug; ARGS go to pytest
   bindings                         Check the kernel crates beside cudarc's oldest and newest supported bindings
   package [--verify]               Pack every crate and check its contents; with --verify, build each package too
   bundle                           Pack purlin and the GPU tests for a host that has no Rust
@@ -53,6 +55,7 @@ fn run(arguments: &[String]) -> Result<ExitCode> {
         "lint" | "bundle" | "bindings" | "candle" => bail!("{command} takes no arguments"),
         "fit" => fit::run(&workspace, arguments)?,
         "package" => package::run(&workspace, arguments)?,
+        "python" => python::run(&workspace, arguments)?,
         "ptx" => ptx::run(&workspace, arguments)?,
         "help" | "--help" | "-h" => print!("{USAGE}"),
         _ => bail!("there is no command {command:?}\n\n{USAGE}"),

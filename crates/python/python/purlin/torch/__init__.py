@@ -1,0 +1,1 @@
+"""Purlin under unmodified PyTorch models."""
