@@ -22,7 +22,7 @@ struct Previous(Option<sys::CUcontext>);
 impl Drop for Previous {
     fn drop(&mut self) {
         if let Some(context) = self.0.filter(|&context| result::ctx::get_current() != Ok(Some(context))) {
-            // SAFETY: it was current a moment ago. A failure means a lost context, which its owner's next call reports.
+            // SAFETY: it is null, or was current just now. A failure means a lost context, which its owner's next call reports.
             let _ = unsafe { result::ctx::set_current(context) };
         }
     }
@@ -35,7 +35,8 @@ impl Entered {
             // cudarc panics without a driver.
             Gpu::count()?;
         }
-        let previous = Previous(result::ctx::get_current()?);
+        // A thread without a context counts as being on card 0.
+        let previous = Previous(result::ctx::get_current()?.or((ordinal != 0).then(std::ptr::null_mut)));
         let context = match cards.iter().find(|(known, _)| *known == ordinal) {
             Some((_, gpu)) => cudarc_0_19::stream(gpu).context().clone(),
             None => {

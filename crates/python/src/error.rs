@@ -21,6 +21,11 @@ pub fn bad_type(argument: &str, found: impl std::fmt::Display, expected: impl st
     PyTypeError::new_err(format!("{argument} is {found}, but must be {expected}")).into()
 }
 
+/// Refuses a negative number, for which PyO3's own `OverflowError` would name no limit.
+pub fn count(argument: &str, value: i64) -> Result<usize> {
+    value.try_into().map_err(|_| bad_value(argument, value, "0 or more"))
+}
+
 impl From<purlin_core::Error> for Error {
     fn from(error: purlin_core::Error) -> Self {
         Self::Purlin(error)

@@ -1,18 +1,23 @@
 //! `purlin._native`: Purlin's families on the arrays of NumPy, CuPy, JAX and PyTorch.
 
-#[expect(dead_code, reason = "the PyTorch kernels will use the rest")]
 mod array;
 mod capture;
+mod conv;
 mod cuda;
 mod dlpack;
 mod error;
-#[expect(dead_code, reason = "the PyTorch kernels will use the rest")]
 mod plans;
 mod product;
 mod site;
+mod stencil;
+mod torch;
 
 #[pyo3::pymodule]
 mod _native {
     #[pymodule_export]
-    use crate::product::matmul;
+    use crate::torch::tally::{reset_tally, tally};
+    #[pymodule_export]
+    use crate::torch::{Kernel, kept_plans, release_plans};
+    #[pymodule_export]
+    use crate::{conv::conv, product::matmul, stencil::stencil};
 }

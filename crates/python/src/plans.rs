@@ -23,6 +23,16 @@ pub trait Plan: Send {
     }
 }
 
+impl<P: Plan + ?Sized> Plan for Box<P> {
+    fn scratch_bytes(&self) -> usize {
+        P::scratch_bytes(self)
+    }
+
+    fn weight_bytes(&self) -> usize {
+        P::weight_bytes(self)
+    }
+}
+
 /// The work that a plan's runs are ordered with.
 #[derive(Clone, Copy, PartialEq)]
 struct Queue {

@@ -3,7 +3,7 @@
 use purlin_dense::{Precision, Product, ProductOperands, ProductPlan};
 use pyo3::prelude::*;
 
-use crate::array::{Array, Region};
+use crate::array::Region;
 use crate::error::{Result, bad_value};
 use crate::plans::{Plan, Plans};
 use crate::site::Site;
@@ -51,20 +51,20 @@ impl Factor {
 }
 
 /// `c = alpha * a b + bias + beta * c`.
-pub struct Call<'a, 'py> {
-    pub a: &'a Array<'py>,
-    pub b: &'a Array<'py>,
-    pub bias: Option<&'a Array<'py>>,
+pub struct Call<'a> {
+    pub a: &'a Region,
+    pub b: &'a Region,
+    pub bias: Option<&'a Region>,
     pub alpha: f32,
     pub beta: f32,
     pub precision: Precision,
 }
 
-impl Call<'_, '_> {
+impl Call<'_> {
     /// # Safety
-    /// All arrays are on the site's device. `c` has the [`output_shape`], and overlaps no other.
-    pub unsafe fn run(&self, site: &Site<'_>, c: &Array<'_>) -> Result<()> {
-        let (a, b, bias, c) = (Factor::new(self.a), Factor::new(self.b), self.bias.map(|bias| &**bias), &**c);
+    /// All regions are of live arrays on the site's device. `c` has the [`output_shape`], and overlaps no other.
+    pub unsafe fn run(&self, site: &Site<'_>, c: &Region) -> Result<()> {
+        let (a, b, bias) = (Factor::new(self.a), Factor::new(self.b), self.bias);
         let (batch, matrix) = c.shape.split_at(c.shape.len() - 2);
         let batch = batch.iter().product();
         let product = Product::new(matrix[0], matrix[1], self.a.shape[self.a.shape.len() - 1])
@@ -81,7 +81,7 @@ impl Call<'_, '_> {
             site,
             product,
             |device, options| Ok(product.plan_with(device, options)?),
-            // SAFETY: the caller's promise, and the arrays are borrowed for the whole call.
+            // SAFETY: the caller's promise.
             |plan, device, scratch| unsafe {
                 let operands =
                     ProductOperands::new(a.stored.view(device)?, b.stored.view(device)?, c.view_mut(device)?);
@@ -109,7 +109,7 @@ pub fn matmul<'py>(
     let shape = output_shape(a, b)?;
     let bias = bias.map(|bias| site.read("bias", bias)).transpose()?;
     bias.as_ref().map_or(Ok(()), |bias| bias.check_bias(a, shape[shape.len() - 1]))?;
-    let call = Call { a, b, bias: bias.as_ref(), alpha: 1.0, beta: 0.0, precision: precision.parse()? };
+    let call = Call { a, b, bias: bias.as_deref(), alpha: 1.0, beta: 0.0, precision: precision.parse()? };
     let c = site.empty(&shape)?;
     // SAFETY: the devices were compared, and `c` is new.
     unsafe { call.run(&site, &c) }?;

@@ -1,5 +1,5 @@
 """Purlin's kernels on NumPy, CuPy, JAX and PyTorch arrays. `purlin.torch` speeds up whole PyTorch models."""
 
-from purlin._native import matmul
+from purlin._native import conv, matmul, stencil
 
-__all__ = ["matmul"]
+__all__ = ["conv", "matmul", "stencil"]
