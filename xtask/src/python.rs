@@ -19,7 +19,8 @@ pub fn run(workspace: &Workspace, arguments: &[String]) -> Result<()> {
     shell.set_var("PYTHONPYCACHEPREFIX", workspace.target.join("pycache"));
 
     let (scripts, mypy_cache) = (workspace.root.join("scripts"), workspace.target.join("mypy"));
-    cmd!(shell, "{python} -m ruff check --no-cache . {scripts}").run()?;
+    cmd!(shell, "{python} -m ruff check --no-cache .").run()?;
+    cmd!(shell, "{python} -m ruff check --no-cache --isolated {scripts}").run()?;
     cmd!(shell, "{python} -m ruff format --no-cache --check .").run()?;
     cmd!(shell, "{python} -m mypy --cache-dir {mypy_cache} python").run()?;
     cmd!(shell, "{python} -m mypy --cache-dir {mypy_cache} --config-file= --disallow-untyped-defs --ignore-missing-imports --no-site-packages {scripts}").run()?;

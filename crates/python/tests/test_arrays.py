@@ -20,6 +20,8 @@ def wrap(request: pytest.FixtureRequest) -> Wrap:
     name, _, device = request.param.partition("-")
     library = pytest.importorskip(name)
     if name == "jax":
+        if device == "cuda":
+            pytest.importorskip("jax_plugins", reason="this JAX is for the CPU")
         return lambda values: library.device_put(values, library.devices(device)[0])
     return (lambda values: torch.from_numpy(values).to(device)) if name == "torch" else library.asarray
 
