@@ -1,7 +1,7 @@
 //! Convolutions of arrays and their gradients, with the rank as a value.
 
 use purlin_conv::{
-    AnyDevice, Conv, DType, Layout, Operands, Packed, Padding, PlanOptions, Precision, WeightGradientOperands,
+    AnyDevice, Conv, DType, Device, Layout, Operands, Packed, Padding, PlanOptions, Precision, WeightGradientOperands,
     WeightGradientPlan, Weights,
 };
 use pyo3::prelude::*;
@@ -17,7 +17,7 @@ pub static WEIGHT_GRADIENT_PLANS: Plans<Layer, WeightGradientPlan> = Plans::new(
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Pass {
-    Forward { has_bias: bool },
+    Forward { bias_len: Option<usize> },
     InputGradient,
 }
 
@@ -111,18 +111,23 @@ impl Layer {
     fn plan_at<const RANK: usize, const AXES: usize>(
         &self,
         pass: Pass,
-        weights: Weights<'_>,
         device: &AnyDevice,
         options: &PlanOptions,
     ) -> Result<Box<dyn RefilledPlan>> {
         let (conv, shape) = self.describe::<RANK, AXES>()?;
-        let packed = conv.pack(device, weights)?;
+        // Each run refills them. In a capture, the caller's weights may have no memory until the graph is launched.
+        let zeros = device.zeros::<f32>(self.weight_shape.iter().product())?;
+        let packed = match pass {
+            Pass::Forward { bias_len: Some(len) } => {
+                conv.pack(device, Weights::new(&zeros).bias(&device.zeros::<f32>(len)?))
+            }
+            _ => conv.pack(device, Weights::new(&zeros)),
+        }?;
         let plan = match pass {
             Pass::Forward { .. } => packed.plan_with(shape, options),
             Pass::InputGradient => packed.plan_input_gradient_with(shape, options),
         }?;
-        let weight_bytes = self.weight_shape.iter().product::<usize>() * self.dtype.size_bytes();
-        Ok(Box::new(PackedPlan { packed, plan, weight_bytes }))
+        Ok(Box::new(PackedPlan { packed, plan, weight_bytes: zeros.len() * self.dtype.size_bytes() }))
     }
 
     fn plan_weight_gradient_at<const RANK: usize, const AXES: usize>(
@@ -146,19 +151,15 @@ impl Layer {
         from: &Region,
         to: &Region,
     ) -> Result<()> {
-        // SAFETY: the caller's promise.
-        let weights = |device: &AnyDevice| unsafe {
-            let weights = Weights::new(w.view(device)?);
-            Result::Ok(if let Some(bias) = bias { weights.bias(bias.view(device)?) } else { weights })
-        };
         PLANS.run(
             site,
             (self.clone(), pass),
-            |device, options| at_rank!(self.plan_at(pass, weights(device)?, device, options)),
-            |plan, device, scratch| {
-                // SAFETY: the caller's promise.
-                let operands = unsafe { Operands::new(from.view(device)?, to.view_mut(device)?) };
-                plan.refill_and_run(weights(device)?, operands.scratch(scratch))
+            |device, options| at_rank!(self.plan_at(pass, device, options)),
+            // SAFETY: the caller's promise.
+            |plan, device, scratch| unsafe {
+                let weights = Weights::new(w.view(device)?);
+                let weights = if let Some(bias) = bias { weights.bias(bias.view(device)?) } else { weights };
+                plan.refill_and_run(weights, Operands::new(from.view(device)?, to.view_mut(device)?).scratch(scratch))
             },
         )
     }
@@ -275,6 +276,8 @@ pub fn conv<'py>(
     bias.as_ref().map_or(Ok(()), |bias| bias.check_bias(x, filters))?;
     let y = site.empty(&shape)?;
     // SAFETY: the devices were compared, and `y` is new.
-    unsafe { layer.run(&site, Pass::Forward { has_bias: bias.is_some() }, (&w, bias.as_deref()), x, &y) }?;
+    unsafe {
+        layer.run(&site, Pass::Forward { bias_len: bias.as_ref().map(|bias| bias.len()) }, (&w, bias.as_deref()), x, &y)
+    }?;
     Ok(y.object)
 }

@@ -72,7 +72,7 @@ pub(super) fn take_forward<'py>(call: &mut Call<'_, 'py>) -> Attempt<Bound<'py, 
     bias.as_ref().map_or(Ok(()), |bias| bias.check_bias(&x, chosen.output_shape[1]))?;
 
     let (x, y) = (chosen.dense(call, &x)?, chosen.empty(call, &x, &chosen.output_shape)?);
-    let (site, pass) = (call.site(&x)?, Pass::Forward { has_bias: bias.is_some() });
+    let (site, pass) = (call.site(&x)?, Pass::Forward { bias_len: bias.as_ref().map(|bias| bias.len()) });
     // SAFETY: the devices were compared, and `y` is new.
     unsafe { chosen.layer.run(&site, pass, (&w, bias.as_deref()), &chosen.in_layout(&x), &chosen.in_layout(&y)) }?;
     Ok(y.object)
