@@ -117,6 +117,13 @@ def test_convolutions_return_pytorchs_strides(device: str, rank: int, groups: in
     assert [result.squeeze().stride() for result in ours] == [result.squeeze().stride() for result in theirs]
 
 
+def test_a_line_of_one_channel_can_count_as_channels_last(device: str) -> None:
+    x, w = torch.ones(2, 6, 1, device=device).mT, torch.ones(4, 1, 2, device=device)
+    theirs = functional.conv1d(x, w)
+    with purlin.torch.enable(always=True):
+        assert functional.conv1d(x, w).stride() == theirs.stride()
+
+
 def test_only_the_gradients_that_are_asked_for_are_made(device: str) -> None:
     r = random_on(device)
     operands = r(2, 4, 5), r(2, 3, 6), r(4, 3, 2)

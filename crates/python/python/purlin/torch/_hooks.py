@@ -25,5 +25,5 @@ def is_channels_last(x: torch.Tensor, w: torch.Tensor, settings: Sequence[Any]) 
     backend = torch._C._select_conv_backend(x, w, None, *settings)
     if w.dim() == 3:
         # PyTorch makes a 1-D layer 2-D, on a contiguous input.
-        x, w = x.new_empty(x.shape).unsqueeze(2), w.unsqueeze(2)
+        x, w = (x if x.is_contiguous() else x.new_empty(x.shape)).unsqueeze(2), w.unsqueeze(2)
     return bool(torch._C._conv_determine_backend_memory_format(x, w, backend) != torch.contiguous_format)
