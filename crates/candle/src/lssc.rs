@@ -10,7 +10,8 @@ use crate::site::{Site, merge_leading, purlin_dtype};
 
 const WORD: purlin_core::DType = purlin_core::DType::U16;
 
-/// An f16, bf16 or f32 tensor in 8 bytes for each 4x4 block of its last two axes. The codec is lossy.
+/// An f16, bf16 or f32 tensor in 10 bytes for each 4x4 block of its last two axes. The codec is lossy, but
+/// `restored > 0` is exactly `x > 0`.
 ///
 /// It keeps neither the tensor nor its graph alive. If the tensor had a graph, `backward` through the restored one fails.
 ///
@@ -28,6 +29,8 @@ pub struct Compressed {
     dtype: DType,
     /// Pairs of words, since candle has no u16.
     words: Tensor,
+    /// The sign plane's words, as f16.
+    signs: Option<Tensor>,
     /// An f64 that has the bits of a u64, which candle lacks too.
     counter: Tensor,
     was_tracked: bool,
@@ -39,6 +42,12 @@ impl Compressed {
         Ok(Self::encode(x, quality)?)
     }
 
+    /// Frees the sign plane, a fifth of the stash. The tensor then restores as the plain decoder gives it.
+    #[must_use]
+    pub fn without_signs(self) -> Self {
+        Self { signs: None, ..self }
+    }
+
     /// Decodes the tensor, in its shape and type.
     pub fn restore(&self) -> candle_core::Result<Tensor> {
         Ok(self.decode()?)
@@ -46,7 +55,7 @@ impl Compressed {
 
     /// The size of the compressed tensor.
     pub fn size_bytes(&self) -> usize {
-        self.codec.packed_bytes()
+        self.codec.packed_bytes() + self.signs.as_ref().map_or(0, Tensor::elem_count) * size_of::<u16>()
     }
 
     /// How many blocks held NaN, an infinity or an f32 beyond f16's range, which are not kept. It waits for a GPU.
@@ -58,22 +67,36 @@ impl Compressed {
         let codec = Lssc::new(x.dims())?.dtype(purlin_dtype(x.dtype())?)?.quality(quality);
         let (site, planes) = (Site::of(x)?, merge_leading(&x.detach(), x.rank().saturating_sub(3))?);
         let (mut plan, pairs) = (codec.plan_encode(&site.device)?, [codec.packed_len() / 2]);
-        let (counter, words) = site.write_and(DType::F64, &[1], |mut counter| {
+        let blocks = [codec.signs_len()];
+        let (counter, (signs, words)) = site.write_and(DType::F64, &[1], |mut counter| {
             fill_bytes(&site.device, (&mut counter).into(), 0)?;
-            site.write(DType::U32, &pairs, |words| {
-                let (words, counter) = (words.reinterpret(WORD)?, counter.reinterpret(purlin_core::DType::U64)?);
-                site.read(&planes, |x| Ok(plan.run_with(Operands::new(x, words).count_non_finite(counter))?))
+            site.write_and(DType::F16, &blocks, |signs| {
+                site.write(DType::U32, &pairs, |words| {
+                    let (words, signs) = (words.reinterpret(WORD)?, signs.reinterpret(WORD)?);
+                    let counter = counter.reinterpret(purlin_core::DType::U64)?;
+                    site.read(&planes, |x| {
+                        Ok(plan.run_with(Operands::new(x, words).keep_signs(signs).count_non_finite(counter))?)
+                    })
+                })
             })
         })?;
         let (words, counter) = (graph::untracked(words, &pairs), graph::untracked(counter, &[]));
-        Ok(Self { codec, dtype: x.dtype(), words, counter, was_tracked: x.track_op() })
+        let signs = Some(graph::untracked(signs, &blocks));
+        Ok(Self { codec, dtype: x.dtype(), words, signs, counter, was_tracked: x.track_op() })
     }
 
     fn decode(&self) -> Result<Tensor> {
         let (site, shape) = (Site::of(&self.words)?, self.codec.shape());
         let mut plan = self.codec.plan_decode(&site.device)?;
-        let y = site
-            .write(self.dtype, shape, |y| site.read(&self.words, |words| Ok(plan.run(words.reinterpret(WORD)?, y)?)))?;
+        let y = site.write(self.dtype, shape, |y| {
+            site.read(&self.words, |words| {
+                let words = words.reinterpret(WORD)?;
+                site.read_optional(self.signs.as_ref(), |signs| match signs {
+                    Some(signs) => Ok(plan.run_with_signs(words, signs.reinterpret(WORD)?, y)?),
+                    None => Ok(plan.run(words, y)?),
+                })
+            })
+        })?;
         if !self.was_tracked {
             return Ok(graph::untracked(y, shape));
         }

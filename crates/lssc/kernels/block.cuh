@@ -36,7 +36,7 @@ struct Unit {
 
 struct F16Format {
   using Pair = half2;
-  static constexpr uint32_t INFINITY_BITS = 0x7c00;
+  static constexpr uint32_t INFINITY_BITS = 0x7c00, LEAST_POSITIVE_BITS = 0x0001;
   static constexpr float LARGEST = 0x1.ffcp15f, LEAST_NORMAL = 0x1p-14f, RELATIVE_STEP = 0x1p-10f;
   static constexpr float TINY_SPAN = 1e-6f, TINY_SPAN_SCALE = 3e6f;
 
@@ -52,7 +52,7 @@ struct F16Format {
 
 struct BF16Format {
   using Pair = nv_bfloat162;
-  static constexpr uint32_t INFINITY_BITS = 0x7f80;
+  static constexpr uint32_t INFINITY_BITS = 0x7f80, LEAST_POSITIVE_BITS = 0x0080;
   static constexpr float LARGEST = 0x1.fep127f, LEAST_NORMAL = 0x1p-126f, RELATIVE_STEP = 0x1p-7f;
   static constexpr float TINY_SPAN = 0.0f, TINY_SPAN_SCALE = 0.0f;
 
@@ -69,9 +69,15 @@ struct BF16Format {
   }
 };
 
-// f32 values are narrowed to f16.
+// An f32 that is narrowed to bf16, and so keeps its range. A plain `float` is narrowed to f16.
+struct FullF32 {
+  float value;
+};
+
 template <class Value>
-using FormatOf = std::conditional_t<std::is_same_v<Value, bf16>, BF16Format, F16Format>;
+constexpr bool IS_FULL_F32 = std::is_same_v<Value, FullF32>;
+template <class Value>
+using FormatOf = std::conditional_t<std::is_same_v<Value, bf16> || IS_FULL_F32<Value>, BF16Format, F16Format>;
 
 // Both halves of `pair`.
 template <class Format>
@@ -99,10 +105,12 @@ struct Form {
 };
 
 // Calls `ENTRY(name, Value, Form)` for each entry point that the planner can choose.
+#define FOR_EACH_WHOLE_FORM(ENTRY, stem, Value) \
+  ENTRY(stem##_by_1, Value, Form<4, 4, 1>)      \
+  ENTRY(stem##_by_2, Value, Form<4, 4, 2>)      \
+  ENTRY(stem##_by_4, Value, Form<4, 4, 4>)
 #define FOR_EACH_FORM(ENTRY, stem, Value)   \
-  ENTRY(stem##_by_1, Value, Form<4, 4, 1>)  \
-  ENTRY(stem##_by_2, Value, Form<4, 4, 2>)  \
-  ENTRY(stem##_by_4, Value, Form<4, 4, 4>)  \
+  FOR_EACH_WHOLE_FORM(ENTRY, stem, Value)   \
   ENTRY(stem##_low, Value, Form<2, 4, 1>)   \
   ENTRY(stem##_slim, Value, Form<4, 2, 1>)  \
   ENTRY(stem##_row, Value, Form<1, 4, 1>)   \
@@ -141,6 +149,12 @@ struct Extent {
   __device__ uint32_t index_mask() const {
     const uint32_t row_starts = __funnelshift_lc(0x01010101, 0, 8 * rows);
     return (row_starts << 2 * columns) - row_starts;
+  }
+
+  // Their sign bits.
+  __device__ uint32_t sign_mask() const {
+    const uint32_t row_starts = 0x1111u >> (16 - 4 * rows);
+    return (row_starts << columns) - row_starts;
   }
 };
 

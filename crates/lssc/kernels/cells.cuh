@@ -6,21 +6,29 @@
 
 #include "block.cuh"
 
-// `COUNT` values that move in one access.
-template <class Value, int COUNT>
-struct alignas(COUNT * sizeof(Value)) Vector {
-  Value at[COUNT];
+// Is shown each pair of f32 values before it is narrowed, with the number of its first cell.
+struct NoWatcher {
+  __device__ void operator()(int, float, float) const {}
 };
 
-template <class Value>
-__device__ __forceinline__ uint32_t to_pair(Vector<Value, 2> values) {
-  if constexpr (sizeof(Value) == 2) return cast_bits<uint32_t>(values);
-  else return F16Format::narrow(values.at[0], values.at[1], Rounding::Nearest);
+template <class Value, class Watcher>
+__device__ __forceinline__ uint32_t narrow_pair(int cell, float first, float second, Watcher watch) {
+  watch(cell, first, second);
+  // Toward zero, no finite value becomes infinite.
+  return FormatOf<Value>::narrow(first, second, IS_FULL_F32<Value> ? Rounding::TowardZero : Rounding::Nearest);
+}
+
+template <class Value, class Watcher>
+__device__ __forceinline__ uint32_t load_adjacent(const Value* address, int cell, Watcher watch) {
+  if constexpr (sizeof(Value) == 2) return *reinterpret_cast<const uint32_t*>(address);
+  const uint2 both = *reinterpret_cast<const uint2*>(address);
+  return narrow_pair<Value>(cell, __uint_as_float(both.x), __uint_as_float(both.y), watch);
 }
 
 template <class Value>
 __device__ __forceinline__ Value from_cell(uint16_t bits) {
   if constexpr (sizeof(Value) == 2) return cast_bits<Value>(bits);
+  else if constexpr (IS_FULL_F32<Value>) return {__uint_as_float(uint32_t{bits} << 16)};
   else return __half2float(__ushort_as_half(bits));
 }
 
@@ -34,20 +42,22 @@ __device__ __forceinline__ uint32_t load_if(const Value* address, bool is_wanted
   return bits;
 }
 
-// Columns `c` and `c + 1` of `row`. The second repeats the first where it is outside, and both are arbitrary where the
+// `cell` of `row`, and the next. The second repeats the first where it is outside, and both are arbitrary where the
 // first is. Predicated loads share the row's address. Clamped columns would need one each, and ten more registers.
-template <class Form, class Value, class Stride>
-__device__ __forceinline__ uint32_t load_pair(const Value* row, int c, int columns, Stride step) {
+template <class Form, class Value, class Stride, class Watcher>
+__device__ __forceinline__ uint32_t load_pair(const Value* row, int cell, int columns, Stride step, Watcher watch) {
+  const int c = cell % 4;
   const auto is_inside = [&](int column) { return column == 0 || (column < Form::COLUMNS && column < columns); };
   const auto at = [&](int i) { return i < Form::COLUMNS ? load_if(row + i * step, is_inside(i)) : 0; };
   if constexpr (sizeof(Value) == 2) return permute_bytes(at(c), at(c + 1), is_inside(c + 1) ? 0x5410 : 0x1010);
-  const uint32_t pair = to_pair<float>({__uint_as_float(at(c)), __uint_as_float(at(c + 1))});
+  const float first = __uint_as_float(at(c)), second = __uint_as_float(at(c + 1));
+  const uint32_t pair = narrow_pair<Value>(cell, first, second, watch);
   return permute_bytes(pair, 0, is_inside(c + 1) ? 0x3210 : 0x1010);
 }
 
-template <class Form, class Value, class Stride>
-__device__ __forceinline__ Cells load_cells(const Value* row, Extent extent, Stride pitch, Stride step = 1) {
-  using Two = Vector<Value, 2>;
+template <class Form, class Value, class Stride, class Watcher = NoWatcher>
+__device__ __forceinline__ Cells load_cells(const Value* row, Extent extent, Stride pitch, Stride step = 1,
+                                            Watcher watch = {}) {
   Cells cells{};
 #pragma unroll
   for (int r = 0; r < Form::ROWS; ++r) {
@@ -58,14 +68,14 @@ __device__ __forceinline__ Cells load_cells(const Value* row, Extent extent, Str
       left = both.x, right = both.y;
     } else if constexpr (Form::VECTOR == 4) {
       const float4 all = *reinterpret_cast<const float4*>(row);
-      left = to_pair(Two{all.x, all.y}), right = to_pair(Two{all.z, all.w});
+      left = narrow_pair<Value>(4 * r, all.x, all.y, watch);
+      right = narrow_pair<Value>(4 * r + 2, all.z, all.w, watch);
     } else if constexpr (Form::VECTOR == 2) {
-      using Bits = std::conditional_t<sizeof(Value) == 2, uint32_t, uint2>;
-      left = to_pair(cast_bits<Two>(*reinterpret_cast<const Bits*>(row)));
-      right = to_pair(cast_bits<Two>(*reinterpret_cast<const Bits*>(row + (extent.columns - 2))));
+      left = load_adjacent(row, 4 * r, watch);
+      right = load_adjacent(row + (extent.columns - 2), 4 * r + 2, watch);
     } else {
-      left = load_pair<Form>(row, 0, extent.columns, step);
-      const uint32_t beyond = load_pair<Form>(row, 2, extent.columns, step);
+      left = load_pair<Form>(row, 4 * r, extent.columns, step, watch);
+      const uint32_t beyond = load_pair<Form>(row, 4 * r + 2, extent.columns, step, watch);
       right = extent.columns > 2 ? beyond : left;
     }
   }

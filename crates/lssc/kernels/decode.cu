@@ -3,10 +3,10 @@
 //
 // A tile is either whole strips, which are one gapless run of values, or part of one wide strip, which is a run for
 // each of its rows. A run has the same place among the 16-byte chunks in shared memory as in global memory. f32 is
-// staged as f16, and widened on the way out. Memory is the limit.
-#include "cells.cuh"
+// staged in 16 bits, and widened on the way out. Memory is the limit.
 #include "core/kernels/grid.cuh"
 #include "decode_block.cuh"
+#include "extras.cuh"
 #include "planes.cuh"
 
 constexpr int THREADS = 128;
@@ -57,24 +57,33 @@ __device__ __forceinline__ uint32_t values_past_chunk(const Value* address) {
   return reinterpret_cast<uintptr_t>(address) / sizeof(Value) % CHUNK<Value>;
 }
 
-template <class Value>
+// The compiler splits a plain store of these into four.
+__device__ __forceinline__ void store_whole(float4* address, float4 chunk) {
+  asm volatile("st.global.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(address), "f"(chunk.x), "f"(chunk.y), "f"(chunk.z),
+               "f"(chunk.w));
+}
+
+template <bool IS_EXTENDED, class Value>
 __device__ __forceinline__ void copy_chunk(const uint16_t* from, Value* to) {
   if constexpr (sizeof(Value) == 2) {
     *reinterpret_cast<uint4*>(to) = *reinterpret_cast<const uint4*>(from);
   } else {
     const uint2 pairs = *reinterpret_cast<const uint2*>(from);
-    const float2 front = widen<F16Format>(pairs.x), back = widen<F16Format>(pairs.y);
-    *reinterpret_cast<float4*>(to) = {front.x, front.y, back.x, back.y};
+    const float2 front = widen<FormatOf<Value>>(pairs.x), back = widen<FormatOf<Value>>(pairs.y);
+    if constexpr (IS_EXTENDED) store_whole(reinterpret_cast<float4*>(to), {front.x, front.y, back.x, back.y});
+    else *reinterpret_cast<float4*>(to) = {front.x, front.y, back.x, back.y};
   }
 }
 
 // Copies whole chunks, and the values before and after them one by one. Both ends are equally aligned.
-template <class Value>
+template <bool IS_EXTENDED, class Value>
 __device__ __forceinline__ void copy_run(const uint16_t* from, Value* to, uint32_t len) {
   constexpr uint32_t STEP = CHUNK<Value>;
   const uint32_t head = min(len, -values_past_chunk(to) % STEP), body = (len - head) / STEP * STEP;
 #pragma unroll 2
-  for (uint32_t i = STEP * threadIdx.x; i < body; i += STEP * THREADS) copy_chunk(from + head + i, to + head + i);
+  for (uint32_t i = STEP * threadIdx.x; i < body; i += STEP * THREADS) {
+    copy_chunk<IS_EXTENDED>(from + head + i, to + head + i);
+  }
   const uint32_t loose = threadIdx.x < head ? threadIdx.x : threadIdx.x + body;
   if (loose < len) to[loose] = from_cell<Value>(from[loose]);
 }
@@ -86,8 +95,8 @@ __device__ __forceinline__ Block load_now(const Block* address) {
   return block;
 }
 
-template <class Value, class Form>
-__device__ __forceinline__ void decode(const Params& p) {
+template <class Value, class Form, bool IS_EXTENDED = false>
+__device__ __forceinline__ void decode(const Params& p, const uint16_t* signs = nullptr) {
   constexpr int BLOCKS_PER_THREAD = WHOLE_BLOCKS_PER_THREAD * Form::SHRINKAGE;
   __shared__ alignas(uint4) uint16_t staging[STAGED_VALUES];
   const Tile tile = this_tile<Form>(p);
@@ -96,22 +105,27 @@ __device__ __forceinline__ void decode(const Params& p) {
   wait_for_previous_kernel();
 
   Block blocks[BLOCKS_PER_THREAD];
+  uint32_t own_signs[BLOCKS_PER_THREAD];
 #pragma unroll
   for (int k = 0; k < BLOCKS_PER_THREAD; ++k) {
-    blocks[k] = load_now(&p.packed[tile.first_block + min(k * THREADS + threadIdx.x, tile.blocks - 1)]);
+    const uint32_t block = tile.first_block + min(k * THREADS + threadIdx.x, tile.blocks - 1);
+    blocks[k] = load_now(&p.packed[block]);
+    own_signs[k] = signs ? load_if(signs + block, true) : 0;
   }
 #pragma unroll
   for (int k = 0; k < BLOCKS_PER_THREAD; ++k) {
     if (k * THREADS + threadIdx.x >= tile.blocks) continue;
     const Corner corner = p.planes.corner<Form>(tile.first_block + k * THREADS + threadIdx.x);
     const uint32_t offset = (corner.row - tile.origin.row) * tile.pitch + corner.column - tile.origin.column;
-    store_cells<Form>(decode_block<FormatOf<Value>>(blocks[k], p.rounding), staged + offset, corner.extent, tile.pitch);
+    Cells cells = decode_block<FormatOf<Value>>(blocks[k], p.rounding);
+    if (signs) cells = with_signs<FormatOf<Value>>(cells, own_signs[k]);
+    store_cells<Form>(cells, staged + offset, corner.extent, tile.pitch);
   }
   // Orders every block's stores before the copies, which read other threads' cells.
   __syncthreads();
 #pragma unroll 1
   for (uint32_t run = 0; run < tile.runs; ++run) {
-    copy_run(staged + run * tile.pitch, target + uint64_t{run} * p.planes.width, tile.run_len);
+    copy_run<IS_EXTENDED>(staged + run * tile.pitch, target + uint64_t{run} * p.planes.width, tile.run_len);
   }
 }
 
@@ -120,3 +134,10 @@ __device__ __forceinline__ void decode(const Params& p) {
     decode<__VA_ARGS__>(p);                                                                               \
   }
 FOR_EACH_TYPE_AND_FORM(ENTRY)
+
+#define EXTENDED_ENTRY(name, ...)                                          \
+  extern "C" __global__ void __launch_bounds__(THREADS)                    \
+      decode_extended_##name(const __grid_constant__ Extended<Params> p) { \
+    decode<__VA_ARGS__, true>(p.plain, p.extras.signs);                    \
+  }
+FOR_EACH_EXTENDED_TYPE_AND_FORM(EXTENDED_ENTRY)

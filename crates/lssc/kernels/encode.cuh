@@ -6,9 +6,9 @@
 // whose blocks are mostly padding, and when refitting: there the instructions are.
 #pragma once
 
-#include "cells.cuh"
 #include "core/kernels/grid.cuh"
 #include "encode_block.cuh"
+#include "extras.cuh"
 #include "planes.cuh"
 
 constexpr int THREADS = 256;
@@ -45,4 +45,19 @@ __device__ __forceinline__ void encode(const Params& p) {
     p.packed[first + k * THREADS] =
         encode_block<FormatOf<Value>, Form>(cells[k], corners[k].extent, QUALITY, p.non_finite_blocks);
   }
+}
+
+template <Quality QUALITY, class Value, class Form>
+__device__ __forceinline__ void encode(const Extended<Params>& extended) {
+  const auto& [p, extras] = extended;
+  const uint32_t block = blockIdx.x * THREADS + threadIdx.x;
+  const Corner corner = p.planes.corner<Form>(block);
+  wait_for_previous_kernel();
+  if (block >= p.planes.blocks) return;
+
+  const Value* first = static_cast<const Value*>(p.values) + p.planes.offset(corner);
+  const auto [cells, signs] = load_signed_cells<Form>(first, corner.extent, p.planes.width);
+  if (extras.signs) extras.signs[block] = signs;
+  p.packed[block] =
+      encode_block<FormatOf<Value>, Form>(cells, corner.extent, QUALITY, p.non_finite_blocks, extras.is_full_range);
 }

@@ -57,10 +57,10 @@ __device__ __forceinline__ uint32_t choose_indices(const Cells& cells, Extent ex
   return (indices & own) | (first * LOW_INDEX_BITS & ~own);
 }
 
-// Adds 1 to `*non_finite_blocks`, unless that is null, if a cell is NaN or infinite.
+// Adds 1 to `*non_finite_blocks`, unless that is null, if a cell is NaN or infinite. At full range the block is then NaN.
 template <class Format, class Form>
 __device__ __forceinline__ Block encode_block(const Cells& cells, Extent extent, Quality quality,
-                                              unsigned long long* non_finite_blocks) {
+                                              unsigned long long* non_finite_blocks, bool is_full_range = false) {
   // The sum carries into a half's sign bit from an infinity up.
   const auto is_finite = [](uint32_t pair) {
     return !((pair & 0x7fff7fff) + (0x8000 - Format::INFINITY_BITS) * 0x10001 & 0x80008000);
@@ -70,6 +70,7 @@ __device__ __forceinline__ Block encode_block(const Cells& cells, Extent extent,
   uint32_t ends = IS_ONE_CELL ? cells.pairs[0] : extremes<Format, Form, false>(cells), cleared = 0;
   if (!is_finite(ends)) [[unlikely]] {
     if (non_finite_blocks) atomicAdd(non_finite_blocks, 1);
+    if (is_full_range) return {0x7fff7fff, 0};
     if (is_nan(0)) return {__byte_perm(cells.pairs[0], 0, 0x1010), 0};
     ends = extremes<Format, Form, true>(cells);
 #pragma unroll

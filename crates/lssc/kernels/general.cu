@@ -1,8 +1,8 @@
 // The codec for any shape, any strides and any alignment. One thread codes one block, moving one value at a time.
 // The 64-bit divisions and the narrow accesses limit its speed.
-#include "cells.cuh"
 #include "core/kernels/grid.cuh"
 #include "encode_block.cuh"
+#include "extras.cuh"
 
 constexpr int THREADS = 256;
 using AnyForm = Form<4, 4, 1>;
@@ -34,20 +34,24 @@ __device__ __forceinline__ void for_each_block(const Params& p, Body body) {
 }
 
 template <class Value>
-__device__ __forceinline__ void encode(const Params& p) {
+__device__ __forceinline__ void encode(const Params& p, Extras extras = {}) {
   for_each_block<Value>(p, [&](uint16_t* words, const Value* corner, Extent extent) {
-    const Cells cells = load_cells<AnyForm>(corner, extent, p.strides[2], p.strides[3]);
-    const Block block = encode_block<FormatOf<Value>, AnyForm>(cells, extent, p.quality, p.non_finite_blocks);
+    const auto [cells, signs] = load_signed_cells<AnyForm>(corner, extent, p.strides[2], p.strides[3]);
+    if (extras.signs) extras.signs[(words - p.packed) / 4] = signs;
+    const Block block =
+        encode_block<FormatOf<Value>, AnyForm>(cells, extent, p.quality, p.non_finite_blocks, extras.is_full_range);
     words[0] = block.endpoints, words[1] = block.endpoints >> 16;
     words[2] = block.indices, words[3] = block.indices >> 16;
   });
 }
 
 template <class Value>
-__device__ __forceinline__ void decode(const Params& p) {
+__device__ __forceinline__ void decode(const Params& p, Extras extras = {}) {
   for_each_block<Value>(p, [&](const uint16_t* words, Value* corner, Extent extent) {
     const Block block{words[0] | uint32_t{words[1]} << 16, words[2] | uint32_t{words[3]} << 16};
-    store_cells<AnyForm>(decode_block<FormatOf<Value>>(block, p.rounding), corner, extent, p.strides[2], p.strides[3]);
+    Cells cells = decode_block<FormatOf<Value>>(block, p.rounding);
+    if (extras.signs) cells = with_signs<FormatOf<Value>>(cells, extras.signs[(words - p.packed) / 4]);
+    store_cells<AnyForm>(cells, corner, extent, p.strides[2], p.strides[3]);
   });
 }
 
@@ -59,3 +63,11 @@ ENTRY(encode_f32, encode<float>)
 ENTRY(decode_f16, decode<f16>)
 ENTRY(decode_bf16, decode<bf16>)
 ENTRY(decode_f32, decode<float>)
+
+#define EXTENDED_ENTRY(name, ...)                                           \
+  extern "C" __global__ void __launch_bounds__(THREADS)                     \
+      general_extended_##name(const __grid_constant__ Extended<Params> p) { \
+    __VA_ARGS__(p.plain, p.extras);                                         \
+  }
+#define BOTH_WAYS(ENTRY, stem, Value) ENTRY(encode_##stem, encode<Value>) ENTRY(decode_##stem, decode<Value>)
+FOR_EACH_EXTENDED_TYPE(BOTH_WAYS, EXTENDED_ENTRY)

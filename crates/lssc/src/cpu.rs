@@ -3,6 +3,7 @@
 mod batch;
 mod decode;
 mod encode;
+mod extras;
 mod lanes;
 mod refit;
 mod value;
@@ -31,43 +32,66 @@ fn task_blocks(cpu: &Cpu, blocks: usize) -> usize {
 struct Aligned<T>([T; BATCH_CELLS]);
 
 /// Returns how many blocks held a NaN or an infinity.
-pub(crate) fn encode(cpu: &Cpu, codec: &Lssc, x: &Input<'_, 4>, packed: &mut Output<'_, 4>) -> u64 {
+pub(crate) fn encode(
+    cpu: &Cpu,
+    codec: &Lssc,
+    x: &Input<'_, 4>,
+    packed: &mut Output<'_, 4>,
+    signs: Option<&mut [u16]>,
+) -> u64 {
     match codec.dtype {
-        DType::F16 => encode_from::<f16>(cpu, codec, x, packed),
-        DType::BF16 => encode_from::<bf16>(cpu, codec, x, packed),
-        _ => encode_from::<f32>(cpu, codec, x, packed),
+        DType::F16 => encode_from::<f16>(cpu, codec, x, packed, signs),
+        DType::BF16 => encode_from::<bf16>(cpu, codec, x, packed, signs),
+        _ => encode_from::<f32>(cpu, codec, x, packed, signs),
     }
 }
 
-pub(crate) fn decode(cpu: &Cpu, codec: &Lssc, packed: &Input<'_, 4>, y: &mut Output<'_, 4>) {
+pub(crate) fn decode(cpu: &Cpu, codec: &Lssc, packed: &Input<'_, 4>, signs: Option<&[u16]>, y: &mut Output<'_, 4>) {
     match codec.dtype {
-        DType::F16 => decode_to::<f16>(cpu, codec, packed, y),
-        DType::BF16 => decode_to::<bf16>(cpu, codec, packed, y),
-        _ => decode_to::<f32>(cpu, codec, packed, y),
+        DType::F16 => decode_to::<f16>(cpu, codec, packed, signs, y),
+        DType::BF16 => decode_to::<bf16>(cpu, codec, packed, signs, y),
+        _ => decode_to::<f32>(cpu, codec, packed, signs, y),
     }
 }
 
-fn encode_from<T: Value>(cpu: &Cpu, codec: &Lssc, x: &Input<'_, 4>, packed: &mut Output<'_, 4>) -> u64 {
+fn encode_from<T: Value>(
+    cpu: &Cpu,
+    codec: &Lssc,
+    x: &Input<'_, 4>,
+    packed: &mut Output<'_, 4>,
+    signs: Option<&mut [u16]>,
+) -> u64 {
     let (values, shape, strides) = (x.host::<T>(), x.shape(), x.strides());
     let (level, non_finite_blocks) = (simd_level(cpu), AtomicU64::new(0));
     let blocks = packed.host_mut().as_chunks_mut().0;
-    let task_blocks = task_blocks(cpu, blocks.len());
+    let (task_blocks, signs, format) = (task_blocks(cpu, blocks.len()), signs.map(SharedSlice::new), codec.format());
     for_each_chunk(cpu, blocks, task_blocks, |task, mut rest: &mut [Block]| {
-        let (mut walk, mut non_finite) = (Walk::from(task * task_blocks, shape, strides), 0);
+        let first = task * task_blocks;
+        let (mut walk, mut non_finite) = (Walk::from(first, shape, strides), 0);
+        // SAFETY: these are the signs of this task's own blocks.
+        let mut signs = signs.as_ref().map(|signs| unsafe { signs.slice_mut(first..first + rest.len()) });
         let (mut batch, mut room, mut encoder) =
             (Aligned([T::default(); BATCH_CELLS]), Aligned([0; BATCH_CELLS]), Encoder::new());
         while let Some(blocks @ [_, ..]) = rest.split_off_mut(..walk.batch_len(rest.len())) {
             let ahead = Ahead::new(values.as_ptr().wrapping_add(walk.ahead()));
             dispatch!(level, _simd => walk.read(values, blocks.len(), &mut batch.0, &mut encoder.inside));
-            non_finite +=
-                encode_batch(level, codec, &mut encoder, T::to_cells(level, &batch.0, &mut room.0), blocks, ahead);
+            if let Some(signs) = signs.as_mut().and_then(|rest| rest.split_off_mut(..blocks.len())) {
+                let (format, cells) = T::to_sign_cells(level, format, &batch.0, &mut room.0);
+                dispatch!(level, simd => extras::find_signs(simd, format, cells, &encoder.inside, signs));
+            }
+            let cells = T::to_cells(level, format, &batch.0, &mut room.0);
+            let found = encode_batch(level, codec, &mut encoder, cells, blocks, ahead);
+            if found > 0 && codec.is_full_range {
+                extras::spread_non_finite(format, cells, blocks);
+            }
+            non_finite += found;
         }
         non_finite_blocks.fetch_add(non_finite, Ordering::Relaxed);
     });
     non_finite_blocks.into_inner()
 }
 
-fn decode_to<T: Value>(cpu: &Cpu, codec: &Lssc, packed: &Input<'_, 4>, y: &mut Output<'_, 4>) {
+fn decode_to<T: Value>(cpu: &Cpu, codec: &Lssc, packed: &Input<'_, 4>, signs: Option<&[u16]>, y: &mut Output<'_, 4>) {
     let (blocks, shape, strides) = (packed.host().as_chunks().0, y.shape(), y.strides());
     let (level, values) = (simd_level(cpu), SharedSlice::new(y.host_mut::<T>()));
     let task_blocks = task_blocks(cpu, blocks.len());
@@ -76,9 +100,13 @@ fn decode_to<T: Value>(cpu: &Cpu, codec: &Lssc, packed: &Input<'_, 4>, y: &mut O
         let mut walk = Walk::from(first, shape, strides);
         let (mut cells, mut room) = (Aligned([0; BATCH_CELLS]), Aligned([T::default(); BATCH_CELLS]));
         let mut rest = &blocks[first..blocks.len().min(first + task_blocks)];
+        let mut signs = signs.map(|signs| &signs[first..]);
         while let Some(blocks @ [_, ..]) = rest.split_off(..walk.batch_len(rest.len())) {
             decode_batch(level, codec, blocks, &mut cells.0, Ahead::new(values.address(walk.ahead())));
-            let batch = &T::from_cells(level, &cells.0, &mut room.0)[..BATCH_CELLS];
+            if let Some(signs) = signs.as_mut().and_then(|rest| rest.split_off(..blocks.len())) {
+                dispatch!(level, simd => extras::apply_signs(simd, codec.format(), signs, &mut cells.0));
+            }
+            let batch = &T::from_cells(level, codec.format(), &cells.0, &mut room.0)[..BATCH_CELLS];
             // SAFETY: each block belongs to one task, and an output holds no element twice.
             dispatch!(level, _simd => unsafe { walk.write(&values, blocks.len(), batch) });
         }

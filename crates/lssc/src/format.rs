@@ -4,10 +4,13 @@
 use purlin_core::{bf16, f16};
 
 use crate::problem::Rounding;
+use crate::reference::Block;
 
 /// Any NaN that a conversion makes. These are the bits that the GPU gives.
 pub(crate) const NARROW_NAN: u16 = 0x7fff;
 pub(crate) const WIDE_NAN: f32 = f32::from_bits(0x7fff_ffff);
+/// What a block with a NaN or an infinity becomes at full range.
+pub(crate) const NAN_BLOCK: Block = [NARROW_NAN, NARROW_NAN, 0, 0];
 
 /// The type of a block's endpoints and cells.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -31,6 +34,12 @@ impl Format {
     #[inline(always)]
     pub(crate) fn infinity(self) -> u16 {
         self.pick(f16::INFINITY.to_bits(), bf16::INFINITY.to_bits())
+    }
+
+    /// The bits of the least value that a set sign restores to. As an f32 it is normal, so nothing flushes it to zero.
+    #[inline(always)]
+    pub(crate) fn least_positive(self) -> u16 {
+        self.pick(1, bf16::MIN_POSITIVE.to_bits())
     }
 
     #[inline(always)]

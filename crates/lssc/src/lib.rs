@@ -3,7 +3,8 @@
 //! Each 4x4 block of a plane becomes 8 bytes: its least and greatest value, and sixteen 2-bit indices of four
 //! evenly spaced levels. The CPU and every GPU give the same bits as the CPU codec of
 //! [ccv](https://github.com/liuliu/ccv). [`Quality::Refit`] is more accurate, [`Lssc::dtype`] takes bf16 and f32 as
-//! well as f16, and [`Compressed`] owns a stashed tensor.
+//! well as f16, and [`Compressed`] owns a stashed tensor. [`Operands::keep_signs`] keeps a ReLU's mask exact, and
+//! [`Lssc::full_range`] the range of f32.
 //!
 //! ```
 //! use purlin_lssc::{AnyDevice, Device, Lssc, Operands, f16};
@@ -55,7 +56,7 @@ pub mod internal {
 
     /// The plain codec that the others are checked against.
     pub mod reference {
-        pub use crate::reference::{Encoded, decode, encode};
+        pub use crate::reference::{Encoded, decode, decode_with_signs, encode};
     }
 }
 

@@ -14,6 +14,8 @@ const GENERAL_THREADS: u32 = 256;
 const ENCODE_THREADS: u32 = 256;
 const DECODE_THREADS: u32 = 128;
 const WHOLE_BLOCKS_PER_TILE: u32 = 2 * DECODE_THREADS;
+const CHANNELS_LAST_THREADS: u32 = 256;
+const WARP_THREADS: u32 = 32;
 
 /// Below this many blocks, rows and columns can be numbered in 32 bits.
 const CONTIGUOUS_BLOCKS_LIMIT: usize = 1 << 30;
@@ -93,7 +95,7 @@ impl Tiling {
     }
 }
 
-/// The launch of the contiguous variant's own kernel.
+/// The launch of a kernel for contiguous values.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Contiguous {
     pub(crate) launch: Launch,
@@ -103,24 +105,88 @@ pub(crate) struct Contiguous {
 }
 
 impl Contiguous {
-    fn new(codec: &Lssc, direction: Direction) -> Result<Self, String> {
-        if codec.blocks() >= CONTIGUOUS_BLOCKS_LIMIT {
-            return Err(format!("it has {} blocks, but must have under {CONTIGUOUS_BLOCKS_LIMIT}", codec.blocks()));
-        }
-        // An empty tensor launches nothing, but may have a plane that is empty or vast.
-        let [_, _, height, width] = if codec.blocks() == 0 { [1; 4] } else { codec.nchw() };
+    fn new([_, _, height, width]: [usize; 4], blocks: u32, direction: Direction, thin: Option<ThinForm>) -> Self {
         let [strips_per_plane, blocks_per_strip] = [height, width].map(|size| Divisor::new(size.div_ceil(SIDE) as u32));
-        let thin =
-            THIN_FORMS.into_iter().find(|form| height <= form.largest_plane[0] && width <= form.largest_plane[1]);
         let shrinkage = thin.map_or(1, |form| form.shrinkage);
-        let (height, width, blocks) = (height as u32, width as u32, codec.blocks() as u32);
+        let (height, width) = (height as u32, width as u32);
         let planes = Planes { height, width, blocks, strips_per_plane, blocks_per_strip };
         let tiling = Tiling::new(blocks_per_strip.value, shrinkage * WHOLE_BLOCKS_PER_TILE);
         let launch = match direction {
             Direction::Encode => Launch::linear(blocks.div_ceil(shrinkage * ENCODE_THREADS), ENCODE_THREADS),
             Direction::Decode => Launch::linear(tiling.tiles(&planes), DECODE_THREADS),
         };
-        Ok(Self { launch, planes, tiling, thin })
+        Self { launch, planes, tiling, thin }
+    }
+}
+
+/// How the channels-last kernels share out an image. Mirrors `channels_last.cu`.
+#[derive(Debug, Clone, Copy)]
+#[repr(C)]
+pub(crate) struct Tiles {
+    channels: u32,
+    height: u32,
+    width: u32,
+    plane_blocks: u32,
+    blocks_per_strip: Divisor,
+    across_channels: Divisor,
+    across_plane: Divisor,
+    channel_bits: u32,
+}
+
+/// The launch of a kernel for values whose channels lie side by side.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct ChannelsLast {
+    pub(crate) launch: Launch,
+    pub(crate) tiles: Tiles,
+}
+
+impl ChannelsLast {
+    fn new(channels: u32, planes: &Planes) -> Self {
+        let Planes { height, width, blocks, strips_per_plane, blocks_per_strip } = *planes;
+        let plane_blocks = strips_per_plane.value * blocks_per_strip.value;
+        // A warp's width of channels, unless there are fewer, or the plane is too small to fill the tile.
+        let tile_channels = channels
+            .next_power_of_two()
+            .min(WARP_THREADS)
+            .max(CHANNELS_LAST_THREADS / plane_blocks.next_power_of_two());
+        let across_channels = Divisor::new(channels.div_ceil(tile_channels));
+        let across_plane = Divisor::new(plane_blocks.div_ceil(CHANNELS_LAST_THREADS / tile_channels));
+        let grid = blocks / (channels * plane_blocks) * across_channels.value * across_plane.value;
+        let channel_bits = tile_channels.ilog2();
+        let tiles = Tiles {
+            channels,
+            height,
+            width,
+            plane_blocks,
+            blocks_per_strip,
+            across_channels,
+            across_plane,
+            channel_bits,
+        };
+        Self { launch: Launch::linear(grid, CHANNELS_LAST_THREADS), tiles }
+    }
+}
+
+/// The launches of the contiguous variant's own kernels, of which a run's operands select one.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Launches {
+    pub(crate) plain: Contiguous,
+    /// With signs, or at full range.
+    pub(crate) extended: Contiguous,
+    pub(crate) channels_last: ChannelsLast,
+}
+
+impl Launches {
+    fn new(codec: &Lssc, direction: Direction) -> Result<Self, String> {
+        if codec.blocks() >= CONTIGUOUS_BLOCKS_LIMIT {
+            return Err(format!("it has {} blocks, but must have under {CONTIGUOUS_BLOCKS_LIMIT}", codec.blocks()));
+        }
+        // An empty tensor launches nothing, but may have a plane that is empty or vast.
+        let shape @ [_, channels, height, width] = if codec.blocks() == 0 { [1; 4] } else { codec.nchw() };
+        let thin =
+            THIN_FORMS.into_iter().find(|form| height <= form.largest_plane[0] && width <= form.largest_plane[1]);
+        let [plain, extended] = [thin, None].map(|thin| Contiguous::new(shape, codec.blocks() as u32, direction, thin));
+        Ok(Self { plain, extended, channels_last: ChannelsLast::new(channels as u32, &plain.planes) })
     }
 }
 
@@ -129,7 +195,7 @@ impl Contiguous {
 pub struct Schedule {
     variant: Codec,
     pub(crate) direction: Direction,
-    pub(crate) contiguous: Option<Contiguous>,
+    pub(crate) tuned: Option<Launches>,
     pub(crate) general: Launch,
 }
 
@@ -141,11 +207,12 @@ impl Schedule {
 
 impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.variant(), self.contiguous.map_or(self.general, |own| own.launch))?;
-        if let Some(form) = self.contiguous.and_then(|own| own.thin) {
+        let plain = self.tuned.map(|own| own.plain);
+        write!(f, "{}: {}", self.variant(), plain.map_or(self.general, |own| own.launch))?;
+        if let Some(form) = plain.and_then(|own| own.thin) {
             write!(f, ", {} planes", form.name)?;
         }
-        match (self.contiguous, self.direction) {
+        match (plain, self.direction) {
             (Some(own), Direction::Decode) => write!(f, ", tiles of {} blocks", own.tiling.tile_blocks),
             _ => Ok(()),
         }
@@ -159,11 +226,11 @@ pub fn schedule(codec: &Lssc, direction: Direction, gpu: &GpuInfo, options: &Pla
     let general = Launch::linear(grid as u32, GENERAL_THREADS);
     choose_variant(&VARIANTS, options, |&variant| {
         // The contiguous kernels do less work on every shape, so the cost is only a rank.
-        let (cost, contiguous) = match variant {
-            Codec::Contiguous => (0.0, Some(Contiguous::new(codec, direction)?)),
+        let (cost, tuned) = match variant {
+            Codec::Contiguous => (0.0, Some(Launches::new(codec, direction)?)),
             Codec::General => (1.0, None),
         };
-        Ok((cost, Schedule { variant, direction, contiguous, general }))
+        Ok((cost, Schedule { variant, direction, tuned, general }))
     })
 }
 

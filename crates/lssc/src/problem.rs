@@ -100,6 +100,7 @@ pub struct Lssc {
     pub(crate) dtype: DType,
     pub(crate) quality: Quality,
     pub(crate) rounding: Rounding,
+    pub(crate) is_full_range: bool,
 }
 
 impl Lssc {
@@ -112,12 +113,13 @@ impl Lssc {
         let packed_shape = [planes, &[height.div_ceil(SIDE), BLOCK_WORDS * width.div_ceil(SIDE)]].concat();
         element_count("the packed shape", &packed_shape)?;
         let (quality, rounding) = Default::default();
-        Ok(Self { shape: shape.to_vec(), packed_shape, dtype: DType::F16, quality, rounding })
+        Ok(Self { shape: shape.to_vec(), packed_shape, dtype: DType::F16, quality, rounding, is_full_range: false })
     }
 
     /// Takes and gives values of this type: f16, bf16 or f32.
     ///
-    /// f32 is narrowed to f16 on the way in, so the two share their words. bf16 has words of its own.
+    /// f32 is narrowed to f16 on the way in, so the two share their words, except at [`Self::full_range`]. bf16 has
+    /// words of its own.
     pub fn dtype(self, dtype: DType) -> Result<Self> {
         match dtype {
             DType::F16 | DType::BF16 | DType::F32 => Ok(Self { dtype, ..self }),
@@ -135,6 +137,24 @@ impl Lssc {
     #[must_use]
     pub fn rounding(self, rounding: Rounding) -> Self {
         Self { rounding, ..self }
+    }
+
+    /// Keeps what ccv's words lose: the range of f32, and the presence of NaN and infinities.
+    ///
+    /// f32 is then narrowed to bf16, and shares its words. In any type, a block that holds a NaN or an infinity decodes
+    /// to no finite value.
+    #[must_use]
+    pub fn full_range(self) -> Self {
+        Self { is_full_range: true, ..self }
+    }
+
+    /// The type of the blocks' endpoints: f16 or bf16. Codecs that agree in it read each other's words.
+    pub fn endpoint_dtype(&self) -> DType {
+        match self.dtype {
+            DType::F32 if self.is_full_range => DType::BF16,
+            DType::F32 => DType::F16,
+            narrow => narrow,
+        }
     }
 
     /// The shape of the values.
@@ -167,13 +187,18 @@ impl Lssc {
         self.packed_len() * size_of::<u16>()
     }
 
+    /// The number of `u16` words in the [sign plane](crate::Operands::keep_signs): one for each block.
+    pub fn signs_len(&self) -> usize {
+        self.blocks()
+    }
+
     /// The size of the values over the packed size: 4 at best (8 for f32), less with partial blocks, and 1 if empty.
     pub fn ratio(&self) -> f64 {
         if self.value_bytes() == 0 { 1.0 } else { self.value_bytes() as f64 / self.packed_bytes() as f64 }
     }
 
     pub(crate) fn format(&self) -> Format {
-        if self.dtype == DType::BF16 { Format::BF16 } else { Format::F16 }
+        if self.endpoint_dtype() == DType::BF16 { Format::BF16 } else { Format::F16 }
     }
 
     pub(crate) fn blocks(&self) -> usize {
@@ -188,6 +213,12 @@ impl Lssc {
     /// The packed shape, with the planes as in [`Self::nchw`].
     pub(crate) fn packed_nchw(&self) -> [usize; 4] {
         to_rank_four(&self.packed_shape)
+    }
+
+    /// The shape of the sign plane, likewise.
+    pub(crate) fn signs_nchw(&self) -> [usize; 4] {
+        let [images, channels, strips, words] = self.packed_nchw();
+        [images, channels, strips, words / BLOCK_WORDS]
     }
 }
 

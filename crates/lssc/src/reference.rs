@@ -10,7 +10,7 @@ use purlin_core::internal::{Input, Output};
 use purlin_core::{Cpu, DType, Result, View, ViewMut, bf16, f16};
 use rayon::prelude::*;
 
-use crate::format::{Format, WIDE_NAN};
+use crate::format::{Format, NAN_BLOCK, NARROW_NAN, WIDE_NAN};
 use crate::problem::{BLOCK_WORDS, Lssc, Quality, Rounding, SIDE};
 
 /// The bits of a block's values, in row-major order.
@@ -24,6 +24,8 @@ type Indices = [usize; SIDE * SIDE];
 pub struct Encoded {
     /// The packed tensor.
     pub packed: Vec<u16>,
+    /// The sign plane.
+    pub signs: Vec<u16>,
     /// How many blocks held a NaN or an infinity.
     pub non_finite_blocks: u64,
 }
@@ -32,10 +34,11 @@ pub struct Encoded {
 pub fn encode(codec: &Lssc, x: View<'_>) -> Result<Encoded> {
     let (format, [_, _, height, width]) = (codec.format(), codec.nchw());
     let x = Input::bind("x", x, &Cpu::new(), codec.dtype, codec.nchw())?.contiguous()?;
+    let narrowing = if format == Format::BF16 { Rounding::TowardZero } else { Rounding::Nearest };
     let values: Cow<'_, [u16]> = match codec.dtype {
         DType::F16 => bytemuck::cast_slice(x.host::<f16>()).into(),
         DType::BF16 => bytemuck::cast_slice(x.host::<bf16>()).into(),
-        _ => Cow::Owned(x.host().par_iter().map(|&value| format.narrow(value, Rounding::Nearest)).collect()),
+        _ => Cow::Owned(x.host().par_iter().map(|&value| format.narrow(value, narrowing)).collect()),
     };
     let mut blocks = vec![Block::default(); codec.blocks()];
     let encode_plane = |(plane, blocks): (&[u16], &mut [Block])| {
@@ -47,6 +50,9 @@ pub fn encode(codec: &Lssc, x: View<'_>) -> Result<Encoded> {
             *block = encode_block(format, &cells);
             if cells.iter().any(|&cell| !format.widen(cell).is_finite()) {
                 non_finite_blocks += 1;
+                if codec.is_full_range {
+                    *block = NAN_BLOCK;
+                }
             } else if codec.quality == Quality::Refit {
                 *block = refit::refit_block(format, &cells, &is_inside, *block);
             }
@@ -56,28 +62,63 @@ pub fn encode(codec: &Lssc, x: View<'_>) -> Result<Encoded> {
     let (plane_len, plane_blocks) = plane_sizes(height, width);
     let planes = values.par_chunks(plane_len).zip(blocks.par_chunks_mut(plane_blocks));
     let non_finite_blocks = planes.map(encode_plane).sum();
-    Ok(Encoded { packed: blocks.into_flattened(), non_finite_blocks })
+    let signs = match codec.dtype {
+        DType::F32 => signs(codec, x.host::<f32>(), |value| value > 0.0),
+        _ => signs(codec, &values, |bits| format.widen(bits) > 0.0),
+    };
+    Ok(Encoded { packed: blocks.into_flattened(), signs, non_finite_blocks })
+}
+
+fn signs<T: Copy + Sync>(codec: &Lssc, values: &[T], is_above_zero: impl Fn(T) -> bool + Sync) -> Vec<u16> {
+    let [_, _, height, width] = codec.nchw();
+    let word = |plane: &[T], (top, left): (usize, usize)| {
+        let is_set = |&k: &usize| {
+            let (row, column) = (top + k / SIDE, left + k % SIDE);
+            row < height && column < width && is_above_zero(plane[row * width + column])
+        };
+        (0..SIDE * SIDE).filter(is_set).map(|k| 1 << k).sum::<u16>()
+    };
+    let planes = values.par_chunks(plane_sizes(height, width).0);
+    planes.flat_map_iter(|plane| corners(height, width).map(|corner| word(plane, corner))).collect()
 }
 
 /// Decodes `packed` into contiguous values on the host.
 pub fn decode(codec: &Lssc, packed: &[u16], y: ViewMut<'_>) -> Result<()> {
+    decode_with_signs(codec, packed, None, y)
+}
+
+/// The same under a sign plane, if one is given.
+pub fn decode_with_signs(codec: &Lssc, packed: &[u16], signs: Option<&[u16]>, y: ViewMut<'_>) -> Result<()> {
+    if let Some(signs) = signs {
+        Input::bind("signs", signs.into(), &Cpu::new(), DType::U16, codec.signs_nchw())?;
+    }
     let packed = Input::bind("packed", packed.into(), &Cpu::new(), DType::U16, codec.packed_nchw())?.host();
     let mut y = Output::bind("y", y, &Cpu::new(), codec.dtype, codec.nchw())?.contiguous()?;
     let widen = |bits| Some(Format::F16.widen(bits)).filter(|value| !value.is_nan()).unwrap_or(WIDE_NAN);
+    let extend = |bits| f32::from_bits(u32::from(bits) << 16);
     match codec.dtype {
-        DType::F16 => decode_planes(codec, packed, y.host_mut(), f16::from_bits),
-        DType::BF16 => decode_planes(codec, packed, y.host_mut(), bf16::from_bits),
-        _ => decode_planes(codec, packed, y.host_mut(), widen),
+        DType::F16 => decode_planes(codec, packed, signs, y.host_mut(), f16::from_bits),
+        DType::BF16 => decode_planes(codec, packed, signs, y.host_mut(), bf16::from_bits),
+        _ if codec.is_full_range => decode_planes(codec, packed, signs, y.host_mut(), extend),
+        _ => decode_planes(codec, packed, signs, y.host_mut(), widen),
     }
     Ok(())
 }
 
-fn decode_planes<T: Send>(codec: &Lssc, packed: &[u16], values: &mut [T], from_bits: impl Fn(u16) -> T + Sync) {
+fn decode_planes<T: Send>(
+    codec: &Lssc,
+    packed: &[u16],
+    signs: Option<&[u16]>,
+    values: &mut [T],
+    from_bits: impl Fn(u16) -> T + Sync,
+) {
     let [_, _, height, width] = codec.nchw();
     let (plane_len, plane_blocks) = plane_sizes(height, width);
-    values.par_chunks_mut(plane_len).zip(packed.as_chunks().0.par_chunks(plane_blocks)).for_each(|(plane, blocks)| {
-        for (&block, (top, left)) in blocks.iter().zip(corners(height, width)) {
-            for (k, cell) in decode_block(codec.format(), block, codec.rounding).into_iter().enumerate() {
+    let (format, blocks) = (codec.format(), packed.as_chunks().0);
+    values.par_chunks_mut(plane_len).enumerate().for_each(|(nth, plane)| {
+        for (block, (top, left)) in (nth * plane_blocks..).zip(corners(height, width)) {
+            for (k, cell) in decode_block(format, blocks[block], codec.rounding).into_iter().enumerate() {
+                let cell = signs.map_or(cell, |signs| with_sign(format, cell, signs[block] >> k & 1 == 1));
                 let (row, column) = (top + k / SIDE, left + k % SIDE);
                 if row < height && column < width {
                     plane[row * width + column] = from_bits(cell);
@@ -85,6 +126,17 @@ fn decode_planes<T: Send>(codec: &Lssc, packed: &[u16], values: &mut [T], from_b
             }
         }
     });
+}
+
+fn with_sign(format: Format, cell: u16, is_above_zero: bool) -> u16 {
+    let level = format.widen(cell);
+    match is_above_zero {
+        true if level.is_nan() => format.infinity(),
+        true if level < format.widen(format.least_positive()) => format.least_positive(),
+        false if level.is_nan() => NARROW_NAN,
+        false if level > 0.0 => 0,
+        _ => cell,
+    }
 }
 
 /// A plane's values and blocks, as lengths of chunks, which cannot be 0.

@@ -5,7 +5,8 @@ use purlin_core::internal::Variant;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Codec {
-    /// `encode.cuh` and `decode.cu`. It leaves strided values and misaligned packed words to the general kernels.
+    /// `encode.cuh`, `decode.cu` and `channels_last.cu`. It leaves other strides and misaligned packed words to the
+    /// general kernels.
     Contiguous,
     /// `general.cu`.
     General,

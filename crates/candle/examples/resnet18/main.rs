@@ -89,7 +89,8 @@ fn print_compression(network: &ResNet<Frozen>, image: &Tensor) -> Result<()> {
     );
     let (mut all_plain, mut all_packed) = (0, 0);
     network.logits_watched(image, |name, x| {
-        let (ccv, refit) = (Compressed::new(x, Quality::Ccv)?, Compressed::new(x, Quality::Refit)?);
+        let words_alone = |quality| Compressed::new(x, quality).map(Compressed::without_signs);
+        let (ccv, refit) = (words_alone(Quality::Ccv)?, words_alone(Quality::Refit)?);
         let [ccv_error, refit_error] = [&ccv, &refit].map(|stash| relative_error(&stash.restore()?, x));
         let ((_, channels, height, width), plain, packed) =
             (x.dims4()?, x.elem_count() * size_of::<f32>(), ccv.size_bytes());

@@ -87,12 +87,13 @@ impl Network {
         let (mut gradient, mut gradients) =
             (((y - target)? * (2.0 / target.elem_count() as f64))?, GradStore::default());
         for [weight, bias] in self.0.iter().rev() {
-            let stash = stashes.pop();
-            gradients.insert(weight, matmul(&gradient.t()?, &stash.as_ref().map_or(Ok(x.clone()), Stash::values)?)?);
+            let hidden = stashes.pop().map(Stash::values).transpose()?;
+            gradients.insert(weight, matmul(&gradient.t()?, hidden.as_ref().unwrap_or(x))?);
             gradients.insert(bias, gradient.sum(0)?);
-            if let Some(stash) = stash {
+            if let Some(hidden) = hidden {
                 gradient = matmul(&gradient, &weight.detach())?;
-                gradient = stash.let_through(&gradient)?;
+                let zeros = Tensor::zeros((), gradient.dtype(), gradient.device())?.broadcast_as(gradient.shape())?;
+                gradient = hidden.gt(0.0)?.where_cond(&gradient, &zeros)?;
             }
         }
         Ok(gradients)
@@ -133,7 +134,7 @@ fn main() -> Result<()> {
     for (name, way) in [
         ("candle's autograd", Way::Autograd),
         ("Purlin, f32 activations", Way::Whole),
-        ("Purlin, LSSC and a mask", Way::Compressed),
+        ("Purlin, LSSC stashes", Way::Compressed),
     ] {
         let (loss, peak_bytes) = train(way, sizes, &device)?;
         println!("{name:26} {:9.1} {loss:11.5}", peak_bytes as f64 / f64::from(1 << 20));

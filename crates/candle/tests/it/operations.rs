@@ -60,7 +60,7 @@ fn compression_keeps_shape_and_type_whatever_the_strides() -> Result<()> {
             for x in [x.get(1)?, x.transpose(0, 1)?] {
                 let stash = Compressed::new(&x, Quality::Ccv)?;
                 let (restored, blocks) = (stash.restore()?, x.elem_count() / 56 * 4);
-                assert_eq!((restored.dtype(), stash.size_bytes(), stash.non_finite_blocks()?), (dtype, 8 * blocks, 0));
+                assert_eq!((restored.dtype(), stash.size_bytes(), stash.non_finite_blocks()?), (dtype, 10 * blocks, 0));
                 // Four levels over a range of 2 are a third from any value at most.
                 assert_within(0.34, &restored, &x);
                 assert_within(0.0, &restored, &Compressed::new(&x.contiguous()?, Quality::Ccv)?.restore()?);
@@ -68,6 +68,18 @@ fn compression_keeps_shape_and_type_whatever_the_strides() -> Result<()> {
         }
         let overflowing = Tensor::new(&[[1f32, 2.0, 3.0, 4.0, 65520.0]], device)?;
         assert_eq!(Compressed::new(&overflowing, Quality::Refit)?.non_finite_blocks()?, 1);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_stash_keeps_which_values_are_positive_unless_told_otherwise() -> Result<()> {
+    on_every_device(|device| {
+        let stash = Compressed::new(&Tensor::new(&[[-0.1f32, 1e-20, 0.1, 3.0]], device)?, Quality::Ccv)?;
+        let mask = |stash: &Compressed| stash.restore()?.gt(0.0)?.to_vec2::<u8>();
+        assert_eq!(mask(&stash)?, [[0, 1, 1, 1]]);
+        let plain = stash.without_signs();
+        assert_eq!((mask(&plain)?, plain.size_bytes()), (vec![vec![0, 0, 0, 1]], 8));
         Ok(())
     })
 }

@@ -18,8 +18,8 @@ A workload is a set (headline, dense, conv, stencil, lssc, all) or one problem:
        [,transposed=yes][,output-pad=][,pass=input|weights]
   conv-layout:shape=NxCxHxW,to=nhwc|nchw[,dtype=]
   stencil:shape=[Dx]HxW,taps=slope|star|box|heat,radius=R[,steps=][,boundary=][,dtype=]
-  lssc-encode:shape=NxCxHxW[,dtype=][,quality=]
-  lssc-decode:shape=NxCxHxW[,dtype=][,rounding=]";
+  lssc-encode:shape=NxCxHxW[,dtype=][,quality=][,signs=yes][,full-range=yes][,layout=]
+  lssc-decode:shape=NxCxHxW[,dtype=][,rounding=][,signs=yes][,full-range=yes][,layout=]";
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = WORKLOADS_HELP, group = clap::ArgGroup::new("forced").multiple(true))]

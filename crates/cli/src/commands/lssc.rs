@@ -113,9 +113,11 @@ fn decode(arguments: Decode, devices: &DeviceOptions) -> Result<()> {
         let [found, shape, expected] = [source.shape(), codec.shape(), codec.packed_shape()].map(Dims);
         return Err(Failure::bad_input(format_args!("{file} is {found}, but {origin} {shape} packs to {expected}")));
     }
-    // f16 and f32 share their words.
-    let types: &[DType] = if codec.value_dtype() == DType::BF16 { &[DType::BF16] } else { &[DType::F16, DType::F32] };
-    let dtype = job.requested_type(types).map_err(|failure| failure.about(&file))?.unwrap_or(codec.value_dtype());
+    // f32 shares its words with one of the narrow types.
+    let shares_words =
+        |&dtype: &DType| codec.clone().dtype(dtype).is_ok_and(|other| other.endpoint_dtype() == codec.endpoint_dtype());
+    let types: Vec<DType> = TYPES.into_iter().filter(shares_words).collect();
+    let dtype = job.requested_type(&types).map_err(|failure| failure.about(&file))?.unwrap_or(codec.value_dtype());
     let codec = codec.dtype(dtype)?.rounding(arguments.rounding);
 
     job.check_room(&[codec.packed_bytes()], dtype, codec.shape())?;

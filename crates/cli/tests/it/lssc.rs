@@ -96,7 +96,7 @@ fn bad_input_gets_one_line() {
     sandbox.write("x.npy", &[2, 4, 8], &values);
     sandbox.write("flat.npy", &[4], &values[..4]);
     sandbox.write("p.npy", &[2, 1, 8], &[0u16; 16]);
-    for (name, version, shape) in [("v2", "2", "2x4x8"), ("short", "1", "2x4x9"), ("good", "1", "2x4x8")] {
+    for (name, version, shape) in [("v3", "3", "2x4x8"), ("short", "1", "2x4x9"), ("good", "1", "2x4x8")] {
         let pairs = [("codec", "lssc"), ("format_version", version), ("shape", shape), ("dtype", "bf16")];
         let metadata = pairs.map(|(key, value)| (key.into(), value.into())).into();
         let target = Target::new(sandbox.path(&format!("{name}.safetensors"))).unwrap();
@@ -114,7 +114,7 @@ fn bad_input_gets_one_line() {
         "decode p.npy --shape 99999999999x99999999999",
         "decode x.npy --shape 2x4x8",
         "decode p.npy --shape 2x4x8 --dtype bf16",
-        "decode v2.safetensors",
+        "decode v3.safetensors",
         "decode short.safetensors",
         "decode good.safetensors --shape 2x4x7",
         "decode good.safetensors --dtype f16",

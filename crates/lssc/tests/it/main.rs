@@ -3,6 +3,7 @@
 mod backend;
 mod data;
 mod errors;
+mod extras;
 mod large;
 mod plans;
 mod properties;

@@ -10,7 +10,7 @@ use crate::data::{ROUNDINGS, awkward_values, normal};
 
 fn round_trip(codec: &Lssc, x: &Values) -> Result<Vec<f64>> {
     let mut y = Values::zeros(x.dtype(), x.len())?;
-    codec.clone().dtype(x.dtype())?.compress(&Cpu::new(), x.view())?.restore(y.view_mut())?;
+    codec.clone().dtype(x.dtype())?.compress(&Cpu::new(), x.view())?.without_signs().restore(y.view_mut())?;
     Ok(y.to_f64())
 }
 

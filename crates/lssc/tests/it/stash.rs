@@ -2,9 +2,10 @@
 
 use purlin_harness::{Result, Values, compare_bits, fixtures_dir};
 use purlin_io::Source;
+use purlin_lssc::internal::reference;
 use purlin_lssc::{Compressed, DType, Device, Lssc, bf16, f16};
 
-use crate::backend::{Backend, decoded_by_the_reference};
+use crate::backend::Backend;
 use crate::data::awkward_values;
 
 crate::on_every_backend!(a_stash_outlives_its_input_and_can_be_refilled, every_version_of_the_container_opens);
@@ -13,15 +14,21 @@ fn a_stash_outlives_its_input_and_can_be_refilled(Backend { device, .. }: &Backe
     let codec = Lssc::new(&[40, 7, 7])?.dtype(DType::BF16)?;
     let [first, second] = [1, 2].map(|seed| awkward_values(DType::BF16, 40 * 49, seed));
     let check = |stash: &Compressed, x: &Values| -> Result<u64> {
-        let expected = purlin_lssc::internal::reference::encode(&codec, x.view())?;
+        let (expected, mut values) = (reference::encode(&codec, x.view())?, x.clone());
+        let signs = stash.signs().map(|_| &expected.signs[..]);
+        reference::decode_with_signs(&codec, &expected.packed, signs, values.view_mut())?;
         let mut y = first.upload(device)?;
         stash.restore(y.view_mut())?;
-        compare_bits(&y.read()?, stash.codec().shape(), &decoded_by_the_reference(&codec, &expected.packed)?)?;
+        compare_bits(&y.read()?, stash.codec().shape(), &values)?;
+        assert_eq!(stash.words().to_vec()?, expected.packed);
         Ok(expected.non_finite_blocks)
     };
     let mut stash = codec.compress(device, first.upload(device)?.view())?;
     assert_eq!((2 * stash.words().len(), stash.codec().ratio()), (codec.packed_bytes(), 3.0625));
     check(&stash, &first)?;
+    let plain = codec.compress(device, first.upload(device)?.view())?.without_signs();
+    assert_eq!([stash.size_bytes(), plain.size_bytes()], [1600, 1280]);
+    check(&plain, &first)?;
 
     let mut counter = device.upload(&[100u64])?;
     stash.store_counting(second.upload(device)?.view(), &mut counter)?;
@@ -48,5 +55,18 @@ fn every_version_of_the_container_opens(Backend { device, .. }: &Backend) -> Res
         stash.restore(y.view_mut())?;
         compare_bits(&y.read()?, codec.shape(), &expected).map_err(|error| error.context(name))?;
     }
+
+    // The same example times 2^100, with 1 in place of its zero.
+    let open = |tensor| Source::open(fixtures_dir().join(format!("lssc/v2_f32.safetensors:{tensor}"))).unwrap();
+    let (packed, signs) = (open("packed"), open("signs"));
+    let codec = Lssc::from_metadata(|key| packed.metadata(key))?;
+    assert_eq!(codec.metadata(), Lssc::new(&[1, 2, 3])?.dtype(DType::F32)?.full_range().metadata());
+    let [words, signs] = [packed, signs].map(|source| device.upload(&source.read().unwrap().values));
+    let mut y = device.zeros::<f32>(6)?;
+    Compressed::from_words(device, &codec, words?)?.with_signs(signs?)?.restore(&mut y)?;
+    assert_eq!(
+        y.to_vec()?,
+        [0x7180, 0xf180, 0x70aa, 0x70aa, 0x0080, 0xf0aa].map(|bits| bf16::from_bits(bits).to_f32())
+    );
     Ok(())
 }

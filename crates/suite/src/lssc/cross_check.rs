@@ -10,6 +10,7 @@ use purlin_lssc::{Lssc, Quality};
 /// Blocks along each side of a window.
 const WINDOW_BLOCKS: usize = 32;
 const SAMPLED_WINDOWS: usize = 8;
+const SAMPLED_SIGNS: usize = 1 << 16;
 /// Covers the f32 roundings that choose an index or make a level, as a share of the block's magnitude.
 const ROUNDING_SLACK: f64 = 1.0 / (1 << 20) as f64;
 
@@ -27,13 +28,13 @@ struct Format {
 
 impl Format {
     fn of(codec: &Lssc) -> Self {
-        match codec.value_dtype() {
+        match codec.endpoint_dtype() {
             DType::BF16 => Self {
                 tiny_span: 0.0,
                 relative_step: bf16::EPSILON.into(),
                 subnormal_step: bf16::MIN_POSITIVE_SUBNORMAL.into(),
                 widen: |bits| bf16::from_bits(bits).into(),
-                narrow: |value| bf16::from_f32(value).to_bits(),
+                narrow: |value| (value.to_bits() >> 16) as u16,
             },
             _ => Self {
                 tiny_span: 1e-6,
@@ -72,6 +73,17 @@ pub(super) fn check_decoding(codec: &Lssc, packed: &Values, values: &Values) -> 
         let bound = window.magnitude()?.affine(format.relative_step + ROUNDING_SLACK, format.subnormal_step)?;
         Ok(vec![(window.count_far_from_levels(&bound)?, "values")])
     })
+}
+
+/// With a sign plane, just the same values are above zero.
+pub(super) fn check_signs(x: &Values, restored: &Values) -> Result<()> {
+    let samples = sample_indices(&[x.len()], SAMPLED_SIGNS, 0);
+    let is_above_zero = |values: &Values| tensor(&[samples.len()], |nth| values.get(samples[nth]))?.gt(0.0);
+    let differences = || count(&is_above_zero(x)?.ne(&is_above_zero(restored)?)?);
+    match differences().map_err(Error::foreign)? {
+        0 => Ok(()),
+        count => Err(Error::wrong(format_args!("{count} signs disagree with candle"))),
+    }
 }
 
 /// `faults` counts what is wrong in a window, by kind.
@@ -172,7 +184,7 @@ mod tests {
         let codec = Lssc::new(&[2, 6, 133])?;
         let x = Values::random(DType::F16, 2 * 6 * 133, -1.0..1.0, 3)?;
         let packed = Values::from_slice(&reference::encode(&codec, x.view())?.packed);
-        let mut y = crate::lssc::decoded_by_the_reference(&codec, packed.as_slice())?;
+        let mut y = crate::lssc::decoded_by_the_reference(&codec, packed.as_slice(), None)?;
         check_encoding(&codec, Quality::Ccv, &x, &packed)?;
         check_decoding(&codec, &packed, &y)?;
 
@@ -187,6 +199,8 @@ mod tests {
         }
         let shrunk = Values::from_fn(DType::F16, x.len(), |index| x.get(index) / 4.0)?;
         assert!(check_encoding(&codec, Quality::Refit, &shrunk, &packed).is_err());
+        check_signs(&x, &shrunk)?;
+        assert!(check_signs(&x, &y).is_err());
         let last = y.len() - 1;
         for wrong in [y.get(last) + 0.01, f64::NAN] {
             y.set(last, wrong);

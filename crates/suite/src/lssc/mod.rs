@@ -21,8 +21,15 @@ pub(crate) static FAMILY: Family = Family {
     random_case: case::random,
 };
 
-fn decoded_by_the_reference(codec: &Lssc, words: &[u16]) -> Result<Values> {
+fn decoded_by_the_reference(codec: &Lssc, words: &[u16], signs: Option<&[u16]>) -> Result<Values> {
     let mut values = Values::zeros(codec.value_dtype(), codec.shape().iter().product())?;
-    reference::decode(codec, words, values.view_mut())?;
+    reference::decode_with_signs(codec, words, signs, values.view_mut())?;
     Ok(values)
+}
+
+/// For three or four axes, with `gap` unused elements after each pixel's channels.
+fn channels_last_strides(shape: &[usize], gap: usize) -> Vec<usize> {
+    let [channels, height, width] = *shape.last_chunk().expect("the shape has channels");
+    let step = channels + gap;
+    [height * width * step, 1, width * step, step][4 - shape.len()..].into()
 }

@@ -4,7 +4,7 @@ use purlin_core::{AnyDevice, Cpu, Device, Gpu, PlanOptions};
 use purlin_harness::{Draw, Effort, OperandSet, Result, Values};
 use purlin_suite::{Bench, Selection, Setup, Workload, parse};
 
-const WORKLOADS: [&str; 14] = [
+const WORKLOADS: [&str; 16] = [
     "dense:m=200,n=136,k=2100,bias=yes,activation=gelu,residual=before",
     "dense:m=3,n=70,k=333,dtype=bf16",
     "dense:m=90,n=70,k=333,packed=no,transpose=both,batch=2",
@@ -19,6 +19,8 @@ const WORKLOADS: [&str; 14] = [
     "stencil:shape=20x30x40,taps=box,radius=1",
     "lssc-encode:shape=2x8x14x14",
     "lssc-decode:shape=2x8x14x14",
+    "lssc-encode:shape=2x8x14x14,dtype=f32,signs=yes,full-range=yes,layout=nhwc",
+    "lssc-decode:shape=2x8x14x14,dtype=f32,signs=yes,full-range=yes,layout=nhwc",
 ];
 
 fn runs_allocate_nothing(device: AnyDevice) -> Result<()> {
