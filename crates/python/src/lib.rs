@@ -6,6 +6,7 @@ mod conv;
 mod cuda;
 mod dlpack;
 mod error;
+mod lssc;
 mod plans;
 mod product;
 mod site;
@@ -14,6 +15,8 @@ mod torch;
 
 #[pyo3::pymodule]
 mod _native {
+    #[pymodule_export]
+    use crate::lssc::{Compressed, compress_activation, lssc};
     #[pymodule_export]
     use crate::torch::tally::{reset_tally, tally};
     #[pymodule_export]

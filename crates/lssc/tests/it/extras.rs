@@ -25,7 +25,7 @@ fn any_values(dtype: DType, len: usize, rng: &mut Rng) -> Values {
     }
     let narrow = awkward_values(DType::BF16, len, rng.u64(..));
     let widen = |value: &purlin_lssc::bf16| {
-        f32::from_bits(u32::from(value.to_bits()) << 16 | rng.u32(..2) * rng.u32(..1 << 16))
+        f32::from_bits((u32::from(value.to_bits()) << 16) | (rng.u32(..2) * rng.u32(..1 << 16)))
     };
     Values::from_slice(&narrow.as_slice().iter().map(widen).collect::<Vec<_>>())
 }
