@@ -77,7 +77,8 @@ LEFT_TO_PYTORCH: dict[str, Callable[[Random], object]] = {
 def test_other_calls_get_pytorchs_result_or_error(device: str, name: str) -> None:
     def outcome() -> object:
         try:
-            return LEFT_TO_PYTORCH[name](random_on(device))
+            result = LEFT_TO_PYTORCH[name](random_on(device))
+            return result.tolist() if isinstance(result, torch.Tensor) else result
         except RuntimeError as error:
             return type(error), str(error)
 

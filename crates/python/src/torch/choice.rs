@@ -2,11 +2,13 @@
 
 use purlin_dense::{DType, Precision};
 
-/// Below these many multiply-adds a call is all launches, of which Purlin has more.
-const LEAST_PRODUCT_WORK: usize = 1 << 26;
-const LEAST_CONV_WORK: usize = 1 << 24;
+/// Below these many multiply-adds a call is all launches, of which Purlin has more. PyTorch takes longer over each of a grouped layer.
+const LEAST_WORK: usize = 1 << 29;
+const LEAST_GROUPED_WORK: usize = 1 << 24;
 /// cuDNN pads so few channels to fill its tiles.
 const MOST_FIRST_LAYER_CHANNELS: usize = 4;
+/// Longer windows, as in a patch embedding, fill them.
+const MOST_FIRST_LAYER_WINDOW: usize = 64;
 /// Wider groups go to the same matrix kernels as ordinary layers.
 const MOST_NARROW_GROUP_CHANNELS: usize = 48;
 
@@ -37,19 +39,22 @@ impl Reason {
 #[derive(Debug, Clone, Copy)]
 pub enum Form {
     Product,
-    /// With the input's channels.
+    /// With the input's channels, and the taps of a filter.
     Conv {
         channels: usize,
         groups: usize,
+        window: usize,
     },
 }
 
 /// Why PyTorch should keep a call of `work` multiply-adds, if it should.
 pub fn objection(form: Form, dtype: DType, precision: Precision, work: usize) -> Option<Reason> {
     let (least_work, is_narrow) = match form {
-        Form::Product => (LEAST_PRODUCT_WORK, false),
-        Form::Conv { channels, groups: ..=1 } => (LEAST_CONV_WORK, channels <= MOST_FIRST_LAYER_CHANNELS),
-        Form::Conv { channels, groups } => (LEAST_CONV_WORK, channels / groups <= MOST_NARROW_GROUP_CHANNELS),
+        Form::Product => (LEAST_WORK, false),
+        Form::Conv { channels, groups: ..=1, window } => {
+            (LEAST_WORK, channels <= MOST_FIRST_LAYER_CHANNELS && window <= MOST_FIRST_LAYER_WINDOW)
+        }
+        Form::Conv { channels, groups, .. } => (LEAST_GROUPED_WORK, channels / groups <= MOST_NARROW_GROUP_CHANNELS),
     };
     // Only in true f32 does PyTorch leave the tensor cores idle.
     let is_true_f32 = dtype == DType::F32 && precision != Precision::Tf32;
@@ -64,13 +69,17 @@ mod tests {
     const REDUCED: [(DType, Precision); 3] =
         [(DType::F32, Precision::Tf32), (DType::BF16, Precision::F32), (DType::F16, Precision::F32)];
 
+    fn conv(channels: usize, groups: usize, window: usize) -> Form {
+        Form::Conv { channels, groups, window }
+    }
+
     fn large(form: Form, (dtype, precision): (DType, Precision)) -> Option<Reason> {
         objection(form, dtype, precision, 1 << 32)
     }
 
     #[test]
     fn products_and_ordinary_layers_are_taken_only_in_true_f32() {
-        for form in [Form::Product, Form::Conv { channels: 5, groups: 1 }, Form::Conv { channels: 128, groups: 2 }] {
+        for form in [Form::Product, conv(5, 1, 9), conv(128, 2, 9), conv(3, 1, 256)] {
             assert_eq!(large(form, TRUE_F32), None);
             assert_eq!(REDUCED.map(|types| large(form, types)), [Some(Reason::Level); 3]);
         }
@@ -79,15 +88,15 @@ mod tests {
     #[test]
     fn first_grouped_and_depthwise_layers_are_taken_in_any_type() {
         for (channels, groups) in [(3, 1), (128, 32), (768, 768)] {
-            assert_eq!(REDUCED.map(|types| large(Form::Conv { channels, groups }, types)), [None; 3]);
+            assert_eq!(REDUCED.map(|types| large(conv(channels, groups, 49), types)), [None; 3]);
         }
     }
 
     #[test]
     fn small_calls_stay() {
         let verdict = |form, work| objection(form, DType::F32, Precision::F32, work);
-        assert_eq!(verdict(Form::Product, 128 * 128 * 128), Some(Reason::Small));
-        assert_eq!(verdict(Form::Product, 197 * 768 * 768), None);
-        assert_eq!(verdict(Form::Conv { channels: 96, groups: 96 }, 96 * 56 * 56 * 49), Some(Reason::Small));
+        assert_eq!(verdict(Form::Product, 197 * 768 * 3072), Some(Reason::Small));
+        assert_eq!(verdict(Form::Product, 8 * 197 * 768 * 768), None);
+        assert_eq!(verdict(conv(96, 96, 49), 96 * 56 * 56 * 49), Some(Reason::Small));
     }
 }

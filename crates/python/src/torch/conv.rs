@@ -27,7 +27,8 @@ impl Chosen {
         let channels = x.shape[1];
         let cells_a_window = stride.iter().cycle().take(axes - 2).fold(1, |cells, &step| step.saturating_mul(cells));
         let windows = (x.len() / channels.max(1)).div_ceil(if transposed { 1 } else { cells_a_window.max(1) });
-        let precision = call.choose(Form::Conv { channels, groups }, x.dtype, windows.saturating_mul(w.len()))?;
+        let form = Form::Conv { channels, groups, window: w.shape[2..].iter().product() };
+        let precision = call.choose(form, x.dtype, windows.saturating_mul(w.len()))?;
 
         let (padding, dilation, output_padding) =
             (call.value(first + 1)?, call.value(first + 2)?, call.value(first + 4)?);
