@@ -42,8 +42,10 @@ struct Elements {
     const uint32_t shift = side.lanes_axis ? p.tile_shifts[1] : p.tile_shifts[0];
     const uint32_t along = threadIdx.x & ((1 << shift) - 1), across = threadIdx.x >> shift;
     const uint32_t cell[2] = {side.lanes_axis ? across : along, side.lanes_axis ? along : across};
+    // Axes of one cell stand last.
 #pragma unroll
-    for (int axis = 0; axis < AXES; axis++) offset += (corner[axis] + (axis < 2 ? cell[axis] : 0)) * side.strides[axis];
+    for (int axis = 0; axis < AXES && (axis < 2 || p.blocks[axis] > 1); axis++)
+      offset += (corner[axis] + (axis < 2 ? cell[axis] : 0)) * side.strides[axis];
     const auto left_along = [&](int axis) { return int(min(p.sizes[axis] - corner[axis], 1u << p.tile_shifts[axis]) - cell[axis]); };
     left = {left_along(0), left_along(1)};
     shared_offset = cell[1] * p.pitch + cell[0];
@@ -116,9 +118,9 @@ __device__ __forceinline__ void convert(const Elements& source, const Elements& 
 
 extern "C" __global__ void __launch_bounds__(THREADS, 6) rearrange(const __grid_constant__ RearrangeParams p) {
   extern __shared__ __align__(8) uint32_t tile[];
-  uint32_t corner[AXES], rest = blockIdx.x;
+  uint32_t corner[AXES] = {}, rest = blockIdx.x;
 #pragma unroll
-  for (int axis = 0; axis < AXES; axis++) {
+  for (int axis = 0; axis < AXES && rest; axis++) {
     const uint32_t outer = rest < p.blocks[axis] ? 0 : rest / p.blocks[axis];
     corner[axis] = (rest - outer * p.blocks[axis]) << (axis < 2 ? p.tile_shifts[axis] : 0);
     rest = outer;
