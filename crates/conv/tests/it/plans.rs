@@ -2,9 +2,11 @@
 
 use std::fmt::Write;
 
-use purlin_conv::internal::{Layer, Problem, schedule};
+use purlin_conv::internal::{Layer, Pass, Problem, reorder_from_nchw, schedule};
 use purlin_conv::{Conv2d, DType, Layout, Padding, PlanOptions};
 use purlin_core::internal::{cards, with_rank};
+
+use crate::case::{in_both_layouts, layer};
 
 fn same(weight_shape: [usize; 4]) -> Conv2d {
     Conv2d::new(weight_shape).padding(Padding::Same)
@@ -88,6 +90,36 @@ fn ranks_begin_with_the_choice_and_grow_dearer() {
             assert_eq!(ranked[0].to_string(), schedule(&problem, &card, &PlanOptions::new()).unwrap().to_string());
             assert!(ranked.is_sorted_by_key(|schedule| schedule.cost_us()), "{problem:?}");
             assert!(ranked[0].cost_us() < ranked[2].cost_us(), "{problem:?}");
+        }
+    }
+}
+
+#[test]
+fn deep_layers_get_tuned_kernels_and_little_scratch_in_every_pass() {
+    let layers: [(&[usize], usize, &[usize]); 7] = [
+        (&[64, 64, 3, 3], 1, &[32, 64, 56, 56]),
+        (&[512, 512, 3, 3], 1, &[2, 512, 7, 7]),
+        (&[128, 64, 3, 3], 2, &[8, 64, 57, 57]),
+        (&[512, 256, 1, 1], 2, &[32, 256, 56, 56]),
+        (&[64, 256, 1, 1], 1, &[32, 256, 56, 56]),
+        (&[72, 40, 3, 3, 3], 2, &[2, 40, 32, 32, 32]),
+        (&[512, 256, 16], 8, &[1, 256, 6000]),
+    ];
+    for ((weight_shape, stride, shape), dtype) in
+        layers.into_iter().flat_map(|all| [(all, DType::F32), (all, DType::BF16)])
+    {
+        for mut layer in in_both_layouts(layer(weight_shape, stride, 1)) {
+            layer.dtype = dtype;
+            for pass in [Pass::Forward, Pass::InputGradient, Pass::WeightGradient] {
+                let problem = Problem::of(pass, &layer, &reorder_from_nchw(layer.layout, shape.to_vec())).unwrap();
+                let images: usize = problem.layer_shapes().iter().map(|shape| shape.iter().product::<usize>()).sum();
+                let operands = images * dtype.size_bytes() + weight_shape.iter().product::<usize>() * size_of::<f32>();
+                for card in cards() {
+                    let chosen = schedule(&problem, &card, &PlanOptions::new()).unwrap();
+                    assert!(!chosen.variant().starts_with("general"), "{problem} on {}", card.name);
+                    assert!(2 * chosen.scratch_bytes() <= 3 * operands, "{problem}: {chosen:#}");
+                }
+            }
         }
     }
 }
