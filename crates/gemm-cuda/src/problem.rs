@@ -216,7 +216,7 @@ impl Problem {
     }
 
     /// The size of X, W and Y together.
-    pub fn operand_bytes(&self) -> usize {
+    fn operand_bytes(&self) -> usize {
         self.x_bytes() + self.w_bytes() + self.outputs() * self.output.size_bytes()
     }
 
