@@ -20,7 +20,6 @@ from torch import Tensor, nn
 import purlin.torch
 
 IMAGES, TRAINING_IMAGES, SIDE, BATCH = 10_000, 8_000, 28, 128
-SEEDS = (0, 1, 2)
 
 
 def read_idx(path: Path, *shape: int) -> Tensor:
@@ -79,9 +78,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path, metavar="FOLDER")
     parser.add_argument("--steps", type=int, default=600, help=f"of {BATCH} images each (default: %(default)s)")
+    parser.add_argument("--seeds", type=int, default=3, help="how many runs of each kind (default: %(default)s)")
     arguments = parser.parse_args()
-    if arguments.steps < 1:
-        parser.error(f"--steps is {arguments.steps}, but must be at least 1")
+    for name, count in (("steps", arguments.steps), ("seeds", arguments.seeds)):
+        if count < 1:
+            parser.error(f"--{name} is {count}, but must be at least 1")
     device = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         pixels = read_idx(arguments.folder / "t10k-images-idx3-ubyte.gz", IMAGES, SIDE, SIDE)
@@ -90,11 +91,13 @@ def main() -> None:
         parser.error(str(error))
     images = pixels.to(device).unsqueeze(1) / 127.5 - 1
     torch.backends.cudnn.allow_tf32 = False
+    # cuDNN's atomic sums would move the accuracy of one seed as far as another seed does.
+    torch.backends.cudnn.deterministic = True
 
     print(f"{arguments.steps} steps on {torch.cuda.get_device_name() if device == 'cuda' else 'the CPU'}")
     for name, compress in (("exact", False), ("compressed", True)):
         accuracies = []
-        for seed in SEEDS:
+        for seed in range(arguments.seeds):
             accuracy, first, last = train(images, labels, seed, arguments.steps, compress)
             accuracies.append(accuracy)
             errors = f"compression changes the gradient by {first:.1%} at the start and {last:.1%} at the end"
