@@ -58,7 +58,7 @@ pub mod internal {
     pub use crate::gpu::tensor_map::{MapSource, Swizzle, TensorMap, WindowWalk};
     pub use crate::host::free_host_bytes;
     pub use crate::layout::{Dims, element_count};
-    pub use crate::memory::{Memory, copy, fill_bytes};
+    pub use crate::memory::{Memory, copy, copy_rows, fill_bytes};
     pub use crate::mirrored::{Int2, divisor::Divisor};
     pub use crate::operand::{Input, Output, Span};
     pub use crate::options::{

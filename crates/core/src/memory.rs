@@ -5,6 +5,7 @@ use std::alloc;
 use crate::device::{AnyDevice, Device, Place};
 use crate::element::{DType, Element};
 use crate::error::{Error, Result, invalid};
+use crate::layout::{Dims, element_count};
 use crate::operand::check_place;
 use crate::view::{RawView, View, ViewMut};
 
@@ -125,26 +126,55 @@ pub fn copy(device: &impl Device, source: View<'_>, target: ViewMut<'_>) -> Resu
         let found = format_args!("{len} elements of {}", source.dtype);
         return Err(invalid("the source", found, format_args!("{target_len} of {}, like the target", target.dtype)));
     }
+    let bytes = len * source.dtype.size_bytes();
+    transfer(device, [source, target], Rows { count: 1, bytes, pitches: [bytes; 2] })
+}
+
+/// The same between views of `shape` whose rows are contiguous and evenly spaced.
+pub fn copy_rows(device: &impl Device, shape: &[usize], source: View<'_>, target: ViewMut<'_>) -> Result<()> {
+    let (source, target) = (source.raw, target.raw);
+    if source.dtype != target.dtype {
+        return Err(invalid("the source", source.dtype, format_args!("{}, like the target", target.dtype)));
+    }
+    let (&len, outer) = shape.split_last().unwrap_or((&1, &[]));
+    let (count, size) = (element_count("the shape", outer)?, source.dtype.size_bytes());
+    let pitch = |name, view: RawView| {
+        let is_shaped = view.layout.shape() == shape || view.layout.shape().len() == 1;
+        match view.layout.strides_as(&[count, len]).filter(|_| is_shaped) {
+            Some([pitch, step]) if (step == 1 || len == 1) && (pitch >= len || count == 1) => Ok(pitch.max(len) * size),
+            _ => Err(invalid(name, view.layout, format_args!("{} in row-major order", Dims(shape)))),
+        }
+    };
+    let pitches = [pitch("the source", source)?, pitch("the target", target)?];
+    transfer(device, [source, target], Rows { count, bytes: len * size, pitches })
+}
+
+/// What a copy moves, with the bytes from row to row in the source and in the target.
+#[derive(Clone, Copy)]
+pub(crate) struct Rows {
+    pub(crate) count: usize,
+    pub(crate) bytes: usize,
+    pub(crate) pitches: [usize; 2],
+}
+
+/// `rows` lie within both views, and the target is borrowed exclusively.
+fn transfer(device: &impl Device, [source, target]: [RawView; 2], rows: Rows) -> Result<()> {
     for (name, place) in [("the source", source.place), ("the target", target.place)] {
         if place != Place::Host {
             check_place(name, place, device.place())?;
         }
     }
-    let bytes = len * source.dtype.size_bytes();
-    match device.as_gpu() {
-        Some(gpu) if (source.place, target.place) != (Place::Host, Place::Host) => {
-            // SAFETY: both views are valid for `bytes` where they say, and the target is borrowed exclusively.
-            unsafe { gpu.copy(&source, &target, bytes) }
-        }
-        _ => {
-            let from = std::ptr::with_exposed_provenance::<u8>(source.address as usize);
-            // SAFETY: both views are valid for `bytes` on the host, and the target is borrowed exclusively.
-            unsafe {
-                from.copy_to_nonoverlapping(std::ptr::with_exposed_provenance_mut(target.address as usize), bytes)
-            };
-            Ok(())
-        }
+    if let Some(gpu) = device.as_gpu().filter(|_| (source.place, target.place) != (Place::Host, Place::Host)) {
+        // SAFETY: both views are valid for the rows where they say, and do not overlap.
+        return unsafe { gpu.copy(&source, &target, rows) };
     }
+    for row in 0..rows.count {
+        let from = std::ptr::with_exposed_provenance::<u8>(source.address as usize + row * rows.pitches[0]);
+        let to = std::ptr::with_exposed_provenance_mut(target.address as usize + row * rows.pitches[1]);
+        // SAFETY: both views are valid for the rows on the host, and do not overlap.
+        unsafe { from.copy_to_nonoverlapping(to, rows.bytes) };
+    }
+    Ok(())
 }
 
 /// Sets every byte of a contiguous view on `device`.

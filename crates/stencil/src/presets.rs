@@ -58,6 +58,16 @@ fn along(axis: usize, distance: isize) -> [isize; AXES] {
     std::array::from_fn(|other| if other == axis { distance } else { 0 })
 }
 
+/// Each distance `d` of a central difference of radius `r`, with `2 (-1)^(d+1) (r!)^2 / ((r-d)! (r+d)!)`.
+///
+/// The second derivative's weight is that over `d^2`, and the first's that over `2 d`.
+pub(crate) fn central_factors(radius: isize) -> impl Iterator<Item = (isize, f64)> {
+    (1..=radius).scan(-2.0, move |factor, d| {
+        *factor *= -(radius - d + 1) as f64 / (radius + d) as f64;
+        Some((d, *factor))
+    })
+}
+
 fn laplacian_terms(order: usize, spacing: &[f64]) -> Result<Vec<Term>> {
     check_rank("the number of spacings", spacing.len())?;
     if order == 0 || !order.is_multiple_of(2) {
@@ -71,10 +81,7 @@ fn laplacian_terms(order: usize, spacing: &[f64]) -> Result<Vec<Term>> {
         if !(step > 0.0 && (step * step).is_normal()) {
             return Err(invalid("the spacing", format_args!("{step:?}"), "positive, with a square that f64 can hold"));
         }
-        // At distance d the weight is 2 (-1)^(d+1) (r!)^2 / (d^2 (r-d)! (r+d)!); each factor follows from the last.
-        let mut factor = -2.0;
-        for d in 1..=radius {
-            factor *= -(radius - d + 1) as f64 / (radius + d) as f64;
+        for (d, factor) in central_factors(radius) {
             let weight = factor / (d * d) as f64 / (step * step);
             terms.extend([(along(axis, -d), weight), (along(axis, d), weight), ([0; AXES], -2.0 * weight)]);
         }

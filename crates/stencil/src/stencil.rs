@@ -130,22 +130,13 @@ impl Stencil {
 
     /// The mode of each axis, once there is one for all or one for each.
     pub(crate) fn modes(&self) -> Result<[Boundary; AXES]> {
-        match self.boundaries.as_deref().unwrap_or(&[Boundary::Keep]) {
-            &[all] => Ok([all; AXES]),
-            each if each.len() == self.rank => Ok(pad_axes(each, Boundary::Keep)),
-            other => {
-                let expected = format_args!("1, or one for each axis of a {}-D stencil", self.rank);
-                Err(invalid("the number of boundary modes", other.len(), expected))
-            }
-        }
+        modes_of(self.boundaries.as_deref().unwrap_or(&[Boundary::Keep]), self.rank)
     }
 
     /// Checks the description, and rounds its numbers to the element type.
     pub(crate) fn rounded(&self) -> Result<Rounded> {
         self.modes()?;
-        if !matches!(self.dtype, DType::F32 | DType::F64) {
-            return Err(invalid("dtype", self.dtype, "f32 or f64"));
-        }
+        check_dtype(self.dtype)?;
         let whole_sum = whole_sum(&self.taps, self.dtype);
         let is_flux = self.heat.is_some() || whole_sum == Some(1.0) && suits_flux_form(&self.taps);
         let round = |argument, value| round_to(self.dtype, argument, value);
@@ -183,6 +174,22 @@ pub(crate) fn pad_axes<T: Clone>(values: &[T], leading: T) -> [T; AXES] {
     let mut padded = std::array::repeat(leading);
     padded[AXES - values.len()..].clone_from_slice(values);
     padded
+}
+
+/// The mode of each axis, from one for all or one for each.
+pub(crate) fn modes_of(boundaries: &[Boundary], rank: usize) -> Result<[Boundary; AXES]> {
+    match boundaries {
+        &[all] => Ok([all; AXES]),
+        each if each.len() == rank => Ok(pad_axes(each, Boundary::Keep)),
+        other => {
+            let expected = format_args!("1, or one for each axis of a {rank}-D stencil");
+            Err(invalid("the number of boundary modes", other.len(), expected))
+        }
+    }
+}
+
+pub(crate) fn check_dtype(dtype: DType) -> Result<()> {
+    if matches!(dtype, DType::F32 | DType::F64) { Ok(()) } else { Err(invalid("dtype", dtype, "f32 or f64")) }
 }
 
 pub(crate) fn check_rank(argument: &'static str, rank: usize) -> Result<()> {

@@ -19,6 +19,7 @@ use cudarc::driver::{CudaContext, CudaStream, DriverError, sys};
 
 use crate::device::Place;
 use crate::error::{Error, Result};
+use crate::memory::Rows;
 use crate::view::RawView;
 use card::Card;
 use driver::{check, driver, failed_to, no_gpu, releasing};
@@ -167,16 +168,40 @@ impl Gpu {
     }
 
     /// # Safety
-    /// Both views hold `bytes` bytes that do not overlap. One is on this stream, and the other there or on the host.
-    pub(crate) unsafe fn copy(&self, source: &RawView, target: &RawView, bytes: usize) -> Result<()> {
-        if bytes == 0 {
+    /// Both views hold these rows, and do not overlap. One is on this stream, and the other there or on the host.
+    pub(crate) unsafe fn copy(&self, source: &RawView, target: &RawView, rows: Rows) -> Result<()> {
+        if rows.bytes == 0 || rows.count == 0 {
             return Ok(());
         }
         let (stream, from, to) = (self.enter()?, source.address, target.address);
         let host = |address: u64| std::ptr::with_exposed_provenance_mut(address as usize);
+        let kind = |view: &RawView| match view.place {
+            Place::Host => sys::CUmemorytype::CU_MEMORYTYPE_HOST,
+            Place::Stream { .. } => sys::CUmemorytype::CU_MEMORYTYPE_DEVICE,
+        };
+        let pitched = || sys::CUDA_MEMCPY2D {
+            srcXInBytes: 0,
+            srcY: 0,
+            srcMemoryType: kind(source),
+            srcHost: host(from),
+            srcDevice: from,
+            srcArray: std::ptr::null_mut(),
+            srcPitch: rows.pitches[0],
+            dstXInBytes: 0,
+            dstY: 0,
+            dstMemoryType: kind(target),
+            dstHost: host(to),
+            dstDevice: to,
+            dstArray: std::ptr::null_mut(),
+            dstPitch: rows.pitches[1],
+            WidthInBytes: rows.bytes,
+            Height: rows.count,
+        };
+        let (has_gaps, bytes) = (rows.count > 1 && rows.pitches != [rows.bytes; 2], rows.count * rows.bytes);
         // SAFETY: the caller's promise; the wait below ends the use of host memory before its borrow ends.
         check("copy memory", unsafe {
             match (source.place, target.place) {
+                _ if has_gaps => sys::cuMemcpy2DAsync_v2(&pitched(), stream),
                 (Place::Host, _) => sys::cuMemcpyHtoDAsync_v2(to, host(from), bytes, stream),
                 (_, Place::Host) => sys::cuMemcpyDtoHAsync_v2(host(to), from, bytes, stream),
                 _ => sys::cuMemcpyDtoDAsync_v2(to, from, bytes, stream),
