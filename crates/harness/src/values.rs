@@ -57,6 +57,20 @@ impl Values {
         Ok(Self { dtype, len, words, draw: None })
     }
 
+    /// What `fill` copies into a flat view of `len` elements.
+    #[doc(hidden)]
+    pub fn filled(dtype: DType, len: usize, fill: impl FnOnce(ViewMut<'_>) -> purlin_core::Result<()>) -> Result<Self> {
+        let mut values = Self::zeros(dtype, len)?;
+        // Fresh pages cost more than the copy, unless all threads take the faults.
+        values
+            .words
+            .par_chunks_mut(CHUNK_LEN)
+            .for_each(|chunk| chunk.iter_mut().step_by(512).for_each(|word| *word = 1));
+        values.words.last_mut().into_iter().for_each(|padding| *padding = 0);
+        fill(values.view_mut())?;
+        Ok(values)
+    }
+
     /// A copy of `values`.
     pub fn from_slice<T: Element>(values: &[T]) -> Self {
         let words = vec![0; size_of_val(values).div_ceil(8)];
@@ -284,14 +298,6 @@ impl DeviceValues {
     /// Waits for the work that is queued, and returns the elements. It is an error if a guard zone was written.
     pub fn read(&self) -> Result<Values> {
         self.check_guards()?;
-        let mut values = Values::zeros(self.dtype, self.view().len())?;
-        // Fresh pages cost more than the copy, unless all threads take the faults.
-        values
-            .words
-            .par_chunks_mut(CHUNK_LEN)
-            .for_each(|chunk| chunk.iter_mut().step_by(512).for_each(|word| *word = 1));
-        values.words.last_mut().into_iter().for_each(|padding| *padding = 0);
-        copy(self.memory.device(), self.view(), values.view_mut())?;
-        Ok(values)
+        Values::filled(self.dtype, self.view().len(), |target| copy(self.memory.device(), self.view(), target))
     }
 }

@@ -52,6 +52,8 @@ pub mod internal {
     pub use crate::axis::Axis;
     pub use crate::planner::{Schedule, schedule};
     pub use crate::problem::Problem;
+    pub use crate::program::reference::Interpreter;
+    pub use crate::program::variant_names as program_variant_names;
     pub use crate::reference::{Estimate, Lattice, UpdateValues, reference};
     pub use crate::stencil::Tap;
     pub use crate::variants::{tuned_entries, variant_names};

@@ -177,6 +177,7 @@ pub struct Planned {
     pub variant: String,
     /// Makes one call. On a GPU it only queues work, since it is captured in a graph.
     pub run: Box<Run>,
+    afresh: Option<Box<Run>>,
 }
 
 impl Planned {
@@ -185,7 +186,24 @@ impl Planned {
         variant: impl Into<String>,
         run: impl FnMut(&mut OperandSet) -> purlin_core::Result<()> + 'static,
     ) -> Self {
-        Self { variant: variant.into(), run: Box::new(run) }
+        Self { variant: variant.into(), run: Box::new(run), afresh: None }
+    }
+
+    /// For a plan that owns its state, where each call goes on from the last and writes no output. `afresh` starts
+    /// from the inputs, makes one call and copies the result to the output. It is never timed.
+    #[must_use]
+    pub fn with_state(self, afresh: impl FnMut(&mut OperandSet) -> purlin_core::Result<()> + 'static) -> Self {
+        Self { afresh: Some(Box::new(afresh)), ..self }
+    }
+
+    /// Leaves the result of one call on the inputs in the output.
+    pub fn write_output(&mut self, set: &mut OperandSet) -> purlin_core::Result<()> {
+        self.afresh.as_mut().unwrap_or(&mut self.run)(set)
+    }
+
+    /// The same after a call, which has done it already unless the plan owns its state.
+    pub(crate) fn complete_output(&mut self, set: &mut OperandSet) -> purlin_core::Result<()> {
+        self.afresh.as_mut().map_or(Ok(()), |afresh| afresh(set))
     }
 }
 

@@ -20,6 +20,7 @@ mod lssc;
 mod mirrored;
 pub mod peers;
 mod product;
+mod program;
 mod stencil;
 mod survey;
 mod workloads;
@@ -38,4 +39,5 @@ pub static FAMILIES: &[&Family] = &[
     &conv::FAMILY,
     &lssc::FAMILY,
     &stencil::FAMILY,
+    &program::FAMILY,
 ];

@@ -8,11 +8,12 @@ use crate::FAMILIES;
 use crate::family::{Family, Workload};
 use crate::fields::Fields;
 
-const SETS: [(&str, &str); 5] = [
+const SETS: [(&str, &str); 6] = [
     ("headline", include_str!("../workloads/headline.txt")),
     ("dense", include_str!("../workloads/dense.txt")),
     ("conv", include_str!("../workloads/conv.txt")),
     ("stencil", include_str!("../workloads/stencil.txt")),
+    ("program", include_str!("../workloads/program.txt")),
     ("lssc", include_str!("../workloads/lssc.txt")),
 ];
 

@@ -11,7 +11,7 @@ use crate::{progress, variants};
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
-    /// dense, conv, stencil or lssc [default: all four]
+    /// dense, conv, stencil, program or lssc [default: all]
     #[arg(value_name = "FAMILY")]
     families: Vec<String>,
     /// The seed of the first problem. The next ones count up from it

@@ -9,6 +9,7 @@ pub(crate) mod graph;
 mod handles;
 mod lower;
 mod points;
+pub(crate) mod reference;
 mod run;
 mod state;
 pub(crate) mod system;
@@ -23,6 +24,11 @@ pub use self::handles::{Field, Parameter, Receivers, Reduction, Sources};
 pub use self::run::{Domain, Run};
 use self::system::{Extent, Fold};
 use crate::axis::Boundary;
+
+/// The variants that make a program's steps on a GPU.
+pub fn variant_names() -> Vec<&'static str> {
+    vec!["fused", "single", "general"]
+}
 
 /// Named fields on a grid of one to three axes, and the equations that advance them by a step.
 ///

@@ -7,7 +7,7 @@ fn sets_expand_in_order_and_without_repeats() {
     let headline = expand(["headline"]);
     assert_eq!((headline.len(), headline[0]), (14, "dense-layer:shape=200x20x32,out=20x32"));
     assert_eq!(expand(["x:a=1", "headline", "x:a=1", headline[3]])[1..], headline);
-    assert_eq!(expand(["all"]), expand(["headline", "dense", "conv", "stencil", "lssc"]));
+    assert_eq!(expand(["all"]), expand(["headline", "dense", "conv", "stencil", "program", "lssc"]));
 }
 
 #[test]
