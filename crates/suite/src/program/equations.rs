@@ -148,10 +148,10 @@ impl Writer<'_> {
                 terms.push((weight * term, format!("{weight} * {text}")));
             }
             for set in (0..fed.len()).filter(|&set| fed[set] == index) {
-                let (sources, (factor, text)) = (self.made.sources[set], self.read(0));
-                terms.push(match self.rng.bool() {
-                    true => (*sources, format!("sources{set}")),
-                    false => (sources * factor, format!("sources{set} * {text}")),
+                let sources = self.made.sources[set];
+                terms.push(match self.rng.bool().then(|| self.read(0)) {
+                    None => (*sources, format!("sources{set}")),
+                    Some((factor, text)) => (sources * factor, format!("sources{set} * {text}")),
                 });
             }
             let (terms, texts): (Vec<Expr>, Vec<String>) = terms.into_iter().unzip();
