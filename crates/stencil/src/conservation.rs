@@ -10,11 +10,11 @@ const TYPED_ERROR: f64 = 1e-6;
 /// How far [`balance`] may move a weight, as a share of it. The accuracy promise has room for that.
 const MOST_SHIFT: f64 = 4.0 * f32::EPSILON as f64;
 
-fn sum(taps: &[Tap]) -> f64 {
+pub(crate) fn sum(taps: &[Tap]) -> f64 {
     taps.iter().map(|tap| tap.weight).sum()
 }
 
-fn magnitude<'a>(taps: impl IntoIterator<Item = &'a Tap>) -> f64 {
+pub(crate) fn magnitude<'a>(taps: impl IntoIterator<Item = &'a Tap>) -> f64 {
     taps.into_iter().map(|tap| tap.weight.abs()).sum()
 }
 

@@ -23,6 +23,7 @@
 mod axis;
 mod conservation;
 mod cpu;
+mod factors;
 mod gpu;
 mod operands;
 mod pass;
@@ -50,6 +51,7 @@ pub use stencil::Stencil;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::axis::Axis;
+    pub use crate::factors::Factor;
     pub use crate::planner::{Schedule, schedule};
     pub use crate::problem::Problem;
     pub use crate::program::reference::Interpreter;

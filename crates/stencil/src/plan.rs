@@ -51,6 +51,9 @@ impl Packed {
     /// Like [`Self::plan`], with options.
     pub fn plan_with(&self, sweep: impl Into<Sweep>, options: &PlanOptions) -> Result<Plan> {
         let problem = Problem::of_rounded(&self.rounded, &sweep.into())?.with_a_step();
+        if !problem.has_taps() {
+            return Err(crate::stencil::too_many_taps(problem.tap_count()));
+        }
         let (device, engine) = match &self.home {
             Home::Cpu(cpu) => {
                 check_cpu_variant(options, variant_names)?;

@@ -5,7 +5,7 @@ use purlin_core::Result;
 use purlin_core::internal::{invalid, too_large};
 
 use crate::axis::{Axis, Boundary};
-use crate::stencil::{AXES, Stencil, check_radius, check_rank};
+use crate::stencil::{AXES, Stencil, along, check_radius, check_rank};
 
 type Term = ([isize; AXES], f64);
 
@@ -35,6 +35,34 @@ impl Stencil {
         Ok(Self { heat: Some(alpha_dt), ..Self::from_terms(spacing.len(), change.chain([([0; AXES], 1.0)]))? })
     }
 
+    /// SciPy's `gaussian_filter`, with a deviation in cells for each axis, which may be 0.
+    ///
+    /// It is cut off at four deviations and sums to 1. The default boundary is [`Boundary::Reflect`].
+    pub fn gaussian(sigma: &[f64]) -> Result<Self> {
+        check_rank("the number of sigmas", sigma.len())?;
+        Self::reflected(sigma.iter().copied().map(gaussian_line))
+    }
+
+    /// SciPy's `uniform_filter`: the mean of a box with a size for each axis.
+    ///
+    /// An even size has one more cell before the centre than after it. The default boundary is [`Boundary::Reflect`].
+    pub fn uniform(size: &[usize]) -> Result<Self> {
+        check_rank("the number of sizes", size.len())?;
+        Self::reflected(size.iter().copied().map(uniform_line))
+    }
+
+    /// SciPy's `sobel` for a grid of `rank` axes: `[-1, 0, 1]` along `axis`, and `[1, 2, 1]` along the others.
+    ///
+    /// The default boundary is [`Boundary::Reflect`].
+    pub fn sobel(rank: usize, axis: usize) -> Result<Self> {
+        Ok(Self::along_and_across(rank, axis, &[-1.0, 0.0, 1.0], &[1.0, 2.0, 1.0])?.boundary(Boundary::Reflect))
+    }
+
+    fn reflected(lines: impl Iterator<Item = Result<Vec<f64>>>) -> Result<Self> {
+        let lines = lines.collect::<Result<Vec<_>>>()?;
+        Ok(Self::separable(&lines.iter().map(Vec::as_slice).collect::<Vec<_>>())?.boundary(Boundary::Reflect))
+    }
+
     /// Refuses [`Self::heat`] where its steps would grow without bound on a grid with these axes.
     pub(crate) fn check_stable(&self, axes: &[Axis; AXES]) -> Result<()> {
         /// Lets a limit such as 1/6 be typed with seven digits.
@@ -54,8 +82,25 @@ impl Stencil {
     }
 }
 
-fn along(axis: usize, distance: isize) -> [isize; AXES] {
-    std::array::from_fn(|other| if other == axis { distance } else { 0 })
+fn gaussian_line(sigma: f64) -> Result<Vec<f64>> {
+    /// In deviations, as SciPy's `truncate`.
+    const REACH: f64 = 4.0;
+    let most = Stencil::MAX_RADIUS as f64 / REACH;
+    if !(0.0..=most).contains(&sigma) {
+        return Err(invalid("sigma", format_args!("{sigma:?}"), format_args!("from 0 to {most}")));
+    }
+    let radius = (REACH * sigma + 0.5) as isize;
+    let height = |d: isize| if d == 0 { 1.0 } else { (-0.5 * (d as f64 / sigma).powi(2)).exp() };
+    let total: f64 = (-radius..=radius).map(height).sum();
+    Ok((-radius..=radius).map(|d| height(d) / total).collect())
+}
+
+fn uniform_line(size: usize) -> Result<Vec<f64>> {
+    let most = 2 * Stencil::MAX_RADIUS + 1;
+    if !(1..=most).contains(&size) {
+        return Err(invalid("the size", size, format_args!("from 1 to {most}")));
+    }
+    Ok((0..size | 1).map(|nth| if nth < size { 1.0 / size as f64 } else { 0.0 }).collect())
 }
 
 /// Each distance `d` of a central difference of radius `r`, with `2 (-1)^(d+1) (r!)^2 / ((r-d)! (r+d)!)`.

@@ -8,6 +8,7 @@ use purlin_core::internal::{Dims, element_count, invalid};
 use purlin_core::{DType, Result};
 
 use crate::axis::{Axis, Boundary};
+use crate::factors::{Factor, outer_product};
 use crate::stencil::{AXES, Rounded, Stencil, Tap, pad_axes};
 
 /// The grids that a stencil sweeps over, and how often. A shape converts to one step on one grid.
@@ -77,8 +78,11 @@ pub struct Problem {
     pub written: [Range<usize>; AXES],
     /// How far taps lie from the centre along each of the batched axes. Zero weights make the window wider.
     pub(crate) tap_radii: [usize; 4],
-    /// In the order of summation, and rounded to `dtype`.
+    /// In the order of summation, and rounded to `dtype`. See [`Self::has_taps`].
     pub taps: Arc<[Tap]>,
+    /// The same weights as a product over planes, rows and columns, where that is much less work. None is empty, at
+    /// least two have several taps, and a lone tap has the weight 1. They are finite, not zero, and rounded to `dtype`.
+    pub factors: Option<[Factor; AXES]>,
     /// Whether a result is `u + sum of w * (x - u)`, where `u` is the centre's cell. The centre then has no tap.
     pub is_flux: bool,
     /// Whether kept cells become 0 in a run without an update.
@@ -96,7 +100,7 @@ impl Problem {
     }
 
     pub(crate) fn of_rounded(rounded: &Rounded, sweep: &Sweep) -> Result<Self> {
-        let &Rounded { ref stencil, is_flux, clears_border } = rounded;
+        let &Rounded { ref stencil, ref factors, is_flux, clears_border } = rounded;
         let &Stencil { rank, radii, fill, dtype, .. } = stencil;
         let &Sweep { ref shape, batch, steps, ref part } = sweep;
         if shape.len() != rank {
@@ -136,15 +140,35 @@ impl Problem {
             Some(ranges) => box_within(ranges, &whole[AXES - rank..])?,
             None => whole,
         };
-        let farthest = |axis: usize| stencil.taps.iter().map(|tap| tap.offset[axis].unsigned_abs()).fold(0, usize::max);
+        let farthest = |axis: usize| {
+            let factor = factors.iter().flat_map(|factors| factors[axis].iter().map(|tap| tap.0));
+            stencil.taps.iter().map(|tap| tap.offset[axis]).chain(factor).map(isize::unsigned_abs).fold(0, usize::max)
+        };
         let (tap_radii, taps) = ([0, farthest(0), farthest(1), farthest(2)], stencil.taps.as_slice().into());
-        Ok(Self { rank, axes, batch, steps, written, tap_radii, taps, is_flux, clears_border, fill, dtype })
+        let factors = factors.clone();
+        Ok(Self { rank, axes, batch, steps, written, tap_radii, taps, factors, is_flux, clears_border, fill, dtype })
+    }
+
+    /// Whether `taps` hold the weights. They are empty where `factors` stand for more than [`Stencil::MAX_TAPS`].
+    pub fn has_taps(&self) -> bool {
+        self.factors.is_none() || !self.taps.is_empty()
+    }
+
+    /// The terms of a plain sum, even if they are too many for `taps`.
+    pub fn tap_count(&self) -> usize {
+        self.factors.as_ref().map_or(self.taps.len(), |factors| factors.iter().map(|factor| factor.len()).product())
+    }
+
+    /// The multiply-adds for each cell if the factors are applied one after another.
+    pub fn factor_tap_count(&self) -> Option<usize> {
+        Some(self.factors.as_ref()?.iter().map(|factor| factor.len()).filter(|&len| len > 1).sum())
     }
 
     /// The taps of a plain sum that has the same result.
     pub fn plain_taps(&self) -> impl Iterator<Item = Tap> {
         let centre = || Tap { offset: [0; AXES], weight: self.taps.iter().fold(1.0, |rest, tap| rest - tap.weight) };
-        self.taps.iter().copied().chain(self.is_flux.then(centre))
+        let products = self.factors.clone().filter(|_| !self.has_taps()).into_iter().flat_map(outer_product);
+        self.taps.iter().copied().chain(self.is_flux.then(centre)).chain(products)
     }
 
     /// The axes, after one for the batch.
@@ -224,7 +248,9 @@ fn box_within(ranges: &[Range<usize>], whole: &[Range<usize>]) -> Result<[Range<
 /// As a tuning names it. The weights' values do not matter, and their places count through a checksum.
 impl std::fmt::Display for Problem {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let places = self.taps.iter().flat_map(|tap| tap.offset).flat_map(|along| (along as i32).to_le_bytes());
+        let places = self.taps.iter().flat_map(|tap| tap.offset);
+        let factors = self.factors.iter().flatten().flat_map(|factor| factor.iter().map(|tap| tap.0));
+        let places = places.chain(factors).flat_map(|along| (along as i32).to_le_bytes());
         let places = purlin_core::internal::crc32fast::hash(&places.collect::<Vec<_>>());
         let (steps, batch, flux) = (self.steps, self.batch.unwrap_or(1), if self.is_flux { ",flux" } else { "" });
         write!(f, "stencil:taps={places:08x}{flux},steps={steps},batch={batch},dtype={}", self.dtype)?;

@@ -7,7 +7,7 @@ use purlin_core::DType;
 
 use crate::axis::Axis;
 use crate::problem::Problem;
-use crate::stencil::AXES;
+use crate::stencil::{AXES, Tap};
 
 /// The cells at every combination of some planes, rows and columns, in row-major order.
 pub type Lattice = [Vec<usize>; AXES];
@@ -117,7 +117,10 @@ fn step(
         DType::F64 => (f64::EPSILON, f64::MIN_POSITIVE),
         _ => (f64::from(f32::EPSILON) / 2.0, f32::MIN_POSITIVE.into()),
     };
-    let relative_bound = (problem.taps.len() + 16) as f64 * roundoff;
+    // Weights that exist only as factors are always summed as such, which rounds far less often.
+    let roundings = problem.factor_tap_count().filter(|_| !problem.has_taps()).unwrap_or(problem.taps.len());
+    let relative_bound = (roundings + 16) as f64 * roundoff;
+    let products: Vec<Tap> = if problem.has_taps() { Vec::new() } else { problem.plain_taps().collect() };
     let windows = [0, 1, 2].map(|a| {
         let position = |source: Option<usize>| source.map(|index| from[a].partition_point(|&at| at < index));
         to[a].iter().map(|&index| window(&axes[a], index).map(position).collect()).collect::<Vec<Vec<_>>>()
@@ -139,7 +142,7 @@ fn step(
         if (0..AXES).any(|a| !axes[a].summed().contains(&(to[a][place[a]] + axes[a].origin()))) {
             return (if problem.clears_border && update.is_none() { exact(0.0) } else { u }, Some(u));
         }
-        let terms = problem.taps.iter().map(|tap| (tap.weight, cell(place, tap.offset).0));
+        let terms = problem.taps.iter().chain(&products).map(|tap| (tap.weight, cell(place, tap.offset).0));
         let sum = if problem.is_flux { sum_fluxes(u, terms, relative_bound, underflow) } else { terms.fold(zero, add) };
         let Some(UpdateValues { at, leapfrogs }) = update else { return (sum, Some(u)) };
         let [a, b, c, v] = at((0..AXES).fold(grid, |outer, a| outer * axes[a].output_size() + to[a][place[a]]));

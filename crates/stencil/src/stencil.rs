@@ -4,10 +4,11 @@
 use std::collections::BTreeMap;
 
 use purlin_core::internal::{Dims, element_count, invalid, too_large};
-use purlin_core::{DType, Float, Result};
+use purlin_core::{DType, Error, Float, Result};
 
 use crate::axis::Boundary;
 use crate::conservation::{balance, is_derivative, suits_flux_form, whole_sum};
+use crate::factors::{Factor, Factors};
 
 /// Planes, rows and columns. Grids of a lower rank get leading axes of one cell.
 pub(crate) const AXES: usize = 3;
@@ -33,7 +34,10 @@ pub struct Stencil {
     pub(crate) rank: usize,
     pub(crate) radii: [usize; AXES],
     /// In row-major order of their offsets. Every kernel sums in this order, so all GPU variants give the same bits.
+    /// There are none if they would be more than [`Self::MAX_TAPS`].
     pub(crate) taps: Vec<Tap>,
+    /// Of separable weights, where they save work.
+    pub(crate) factors: Option<Factors>,
     pub(crate) boundaries: Option<Vec<Boundary>>,
     /// `alpha_dt`, if these are the weights of [`Self::heat`].
     pub(crate) heat: Option<f64>,
@@ -44,17 +48,15 @@ pub struct Stencil {
 impl Stencil {
     /// The farthest that a weight may lie from the centre along an axis.
     pub const MAX_RADIUS: usize = 1024;
-    /// The most weights that are not zero.
+    /// The most weights that are not zero, unless they are separable.
     pub const MAX_TAPS: usize = 1 << 16;
 
     /// A centred array of weights in row-major order. `shape` has the grid's rank, and odd sizes.
+    ///
+    /// Weights that are [separable](Self::separable), up to their rounding, are recognised.
     pub fn from_array<T: Float>(shape: &[usize], weights: &[T]) -> Result<Self> {
         check_rank("the rank of the weights", shape.len())?;
-        if shape.iter().any(|size| size.is_multiple_of(2)) {
-            let expected = "odd on every axis, so that it has a centre (add zeros on one side to say where that is)";
-            return Err(invalid("the shape of the weights", Dims(shape), expected));
-        }
-        shape.iter().try_for_each(|size| check_radius(size / 2))?;
+        check_window(shape)?;
         let count = element_count("the shape of the weights", shape)?;
         if weights.len() != count {
             return Err(invalid("the number of weights", weights.len(), format_args!("{count} ({})", Dims(shape))));
@@ -65,7 +67,40 @@ impl Stencil {
             let offset = std::array::from_fn(|axis| place[axis] as isize - (sizes[axis] / 2) as isize);
             Tap { offset, weight: weight.to_f64() }
         });
-        Self::new(shape.len(), sizes.map(|size| size / 2), taps)
+        Self::new(shape.len(), sizes.map(|size| size / 2), taps, Factors::recognise(sizes, weights))
+    }
+
+    /// The outer product of centred weights for each axis, of odd lengths. Wide ones are applied one axis after another.
+    ///
+    /// ```
+    /// let blur = purlin_stencil::Stencil::separable(&[&[0.25, 0.5, 0.25], &[0.2; 5]])?;
+    /// assert_eq!(blur.radii(), [1, 2]);
+    /// # Ok::<(), purlin_stencil::Error>(())
+    /// ```
+    pub fn separable<T: Float>(weights: &[&[T]]) -> Result<Self> {
+        check_rank("the number of axes with weights", weights.len())?;
+        check_window(&weights.iter().map(|line| line.len()).collect::<Vec<_>>())?;
+        let lines: Vec<Vec<f64>> = weights.iter().map(|line| line.iter().map(|w| w.to_f64()).collect()).collect();
+        let lines = pad_axes(&lines, vec![1.0]);
+        let (radii, factors) = (lines.each_ref().map(|line| line.len() / 2), Factors::new(&lines));
+        if factors.tap_count() > Self::MAX_TAPS && !factors.save_work() {
+            return Err(too_many_taps(factors.tap_count()));
+        }
+        Self::new(weights.len(), radii, factors.taps(), Some(factors).filter(Factors::save_work))
+    }
+
+    /// Centred weights, of an odd length, along one axis of a grid of `rank` axes.
+    pub fn along<T: Float>(rank: usize, axis: usize, weights: &[T]) -> Result<Self> {
+        Self::along_and_across(rank, axis, weights, &[T::from_f64(1.0)])
+    }
+
+    /// `weights` along `axis`, and `across` along every other.
+    pub(crate) fn along_and_across<T: Float>(rank: usize, axis: usize, weights: &[T], across: &[T]) -> Result<Self> {
+        check_rank("the rank", rank)?;
+        if axis >= rank {
+            return Err(invalid("the axis", axis, format_args!("below {rank}, the grid's rank")));
+        }
+        Self::separable(&(0..rank).map(|other| if other == axis { weights } else { across }).collect::<Vec<_>>())
     }
 
     /// Weights at these offsets from the centre, in any order. Weights at the same offset are added.
@@ -87,15 +122,21 @@ impl Stencil {
             *sums.entry(offset).or_insert(0.0) += weight;
         }
         radii.into_iter().try_for_each(check_radius)?;
-        Self::new(rank, radii, sums.into_iter().map(|(offset, weight)| Tap { offset, weight }))
+        Self::new(rank, radii, sums.into_iter().map(|(offset, weight)| Tap { offset, weight }), None)
     }
 
-    fn new(rank: usize, radii: [usize; AXES], taps: impl Iterator<Item = Tap>) -> Result<Self> {
-        let mut non_zero = taps.filter(|tap| tap.weight != 0.0);
+    fn new(
+        rank: usize,
+        radii: [usize; AXES],
+        taps: impl Iterator<Item = Tap>,
+        factors: Option<Factors>,
+    ) -> Result<Self> {
+        let has_taps = factors.as_ref().is_none_or(|factors| factors.tap_count() <= Self::MAX_TAPS);
+        let mut non_zero = taps.take_while(|_| has_taps).filter(|tap| tap.weight != 0.0);
         let taps: Vec<Tap> = non_zero.by_ref().take(Self::MAX_TAPS).collect();
         match non_zero.count() {
-            0 => Ok(Self { rank, radii, taps, boundaries: None, heat: None, fill: 0.0, dtype: DType::F32 }),
-            more => Err(too_large("the number of non-zero weights", Self::MAX_TAPS + more, Self::MAX_TAPS)),
+            0 => Ok(Self { rank, radii, taps, factors, boundaries: None, heat: None, fill: 0.0, dtype: DType::F32 }),
+            more => Err(too_many_taps(Self::MAX_TAPS + more)),
         }
     }
 
@@ -148,7 +189,14 @@ impl Stencil {
         if let Some(sum) = whole_sum.filter(|_| !is_flux && self.dtype == DType::F32) {
             balance(&mut stencil.taps, sum);
         }
-        Ok(Rounded { stencil, is_flux, clears_border: self.boundaries.is_none() && is_derivative(&self.taps) })
+        let factors = self.factors.as_ref().map(|factors| factors.rounded(self.dtype)).transpose()?.flatten();
+        // A weight that was rounded to zero is no tap, which factors cannot express.
+        let has_same_taps = |factors: &[Factor; AXES]| {
+            self.taps.is_empty() || stencil.taps.len() == factors.iter().map(|factor| factor.len()).product()
+        };
+        let factors = factors.filter(|factors| !is_flux && has_same_taps(factors));
+        let is_derivative = is_derivative(&self.taps) || self.factors.as_ref().is_some_and(Factors::is_derivative);
+        Ok(Rounded { stencil, factors, is_flux, clears_border: self.boundaries.is_none() && is_derivative })
     }
 }
 
@@ -156,6 +204,7 @@ impl Stencil {
 #[derive(Debug, Clone)]
 pub(crate) struct Rounded {
     pub(crate) stencil: Stencil,
+    pub(crate) factors: Option<[Factor; AXES]>,
     pub(crate) is_flux: bool,
     pub(crate) clears_border: bool,
 }
@@ -176,6 +225,11 @@ pub(crate) fn pad_axes<T: Clone>(values: &[T], leading: T) -> [T; AXES] {
     padded
 }
 
+/// The offset that lies `distance` along `axis`.
+pub(crate) fn along(axis: usize, distance: isize) -> [isize; AXES] {
+    std::array::from_fn(|other| if other == axis { distance } else { 0 })
+}
+
 /// The mode of each axis, from one for all or one for each.
 pub(crate) fn modes_of(boundaries: &[Boundary], rank: usize) -> Result<[Boundary; AXES]> {
     match boundaries {
@@ -194,6 +248,18 @@ pub(crate) fn check_dtype(dtype: DType) -> Result<()> {
 
 pub(crate) fn check_rank(argument: &'static str, rank: usize) -> Result<()> {
     if (1..=AXES).contains(&rank) { Ok(()) } else { Err(invalid(argument, rank, "1, 2 or 3")) }
+}
+
+fn check_window(shape: &[usize]) -> Result<()> {
+    if shape.iter().any(|size| size.is_multiple_of(2)) {
+        let expected = "odd on every axis, so that it has a centre (add zeros on one side to say where that is)";
+        return Err(invalid("the shape of the weights", Dims(shape), expected));
+    }
+    shape.iter().try_for_each(|size| check_radius(size / 2))
+}
+
+pub(crate) fn too_many_taps(count: usize) -> Error {
+    too_large("the number of non-zero weights", count, Stencil::MAX_TAPS)
 }
 
 pub(crate) fn check_radius(radius: usize) -> Result<()> {

@@ -23,7 +23,7 @@ fn errors() {
         refusal(Stencil::from_array(&[], &[1.0])),
         refusal(Stencil::from_array(&[3, 3], &[1.0; 8])),
         refusal(Stencil::from_array(&[usize::MAX, 3], &[1.0])),
-        refusal(Stencil::from_array(&[257, 257], &vec![1.0; 257 * 257])),
+        refusal(Stencil::from_array(&[257, 257], &Vec::from_iter((1..=257 * 257).map(f64::from)))),
         refusal(Stencil::from_offsets(&[([0; 4], 1.0)])),
         refusal(Stencil::from_offsets(&[([isize::MIN], 1.0)])),
         refusal(Stencil::slope(1025)),

@@ -1,4 +1,4 @@
-//! Results against those of NumPy, from `fixtures/stencil/generate.py`.
+//! Results against those of NumPy and SciPy, from `fixtures/stencil/generate.py`.
 
 use purlin_harness::{Expected, Values, compare, fixtures_dir};
 use purlin_io::Source;
@@ -17,20 +17,41 @@ struct Run {
     y: Vec<f64>,
 }
 
+fn read(case: &str, part: &str) -> (Vec<usize>, Vec<f64>) {
+    let source = Source::open(fixtures_dir().join(format!("stencil/{case}.{part}.npy"))).unwrap();
+    (source.shape().to_vec(), source.read::<f64>().unwrap().values)
+}
+
+fn preset(text: &str, rank: usize) -> Stencil {
+    let (name, values) = text.split_once(':').unwrap();
+    let values = values.split(',').cycle().take(rank);
+    let whole = || values.clone().map(|value| value.parse().unwrap()).collect::<Vec<usize>>();
+    let stencil = match name {
+        "gaussian" => Stencil::gaussian(&values.map(|value| value.parse().unwrap()).collect::<Vec<_>>()),
+        "uniform" => Stencil::uniform(&whole()),
+        _ => Stencil::sobel(rank, whole()[0]),
+    };
+    stencil.unwrap()
+}
+
 fn runs() -> Vec<Run> {
-    let folder = fixtures_dir().join("stencil");
-    let list = std::fs::read_to_string(folder.join("runs.txt")).unwrap();
+    let list = ["runs", "filters"].map(|name| fixtures_dir().join(format!("stencil/{name}.txt")));
+    let list = list.map(|path| std::fs::read_to_string(path).unwrap()).concat();
     let lines: Vec<Vec<&str>> = list.lines().map(|line| line.split(' ').collect()).collect();
     let mut runs = Vec::new();
     for case in lines.chunk_by(|a, b| a[0] == b[0]) {
-        let [(shape, x), (window, w), (_, mut results)] = ["x", "w", "y"].map(|part| {
-            let source = Source::open(folder.join(format!("{}.{part}.npy", case[0][0]))).unwrap();
-            (source.shape().to_vec(), source.read::<f64>().unwrap().values)
-        });
+        let is_preset = case[0].len() == 2;
+        let [(shape, x), (window, w), (_, mut results)] =
+            ["x", "w", if is_preset { "filtered" } else { "y" }].map(|part| read(case[0][0], part));
         for words in case {
-            let modes: Vec<Boundary> = words[1].split(',').map(|mode| mode.parse().unwrap()).collect();
-            let stencil = Stencil::from_array(&window, &w).unwrap().boundaries(&modes).fill(words[2].parse().unwrap());
-            let sweep = Sweep::new(&shape).steps(words[3].parse().unwrap());
+            let (stencil, steps) = if is_preset {
+                (preset(words[1], shape.len()), 1)
+            } else {
+                let modes: Vec<Boundary> = words[1].split(',').map(|mode| mode.parse().unwrap()).collect();
+                let stencil = Stencil::from_array(&window, &w).unwrap().boundaries(&modes);
+                (stencil.fill(words[2].parse().unwrap()), words[3].parse().unwrap())
+            };
+            let sweep = Sweep::new(&shape).steps(steps);
             let y = results.drain(..Problem::new(&stencil, &sweep).unwrap().output_len()).collect();
             runs.push(Run { line: words.join(" "), stencil, sweep, x: x.clone(), y });
         }
@@ -42,7 +63,7 @@ fn runs() -> Vec<Run> {
 #[test]
 fn the_reference_agrees_with_numpy_on_whole_grids_and_single_cells() {
     for Run { line, stencil, sweep, x, y } in runs() {
-        let problem = Problem::new(&stencil, &sweep).unwrap();
+        let problem = Problem::new(&stencil.dtype(DType::F64), &sweep).unwrap();
         let whole = reference(
             &problem,
             &|index| x[index],

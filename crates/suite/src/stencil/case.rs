@@ -17,6 +17,8 @@ use crate::family::Case;
 
 /// The reference sums about this many terms of a case, at most.
 const MOST_TERMS: usize = 1_500_000;
+/// It sums separable weights as plain taps too, which must leave room for grids that are larger than the window.
+const MOST_SEPARABLE_TERMS: usize = 12_000_000;
 
 /// What the update's `v` is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -41,6 +43,8 @@ struct StencilCase {
     /// Empty for the default.
     boundaries: Vec<Boundary>,
     pattern: Pattern,
+    /// Whether a box is the outer product of weights for each axis.
+    is_separable: bool,
     has_zeros: bool,
     /// What the centre's weight makes the sum of all, which decides the form of the sum and the default border.
     sum: Option<f64>,
@@ -58,7 +62,10 @@ struct StencilCase {
 pub(super) fn random(rng: &mut Rng) -> Box<dyn Case> {
     let rank = [1, 2, 2, 2, 3, 3][rng.usize(..6)];
     let pattern = if rng.u8(..3) == 0 { Pattern::Box } else { Pattern::Star };
+    let is_separable = pattern == Pattern::Box && rank > 1 && rng.bool();
     let (longest, widest): (&[usize], _) = match (rank, pattern) {
+        (2, _) if is_separable => (&[70, 700], 24),
+        _ if is_separable => (&[24, 70, 280], 6),
         (1, _) => (&[9000], 40),
         (2, Pattern::Star) => (&[110, 1200], 9),
         (2, Pattern::Box) => (&[70, 700], 4),
@@ -75,7 +82,8 @@ pub(super) fn random(rng: &mut Rng) -> Box<dyn Case> {
     let mut shape: Vec<usize> = longest.iter().map(size).collect();
     let windows = radii.iter().map(|radius| 2 * radius + 1);
     let taps: usize = if pattern == Pattern::Box { windows.product() } else { windows.sum() };
-    while batch * shape.iter().product::<usize>() * taps * steps.max(1) > MOST_TERMS {
+    let most_terms = if is_separable { MOST_SEPARABLE_TERMS } else { MOST_TERMS };
+    while batch * shape.iter().product::<usize>() * taps * steps.max(1) > most_terms {
         let size = &mut shape[rng.usize(..rank)];
         *size = size.div_ceil(2);
     }
@@ -110,6 +118,7 @@ pub(super) fn random(rng: &mut Rng) -> Box<dyn Case> {
         radii,
         boundaries,
         pattern,
+        is_separable,
         has_zeros,
         sum,
         steps,
@@ -138,6 +147,7 @@ impl fmt::Display for StencilCase {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { shape, batch, radii, boundaries, pattern, steps, update, part, dtype, .. } = self;
         write!(f, "{pattern:?} of radii {radii:?}, {boundaries:?}, {steps} steps, {batch} of {} {dtype}", Dims(shape))?;
+        f.write_str(if self.is_separable { ", separable" } else { "" })?;
         self.sum.iter().try_for_each(|sum| write!(f, ", weights that sum to {sum}"))?;
         update.iter().try_for_each(|update| write!(f, ", {update:?}"))?;
         part.iter().try_for_each(|part| write!(f, ", within {part:?}"))
@@ -157,17 +167,32 @@ impl Update {
     }
 }
 
+impl StencilCase {
+    fn weights(&self, rng: &mut Rng) -> purlin_core::Result<Stencil> {
+        let mut draw = |radii: &[usize]| {
+            let weight = || if self.has_zeros && rng.u8(..5) == 0 { 0.0 } else { rng.f64() - 0.5 };
+            let (window, mut weights) = self.pattern.weights(radii, weight);
+            if let Some(sum) = self.sum {
+                // A centre that outweighs the rest leads to the flux form, which has no factors.
+                weights.iter_mut().for_each(|weight| *weight /= if self.is_separable { 1.0 } else { 8.0 });
+                let centre = weights.len() / 2;
+                weights[centre] += sum - weights.iter().sum::<f64>();
+            }
+            (window, weights)
+        };
+        if self.is_separable {
+            let lines: Vec<Vec<f64>> = self.radii.iter().map(|&radius| draw(&[radius]).1).collect();
+            return Stencil::separable(&lines.iter().map(Vec::as_slice).collect::<Vec<_>>());
+        }
+        let (window, weights) = draw(&self.radii);
+        Stencil::from_array(&window, &weights)
+    }
+}
+
 impl Case for StencilCase {
     fn run(&self, device: &AnyDevice, options: &PlanOptions) -> Result<()> {
         let mut rng = Rng::with_seed(self.seed);
-        let weight = || if self.has_zeros && rng.u8(..5) == 0 { 0.0 } else { rng.f64() - 0.5 };
-        let (window, mut weights) = self.pattern.weights(&self.radii, weight);
-        if let Some(sum) = self.sum {
-            weights.iter_mut().for_each(|weight| *weight /= 8.0);
-            let centre = weights.len() / 2;
-            weights[centre] += sum - weights.iter().sum::<f64>();
-        }
-        let stencil = Stencil::from_array(&window, &weights)?;
+        let stencil = self.weights(&mut rng)?;
         let stencil = if self.boundaries.is_empty() { stencil } else { stencil.boundaries(&self.boundaries) };
         let stencil = stencil.fill(rng.f64()).dtype(self.dtype);
         let sweep = Sweep::new(&self.shape).batch(self.batch).steps(self.steps);

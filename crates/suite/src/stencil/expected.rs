@@ -4,8 +4,16 @@ use purlin_harness::{Expected, Reference, Values, coordinates};
 use purlin_stencil::internal::{Axis, Estimate, Lattice, Problem, UpdateValues, reference};
 use rayon::prelude::*;
 
+/// The terms of one step that the reference sums for a patch, and for all samples, which share no cells.
+const MOST_TERMS: usize = 1 << 24;
+/// Enough for every corner and as many other cells.
+const LEAST_SAMPLES: usize = 16;
+
 /// Cells along each axis of a patch of outputs.
-const PATCH_SIDE: usize = 16;
+fn patch_side(problem: &Problem) -> usize {
+    let fits = |side: &usize| side.pow(problem.rank as u32) * problem.tap_count() <= MOST_TERMS;
+    [16, 8, 4].into_iter().find(fits).unwrap_or(2)
+}
 
 /// Some neighbouring outputs of one grid.
 pub(super) struct Patch {
@@ -18,11 +26,12 @@ impl Patch {
     /// cells that are kept and those that are summed. It lies among the written cells, of which there are some.
     pub(super) fn at(problem: &Problem, fractions: [f64; 4]) -> Self {
         let along = |axis: usize, room: usize| (fractions[axis] * room as f64) as usize;
+        let side = patch_side(problem);
         let cells = [0, 1, 2].map(|index| {
             let (axis, written) = (problem.axes[index], &problem.written[index]);
-            let (len, kept) = (PATCH_SIDE.min(written.len()), axis.summed().start - axis.origin());
+            let (len, kept) = (side.min(written.len()), axis.summed().start - axis.origin());
             let room = written.len() - len;
-            let margin = kept.saturating_sub(PATCH_SIDE / 2).min(room / 2);
+            let margin = kept.saturating_sub(side / 2).min(room / 2);
             let first = written.start + margin + along(index + 1, room - 2 * margin);
             (first..first + len).collect()
         });
@@ -33,11 +42,12 @@ impl Patch {
     pub(super) fn terms(problem: &Problem) -> f64 {
         /// What a cell and a step cost beside their terms.
         const OVERHEADS: [f64; 2] = [8.0, 1000.0];
-        let side =
-            |axis: &Axis, steps: f64| (PATCH_SIDE as f64 + 2.0 * axis.radius as f64 * steps).min(axis.size as f64);
+        let side = |axis: &Axis, steps: f64| {
+            (patch_side(problem) as f64 + 2.0 * axis.radius as f64 * steps).min(axis.size as f64)
+        };
         let steps = problem.steps as f64;
         let cells: f64 = problem.axes.iter().map(|axis| side(axis, steps / 2.0)).product();
-        steps * (cells * (problem.taps.len() as f64 + OVERHEADS[0]) + OVERHEADS[1])
+        steps * (cells * (problem.tap_count() as f64 + OVERHEADS[0]) + OVERHEADS[1])
     }
 
     /// Each cell's row-major index in the whole output.
@@ -89,6 +99,7 @@ impl Given<'_> {
     pub(super) fn sampled(&self, samples: usize) -> Reference {
         let (problem, shape) = (self.problem, self.problem.output_shape());
         if problem.steps <= 1 || problem.output_len() == 0 {
+            let samples = samples.min(LEAST_SAMPLES.max(MOST_TERMS / problem.tap_count().max(1)));
             return Reference::sampled(&shape, samples, |index| {
                 let place = coordinates(index, &problem.output_sizes());
                 expected(self.estimates(&Patch { grid: place[0], cells: [1, 2, 3].map(|axis| vec![place[axis]]) })[0])

@@ -1,4 +1,4 @@
-//! Stencils: `stencil:shape=[Dx]HxW,taps=slope|star|box|heat,radius=R[,steps=][,boundary=][,dtype=][,update=wave]`.
+//! Stencils: `stencil:shape=[Dx]HxW,taps=slope|star|box|heat|gaussian,radius=R[,steps=][,boundary=][,dtype=][,update=wave]`.
 #![forbid(unsafe_code)]
 
 mod candle;

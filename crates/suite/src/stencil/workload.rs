@@ -17,6 +17,8 @@ pub(super) const WAVE: [f64; 2] = [-1.0, 2.0];
 
 /// The reference takes about a second for a patch of outputs that depends on this many terms.
 const MOST_PATCH_TERMS: f64 = 3e8;
+/// The largest window of separable weights, which the checks sum as plain taps.
+const MOST_SEPARABLE_CELLS: usize = 1 << 21;
 
 #[derive(Clone)]
 struct StencilWorkload {
@@ -46,10 +48,11 @@ pub(super) fn parse(_: &str, fields: &mut Fields<'_>) -> Result<Box<dyn Workload
     if shape.len() > 3 {
         return Err(invalid("shape", shape_field.text(), "1, 2 or 3 sizes joined by x").into());
     }
-    let taps = fields.required("taps")?.one_of(&["slope", "star", "box", "heat"])?;
+    let taps = fields.required("taps")?.one_of(&["slope", "star", "box", "heat", "gaussian"])?;
     let radius = fields.required("radius")?.number()?;
     // The checks visit the whole window, even of a star.
-    let fits = |radius: &usize| (2 * radius + 1).pow(shape.len() as u32) <= Stencil::MAX_TAPS;
+    let most_cells = if taps == "gaussian" { MOST_SEPARABLE_CELLS } else { Stencil::MAX_TAPS };
+    let fits = |radius: &usize| (2 * radius + 1).pow(shape.len() as u32) <= most_cells;
     let most = (0..=Stencil::MAX_RADIUS).take_while(fits).count() - 1;
     if radius > most {
         return Err(too_large("radius", radius, format_args!("{most} for a {}-D workload", shape.len())).into());
@@ -63,6 +66,7 @@ pub(super) fn parse(_: &str, fields: &mut Fields<'_>) -> Result<Box<dyn Workload
         "slope" => Stencil::slope(radius)?,
         "heat" if radius != 1 => return Err(invalid("radius", radius, "1 for heat").into()),
         "heat" => Stencil::heat(0.1, &vec![1.0; shape.len()])?,
+        "gaussian" => Stencil::gaussian(&vec![radius as f64 / 4.0; shape.len()])?,
         "star" => seeded(Pattern::Star)?,
         _ => seeded(Pattern::Box)?,
     };
@@ -79,8 +83,8 @@ impl Workload for StencilWorkload {
         let (grids, more_terms) = if self.is_wave { (3, 3) } else { (1, 0) };
         let bytes = (problem.input_len() + grids * problem.output_len()).saturating_mul(problem.dtype.size_bytes());
         let sums: usize = problem.axes.iter().map(|axis| axis.summed().len()).product();
-        let flops =
-            2.0 * sums as f64 * (problem.plain_taps().count() + more_terms) as f64 * f64::from(problem.steps > 0);
+        let terms = problem.factor_tap_count().unwrap_or_else(|| problem.plain_taps().count());
+        let flops = 2.0 * sums as f64 * (terms + more_terms) as f64 * f64::from(problem.steps > 0);
         let arithmetic = if problem.dtype == DType::F64 { Arithmetic::F64 } else { Arithmetic::F32 };
         Cost::bytes(bytes).flops(flops, arithmetic).steps(problem.steps.max(1))
     }
