@@ -65,7 +65,7 @@ pub mod internal {
         CPU_VARIANT, FreeLaunch, Variant, check_cpu_variant, choose_listed, choose_variant, forced_schedule,
         forced_variant, no_variant, remember, unsuitable, with_rank,
     };
-    pub use crate::scratch::Scratch;
+    pub use crate::scratch::{Scratch, split};
     pub use crate::{fatbin, with_float};
     pub use {crc32fast, fearless_simd, half};
 }

@@ -46,3 +46,9 @@ impl Scratch {
         Ok(ViewMut::new(RawView::flat(place, raw.address.next_multiple_of(ALIGNMENT as u64), DType::U8, needed_bytes)))
     }
 }
+
+/// The first `len` elements of a contiguous view, and the rest.
+pub fn split(view: ViewMut<'_>, len: usize) -> Result<[ViewMut<'_>; 2]> {
+    let (rest, twin) = (view.len().saturating_sub(len), ViewMut::new(view.raw));
+    Ok([view.slice(0, len)?, twin.slice(len, rest)?])
+}

@@ -4,6 +4,7 @@
 mod flux;
 mod kernel;
 mod light;
+mod separable;
 mod source;
 mod star;
 mod update;
@@ -19,6 +20,7 @@ use crate::axis::Boundary;
 use crate::pass::{Pass, Update};
 use crate::problem::Problem;
 use kernel::{ROWS, Target};
+pub(crate) use separable::Separable;
 use source::{Source, Stage};
 
 /// The most columns in a piece.
@@ -79,30 +81,43 @@ pub(crate) fn run(cpu: &Cpu, problem: &Problem, pass: Pass<'_>) {
     }
 }
 
-fn run_as<T: Real>(cpu: &Cpu, problem: &Problem, Pass { input, mut output, update, clears_border }: Pass<'_>) {
-    let written = problem.written_ranges();
-    let sizes = written.each_ref().map(ExactSizeIterator::len);
-    let tile = tile_sizes(sizes, problem.tap_radii, size_of::<T>(), cpu.threads());
-    let counts: [usize; 4] = std::array::from_fn(|axis| sizes[axis].div_ceil(tile[axis]));
-    let step = Step::<T> {
-        level: simd_level(cpu),
-        source: Source { problem, cells: input.host(), strides: input.strides() },
-        strides: output.strides(),
-        output: SharedSlice::new(output.host_mut()),
-        origin: problem.batched_axes().map(|axis| axis.origin()),
-        streams: problem.written_len() * size_of::<T>() >= STREAMED_BYTES,
-        update: update.as_ref(),
-        clears_border,
-    };
-    for_each_index(cpu, counts.iter().product(), |mut task| {
-        let mut ranges = written.clone();
+fn run_as<T: Real>(cpu: &Cpu, problem: &Problem, mut pass: Pass<'_>) {
+    let sizes = problem.written_ranges().map(|range| range.len());
+    let tasks = Tasks::new(problem, tile_sizes(sizes, problem.tap_radii, size_of::<T>(), cpu.threads()));
+    let step = Step::<T>::new(simd_level(cpu), problem, &mut pass);
+    for_each_index(cpu, tasks.count(), |task| {
+        let ranges = tasks.ranges(task);
+        // SAFETY: the tasks' boxes do not overlap.
+        unsafe { step.sweep(ranges) };
+    });
+}
+
+/// The written cells, cut into boxes.
+#[derive(Debug)]
+struct Tasks {
+    written: [Range<usize>; 4],
+    tile: [usize; 4],
+    counts: [usize; 4],
+}
+
+impl Tasks {
+    fn new(problem: &Problem, tile: [usize; 4]) -> Self {
+        let written = problem.written_ranges();
+        Self { counts: std::array::from_fn(|axis| written[axis].len().div_ceil(tile[axis])), written, tile }
+    }
+
+    fn count(&self) -> usize {
+        self.counts.iter().product()
+    }
+
+    fn ranges(&self, mut task: usize) -> [Range<usize>; 4] {
+        let (Self { written, tile, counts }, mut ranges) = (self, self.written.clone());
         for axis in (0..4).rev() {
             let start = written[axis].start + task % counts[axis] * tile[axis];
             (ranges[axis], task) = (start..written[axis].end.min(start + tile[axis]), task / counts[axis]);
         }
-        // SAFETY: the tasks' boxes do not overlap.
-        unsafe { step.sweep(ranges) };
-    });
+        ranges
+    }
 }
 
 /// The grids, planes, rows and columns of a task.
@@ -141,7 +156,20 @@ struct Step<'a, T> {
     clears_border: bool,
 }
 
-impl<T: Real> Step<'_, T> {
+impl<'a, T: Real> Step<'a, T> {
+    fn new(level: Level, problem: &'a Problem, pass: &'a mut Pass<'_>) -> Self {
+        Self {
+            level,
+            source: Source { problem, cells: pass.input.host(), strides: pass.input.strides() },
+            strides: pass.output.strides(),
+            output: SharedSlice::new(pass.output.host_mut()),
+            origin: problem.batched_axes().map(|axis| axis.origin()),
+            streams: problem.written_len() * size_of::<T>() >= STREAMED_BYTES,
+            update: pass.update.as_ref(),
+            clears_border: pass.clears_border,
+        }
+    }
+
     /// # Safety
     /// No other thread writes this box of the output.
     unsafe fn sweep(&self, [grids, planes, rows, columns]: [Range<usize>; 4]) {
@@ -193,7 +221,7 @@ impl<T: Real> Step<'_, T> {
     /// # Safety
     /// No other thread writes the piece's cells.
     unsafe fn write(&self, piece: Piece, ahead: Ahead, stage: &mut Stage<T>, room: &mut [T]) {
-        let (Piece { first, rows, len }, [.., pitch, step]) = (piece, self.strides);
+        let (Piece { first, len, .. }, [.., pitch, step]) = (piece, self.strides);
         let (start, in_input) = (offset(first, self.strides), |place: [usize; 4]| {
             std::array::from_fn(|axis| place[axis].wrapping_add(self.origin[axis]))
         });
@@ -223,6 +251,27 @@ impl<T: Real> Step<'_, T> {
             let covered = unsafe { self.source.sum(self.level, Piece { first: centre, ..piece }, stage, &target) };
             finished = if keeps { covered } else { 0 };
         }
+        // SAFETY: the caller's promise.
+        unsafe { self.finish(piece, summed, in_place.then_some(finished), stage.buffers(), room) };
+    }
+
+    /// Gives a piece its kept cells and its update. Its sums lie in `room`, or else in the output, where this many
+    /// columns are `finished`. `buffers` are two rows of a piece.
+    ///
+    /// # Safety
+    /// No other thread writes the piece's cells.
+    #[inline(always)]
+    unsafe fn finish(
+        &self,
+        Piece { first, rows, len }: Piece,
+        summed: Range<usize>,
+        finished: Option<usize>,
+        mut buffers: [&mut [T]; 2],
+        room: &mut [T],
+    ) {
+        let (start, [.., pitch, step]) = (offset(first, self.strides), self.strides);
+        let centre: [usize; 4] = std::array::from_fn(|axis| first[axis] + self.origin[axis]);
+        let (in_place, finished) = (finished.is_some(), finished.unwrap_or(0));
         let kept = [finished..summed.start.max(finished), summed.end.max(finished)..len];
         if in_place && kept.iter().all(Range::is_empty) {
             return;
@@ -249,7 +298,8 @@ impl<T: Real> Step<'_, T> {
                 || (0..len).step_by(if step == 1 { len } else { 1 }).map(|x| x..if step == 1 { len } else { x + 1 });
             if let Some(update) = self.update.filter(|_| !summed.is_empty()) {
                 let old = |slots: &mut [T]| runs().for_each(|run| slots[run.clone()].copy_from_slice(cells(run)));
-                update::apply(self.level, update, place, (&self.source, centre), &old, stage.buffers(), results);
+                let buffers = buffers.each_mut().map(|buffer| &mut **buffer);
+                update::apply(self.level, update, place, (&self.source, centre), &old, buffers, results);
             }
             kept.for_each(|kept| keep(kept.start, &mut results[kept]));
             runs().for_each(|run| cells(run.clone()).copy_from_slice(&results[run]));

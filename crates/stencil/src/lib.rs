@@ -21,6 +21,7 @@
 //! the bits of results may change between releases.
 
 mod axis;
+mod by_axis;
 mod conservation;
 mod cpu;
 mod factors;

@@ -12,6 +12,7 @@ use crate::stencil::round_to;
 pub(crate) type Grid<'a> = Input<'a, 4>;
 
 /// `a * stencil(u) + b * v + c * u`, without the terms that drop out. Numbers are rounded to the element type.
+#[derive(Clone, Copy)]
 pub(crate) struct Update<'a> {
     pub(crate) a: Value<Grid<'a>>,
     pub(crate) b_and_v: Option<(Value<Grid<'a>>, Addend<Grid<'a>>)>,

@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use purlin_core::internal::{
     CPU_VARIANT, Kind, Scratch, Stay, Variant, check_cpu_variant, check_same_card, fastest, forced_variant, remember,
+    split,
 };
 use purlin_core::{AnyDevice, Cpu, Device, Gpu, PlanOptions, Result, View, ViewMut};
 
+use crate::cpu::Separable;
 use crate::gpu::{Kernels, Tables};
 use crate::operands::{Addend, Operands, Terms};
 use crate::pass::Pass;
@@ -23,7 +25,7 @@ impl Stencil {
         let rounded = self.rounded()?;
         let home = match device.to_any().kind() {
             Kind::Cpu(cpu) => Home::Cpu(cpu.clone()),
-            Kind::Gpu(gpu) => Home::Gpu(Arc::new(Tables::pack(gpu, &rounded.stencil)?), gpu.clone()),
+            Kind::Gpu(gpu) => Home::Gpu(Arc::new(Tables::pack(gpu, &rounded)?), gpu.clone()),
         };
         Ok(Packed { rounded, home })
     }
@@ -51,13 +53,10 @@ impl Packed {
     /// Like [`Self::plan`], with options.
     pub fn plan_with(&self, sweep: impl Into<Sweep>, options: &PlanOptions) -> Result<Plan> {
         let problem = Problem::of_rounded(&self.rounded, &sweep.into())?.with_a_step();
-        if !problem.has_taps() {
-            return Err(crate::stencil::too_many_taps(problem.tap_count()));
-        }
         let (device, engine) = match &self.home {
             Home::Cpu(cpu) => {
                 check_cpu_variant(options, variant_names)?;
-                (cpu.to_any(), Engine::Cpu(cpu.clone()))
+                (cpu.to_any(), Engine::Cpu(cpu.clone(), Separable::new(cpu, &problem).map(Box::new)))
             }
             Home::Gpu(tables, gpu) => {
                 let schedule = planner::schedule(&problem, gpu.info(), options)?;
@@ -70,8 +69,27 @@ impl Packed {
 
 #[derive(Debug)]
 enum Engine {
-    Cpu(Cpu),
+    Cpu(Cpu, Option<Box<Separable>>),
     Gpu(Box<Kernels>),
+}
+
+impl Engine {
+    /// What factors need within a step.
+    fn room_bytes(&self) -> usize {
+        match self {
+            Self::Cpu(_, separable) => separable.as_ref().map_or(0, |separable| separable.scratch_bytes()),
+            Self::Gpu(kernels) => kernels.scratch_bytes(),
+        }
+    }
+}
+
+/// Where the grid that steps alternate with lies in the scratch, aligned as that is.
+fn spare_start(engine: &Engine) -> usize {
+    engine.room_bytes().checked_next_multiple_of(256).unwrap_or(usize::MAX)
+}
+
+fn scratch_for(problem: &Problem, device: &AnyDevice, engine: &Engine, options: &PlanOptions) -> Result<Scratch> {
+    Scratch::new(device, spare_start(engine).saturating_add(problem.spare_bytes()), options)
 }
 
 /// A stencil, ready to run on grids of one shape.
@@ -88,8 +106,7 @@ pub struct Plan {
 
 impl Plan {
     fn new(problem: Problem, device: AnyDevice, engine: Engine, options: &PlanOptions) -> Result<Self> {
-        let (scratch, output_shape) =
-            (Scratch::new(&device, problem.scratch_bytes(), options)?, problem.output_shape());
+        let (scratch, output_shape) = (scratch_for(&problem, &device, &engine, options)?, problem.output_shape());
         Ok(Self { _stay: Stay::default(), options: options.clone(), problem, output_shape, device, engine, scratch })
     }
 
@@ -108,22 +125,32 @@ impl Plan {
             return Ok(());
         }
         let depth = match engine {
-            Engine::Cpu(_) => 1,
+            Engine::Cpu(..) => 1,
             Engine::Gpu(kernels) => kernels.steps_per_pass(&operands),
         };
-        let run = |number: usize, from: View<'_>, to: &mut ViewMut<'_>, terms: &Terms<'_>| {
-            let pass = Pass::bind(device, problem, (from, to.into()), terms)?;
-            match &*engine {
-                Engine::Cpu(processor) => cpu::run(processor, problem, pass),
-                Engine::Gpu(kernels) => kernels.run(problem, &pass, depth.min(problem.steps - number * depth))?,
+        // One step of plain taps needs no scratch, so they stand in for factors if a caller brings none.
+        let is_optional = problem.steps == 1 && (engine.room_bytes() == 0 || problem.has_taps() && supplied.is_none());
+        let (mut room, spare) = match scratch.get(supplied) {
+            Err(_) if is_optional => (None, None),
+            bytes => split(bytes?, spare_start(engine)).map(|[room, spare]| (Some(room), Some(spare)))?,
+        };
+        let mut run = |number: usize, from: View<'_>, to: &mut ViewMut<'_>, terms: &Terms<'_>| {
+            let (pass, room) =
+                (Pass::bind(device, problem, (from, to.into()), terms)?, room.as_mut().map(ViewMut::from));
+            match (&*engine, room) {
+                (Engine::Cpu(_, Some(separable)), Some(room)) => {
+                    separable.run(problem, pass, room.slice(0, separable.scratch_bytes())?)?
+                }
+                (Engine::Cpu(processor, _), _) => cpu::run(processor, problem, pass),
+                (Engine::Gpu(kernels), room) => {
+                    kernels.run(device, problem, pass, depth.min(problem.steps - number * depth), room)?
+                }
             }
             Ok(())
         };
-        if problem.steps == 1 {
-            return run(0, input, &mut output, &terms);
-        }
+        let Some(spare) = spare.filter(|_| problem.steps > 1) else { return run(0, input, &mut output, &terms) };
         // Passes alternate between two grids, and the last one writes the output.
-        let (passes, spare) = (problem.steps.div_ceil(depth), scratch.get(supplied)?.reinterpret(problem.dtype)?);
+        let (passes, spare) = (problem.steps.div_ceil(depth), spare.reinterpret(problem.dtype)?);
         let starts_in_spare = passes.is_multiple_of(2);
         let (mut newest, mut other) = if starts_in_spare { (spare, output) } else { (output, spare) };
         let moves_output = starts_in_spare && matches!(terms.b_and_v, Some((_, Addend::Output)));
@@ -141,8 +168,8 @@ impl Plan {
     /// Times the likeliest kernels and numbers of fused steps on these grids, and keeps the fastest. On the CPU there is
     /// nothing to choose.
     ///
-    /// It overwrites `output`, allocates, and waits for the GPU. The result is noted in the plan's
-    /// [tuning](PlanOptions::tuning).
+    /// It overwrites `output`, allocates, and waits for the GPU. For separable weights the scratch size and the last bits of
+    /// results may change. The choice is noted in the plan's [tuning](PlanOptions::tuning).
     pub fn tune<'a>(&mut self, input: impl Into<View<'a>>, output: impl Into<ViewMut<'a>>) -> Result<()> {
         let Operands { input, mut output, terms, .. } = Operands::new(input, output);
         Pass::bind(&self.device, &self.problem, (input, (&mut output).into()), &terms)?;
@@ -160,7 +187,11 @@ impl Plan {
             return Ok(());
         };
         remember(&self.options, gpu.info(), &self.problem, &best)?;
-        self.engine = load(best)?;
+        let engine = load(best)?;
+        if engine.room_bytes() != self.engine.room_bytes() {
+            self.scratch = scratch_for(&self.problem, &self.device, &engine, &self.options)?;
+        }
+        self.engine = engine;
         Ok(())
     }
 
@@ -188,12 +219,13 @@ impl Plan {
     /// The name of the kernel variant, by which [`PlanOptions::variant`] can force it.
     pub fn variant(&self) -> &str {
         match &self.engine {
-            Engine::Cpu(_) => CPU_VARIANT,
+            Engine::Cpu(..) => CPU_VARIANT,
             Engine::Gpu(kernels) => kernels.variant(),
         }
     }
 
-    /// The working memory that a run needs: none for one step, and about one more output for several.
+    /// The working memory that a run needs: about one more output for several steps, and room for the partial
+    /// sums of separable weights.
     pub fn scratch_bytes(&self) -> usize {
         self.scratch.bytes()
     }

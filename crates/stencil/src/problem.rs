@@ -192,7 +192,8 @@ impl Problem {
         if self.steps == 0 {
             let columns = &mut self.axes[AXES - 1];
             (columns.boundary, columns.radius, self.steps) = (Boundary::Keep, columns.size, 1);
-            self.clears_border = false;
+            self.tap_radii = if self.has_taps() { self.tap_radii } else { [0; 4] };
+            (self.clears_border, self.factors) = (false, None);
         }
         self
     }
@@ -232,7 +233,7 @@ impl Problem {
     }
 
     /// Steps alternate between the output and one more grid.
-    pub(crate) fn scratch_bytes(&self) -> usize {
+    pub(crate) fn spare_bytes(&self) -> usize {
         if self.steps > 1 { self.output_len() * self.dtype.size_bytes() } else { 0 }
     }
 }

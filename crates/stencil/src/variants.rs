@@ -19,14 +19,23 @@ pub(crate) enum Algorithm {
     Tiled,
     /// `tiled.cu`, several steps to a launch.
     FusedTiled,
+    /// The factors of separable weights, each by the best of the others.
+    AxisByAxis,
     /// `general.cu`
     General,
 }
 
 pub(crate) const VARIANTS: &[Algorithm] = {
     use Algorithm::*;
-    &[Tuned(2), Tuned(3), Fused(2), Fused(3), Tiled, FusedTiled, General]
+    &[Tuned(2), Tuned(3), Fused(2), Fused(3), Tiled, FusedTiled, AxisByAxis, General]
 };
+
+impl Algorithm {
+    /// Whether it sums factors, which gives other bits than the plain taps do.
+    pub(crate) fn sums_factors(self) -> bool {
+        self == Self::AxisByAxis
+    }
+}
 
 impl Variant for Algorithm {
     fn name(&self) -> &str {
@@ -37,6 +46,7 @@ impl Variant for Algorithm {
             Self::Fused(_) => "fused-3d",
             Self::Tiled => "tiled",
             Self::FusedTiled => "fused-tiled",
+            Self::AxisByAxis => "axis-by-axis",
             Self::General => "general",
         }
     }

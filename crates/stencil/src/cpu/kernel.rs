@@ -273,7 +273,7 @@ impl<T: Real> Pass<'_, T> {
 /// # Safety
 /// A vector can be read there.
 #[inline(always)]
-unsafe fn load<S: Simd, T: Real>(simd: S, line: *const T, column: isize) -> Vector<S, T> {
+pub(super) unsafe fn load<S: Simd, T: Real>(simd: S, line: *const T, column: isize) -> Vector<S, T> {
     // SAFETY: the caller's promise.
     Vector::<S, T>::from_slice(simd, unsafe {
         slice::from_raw_parts(line.wrapping_offset(column), Vector::<S, T>::LEN)

@@ -250,7 +250,7 @@ pub(super) fn copy_strided<T: Real>(cells: &[T], step: usize, slots: &mut [T]) {
 
 /// Which of the `len` places from `first` on lie in `bounds`, counted from `first`.
 #[inline(always)]
-fn part_within(first: isize, len: usize, bounds: Range<usize>) -> Range<usize> {
+pub(super) fn part_within(first: isize, len: usize, bounds: Range<usize>) -> Range<usize> {
     let [start, end] = [bounds.start, bounds.end].map(|bound| (bound as isize - first).clamp(0, len as isize) as usize);
     start..end.max(start)
 }

@@ -6,12 +6,14 @@ mod tables;
 use std::sync::Arc;
 
 use purlin_core::internal::{Fatbin, Kernel, Variant, fatbin};
-use purlin_core::{DType, Gpu, Result};
+use purlin_core::{AnyDevice, DType, Gpu, Result, ViewMut};
 
+use crate::by_axis::{AxisByAxis, Part, Role};
 use crate::pass::Pass;
 use crate::planner::{Entry, Schedule, Stage};
 use crate::problem::Problem;
 use params::{GeneralParams, Grids, PatternParams, TileParams, TiledParams, Weights};
+use tables::Table;
 pub(crate) use tables::Tables;
 
 static GENERAL: Fatbin = fatbin!("general");
@@ -52,7 +54,7 @@ impl Launcher {
     }
 
     /// Unless this is the general kernel, the pass's columns are neighbours. A fused stage takes no update.
-    fn launch(&self, problem: &Problem, tables: &Tables, pass: &Pass<'_>) -> Result<()> {
+    fn launch(&self, problem: &Problem, tables: &Table, pass: &Pass<'_>) -> Result<()> {
         let Stage { launch, tiling, .. } = &self.stage;
         let (grids, tiling) = (Grids::new(problem, pass, tiling), tiling.into());
         // SAFETY: the layouts agree, and the planner has checked the kernel's limits and sized its shared memory. The
@@ -84,6 +86,8 @@ pub(crate) struct Kernels {
     general: Launcher,
     /// The single step first, then the fused stages.
     stages: Vec<Launcher>,
+    /// With the launchers of the schedule's `parts`.
+    by_axis: Option<(AxisByAxis, Vec<[Launcher; 2]>)>,
 }
 
 impl Kernels {
@@ -91,7 +95,20 @@ impl Kernels {
     pub(crate) fn load(gpu: &Gpu, problem: &Problem, schedule: Schedule, tables: Arc<Tables>) -> Result<Self> {
         let stages = std::iter::once(&schedule.single).chain(&schedule.fused);
         let stages = stages.map(|&stage| Launcher::load(gpu, problem, stage)).collect::<Result<_>>()?;
-        Ok(Self { general: Launcher::load(gpu, problem, schedule.general)?, stages, schedule, tables })
+        let load_parts = |(stages, by_axis): (&Vec<[Stage; 2]>, AxisByAxis)| -> Result<_> {
+            let load = |(part, &[single, general]): (&Part, &[Stage; 2])| {
+                Ok([Launcher::load(gpu, &part.problem, single)?, Launcher::load(gpu, &part.problem, general)?])
+            };
+            let launchers = by_axis.parts.iter().zip(stages).map(load).collect::<Result<_>>()?;
+            Ok((by_axis, launchers))
+        };
+        let by_axis = schedule.parts.as_ref().zip(AxisByAxis::new(problem)).map(load_parts).transpose()?;
+        Ok(Self { general: Launcher::load(gpu, problem, schedule.general)?, stages, by_axis, schedule, tables })
+    }
+
+    /// What one step needs.
+    pub(crate) fn scratch_bytes(&self) -> usize {
+        self.by_axis.as_ref().map_or(0, |(by_axis, _)| by_axis.scratch_bytes())
     }
 
     pub(crate) fn variant(&self) -> &str {
@@ -105,8 +122,29 @@ impl Kernels {
     }
 
     /// Queues a pass that was bound to `problem`. `steps` is 1, [`Self::steps_per_pass`], or what that leaves over.
-    pub(crate) fn run(&self, problem: &Problem, pass: &Pass<'_>, steps: usize) -> Result<()> {
+    ///
+    /// Without `scratch`, the problem has taps.
+    pub(crate) fn run(
+        &self,
+        device: &AnyDevice,
+        problem: &Problem,
+        pass: Pass<'_>,
+        steps: usize,
+        scratch: Option<ViewMut<'_>>,
+    ) -> Result<()> {
+        if let (Some((by_axis, launchers)), Some(scratch)) = (&self.by_axis, scratch) {
+            return by_axis.run(device, pass, scratch, |index, pass| {
+                let Part { role, problem } = &by_axis.parts[index];
+                // The other parts have no taps and run the general kernel, which then reads no table.
+                let table = if let Role::Sums(nth) = *role { &self.tables.passes[nth] } else { &self.tables.plain };
+                launchers[index][usize::from(!pass.columns_are_neighbours())].launch(problem, table, &pass)
+            });
+        }
         let stage = self.stages.iter().find(|launcher| launcher.stage.tiling.steps == steps);
-        stage.filter(|_| pass.columns_are_neighbours()).unwrap_or(&self.general).launch(problem, &self.tables, pass)
+        stage.filter(|_| pass.columns_are_neighbours()).unwrap_or(&self.general).launch(
+            problem,
+            &self.tables.plain,
+            &pass,
+        )
     }
 }

@@ -8,10 +8,12 @@ mod tuned;
 
 use std::fmt;
 
-use purlin_core::internal::{Variant, choose_listed, choose_variant};
+use purlin_core::internal::{Variant, choose_listed, choose_variant, forced_variant};
 use purlin_core::{DType, GpuInfo, PlanOptions, Result};
 
+use crate::by_axis::{AxisByAxis, Part, Role};
 use crate::problem::Problem;
+use crate::stencil::Stencil;
 use crate::variants::{Algorithm, VARIANTS};
 use stage::fastest;
 pub(crate) use stage::{Entry, Stage, Tiling, vector_len};
@@ -29,6 +31,8 @@ pub struct Schedule {
     pub(crate) single: Stage,
     /// For operands whose columns are not neighbours in memory.
     pub(crate) general: Stage,
+    /// If the step is made [axis by axis](AxisByAxis), the `single` and `general` stages of each part.
+    pub(crate) parts: Option<Vec<[Stage; 2]>>,
     cost_us: f64,
 }
 
@@ -46,6 +50,10 @@ impl fmt::Display for Schedule {
             return write!(f, "{},steps={}", self.variant.name(), main.tiling.steps);
         }
         write!(f, "{}: ", self.variant.name())?;
+        if let Some(parts) = &self.parts {
+            let names: Vec<String> = parts.iter().map(|[single, _]| single.entry.name(self.dtype)).collect();
+            return f.write_str(&names.join(", "));
+        }
         if main.tiling.steps > 1 {
             write!(f, "{} steps by ", main.tiling.steps)?;
         }
@@ -59,10 +67,20 @@ pub fn schedule(problem: &Problem, card: &GpuInfo, options: &PlanOptions) -> Res
         return Ok(listed);
     }
     let schedules_of = schedules_of(problem, card);
+    let by_factors = forced_variant(options).is_none().then(|| prefers_factors(problem, card));
     choose_variant(VARIANTS, options, |&variant| {
+        if by_factors.is_some_and(|by_factors| by_factors != variant.sums_factors()) {
+            return Err(String::new());
+        }
         let best = schedules_of(variant)?.into_iter().min_by(|a, b| a.cost_us.total_cmp(&b.cost_us));
         best.map(|best| (best.cost_us, best)).ok_or_else(String::new)
     })
+}
+
+/// This is decided for one step of the whole grid, so that the bits depend on neither the steps nor the box.
+fn prefers_factors(problem: &Problem, card: &GpuInfo) -> bool {
+    let whole = Problem { steps: 1, written: problem.axes.map(|axis| 0..axis.output_size()), ..problem.clone() };
+    whole.factors.is_some() && ranked(&whole, card).first().is_some_and(|best| best.variant.sums_factors())
 }
 
 /// Each variant with each number of steps a pass, from the cheapest on.
@@ -76,14 +94,19 @@ pub(crate) fn ranked(problem: &Problem, card: &GpuInfo) -> Vec<Schedule> {
 fn schedules_of<'a>(problem: &'a Problem, card: &'a GpuInfo) -> impl Fn(Algorithm) -> Result<Vec<Schedule>, String> {
     let (general, tiled) = (tiled::general(problem, card), TiledPlanner::new(problem, card));
     let (tuned_step, tiled_step) = (move |rank| tuned::single(problem, card, rank), tiled.stage(1));
-    let best_step = fastest([tuned_step(problem.rank.max(2)), tiled_step.clone(), Ok(general)].into_iter());
+    let best_step = best_step(problem, card, tiled_step.clone(), general);
     move |variant| {
+        if !problem.has_taps() && !variant.sums_factors() {
+            return Err(format!("it needs at most {} weights that are not zero", Stencil::MAX_TAPS));
+        }
         let single = match variant {
             Algorithm::Tuned(rank) => tuned_step(rank)?,
             Algorithm::Tiled => tiled_step.clone()?,
             Algorithm::General => general,
-            Algorithm::Fused(_) | Algorithm::FusedTiled => best_step.clone()?,
+            Algorithm::Fused(_) | Algorithm::FusedTiled | Algorithm::AxisByAxis => best_step,
         };
+        let by_axis = (variant == Algorithm::AxisByAxis).then(|| axis_by_axis(problem, card)).transpose()?;
+        let (step_us, parts) = by_axis.map_or((single.time_us, None), |(step_us, parts)| (step_us, Some(parts)));
         let ways = match variant {
             Algorithm::Fused(rank) => {
                 fuse(problem.steps, &single, 2..=tuned::most_steps(), |steps| tuned::march(problem, card, rank, steps))?
@@ -94,11 +117,33 @@ fn schedules_of<'a>(problem: &'a Problem, card: &'a GpuInfo) -> impl Fn(Algorith
                     tiled.stage(steps)
                 })?
             }
-            _ => vec![(single.time_us * problem.steps as f64, Vec::new())],
+            _ => vec![(step_us * problem.steps as f64, Vec::new())],
         };
-        let schedule = |(cost_us, fused)| Schedule { variant, dtype: problem.dtype, fused, single, general, cost_us };
+        let dtype = problem.dtype;
+        let schedule =
+            |(cost_us, fused)| Schedule { variant, dtype, fused, single, general, parts: parts.clone(), cost_us };
         Ok(ways.into_iter().map(schedule).collect())
     }
+}
+
+fn best_step(problem: &Problem, card: &GpuInfo, tiled: Result<Stage, String>, general: Stage) -> Stage {
+    fastest([tuned::single(problem, card, problem.rank.max(2)), tiled, Ok(general)].into_iter()).unwrap_or(general)
+}
+
+/// The time of a step without an update, and the stages of its parts.
+fn axis_by_axis(problem: &Problem, card: &GpuInfo) -> Result<(f64, Vec<[Stage; 2]>), String> {
+    let by_axis = AxisByAxis::new(problem).ok_or("it needs separable weights that are wide along two axes")?;
+    let (mut step_us, mut stages) = (0.0, Vec::new());
+    for Part { role, problem } in &by_axis.parts {
+        let general = tiled::general(problem, card);
+        let single = match role {
+            Role::Sums(_) => best_step(problem, card, TiledPlanner::new(problem, card).stage(1), general),
+            Role::AddsInput | Role::Keeps => general,
+        };
+        step_us += if *role == Role::AddsInput { 0.0 } else { single.time_us };
+        stages.push([single, general]);
+    }
+    Ok((step_us, stages))
 }
 
 /// Each way to make `steps` by passes of one of these `depths` and one pass for the rest, with its time.

@@ -6,8 +6,12 @@ use purlin_stencil::internal::{Problem, variant_names};
 use purlin_stencil::{AnyDevice, Cpu, Device, Error, Gpu, Isa, Plan, PlanOptions, Stencil, Sweep};
 
 /// Makes the tests `$body::on_cpu` and `$body::on_gpu` of functions that take all of a device's backends.
+///
+/// Variants that take only separable weights are left out, unless the list starts with `with_factors:`.
 macro_rules! on_each_device {
-    ($($body:ident),* $(,)?) => {$(
+    (with_factors: $($body:ident),* $(,)?) => { on_each_device!(@of_gpu_with_factors $($body)*); };
+    ($($body:ident),* $(,)?) => { on_each_device!(@of_gpu $($body)*); };
+    (@$of_gpu:ident $($body:ident)*) => {$(
         mod $body {
             #[test]
             fn on_cpu() {
@@ -17,7 +21,7 @@ macro_rules! on_each_device {
             #[test]
             #[ignore = "needs a GPU"]
             fn on_gpu() {
-                super::$body(&$crate::backend::Backend::of_gpu());
+                super::$body(&$crate::backend::Backend::$of_gpu());
             }
         }
     )*};
@@ -37,11 +41,20 @@ impl Backend {
         Isa::available().collect::<Vec<_>>().into_iter().rev().map(with).collect()
     }
 
-    /// One for each variant.
+    /// One for each variant that sums plain taps.
     pub fn of_gpu() -> Vec<Self> {
+        Self::of_variants(variant_names().into_iter().filter(|&name| name != "axis-by-axis"))
+    }
+
+    /// One for each variant.
+    pub fn of_gpu_with_factors() -> Vec<Self> {
+        Self::of_variants(variant_names().into_iter())
+    }
+
+    fn of_variants(names: impl Iterator<Item = &'static str>) -> Vec<Self> {
         let device = Gpu::new(0).unwrap().to_any();
         let with = |name| Self { device: device.clone(), options: PlanOptions::new().variant(name) };
-        variant_names().into_iter().map(with).collect()
+        names.map(with).collect()
     }
 
     /// `None` if this variant is not for the problem.

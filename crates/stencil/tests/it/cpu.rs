@@ -6,6 +6,7 @@ use purlin_stencil::internal::{Problem, reference};
 use purlin_stencil::{Boundary, Cpu, DType, Device, Isa, PlanOptions, Stencil, Sweep};
 
 use crate::backend::{Backend, seeded};
+use crate::separable::{seeded_lines, separable};
 
 /// Checks one thread against the reference, and three threads on other alignments against the bits of one.
 fn check(stencil: &Stencil, shape: &[usize], isas: impl Iterator<Item = Isa>) {
@@ -46,6 +47,25 @@ fn bits_depend_on_neither_threads_nor_alignment() {
             let stencil =
                 seeded(shape.len(), radius, is_box, &mut rng).dtype([DType::F32, DType::F64][(nth + turn) % 2]);
             check(&stencil.boundary(boundary), shape, Isa::available());
+        }
+    }
+}
+
+#[test]
+fn bits_of_factors_depend_on_neither_threads_nor_alignment() {
+    let mut rng = Rng::with_seed(7);
+    let cases: [(&[usize], &[usize]); 5] = [
+        (&[70, 2300], &[4, 17]),
+        (&[9000, 19], &[9, 3]),
+        (&[300, 1030], &[12, 3]),
+        (&[40, 150, 270], &[9, 2, 2]),
+        (&[170, 30, 20], &[2, 3, 1]),
+    ];
+    for (nth, (shape, radii)) in cases.into_iter().enumerate() {
+        for (turn, boundary) in [Boundary::Wrap, Boundary::ALL[nth], Boundary::ALL[6 - nth]].into_iter().enumerate() {
+            let stencil =
+                separable(&seeded_lines(radii, false, &mut rng)).dtype([DType::F32, DType::F64][(nth + turn) % 2]);
+            check(&stencil.boundary(boundary), shape, Isa::available().skip(turn).step_by(3));
         }
     }
 }

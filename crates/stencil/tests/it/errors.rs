@@ -59,6 +59,17 @@ fn errors() {
         refusal(force("tuned-2d", Stencil::slope(9).unwrap(), &[19, 19])),
         refusal(force("tuned-2d", Stencil::from_offsets(&[([4, 4], 1.0)]).unwrap(), &[9, 9])),
         refusal(force("tuned-2d", Stencil::heat(0.1, &[1.0]).unwrap(), &[9])),
+        refusal(force("axis-by-axis", slope(), &[9, 9])),
+        refusal(force("general", Stencil::uniform(&[300, 300]).unwrap(), &[9, 9])),
+        refusal(Stencil::separable::<f32>(&[])),
+        refusal(Stencil::separable(&[&[1.0; 3], &[1.0; 2]])),
+        refusal(Stencil::separable(&[&[f64::INFINITY; 301], &[1.0; 301]])),
+        refusal(Stencil::separable(&[&[1e30; 301], &[1e30; 301]]).unwrap().pack(&cpu)),
+        refusal(Stencil::along(2, 2, &[1.0])),
+        refusal(Stencil::gaussian(&[f64::NAN])),
+        refusal(Stencil::gaussian(&[1.0, 1e9])),
+        refusal(Stencil::uniform(&[0])),
+        refusal(Stencil::sobel(usize::MAX, 0)),
     ];
     insta::assert_snapshot!(refusals.join("\n"));
 }

@@ -11,4 +11,5 @@ mod pitfalls;
 mod plans;
 mod presets;
 mod properties;
+mod separable;
 mod updates;

@@ -15,6 +15,7 @@ const MANIFEST: &str = include_str!("../../kernels/built/manifest.txt");
 #[test]
 fn plans() {
     let slope = |radius| Stencil::slope(radius).unwrap();
+    let gaussian = |sigma: &[f64]| Stencil::gaussian(sigma).unwrap();
     let padded = Stencil::from_offsets(&[([0, 2], 1.0), ([20, 20], 0.0)]).unwrap();
     let pattern = |rank, radius, is_box| seeded(rank, radius, is_box, &mut Rng::with_seed(1));
     let (square, cube) = (|| Sweep::new(&[8192, 8192]), || Sweep::new(&[512, 512, 512]));
@@ -40,6 +41,10 @@ fn plans() {
         ("star 4, 512x512x512", pattern(3, 4, false), cube()),
         ("star 8, 512x512x512", pattern(3, 8, false), cube()),
         ("star 1, 512x512x512, 32 steps", pattern(3, 1, false), cube().steps(32)),
+        ("gaussian 3, 64x64", gaussian(&[0.75; 2]), Sweep::new(&[64, 64])),
+        ("gaussian 32, 8192x8192", gaussian(&[8.0; 2]), square()),
+        ("gaussian 200, 8192x8192, keep", gaussian(&[50.0; 2]).boundary(Boundary::Keep), square()),
+        ("gaussian 64, 512x512x512", gaussian(&[16.0; 3]), cube()),
     ];
     let mut text = String::new();
     for (name, stencil, sweep) in problems {

@@ -48,7 +48,7 @@ fn modes(rank: usize, boundary: Boundary, others: &[Boundary], rng: &mut Rng) ->
 }
 
 /// One of the ways to lay out operands that kernels tell apart.
-fn random_layout(rng: &mut Rng) -> impl Fn(&[usize]) -> Placement + use<> {
+pub fn random_layout(rng: &mut Rng) -> impl Fn(&[usize]) -> Placement + use<> {
     let (layout, offset) = (rng.u8(..12), rng.usize(..4));
     move |shape| {
         let (mut gaps, last) = (vec![0; shape.len()], shape.len() - 1);
@@ -61,8 +61,8 @@ fn random_layout(rng: &mut Rng) -> impl Fn(&[usize]) -> Placement + use<> {
     }
 }
 
-/// Checks every backend that takes the problem against the reference, and that GPU variants give the same bits.
-fn check(backends: &[Backend], stencil: &Stencil, sweep: &Sweep, place: impl Fn(&[usize]) -> Placement) {
+/// Checks every backend that takes the problem against the reference, and that GPU variants give plain taps the same bits.
+pub fn check(backends: &[Backend], stencil: &Stencil, sweep: &Sweep, place: impl Fn(&[usize]) -> Placement) {
     let problem = Problem::new(stencil, sweep).unwrap();
     let x = Values::random(problem.dtype, problem.input_len(), -1.0..1.0, 1).unwrap();
     let whole = problem.written.clone().map(Vec::from_iter);
@@ -75,7 +75,7 @@ fn check(backends: &[Backend], stencil: &Stencil, sweep: &Sweep, place: impl Fn(
         let (shape, place) = (problem.output_shape(), place(&problem.input_shape()));
         let outcome = compare(y, &shape, |index| Expected::within(expected[index].value, expected[index].tolerance));
         outcome.unwrap_or_else(|error| panic!("{:?}, {place:?}, {backend:?}: {error}", problem.axes));
-        if backend.device.as_gpu().is_some() {
+        if backend.device.as_gpu().is_some() && problem.factors.is_none() {
             compare_bits(y, &shape, &results[0].1).unwrap();
         }
     }

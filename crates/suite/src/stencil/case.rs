@@ -75,6 +75,8 @@ pub(super) fn random(rng: &mut Rng) -> Box<dyn Case> {
     // Narrow stencils come most often, since they have the most kernels.
     let (radius, is_even) = (rng.usize(1..=widest).min(rng.usize(1..=widest)), rng.u8(..3) > 0);
     let radii: Vec<usize> = longest.iter().map(|_| if is_even { radius } else { rng.usize(..=radius) }).collect();
+    // Now and then, more taps than the limit for weights that are not separable.
+    let radii = if is_separable && rng.u8(..8) == 0 { vec![[160, 25][rank - 2]; rank] } else { radii };
     let steps = [0, 1, 1, 1, 1, 1, 2, 3, 4, 7, 9][rng.usize(..11)];
     let batch = [1, 1, 2, 3][rng.usize(..4)];
 
