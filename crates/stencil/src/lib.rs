@@ -25,6 +25,7 @@ mod by_axis;
 mod conservation;
 mod cpu;
 mod factors;
+mod generator;
 mod gpu;
 mod operands;
 mod pass;
@@ -55,8 +56,8 @@ pub mod internal {
     pub use crate::factors::Factor;
     pub use crate::planner::{Schedule, schedule};
     pub use crate::problem::Problem;
+    pub use crate::program::gpu::{Schedule as ProgramSchedule, variant_names as program_variant_names};
     pub use crate::program::reference::Interpreter;
-    pub use crate::program::variant_names as program_variant_names;
     pub use crate::reference::{Estimate, Lattice, UpdateValues, reference};
     pub use crate::stencil::Tap;
     pub use crate::variants::{tuned_entries, variant_names};

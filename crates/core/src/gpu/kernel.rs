@@ -2,11 +2,14 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::panic::resume_unwind;
+use std::sync::Arc;
 
 use cudarc::driver::sys;
 
 use super::Gpu;
 use super::driver::check;
+use super::generated::Generated;
 use super::info::Architecture;
 use super::modules::{Function, attribute};
 use crate::error::{Result, invalid};
@@ -133,12 +136,42 @@ impl fmt::Display for Launch {
 pub struct UntypedKernel {
     gpu: Gpu,
     function: Function,
+    /// Keeps its module loaded, if that is not a fatbin.
+    _generated: Option<Arc<Generated>>,
 }
 
 impl UntypedKernel {
     /// Loads `entry`, for launches with up to `shared_bytes` of dynamic shared memory.
     pub fn load(gpu: &Gpu, fatbin: &'static Fatbin, entry: &str, shared_bytes: u32) -> Result<Self> {
-        Ok(Self { gpu: gpu.clone(), function: gpu.0.card.modules.function(fatbin, entry, shared_bytes)? })
+        let function = gpu.0.card.modules.function(fatbin, entry, shared_bytes)?;
+        Ok(Self { gpu: gpu.clone(), function, _generated: None })
+    }
+
+    /// Has the driver compile each text, on some threads. Each has a kernel called `run`, without static shared memory.
+    pub fn compile(gpu: &Gpu, texts: &[&str]) -> Result<Vec<Self>> {
+        const MOST_THREADS: usize = 8;
+        let modules = &gpu.0.card.modules;
+        if !gpu.is_capturing() {
+            modules.generated.trim(modules);
+        }
+        let compile = |ptx: &str| {
+            let module = modules.generated.compile(modules, ptx, gpu.info().shared_bytes_per_block)?;
+            Ok(Self { gpu: gpu.clone(), function: module.function, _generated: Some(module) })
+        };
+        let at_once = |texts: &[&str]| {
+            std::thread::scope(|scope| {
+                let others: Vec<_> = texts[1..].iter().map(|ptx| scope.spawn(|| compile(ptx))).collect();
+                let joined =
+                    others.into_iter().map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)));
+                [compile(texts[0])].into_iter().chain(joined).collect::<Vec<_>>()
+            })
+        };
+        texts.chunks(MOST_THREADS).flat_map(at_once).collect()
+    }
+
+    /// The same kernel, whose parameter is always a `Params`.
+    pub fn typed<Params>(self) -> Result<Kernel<Params>> {
+        self.check_size::<Params>().map(|()| Kernel { kernel: self, params: PhantomData })
     }
 
     /// The stream on which it is launched.
@@ -187,8 +220,7 @@ pub struct Kernel<Params> {
 impl<Params> Kernel<Params> {
     /// Loads `entry`, for launches with up to `shared_bytes` of dynamic shared memory.
     pub fn load(gpu: &Gpu, fatbin: &'static Fatbin, entry: &str, shared_bytes: u32) -> Result<Self> {
-        let kernel = UntypedKernel::load(gpu, fatbin, entry, shared_bytes)?;
-        kernel.check_size::<Params>().map(|()| Self { kernel, params: PhantomData })
+        UntypedKernel::load(gpu, fatbin, entry, shared_bytes)?.typed()
     }
 
     /// The most threads that a block can have.

@@ -3,6 +3,7 @@
 mod card;
 mod divisor;
 pub(crate) mod driver;
+mod generated;
 pub(crate) mod guests;
 pub(crate) mod info;
 pub(crate) mod kernel;

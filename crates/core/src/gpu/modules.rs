@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use cudarc::driver::{CudaContext, sys};
 
 use super::driver::{Driver, check, failed_to, refused_image, releasing};
+use super::generated::Cache;
 use super::info::Architecture;
 use super::kernel::Fatbin;
 use crate::error::{Result, invalid};
@@ -26,6 +27,7 @@ pub(super) struct Modules {
     context: Arc<CudaContext>,
     driver: &'static Driver,
     loaded: Mutex<HashMap<&'static str, Module>>,
+    pub(super) generated: Cache,
 }
 
 /// A kernel's handle, valid while its [`Modules`] live.
@@ -44,9 +46,22 @@ unsafe impl Send for Function {}
 // SAFETY: as above.
 unsafe impl Sync for Function {}
 
+impl Function {
+    /// Allows launches with up to `shared_bytes`. The context is current.
+    pub(super) fn reserve(&mut self, shared_bytes: u32) -> Result<()> {
+        if shared_bytes > self.shared_bytes {
+            // SAFETY: the handle is valid.
+            let status = unsafe { sys::cuFuncSetAttribute(self.handle, SHARED_BYTES, shared_bytes as c_int) };
+            check("reserve shared memory", status)?;
+            self.shared_bytes = shared_bytes;
+        }
+        Ok(())
+    }
+}
+
 impl Modules {
     pub(super) fn new(context: Arc<CudaContext>, driver: &'static Driver) -> Self {
-        Self { context, driver, loaded: Mutex::default() }
+        Self { context, driver, loaded: Mutex::default(), generated: Cache::default() }
     }
 
     pub(super) fn context(&self) -> &CudaContext {
@@ -65,22 +80,17 @@ impl Modules {
             Entry::Occupied(module) => module.into_mut(),
             Entry::Vacant(slot) => slot.insert(self.load(fatbin)?),
         };
-        let mut function = known.map_or_else(|| self.look_up(module, fatbin, entry), Ok)?;
-        if shared_bytes > function.shared_bytes {
-            // SAFETY: the handle is valid.
-            let status = unsafe { sys::cuFuncSetAttribute(function.handle, SHARED_BYTES, shared_bytes as c_int) };
-            check("reserve shared memory", status)?;
-            function.shared_bytes = shared_bytes;
-        }
+        let mut function = known.map_or_else(|| self.look_up(module.handle, fatbin.name, entry), Ok)?;
+        function.reserve(shared_bytes)?;
         module.functions.insert(entry.into(), function);
         Ok(function)
     }
 
-    fn look_up(&self, module: &Module, fatbin: &Fatbin, entry: &str) -> Result<Function> {
-        let missing = || invalid("the kernel", entry, format_args!("one that {} holds", fatbin.name));
+    pub(super) fn look_up(&self, module: sys::CUmodule, owner: &str, entry: &str) -> Result<Function> {
+        let missing = || invalid("the kernel", entry, format_args!("one that {owner} holds"));
         let (name, mut handle) = (CString::new(entry).map_err(|_| missing())?, std::ptr::null_mut());
         // SAFETY: the module is loaded in the current context, and the name ends in NUL.
-        match unsafe { sys::cuModuleGetFunction(&mut handle, module.handle, name.as_ptr()) } {
+        match unsafe { sys::cuModuleGetFunction(&mut handle, module, name.as_ptr()) } {
             sys::CUresult::CUDA_ERROR_NOT_FOUND => return Err(missing()),
             status => check("load a kernel", status)?,
         }
@@ -117,6 +127,7 @@ impl Modules {
 
 impl Drop for Modules {
     fn drop(&mut self) {
+        self.generated.clear(self);
         let loaded = self.loaded.get_mut().unwrap_or_else(PoisonError::into_inner);
         releasing(&self.context, || {
             // Kernels may still be queued. If waiting fails, the context is lost and its modules with it.

@@ -8,9 +8,9 @@ use super::stage::WARP;
 use crate::problem::Problem;
 
 /// What is left of a launch, and of the first loads' latency, when kernels overlap.
-const LAUNCH_US: f64 = 1.8;
+pub(crate) const LAUNCH_US: f64 = 1.8;
 /// A copy reaches this much of the bandwidth that clock and bus allow.
-const COPY_EFFICIENCY: f64 = 0.9;
+pub(crate) const COPY_EFFICIENCY: f64 = 0.9;
 /// The warp instructions that an SM issues in a clock, of 4 at most, and that one warp does when nothing competes.
 const SM_INSTRUCTIONS_PER_CLOCK: f64 = 2.9;
 const WARP_INSTRUCTIONS_PER_CLOCK: f64 = 0.36;
@@ -28,7 +28,7 @@ pub(super) struct Work {
 }
 
 /// How many f32 instructions take as long as one multiply-add.
-pub(super) fn fma_cost(card: &GpuInfo, dtype: DType) -> f64 {
+pub(crate) fn fma_cost(card: &GpuInfo, dtype: DType) -> f64 {
     match (dtype, card.compute_capability) {
         (DType::F64, (8, 0)) => 4.0,
         (DType::F64, (9 | 10, _)) | (DType::F32, (8, 0)) => 2.0,

@@ -15,6 +15,7 @@ use crate::by_axis::{AxisByAxis, Part, Role};
 use crate::problem::Problem;
 use crate::stencil::Stencil;
 use crate::variants::{Algorithm, VARIANTS};
+pub(crate) use cost::{COPY_EFFICIENCY, LAUNCH_US, fma_cost};
 use stage::fastest;
 pub(crate) use stage::{Entry, Stage, Tiling, vector_len};
 use tiled::TiledPlanner;

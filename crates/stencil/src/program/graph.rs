@@ -32,7 +32,6 @@ pub struct Level {
 
 /// What an expression can do with its operands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[expect(missing_docs, reason = "each is the method or operator of its name")]
 pub enum Function {
     Neg,
     Abs,

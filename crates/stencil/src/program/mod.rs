@@ -5,6 +5,7 @@ mod derivative;
 mod expr;
 pub(crate) mod formula;
 mod functions;
+pub(crate) mod gpu;
 pub(crate) mod graph;
 mod handles;
 mod lower;
@@ -24,11 +25,6 @@ pub use self::handles::{Field, Parameter, Receivers, Reduction, Sources};
 pub use self::run::{Domain, Run};
 use self::system::{Extent, Fold};
 use crate::axis::Boundary;
-
-/// The variants that make a program's steps on a GPU.
-pub fn variant_names() -> Vec<&'static str> {
-    vec!["fused", "single", "general"]
-}
 
 /// Named fields on a grid of one to three axes, and the equations that advance them by a step.
 ///

@@ -1,6 +1,8 @@
 //! Sources and receivers at points between cells.
 #![forbid(unsafe_code)]
 
+use std::ops::Range;
+
 use purlin_core::internal::{Memory, element_count, invalid, too_large};
 use purlin_core::{AnyDevice, DType, Result};
 
@@ -64,6 +66,11 @@ impl Points {
         corners.retain(|corner| corner.weight != 0.0);
         let bytes = element_count("the time series", &[steps, count])? * dtype.size_bytes();
         Ok(Self { count, corners, series: Memory::zeroed(device, bytes)?, steps, first_step })
+    }
+
+    /// The rows that the series has for `count` of a run's steps, from `step` on.
+    pub(crate) fn rows(&self, step: u64, count: usize) -> Range<usize> {
+        self.row(step).map_or(0..0, |first| first..self.steps.min(first + count))
     }
 
     /// The row of the series for a run's step, unless it has ended.

@@ -10,7 +10,7 @@ use super::handles::{Field, Parameter, Receivers, Reduction, Sources};
 use super::points::Points;
 use super::state::State;
 use super::system::{Extent, Fold};
-use super::{Program, cpu};
+use super::{Program, cpu, gpu};
 use crate::stencil::{AXES, pad_axes, round_to};
 
 /// The grid that a program runs on. A shape converts to one.
@@ -64,6 +64,7 @@ impl<Shape: AsRef<[usize]>> From<Shape> for Domain {
 #[derive(Debug)]
 enum Engine {
     Cpu(cpu::Engine),
+    Gpu(gpu::Engine),
 }
 
 /// A program with its grids, from [`Program::plan`]. Its calls take views on its device, or of the host's memory.
@@ -95,7 +96,8 @@ impl Program {
         let (engine, storage) = match device.kind() {
             Kind::Cpu(cpu) => cpu::Engine::new(cpu, &system, sizes, options)
                 .map(|(engine, storage)| (Engine::Cpu(engine), storage))?,
-            Kind::Gpu(_) => return Err(invalid("the device", "a GPU", "the CPU")),
+            Kind::Gpu(gpu) => gpu::Engine::new(gpu, &system, sizes, options)
+                .map(|(engine, storage)| (Engine::Gpu(engine), storage))?,
         };
         let mut state = State::new(&device, system, sizes, storage)?;
         let no_points = |_| Points::new(&device, self.dtype, &domain, &[], (0, 0));
@@ -212,6 +214,7 @@ impl Run {
         copy(&self.device, series, points.series.view_mut().reinterpret(self.state.system.dtype)?)?;
         match &mut self.engine {
             Engine::Cpu(engine) => engine.place_sources(set, &points)?,
+            Engine::Gpu(engine) => engine.place_sources(set, &points)?,
         }
         self.state.sources[set] = points;
         Ok(())
@@ -223,6 +226,7 @@ impl Run {
             (receivers.0.index_in(self.graph, "the set of receivers")?, self.points(coordinates, steps)?);
         match &mut self.engine {
             Engine::Cpu(engine) => engine.place_receivers(set, &points)?,
+            Engine::Gpu(engine) => engine.place_receivers(&self.state, set, &points)?,
         }
         self.state.receivers[set] = points;
         Ok(())
@@ -244,6 +248,7 @@ impl Run {
         self.check_parameters()?;
         match &mut self.engine {
             Engine::Cpu(engine) => engine.advance(&mut self.state, steps),
+            Engine::Gpu(engine) => engine.advance(&mut self.state, steps),
         }
     }
 
@@ -268,6 +273,7 @@ impl Run {
         }
         let partial = match &mut self.engine {
             Engine::Cpu(engine) => engine.reduce(&mut self.state, index, cells)?,
+            Engine::Gpu(engine) => engine.reduce(&self.state, index, cells)?,
         };
         let is_norm = self.state.system.reductions[index].0 == Fold::Norm;
         Ok(partial.into_iter().map(|value| if is_norm { value.sqrt() } else { value }).collect())
@@ -277,6 +283,7 @@ impl Run {
     pub fn variant(&self) -> &str {
         match &self.engine {
             Engine::Cpu(_) => purlin_core::internal::CPU_VARIANT,
+            Engine::Gpu(engine) => engine.variant,
         }
     }
 }

@@ -84,10 +84,6 @@ pub(crate) struct System {
 }
 
 impl System {
-    pub(crate) fn formulas(&self) -> impl Iterator<Item = &Formula<Level>> {
-        self.updates.iter().map(|update| &update.value).chain(self.reductions.iter().map(|(_, formula)| formula))
-    }
-
     pub(crate) fn evolves(&self, field: usize) -> bool {
         self.updates.iter().any(|update| update.field == field)
     }

@@ -1,0 +1,147 @@
+//! What a marching kernel is expected to cost. The constants were fitted to timings of its tiles on an H100.
+
+use std::collections::HashSet;
+
+use purlin_core::GpuInfo;
+
+use super::VECTOR_BYTES;
+use super::cover::Cover;
+use super::layout::Layout;
+use super::march::warm_up;
+use super::pipeline::{Pipeline, Timing};
+use crate::planner::{COPY_EFFICIENCY, LAUNCH_US, fma_cost};
+use crate::program::formula::Op;
+
+pub(super) const WARP: usize = 32;
+/// What an SM issues in a clock, of 4 at most, and what one warp does when nothing competes.
+const SM_INSTRUCTIONS_PER_CLOCK: f64 = 3.3;
+const WARP_INSTRUCTIONS_PER_CLOCK: f64 = 0.45;
+const BARRIER_CLOCKS: f64 = 40.0;
+/// Of a load from memory while that is busy, and of a block's set-up.
+const LATENCY_CLOCKS: f64 = 1400.0;
+/// The share of halos that come from memory again, and not from L2.
+const HALO_MISSES: f64 = 0.3;
+/// What each row of a tile costs in memory beyond its own bytes.
+const ROW_BYTES: f64 = 12.0;
+/// How much longer the slowest block takes than the mean: in any kernel, and where those at edges fold ghost cells.
+const STRAGGLING: [f64; 2] = [0.1, 0.4];
+
+/// What one thread does in a turn.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Work {
+    pub(super) instructions: f64,
+    /// Of shared memory, for its warp.
+    wavefronts: f64,
+    barriers: f64,
+    pub(super) registers: usize,
+    /// The cells that its block reads from memory, and the grids that those and its outputs are of.
+    copied: usize,
+    inputs: usize,
+    outputs: usize,
+}
+
+pub(super) fn work(pipeline: &Pipeline, timings: &[Option<Timing>], layout: &Layout, card: &GpuInfo) -> Work {
+    let (tile, bytes) = (&layout.tile, pipeline.dtype.size_bytes());
+    let ([rows, width], words) = (tile.cells, bytes / 4);
+    let (cells, vector_words) = ((rows * width) as f64, (width * words) as f64);
+    let (marches, plane_words) = (pipeline.frame.marches(), rows * width * words);
+    // A single turn pays for the whole set-up, but carries no offsets along.
+    let (instructions, registers) = if marches { (16.0, 28 + 4 * plane_words) } else { (60.0, 16 + 4 * plane_words) };
+    let mut work = Work { instructions, registers, ..Work::default() };
+    let (mut copies, mut outputs) = (HashSet::new(), HashSet::new());
+    for ((stage, timing), home) in pipeline.stages.iter().zip(timings).zip(&layout.homes) {
+        let (Some(timing), Some(home)) = (timing, home) else {
+            work.registers += timing.as_ref().map_or(0, |_| width * words);
+            continue;
+        };
+        let is_held = stage.input().is_none() && !stage.folds().contains(&true);
+        let mut loads = HashSet::new();
+        for (read, [row, column]) in timing.uses.iter().flat_map(|read| tile.own_cells().map(move |cell| (read, cell)))
+        {
+            let (age, cell) = (*read.ages.end(), [row + read.across[0], column + read.across[1]]);
+            let is_own = (0..2).all(|axis| (0..tile.cells[axis] as isize).contains(&cell[axis]));
+            if !(is_own && (is_held || home.queue.contains(&age))) {
+                loads.insert((read.ages.clone(), cell[0], cell[1].div_euclid(width as isize)));
+            }
+        }
+        let accesses = (loads.len() + if stage.input().is_none() && home.ring.is_some() { rows } else { 0 }) as f64;
+        let queued = home.queue.clone().count();
+        work.registers += queued * plane_words;
+        // Whole vectors need aligned registers, so the compiler does not reuse the oldest plane's for the newest.
+        if !pipeline.is_eager && queued > 0 && width * bytes == VECTOR_BYTES {
+            work.registers += plane_words * (layout.shape.unroll + 1) / 2;
+        }
+        work.wavefronts += accesses * vector_words;
+        work.instructions += accesses + if home.ring.is_some() { 4.0 } else { 0.0 };
+        if !pipeline.is_eager {
+            work.instructions += queued as f64 * cells * words as f64 / layout.shape.unroll as f64;
+        }
+        if let Some(formula) = stage.formula() {
+            let cost = |op: &Op<usize>| match op {
+                Op::Apply(primitive, _) => primitive.instructions() as f64 * fma_cost(card, pipeline.dtype),
+                Op::Sources(_) => 2.0,
+                _ => 0.0,
+            };
+            let around = usize::from(stage.edges().is_some() && !timing.uses.is_empty()) + 2 * stage.kept.iter().len();
+            work.instructions += cells * (formula.ops.iter().map(cost).sum::<f64>() + around as f64);
+            work.registers +=
+                2 * (stage.receivers.len() + formula.ops.iter().filter(|op| matches!(op, Op::Sources(_))).count());
+            work.barriers = work.barriers.max(1.0 + timing.order[0] as f64);
+        } else {
+            let vectors = home.copied_vectors(VECTOR_BYTES / bytes).iter().product::<usize>();
+            let pieces = vectors.div_ceil(tile.thread_count());
+            work.registers += if !marches {
+                plane_words / 2
+            } else if copies.insert(home.copied.clone()) {
+                4 * pieces
+            } else {
+                0
+            };
+            work.instructions += 8.0 + if marches { 5.0 } else { 20.0 } * pieces as f64;
+            work.wavefronts += 4.0 * vectors as f64 / tile.thread_count() as f64;
+            (work.copied, work.inputs) = (work.copied + vectors * VECTOR_BYTES / bytes, work.inputs + 1);
+        }
+        if let Some((slot, _)) = stage.output {
+            work.instructions += 6.0 + if pipeline.is_padded { 4.0 } else { 9.0 } * rows as f64;
+            work.outputs += usize::from(outputs.insert(slot));
+        }
+    }
+    work
+}
+
+/// A pipeline with its tile and its blocks.
+
+/// `resident` blocks share an SM.
+pub(super) fn time_us(
+    (pipeline, timings): (&Pipeline, &[Option<Timing>]),
+    (layout, work): (&Layout, &Work),
+    (cover, resident): (&Cover, usize),
+    card: &GpuInfo,
+) -> f64 {
+    let (Cover { tile, region, planes, .. }, blocks, sms) = (cover, cover.blocks(), card.sms as usize);
+    let turns = (planes + warm_up(timings)).next_multiple_of(layout.shape.unroll) as f64;
+    let (each_sm, warps) = (blocks.div_ceil(sms).max(1), tile.thread_count().div_ceil(WARP));
+    let (waves, smooth_max) = (each_sm.div_ceil(resident) as f64, |times: &[f64]| {
+        times.iter().map(|time| time.powi(4)).sum::<f64>().powf(0.25)
+    });
+    let waiting = f64::max(
+        work.instructions / WARP_INSTRUCTIONS_PER_CLOCK + work.barriers * BARRIER_CLOCKS,
+        if layout.shape.ahead > 0 { LATENCY_CLOCKS / layout.shape.ahead as f64 } else { 0.0 },
+    );
+    let clocks = smooth_max(&[
+        (each_sm * warps) as f64 * turns * work.instructions / SM_INSTRUCTIONS_PER_CLOCK,
+        (each_sm * warps) as f64 * turns * work.wavefronts,
+        waves * (turns * waiting + LATENCY_CLOCKS),
+    ]);
+    let folds = pipeline.stages.iter().any(|stage| stage.folds().contains(&true));
+
+    let (cells, element_bytes) = (region.shots * region.spans().iter().product::<usize>(), pipeline.dtype.size_bytes());
+    let halos = work.copied as f64 / (tile.useful[0] * tile.useful[1]) as f64 - work.inputs as f64;
+    let grids = (work.inputs as f64 + HALO_MISSES * halos) * turns / *planes as f64 + work.outputs as f64;
+    let bytes = grids * cells as f64 * (element_bytes as f64 + ROW_BYTES / tile.useful[1] as f64);
+    // Idle SMs move nothing, but the others then get up to a quarter more.
+    let busy = (1.25 * blocks as f64 / (each_sm * sms) as f64).clamp(1e-3, 1.0);
+    let memory_us = 1e6 * bytes / (COPY_EFFICIENCY * card.peak_bytes_per_second() * busy);
+    let tail = 1.0 + STRAGGLING[usize::from(folds)] / waves;
+    LAUNCH_US + tail * smooth_max(&[clocks / f64::from(card.sm_clock_mhz), memory_us])
+}

@@ -1,0 +1,42 @@
+//! Writes PTX for stencils at plan time, which the driver compiles. Nothing here needs a GPU.
+#![forbid(unsafe_code)]
+
+mod arithmetic;
+mod cells;
+mod choice;
+mod cost;
+mod cover;
+mod index;
+mod layout;
+mod lists;
+mod march;
+mod params;
+pub(crate) mod pipeline;
+mod ptx;
+
+use purlin_core::{DType, GpuInfo};
+
+use self::arithmetic::Real;
+pub(crate) use self::cells::cover as general_cover;
+pub(crate) use self::choice::Marching;
+pub(crate) use self::cover::{Cover, Frame, Region};
+pub(crate) use self::lists::{GATHER_THREADS, GatherParams, Halo, Mark, lists};
+pub(crate) use self::params::{Params, PointParams};
+use self::pipeline::Pipeline;
+use crate::program::Domain;
+use crate::program::system::Fold;
+
+pub(crate) const VECTOR_BYTES: usize = 16;
+
+/// The bits of the nearest element, as the kernels read them from a u64.
+pub(crate) fn element_bits(dtype: DType, value: f64) -> u64 {
+    Real(dtype).bits(value)
+}
+
+pub(crate) fn general_ptx(pipeline: &Pipeline, cover: &Cover, fold: Option<Fold>, card: &GpuInfo) -> String {
+    cells::general(pipeline, cover, fold).finish(card.architecture, size_of::<Params>(), [cells::THREADS, 1])
+}
+
+pub(crate) fn gather_ptx(dtype: DType, card: &GpuInfo) -> String {
+    lists::gather(Real(dtype)).finish(card.architecture, size_of::<GatherParams>(), [GATHER_THREADS, 1])
+}

@@ -1,0 +1,183 @@
+//! One pass over the grid, as stages that each make a plane from the planes of earlier ones.
+//!
+//! A block takes turns. In turn `t` each stage makes its plane `t + lead`, so what it reads is some turns old.
+
+use std::ops::RangeInclusive;
+
+use purlin_core::DType;
+
+use super::cover::Frame;
+use crate::axis::Boundary;
+use crate::program::formula::Formula;
+use crate::program::graph::Offset;
+use crate::program::system::Edges;
+
+/// A grid in memory.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Input {
+    /// Its place in [`Params::grids`](super::Params).
+    pub(crate) slot: usize,
+    pub(crate) has_shots: bool,
+    /// The axis of a profile, whose values are neighbours in memory.
+    pub(crate) line: Option<usize>,
+    pub(crate) edges: Edges,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum Kind {
+    Input(Input),
+    /// Its formula reads other stages. Without edges, it is computed beyond the grid as it is within.
+    Computed {
+        value: Formula<usize>,
+        edges: Option<Edges>,
+    },
+}
+
+/// Which of a stage's cells are written, where a border of these widths lies around the grid.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Part {
+    Inner([usize; 3]),
+    Border([usize; 3]),
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Stage {
+    pub(crate) kind: Kind,
+    /// Which of the pass's steps it belongs to.
+    pub(crate) step: usize,
+    /// Cells in a border of these widths take the value of that stage.
+    pub(crate) kept: Option<([usize; 3], usize)>,
+    /// Its place in [`Params::grids`](super::Params).
+    pub(crate) output: Option<(usize, Part)>,
+    /// The sets of receivers that read it.
+    pub(crate) receivers: Vec<usize>,
+}
+
+impl Stage {
+    pub(crate) fn new(kind: Kind) -> Self {
+        Self { kind, step: 0, kept: None, output: None, receivers: Vec::new() }
+    }
+
+    pub(super) fn input(&self) -> Option<&Input> {
+        if let Kind::Input(input) = &self.kind { Some(input) } else { None }
+    }
+
+    pub(super) fn formula(&self) -> Option<&Formula<usize>> {
+        if let Kind::Computed { value, .. } = &self.kind { Some(value) } else { None }
+    }
+
+    pub(super) fn edges(&self) -> Option<Edges> {
+        match self.kind {
+            Kind::Input(input) => Some(input.edges),
+            Kind::Computed { edges, .. } => edges,
+        }
+    }
+
+    pub(super) fn reads(&self) -> impl Iterator<Item = (usize, Offset)> {
+        self.formula().into_iter().flat_map(Formula::reads).chain(self.kept.map(|(_, stage)| (stage, [0; 3])))
+    }
+
+    /// Along which axes its cells beyond the grid are copies of computed ones within.
+    pub(super) fn folds(&self) -> [bool; 3] {
+        let modes = self.formula().and(self.edges()).map(|edges| edges.modes);
+        modes.map_or([false; 3], |modes| modes.map(|mode| !matches!(mode, Boundary::Constant | Boundary::Wrap)))
+    }
+}
+
+/// Stages on the kernel's axes. Each reads only earlier ones.
+#[derive(Debug, Clone)]
+pub(crate) struct Pipeline {
+    pub(crate) dtype: DType,
+    pub(crate) frame: Frame,
+    pub(crate) stages: Vec<Stage>,
+    /// Whether all grids are aligned, and may be written up to the end of a row's last vector.
+    pub(crate) is_padded: bool,
+    /// Whether stages run as early as they can, which suits partial sums, and not as late.
+    pub(crate) is_eager: bool,
+}
+
+/// Offsets along each axis.
+pub(super) type Reach = [RangeInclusive<isize>; 3];
+
+pub(super) fn union(a: &RangeInclusive<isize>, b: &RangeInclusive<isize>) -> RangeInclusive<isize> {
+    *a.start().min(b.start())..=*a.end().max(b.end())
+}
+
+/// One stage's read of another.
+#[derive(Debug, Clone)]
+pub(super) struct Use {
+    pub(super) ages: RangeInclusive<isize>,
+    /// The rows and columns away.
+    pub(super) across: [isize; 2],
+}
+
+/// When a stage runs, and who reads it.
+#[derive(Debug, Clone)]
+pub(super) struct Timing {
+    /// How far beyond a block's useful cells its values are needed.
+    pub(super) need: Reach,
+    pub(super) lead: isize,
+    /// How many barriers of a turn come before it, and then how many stages that it waits for.
+    pub(super) order: [usize; 2],
+    pub(super) uses: Vec<Use>,
+    /// Along which axes it is read at an offset.
+    pub(super) is_shifted: [bool; 3],
+}
+
+impl Pipeline {
+    /// What a read may touch. A cell beyond a folded edge comes from as far on the other side.
+    fn reach(&self, stage: usize, offset: Offset) -> Reach {
+        let folds = self.stages[stage].folds();
+        [0, 1, 2].map(
+            |axis| if folds[axis] { -offset[axis].abs()..=offset[axis].abs() } else { offset[axis]..=offset[axis] },
+        )
+    }
+
+    fn needs(&self) -> Vec<Option<Reach>> {
+        let is_seen = |stage: &Stage| stage.output.is_some() || !stage.receivers.is_empty();
+        let mut needs: Vec<_> =
+            self.stages.iter().map(|stage| is_seen(stage).then_some([0..=0, 0..=0, 0..=0])).collect();
+        for (index, stage) in self.stages.iter().enumerate().rev() {
+            let Some(own) = needs[index].clone() else { continue };
+            for (source, offset) in stage.reads() {
+                let reach = self.reach(source, offset);
+                let more =
+                    [0, 1, 2].map(|axis| own[axis].start() + reach[axis].start()..=own[axis].end() + reach[axis].end());
+                let known = needs[source].get_or_insert(more.clone());
+                *known = [0, 1, 2].map(|axis| union(&known[axis], &more[axis]));
+            }
+        }
+        needs
+    }
+
+    /// Each stage's, unless nothing needs it.
+    pub(super) fn timings(&self) -> Vec<Option<Timing>> {
+        let begin = |need: Reach| Timing {
+            lead: *need[0].end(),
+            need,
+            order: [0; 2],
+            uses: Vec::new(),
+            is_shifted: [false; 3],
+        };
+        let mut timings: Vec<Option<Timing>> = self.needs().into_iter().map(|need| need.map(begin)).collect();
+        for (index, stage) in self.stages.iter().enumerate() {
+            let (earlier, [Some(own), ..]) = timings.split_at_mut(index) else { continue };
+            if self.is_eager {
+                let earliest = |(source, offset): (usize, Offset)| Some(earlier[source].as_ref()?.lead - offset[0]);
+                own.lead = stage.reads().filter_map(earliest).min().unwrap_or(own.lead);
+            }
+            for (source, offset @ [_, row, column]) in stage.reads() {
+                let (Some(read), [planes, ..]) = (&mut earlier[source], self.reach(source, offset)) else { continue };
+                let ages = read.lead - own.lead - planes.end()..=read.lead - own.lead - planes.start();
+                if *ages.start() == 0 && self.stages[source].formula().is_some() {
+                    let [barriers, waits] = read.order;
+                    own.order =
+                        own.order.max(if [row, column] == [0; 2] { [barriers, waits + 1] } else { [barriers + 1, 0] });
+                }
+                read.uses.push(Use { ages, across: [row, column] });
+                read.is_shifted = [0, 1, 2].map(|axis| read.is_shifted[axis] || offset[axis] != 0);
+            }
+        }
+        timings
+    }
+}
