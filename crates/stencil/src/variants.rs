@@ -21,19 +21,21 @@ pub(crate) enum Algorithm {
     FusedTiled,
     /// The factors of separable weights, each by the best of the others.
     AxisByAxis,
+    /// A kernel that is written for the places of the taps or factors, one step to a launch.
+    Generated,
     /// `general.cu`
     General,
 }
 
 pub(crate) const VARIANTS: &[Algorithm] = {
     use Algorithm::*;
-    &[Tuned(2), Tuned(3), Fused(2), Fused(3), Tiled, FusedTiled, AxisByAxis, General]
+    &[Tuned(2), Tuned(3), Fused(2), Fused(3), Tiled, FusedTiled, AxisByAxis, Generated, General]
 };
 
 impl Algorithm {
-    /// Whether it sums factors, which gives other bits than the plain taps do.
+    /// Whether it sums the factors of separable weights. Each that does gives bits of its own.
     pub(crate) fn sums_factors(self) -> bool {
-        self == Self::AxisByAxis
+        matches!(self, Self::AxisByAxis | Self::Generated)
     }
 }
 
@@ -47,6 +49,7 @@ impl Variant for Algorithm {
             Self::Tiled => "tiled",
             Self::FusedTiled => "fused-tiled",
             Self::AxisByAxis => "axis-by-axis",
+            Self::Generated => "generated",
             Self::General => "general",
         }
     }

@@ -1,5 +1,6 @@
 //! Loads the kernels of a schedule, and launches them.
 
+mod generated;
 mod params;
 mod tables;
 
@@ -12,6 +13,7 @@ use crate::by_axis::{AxisByAxis, Part, Role};
 use crate::pass::Pass;
 use crate::planner::{Entry, Schedule, Stage};
 use crate::problem::Problem;
+use generated::Generated;
 use params::{GeneralParams, Grids, PatternParams, TileParams, TiledParams, Weights};
 use tables::Table;
 pub(crate) use tables::Tables;
@@ -84,6 +86,7 @@ pub(crate) struct Kernels {
     pub(crate) schedule: Schedule,
     pub(crate) tables: Arc<Tables>,
     general: Launcher,
+    generated: Option<Generated>,
     /// The single step first, then the fused stages.
     stages: Vec<Launcher>,
     /// With the launchers of the schedule's `parts`.
@@ -103,7 +106,16 @@ impl Kernels {
             Ok((by_axis, launchers))
         };
         let by_axis = schedule.parts.as_ref().zip(AxisByAxis::new(problem)).map(load_parts).transpose()?;
-        Ok(Self { general: Launcher::load(gpu, problem, schedule.general)?, stages, by_axis, schedule, tables })
+        let generated =
+            schedule.generated.as_ref().map(|marching| Generated::load(gpu, problem, marching)).transpose()?;
+        Ok(Self {
+            general: Launcher::load(gpu, problem, schedule.general)?,
+            generated,
+            stages,
+            by_axis,
+            schedule,
+            tables,
+        })
     }
 
     /// What one step needs.
@@ -132,6 +144,9 @@ impl Kernels {
         steps: usize,
         scratch: Option<ViewMut<'_>>,
     ) -> Result<()> {
+        if let Some(generated) = self.generated.as_ref().filter(|_| pass.update.is_none()) {
+            return generated.launch(problem, &pass);
+        }
         if let (Some((by_axis, launchers)), Some(scratch)) = (&self.by_axis, scratch) {
             return by_axis.run(device, pass, scratch, |index, pass| {
                 let Part { role, problem } = &by_axis.parts[index];

@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod cost;
+pub(crate) mod generated;
 mod stage;
 mod tiled;
 mod tuned;
@@ -12,6 +13,7 @@ use purlin_core::internal::{Variant, choose_listed, choose_variant, forced_varia
 use purlin_core::{DType, GpuInfo, PlanOptions, Result};
 
 use crate::by_axis::{AxisByAxis, Part, Role};
+use crate::generator::Marching;
 use crate::problem::Problem;
 use crate::stencil::Stencil;
 use crate::variants::{Algorithm, VARIANTS};
@@ -34,6 +36,8 @@ pub struct Schedule {
     pub(crate) general: Stage,
     /// If the step is made [axis by axis](AxisByAxis), the `single` and `general` stages of each part.
     pub(crate) parts: Option<Vec<[Stage; 2]>>,
+    /// It makes the step in a run without an update.
+    pub(crate) generated: Option<Marching>,
     cost_us: f64,
 }
 
@@ -51,6 +55,9 @@ impl fmt::Display for Schedule {
             return write!(f, "{},steps={}", self.variant.name(), main.tiling.steps);
         }
         write!(f, "{}: ", self.variant.name())?;
+        if let Some(marching) = &self.generated {
+            return write!(f, "{marching}");
+        }
         if let Some(parts) = &self.parts {
             let names: Vec<String> = parts.iter().map(|[single, _]| single.entry.name(self.dtype)).collect();
             return f.write_str(&names.join(", "));
@@ -68,9 +75,15 @@ pub fn schedule(problem: &Problem, card: &GpuInfo, options: &PlanOptions) -> Res
         return Ok(listed);
     }
     let schedules_of = schedules_of(problem, card);
-    let by_factors = forced_variant(options).is_none().then(|| prefers_factors(problem, card));
+    let is_free = forced_variant(options).is_none();
+    let for_factors = problem.factors.as_ref().filter(|_| is_free).and_then(|_| best_for_factors(problem, card));
+    let is_wanted = |variant: Algorithm| match for_factors {
+        Some(best) if best.sums_factors() || variant.sums_factors() => variant == best,
+        // Where a tuned kernel takes the taps, a plan needs no compiler.
+        _ => variant != Algorithm::Generated || tuned::single(problem, card, problem.rank).is_err(),
+    };
     choose_variant(VARIANTS, options, |&variant| {
-        if by_factors.is_some_and(|by_factors| by_factors != variant.sums_factors()) {
+        if is_free && !is_wanted(variant) {
             return Err(String::new());
         }
         let best = schedules_of(variant)?.into_iter().min_by(|a, b| a.cost_us.total_cmp(&b.cost_us));
@@ -79,9 +92,9 @@ pub fn schedule(problem: &Problem, card: &GpuInfo, options: &PlanOptions) -> Res
 }
 
 /// This is decided for one step of the whole grid, so that the bits depend on neither the steps nor the box.
-fn prefers_factors(problem: &Problem, card: &GpuInfo) -> bool {
+fn best_for_factors(problem: &Problem, card: &GpuInfo) -> Option<Algorithm> {
     let whole = Problem { steps: 1, written: problem.axes.map(|axis| 0..axis.output_size()), ..problem.clone() };
-    whole.factors.is_some() && ranked(&whole, card).first().is_some_and(|best| best.variant.sums_factors())
+    ranked(&whole, card).first().map(|best| best.variant)
 }
 
 /// Each variant with each number of steps a pass, from the cheapest on.
@@ -104,10 +117,13 @@ fn schedules_of<'a>(problem: &'a Problem, card: &'a GpuInfo) -> impl Fn(Algorith
             Algorithm::Tuned(rank) => tuned_step(rank)?,
             Algorithm::Tiled => tiled_step.clone()?,
             Algorithm::General => general,
-            Algorithm::Fused(_) | Algorithm::FusedTiled | Algorithm::AxisByAxis => best_step,
+            Algorithm::Fused(_) | Algorithm::FusedTiled | Algorithm::AxisByAxis | Algorithm::Generated => best_step,
         };
-        let by_axis = (variant == Algorithm::AxisByAxis).then(|| axis_by_axis(problem, card)).transpose()?;
+        let generated = (variant == Algorithm::Generated).then(|| generated::marching(problem, card)).transpose()?;
+        let has_parts = variant == Algorithm::AxisByAxis || generated.is_some() && problem.factors.is_some();
+        let by_axis = has_parts.then(|| axis_by_axis(problem, card)).transpose()?;
         let (step_us, parts) = by_axis.map_or((single.time_us, None), |(step_us, parts)| (step_us, Some(parts)));
+        let step_us = generated.as_ref().map_or(step_us, |marching| marching.time_us);
         let ways = match variant {
             Algorithm::Fused(rank) => {
                 fuse(problem.steps, &single, 2..=tuned::most_steps(), |steps| tuned::march(problem, card, rank, steps))?
@@ -121,8 +137,16 @@ fn schedules_of<'a>(problem: &'a Problem, card: &'a GpuInfo) -> impl Fn(Algorith
             _ => vec![(step_us * problem.steps as f64, Vec::new())],
         };
         let dtype = problem.dtype;
-        let schedule =
-            |(cost_us, fused)| Schedule { variant, dtype, fused, single, general, parts: parts.clone(), cost_us };
+        let schedule = |(cost_us, fused)| Schedule {
+            variant,
+            dtype,
+            fused,
+            single,
+            general,
+            parts: parts.clone(),
+            generated: generated.clone(),
+            cost_us,
+        };
         Ok(ways.into_iter().map(schedule).collect())
     }
 }
