@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use purlin_core::internal::{Input, Output};
-use purlin_core::{DType, Element, with_float};
+use purlin_core::{DType, Element, Float, with_float};
 
 /// Rows and columns to read.
 #[derive(Debug, Clone, Copy)]
@@ -24,7 +24,7 @@ impl<'a> Block<'a> {
     /// Panics unless `values` hold all elements.
     #[inline]
     pub fn new(values: &'a [f32], sizes: [usize; 2], steps: [usize; 2]) -> Self {
-        Tensor::over(values.as_ptr().cast_mut(), values.len(), [0; 4]).block([0; 4], sizes, steps)
+        Tensor::of_slice(values, [0; 4]).block([0; 4], sizes, steps)
     }
 
     #[inline(always)]
@@ -101,6 +101,12 @@ impl<'a> BlockMut<'a> {
     /// Rows that are `pitch` apart. Panics unless `values` hold them all.
     #[inline]
     pub fn new(values: &'a mut [f32], sizes: [usize; 2], pitch: usize) -> Self {
+        Self::of_slice(values, sizes, pitch)
+    }
+
+    /// The same for any type.
+    #[inline]
+    pub(super) fn of_slice<T: Float>(values: &'a mut [T], sizes: [usize; 2], pitch: usize) -> Self {
         assert!(sizes[1] <= pitch);
         Self(Tensor::over(values.as_mut_ptr(), values.len(), [0; 4]).block([0; 4], sizes, [pitch, 1]))
     }
@@ -189,16 +195,17 @@ unsafe impl Sync for Tensor<'_> {}
 impl<'a> Tensor<'a> {
     /// The memory of a host operand, under these strides.
     pub fn of_input<const RANK: usize>(input: &Input<'a, RANK>, strides: [usize; 4]) -> Self {
-        with_float!(input.dtype(), T => {
-            let values = input.host::<T>();
-            Self::over(values.as_ptr().cast_mut(), values.len(), strides)
-        }, _ => unreachable!("operands are bound as floats"))
+        with_float!(input.dtype(), T => Self::of_slice(input.host::<T>(), strides), _ => unreachable!("operands are bound as floats"))
+    }
+
+    #[inline]
+    pub fn of_slice<T: Float>(values: &'a [T], strides: [usize; 4]) -> Self {
+        Self::over(values.as_ptr().cast_mut(), values.len(), strides)
     }
 
     /// A one, at every position.
     pub fn ones() -> Self {
-        static ONE: f32 = 1.0;
-        Self::over((&raw const ONE).cast_mut(), 1, [0; 4])
+        Self::of_slice(&[1f32], [0; 4])
     }
 
     pub(super) fn of_output<const RANK: usize>(output: &'a mut Output<'_, RANK>, strides: [usize; 4]) -> Self {
@@ -211,6 +218,32 @@ impl<'a> Tensor<'a> {
     #[inline(always)]
     fn over<T: Element>(start: *mut T, len: usize, strides: [usize; 4]) -> Self {
         Self { start: start.cast(), len, dtype: T::DTYPE, strides, depth_stride: 0, borrow: PhantomData }
+    }
+
+    #[inline]
+    pub(super) fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// What lies from `place` on.
+    #[inline]
+    pub(super) fn starting_at(self, place: [usize; 4]) -> Self {
+        let offset: usize = place.iter().zip(self.strides).map(|(at, stride)| at * stride).sum();
+        let start = self.start.wrapping_add(offset * self.dtype.size_bytes());
+        Self { start, len: self.len.saturating_sub(offset), ..self }
+    }
+
+    /// With the last two axes exchanged.
+    #[inline]
+    pub(super) fn transposed(mut self) -> Self {
+        self.strides.swap(2, 3);
+        self
+    }
+
+    /// The [block](Self::block) along the last two axes.
+    #[inline]
+    pub(super) fn matrix(&self, first: [usize; 4], sizes: [usize; 2]) -> Block<'a> {
+        self.block(first, sizes, [self.strides[2], self.strides[3]])
     }
 
     /// The same memory, whose first axis is the offset of a sheet.

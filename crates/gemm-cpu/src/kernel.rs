@@ -19,7 +19,7 @@ const VECTORS: usize = 3;
 pub const STRIP: usize = 8;
 /// The most terms that are summed in registers before they join the total. It bounds the rounding error of long sums.
 pub const MAX_DEPTH: usize = 384;
-const LINE_BYTES: usize = 64;
+pub(super) const LINE_BYTES: usize = 64;
 const AHEAD_BYTES: usize = 4096;
 /// With fewer terms, writing the sums in long rows matters more than where the lines come from.
 const LEAST_SHARED_DEPTH: usize = 64;

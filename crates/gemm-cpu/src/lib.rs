@@ -14,6 +14,7 @@ mod outputs;
 mod panels;
 mod parts;
 mod product;
+mod skinny;
 mod upcoming;
 
 pub use activation::Ramp;
@@ -23,4 +24,5 @@ pub use outputs::{Addend, Along, Finish, Outputs, Region};
 pub use panels::Panels;
 pub use parts::{Parts, carve, room_len, spread, threads_for};
 pub use product::{Left, Matrices, Product, Right};
+pub use skinny::Skinny;
 pub use upcoming::Upcoming;

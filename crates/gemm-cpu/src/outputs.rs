@@ -11,7 +11,7 @@ use crate::parts::Parts;
 use purlin_layer::{Activation, internal::ResidualOrder};
 
 /// How many addends are widened at once.
-const WIDENED_LEN: usize = 2048;
+pub(super) const WIDENED_LEN: usize = 2048;
 
 /// An output of this size pushes itself out of most caches, so it may as well be written past them.
 const STREAMED_BYTES: usize = 16 << 20;
@@ -115,6 +115,11 @@ impl<'a> Outputs<'a> {
     #[must_use]
     pub fn with_bias(self, bias: Tensor<'a>) -> Self {
         Self { bias: Some(bias), fused: None, ..self }
+    }
+
+    /// For kernels that ignore their [`Finish`].
+    pub(super) fn without_ramp(self) -> Self {
+        Self { fused: self.fused.filter(|finish| finish.ramp.is_none()), ..self }
     }
 
     /// Whether the pixels of an image's sheet are evenly spaced, so that a region of several rows needs no copy.

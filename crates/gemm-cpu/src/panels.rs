@@ -1,18 +1,23 @@
 //! Weights in the order in which the kernel reads them.
 #![forbid(unsafe_code)]
 
-use purlin_core::Cpu;
 use purlin_core::internal::vector::MAX_LANES;
 use purlin_core::internal::{for_each_chunk_while_locked, simd_level};
+use purlin_core::{Cpu, Float};
 
+use crate::block::{Block, BlockMut, Tensor};
+use crate::copy::copy;
 use crate::kernel::{lanes, panel_width};
+use crate::parts::cut;
 
 const MAX_WIDTH: usize = 3 * MAX_LANES;
+/// The terms of a panel that are packed at once, through the first-level cache.
+const STAGED_TERMS: usize = 128;
 
 /// Rows that are a multiple of this many f32 values apart compete for the same few sets of the first-level cache.
 pub(super) const ALIASING_PITCH: usize = 1024;
 
-/// The shape `[matrices, panels, depth, width]` of f32 weights. What no weight fills is zero.
+/// The shape `[matrices, panels, depth, width]` of weights. What no weight fills is zero.
 #[derive(Debug, Clone, Copy)]
 pub struct Panels {
     matrices: usize,
@@ -56,13 +61,13 @@ impl Panels {
     }
 
     /// Sets each slot to `weight(output's offset + term's offset)`. Outputs are counted through all matrices.
-    pub fn fill<Terms: Iterator<Item = usize>>(
+    pub fn fill<T: Float, Terms: Iterator<Item = usize>>(
         &self,
         cpu: &Cpu,
-        slots: &mut [f32],
+        slots: &mut [T],
         output_offset: impl Fn(usize) -> usize + Sync,
         term_offsets: impl Fn() -> Terms + Sync,
-        weight: impl Fn(usize) -> f32 + Sync,
+        weight: impl Fn(usize) -> T + Sync,
     ) {
         let panels = self.shape()[1];
         for_each_chunk_while_locked(cpu, slots, self.step(), |index, panel| {
@@ -74,6 +79,36 @@ impl Panels {
             }
             for (line, term) in panel.chunks_exact_mut(self.width).zip(term_offsets()) {
                 line.iter_mut().zip(&*offsets).for_each(|(slot, output)| *slot = weight(output + term));
+            }
+        });
+    }
+
+    /// Fills the panels of one matrix by vectors. `weights` are not f64, and have the axes `[unused, half, output, term]`.
+    ///
+    /// The outputs of the `halves` take turns.
+    pub fn pack<T: Float>(&self, cpu: &Cpu, slots: &mut [T], weights: Tensor<'_>, halves: usize) {
+        let level = simd_level(cpu);
+        for_each_chunk_while_locked(cpu, slots, self.step(), |index, panel| {
+            let (first, mut staged) = (index * self.width, [0.0; MAX_WIDTH * STAGED_TERMS]);
+            let outputs = self.width.min(self.outputs - first);
+            for terms in cut(0..self.depth, STAGED_TERMS) {
+                let sizes = [outputs / halves, terms.len()];
+                let from = |half: usize| weights.matrix([0, half, first / halves, terms.start], sizes);
+                let lines =
+                    BlockMut::of_slice(&mut panel[terms.start * self.width..], [terms.len(), outputs], self.width);
+                if halves == 1 && weights.strides[2] == 1 {
+                    copy(level, from(0), BlockMut::new(&mut staged, [terms.len(), outputs], MAX_WIDTH).transposed());
+                    copy(level, Block::new(&staged, lines.sizes(), [MAX_WIDTH, 1]), lines);
+                    continue;
+                }
+                for half in 0..halves {
+                    copy(
+                        level,
+                        from(half),
+                        BlockMut::new(&mut staged[half * STAGED_TERMS..], sizes, halves * STAGED_TERMS),
+                    );
+                }
+                copy(level, Block::new(&staged, lines.sizes(), [1, STAGED_TERMS]), lines);
             }
         });
     }

@@ -63,6 +63,11 @@ impl Parts {
     }
 }
 
+/// Pieces of `range` of this length, and then the rest.
+pub(super) fn cut(range: Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> {
+    range.clone().step_by(len).map(move |start| start..start + len.min(range.end - start))
+}
+
 /// Cuts the axes finer, each in turn and down to its least length, until each of several threads has `each` tasks.
 ///
 /// The axes' parts are repeated `repeats` times. It returns the number of tasks.

@@ -10,11 +10,12 @@ use purlin_core::internal::{Workers, simd_level};
 use purlin_core::{Cpu, Result, ViewMut};
 
 use crate::block::{Block, BlockMut, Tensor};
-use crate::copy::read;
+use crate::copy::{copy, read};
 use crate::kernel::{Factor, Layout, Lines, MAX_DEPTH, STRIP, Start, multiply, parts_of_terms};
 use crate::outputs::{Along, Outputs, Region};
 use crate::panels::{ALIASING_PITCH, Panels};
-use crate::parts::{Parts, carve, room_len, spread, threads_for};
+use crate::parts::{Parts, carve, cut, room_len, spread, threads_for};
+use crate::upcoming::Upcoming;
 
 /// With [`MAX_DEPTH`], a task's part of X and its sums each take under 400 KB, which a second-level cache holds.
 const TASK_ROWS: usize = 256;
@@ -38,8 +39,30 @@ pub enum Left<'a> {
 pub enum Right<'a> {
     /// As [`Panels::for_right`] has it, with no bias or one for each feature, and then a vector to spare.
     Packed { panels: &'a [f32], bias: &'a [f32] },
+    /// The same with 16-bit panels, whose strides do not matter.
+    Narrow { panels: Tensor<'a>, bias: &'a [f32] },
     /// With the axes `[matrix, unused, column, term]`.
     Plain(Tensor<'a>),
+}
+
+impl<'a> Right<'a> {
+    pub(super) fn bias(self) -> Option<&'a [f32]> {
+        match self {
+            Self::Packed { bias, .. } | Self::Narrow { bias, .. } if !bias.is_empty() => Some(bias),
+            _ => None,
+        }
+    }
+
+    /// W with the axes `[matrix, panel, column, term]`, and the columns of a panel. A plain W is one panel.
+    pub(super) fn by_panels(self, layout: &Panels) -> (Tensor<'a>, usize) {
+        let mut panels = match self {
+            Self::Packed { panels, .. } => Tensor::of_slice(panels, [0; 4]),
+            Self::Narrow { panels, .. } => panels,
+            Self::Plain(w) => return (w, usize::MAX),
+        };
+        panels.strides = [layout.offset(1, 0, 0), layout.step(), 1, layout.width];
+        (panels, layout.width)
+    }
 }
 
 /// How the matrices of Y follow each other in the output.
@@ -72,7 +95,7 @@ fn pitch(terms: usize) -> usize {
 }
 
 impl Product {
-    /// `plain_x` says that X is expected to be f32 rows, which need no copy.
+    /// `plain_x` says that X is expected to be f32 rows, which need no copy, and `packed_w` that W is f32 panels.
     pub fn new(cpu: &Cpu, matrices: Matrices, [m, n, k]: [usize; 3], plain_x: bool, packed_w: bool) -> Self {
         let (count, matrix_step) = match matrices {
             Matrices::Batch(count) => (count, [m, 0]),
@@ -89,7 +112,7 @@ impl Product {
         let tasks = spread(threads, 1, repeats, &mut [(&mut columns, 1), (&mut rows, 1)]);
         let buffer_lens = [
             rows.longest() * pitch(terms.longest()),
-            if packed_w { 0 } else { columns.longest().next_multiple_of(panels.width) * terms.longest() },
+            if packed_w { 0 } else { panels.width * terms.longest() },
             rows.longest() * columns.longest(),
         ];
         let workers = Workers::new(cpu, threads, tasks, room_len(&buffer_lens));
@@ -111,25 +134,39 @@ impl Product {
                 axes: [Along::Pixels, Along::Features],
                 sizes: [rows.len(), columns.len()],
             };
-            let start = match w {
-                Right::Packed { bias, .. } if !bias.is_empty() => Start::ColumnBias(&bias[region.feature..]),
-                _ => Start::Zero,
-            };
             let mut starts = [0; MAX_DEPTH];
             (0..).zip(&mut starts[..self.terms.longest()]).for_each(|(term, at)| *at = term * self.panels.width as u32);
             let [x_room, w_room, sums_room] = carve(room, self.buffer_lens);
             let sum = |mut sums: BlockMut<'_>, finish| {
                 for terms in self.terms.iter() {
                     let left = Factor::Block(self.left(x, matrix, rows.clone(), terms.clone(), x_room));
-                    let (values, step) = self.right(w, matrix, columns.clone(), terms.clone(), w_room);
-                    let right = Lines { values, starts: &starts[..terms.len()], layout: Layout::Panels { step } };
-                    multiply(
-                        self.level,
-                        left,
-                        right,
-                        start.of_part(finish, &terms, self.terms.total()),
-                        sums.reborrow(),
-                    );
+                    let mut add = |values: &[f32], layout, some: Range<usize>| {
+                        let bias = w.bias().map(|bias| Start::ColumnBias(&bias[region.feature + some.start..]));
+                        let ends = bias.unwrap_or(Start::Zero).of_part(finish, &terms, self.terms.total());
+                        let right = Lines { values, starts: &starts[..terms.len()], layout };
+                        multiply(self.level, left, right, ends, sums.part([0..rows.len(), some]));
+                    };
+                    if let Right::Packed { panels, .. } = w {
+                        let values = &panels[self.panels.offset(matrix, columns.start, terms.start)..];
+                        add(values, Layout::Panels { step: self.panels.step() }, 0..columns.len());
+                        continue;
+                    }
+                    // One panel at a time is copied, and stays in the cache while the source of the next is fetched.
+                    let ((w, period), width) = (w.by_panels(&self.panels), self.panels.width);
+                    let lines = |column: usize, terms: Range<usize>| {
+                        let sizes = [width.min(columns.end - column), terms.len()];
+                        w.matrix([matrix, column / period, column % period, terms.start], sizes).transposed()
+                    };
+                    for some in cut(columns.clone(), width) {
+                        let panel = BlockMut::new(w_room, [terms.len(), some.len()], width);
+                        copy(self.level, lines(some.start, terms.clone()), panel);
+                        let next = match some.end < columns.end {
+                            true => lines(some.end, terms.clone()),
+                            false => lines(columns.start, terms.end..self.terms.total().min(terms.end + terms.len())),
+                        };
+                        let layout = Layout::Straight { next: Upcoming::of(next) };
+                        add(w_room, layout, some.start - columns.start..some.end - columns.start);
+                    }
                 }
             };
             // SAFETY: tasks differ in their matrix, rows or columns, all of which the caller says are outputs.
@@ -158,28 +195,5 @@ impl Product {
             Left::Gathered(gather) => gather(matrix, rows, terms, BlockMut::new(room, sizes, pitch)),
         }
         Block::new(room, sizes, [pitch, 1])
-    }
-
-    /// The first panel from its first term on, and the step to the next.
-    fn right<'a>(
-        &self,
-        w: Right<'a>,
-        matrix: usize,
-        columns: Range<usize>,
-        terms: Range<usize>,
-        room: &'a mut [f32],
-    ) -> (&'a [f32], usize) {
-        let (width, w) = match w {
-            Right::Packed { panels, .. } => {
-                return (&panels[self.panels.offset(matrix, columns.start, terms.start)..], self.panels.step());
-            }
-            Right::Plain(w) => (self.panels.width, w),
-        };
-        let step = terms.len() * width;
-        for (panel, first) in columns.clone().step_by(width).enumerate() {
-            let lines = BlockMut::new(&mut room[panel * step..], [terms.len(), width.min(columns.end - first)], width);
-            read(self.level, &w, [matrix, 0, first, terms.start], [w.strides[3], w.strides[2]], lines);
-        }
-        (room, step)
     }
 }

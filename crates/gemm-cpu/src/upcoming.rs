@@ -5,7 +5,8 @@ use std::cell::Cell;
 
 use purlin_core::internal::vector::prefetch;
 
-const LINE_BYTES: usize = 64;
+use crate::block::Block;
+use crate::kernel::LINE_BYTES;
 
 /// Evenly spaced runs of bytes, whose addresses need not be valid. By default there are none.
 #[derive(Debug, Clone, Copy, Default)]
@@ -14,6 +15,17 @@ pub struct Upcoming {
     pub runs: usize,
     pub run_bytes: usize,
     pub pitch: usize,
+}
+
+impl Upcoming {
+    /// The memory of a block whose rows or columns have no gaps. Of any other block, nothing.
+    pub(super) fn of(block: Block<'_>) -> Self {
+        let block = if block.steps()[1] == 1 { block } else { block.transposed() };
+        let ([rows, columns], [pitch, step], bytes) = (block.sizes(), block.steps(), block.dtype().size_bytes());
+        let (start, runs) = (block.address::<u8>([0, 0]).addr(), if step == 1 { rows } else { 0 });
+        let skew = start % LINE_BYTES;
+        Self { start: start - skew, runs, run_bytes: columns * bytes + skew, pitch: pitch.wrapping_mul(bytes) }
+    }
 }
 
 /// Goes through [`Upcoming`] memory in equal steps.

@@ -61,7 +61,7 @@ pub fn store_toward_zero<S: Simd, T: Float>(simd: S, vector: S::f32s, slots: &mu
 
 /// `values`, which are fewer than a vector's lanes, and then zeros.
 #[inline(always)]
-#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables, reason = "only AVX-512 has masked loads"))]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables, reason = "only x86 has masked loads"))]
 fn padded<S: Simd, T: Float>(simd: S, values: &[T]) -> [T; MAX_LANES] {
     let mut lanes = [T::default(); MAX_LANES];
     #[cfg(target_arch = "x86_64")]
@@ -73,6 +73,16 @@ fn padded<S: Simd, T: Float>(simd: S, values: &[T]) -> [T; MAX_LANES] {
                 2 => _mm256_storeu_si256(to.cast(), _mm256_maskz_loadu_epi16(mask, from.cast())),
                 _ => _mm512_storeu_ps(to.cast(), _mm512_maskz_loadu_ps(mask, from.cast())),
             }
+        }
+        return lanes;
+    }
+    #[cfg(target_arch = "x86_64")]
+    if let (Level::Avx2(_), DType::F32) = (simd.level(), T::DTYPE) {
+        // SAFETY: the level has the instructions. They write 8 lanes, and the mask keeps the load within `values`.
+        unsafe {
+            let mask =
+                _mm256_cmpgt_epi32(_mm256_set1_epi32(values.len() as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+            _mm256_storeu_ps(lanes.as_mut_ptr().cast(), _mm256_maskload_ps(values.as_ptr().cast(), mask));
         }
         return lanes;
     }
@@ -222,6 +232,17 @@ pub fn prefetch<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]
     unsafe {
         _mm_prefetch::<_MM_HINT_T1>(address.cast())
+    };
+}
+
+/// Like [`prefetch`], into the first-level cache, for a line that is read very soon.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables, reason = "others rely on the hardware's prefetcher"))]
+pub fn prefetch_near<T>(address: *const T) {
+    // SAFETY: as in `prefetch`.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        _mm_prefetch::<_MM_HINT_T0>(address.cast())
     };
 }
 
