@@ -48,7 +48,9 @@ impl PackedWeights {
 
     fn fill_panels<T: Float>(&mut self, weights: &BoundWeights<'_>) {
         let (BoundWeights { values, sizes, strides, .. }, slots) = (weights, self.panels.host_mut::<T>());
-        if values.dtype() != DType::F64 && sizes[1] <= 2 && sizes[2] == 1 {
+        let converts = values.dtype() == T::DTYPE
+            || values.dtype() != DType::F64 && [values.dtype(), T::DTYPE].contains(&DType::F32);
+        if converts && sizes[1] <= 2 && sizes[2] == 1 {
             let tensor = Tensor::of_input(values, [0, strides[1], strides[0], strides[3]]);
             return self.layout.pack(&self.cpu, slots, tensor, sizes[1]);
         }

@@ -7,7 +7,7 @@ use purlin_core::{DType, Float, bf16, f16};
 
 use crate::block::{Block, BlockMut, Tensor};
 
-/// Copies between blocks of one size, of which at least one is f32.
+/// Copies between blocks of one size, which have one type unless one of them is f32.
 pub fn copy(level: Level, mut from: Block<'_>, mut to: BlockMut<'_>) {
     assert!(from.sizes() == to.sizes());
     if from.sizes().contains(&0) {
@@ -18,6 +18,8 @@ pub fn copy(level: Level, mut from: Block<'_>, mut to: BlockMut<'_>) {
         (from, to) = (from.transposed(), to.transposed());
     }
     match (from.dtype(), to.dtype()) {
+        (DType::F16, DType::F16) => dispatch!(level, simd => copy_as::<_, f16, f16>(simd, from, to)),
+        (DType::BF16, DType::BF16) => dispatch!(level, simd => copy_as::<_, bf16, bf16>(simd, from, to)),
         (DType::F16, _) => dispatch!(level, simd => copy_as::<_, f16, f32>(simd, from, to)),
         (DType::BF16, _) => dispatch!(level, simd => copy_as::<_, bf16, f32>(simd, from, to)),
         (_, DType::F16) => dispatch!(level, simd => copy_as::<_, f32, f16>(simd, from, to)),
@@ -52,7 +54,7 @@ fn copy_as<S: Simd, From: Float, To: Float>(simd: S, from: Block<'_>, mut to: Bl
         for row in 0..rows {
             copy_row::<S, From, To>(simd, from.row(row), to.row(row));
         }
-    } else if to.as_block().has_rows() && from.steps()[0] == 1 && rows > 1 {
+    } else if to.as_block().has_rows() && from.steps()[0] == 1 && rows > 1 && rows * columns > MAX_LANES {
         transpose::<S, From, To>(simd, from.transposed(), to);
     } else {
         for row in 0..rows {

@@ -83,32 +83,34 @@ impl Panels {
         });
     }
 
-    /// Fills the panels of one matrix by vectors. `weights` are not f64, and have the axes `[unused, half, output, term]`.
+    /// Fills the panels of one matrix by vectors, from weights that [`copy`] can turn into `T`.
     ///
-    /// The outputs of the `halves` take turns.
+    /// Their axes are `[unused, half, output, term]`, and the outputs of the `halves` take turns.
     pub fn pack<T: Float>(&self, cpu: &Cpu, slots: &mut [T], weights: Tensor<'_>, halves: usize) {
-        let level = simd_level(cpu);
+        // A transposition reads few rows at a time, and each to its end.
+        let (level, across) =
+            (simd_level(cpu), if weights.strides[2] == 1 { self.width } else { lanes(simd_level(cpu)) });
         for_each_chunk_while_locked(cpu, slots, self.step(), |index, panel| {
             let (first, mut staged) = (index * self.width, [0.0; MAX_WIDTH * STAGED_TERMS]);
-            let outputs = self.width.min(self.outputs - first);
-            for terms in cut(0..self.depth, STAGED_TERMS) {
-                let sizes = [outputs / halves, terms.len()];
-                let from = |half: usize| weights.matrix([0, half, first / halves, terms.start], sizes);
-                let lines =
-                    BlockMut::of_slice(&mut panel[terms.start * self.width..], [terms.len(), outputs], self.width);
-                if halves == 1 && weights.strides[2] == 1 {
-                    copy(level, from(0), BlockMut::new(&mut staged, [terms.len(), outputs], MAX_WIDTH).transposed());
-                    copy(level, Block::new(&staged, lines.sizes(), [MAX_WIDTH, 1]), lines);
-                    continue;
+            for outputs in cut(first..self.outputs.min(first + self.width), across) {
+                for terms in cut(0..self.depth, STAGED_TERMS) {
+                    let (sizes, at) =
+                        ([outputs.len() / halves, terms.len()], terms.start * self.width + outputs.start - first);
+                    let from = |half: usize| weights.matrix([0, half, outputs.start / halves, terms.start], sizes);
+                    let lines = BlockMut::of_slice(&mut panel[at..], [terms.len(), outputs.len()], self.width);
+                    if halves == 1 {
+                        copy(level, from(0).transposed(), lines);
+                        continue;
+                    }
+                    for half in 0..halves {
+                        copy(
+                            level,
+                            from(half),
+                            BlockMut::new(&mut staged[half * STAGED_TERMS..], sizes, halves * STAGED_TERMS),
+                        );
+                    }
+                    copy(level, Block::new(&staged, lines.sizes(), [1, STAGED_TERMS]), lines);
                 }
-                for half in 0..halves {
-                    copy(
-                        level,
-                        from(half),
-                        BlockMut::new(&mut staged[half * STAGED_TERMS..], sizes, halves * STAGED_TERMS),
-                    );
-                }
-                copy(level, Block::new(&staged, lines.sizes(), [1, STAGED_TERMS]), lines);
             }
         });
     }

@@ -1,9 +1,11 @@
 //! Products with few rows or few columns, and batches of small ones.
 //!
 //! Each element of the larger factor is used so few times that a copy into panels would take most of the time, so it
-//! is read where it lies. A task takes all of the smaller factor and a part of the larger, or several whole matrices.
+//! is read where it lies, if its strides allow. The smaller one is copied where it is not f32, or is read many times.
 
 mod tiles;
+
+use std::iter::repeat;
 
 use purlin_core::internal::fearless_simd::Level;
 use purlin_core::internal::vector::MAX_LANES;
@@ -33,48 +35,54 @@ pub struct Skinny {
     level: Level,
     workers: Workers,
     panels: Panels,
-    /// W is the smaller factor, and X the larger.
+    /// The tiles' rows are those of W, and their columns those of X.
     swapped: bool,
     /// There are enough terms to pay for adding up the lanes of dot products.
     dots_pay: bool,
-    /// The rows of the smaller factor, and those of the larger.
-    few: usize,
-    many: Parts,
-    matrices: Parts,
+    /// A task takes several whole matrices.
+    is_small: bool,
+    /// The matrices, rows and columns of Y.
+    parts: [Parts; 3],
     terms: Parts,
-    /// For the smaller factor, a piece of the larger, and the sums.
+    /// For the two factors of the tiles, and the sums.
     buffer_lens: [usize; 3],
+}
+
+/// The pitch of copied rows: an odd number of cache lines, so that they spread over the cache's sets.
+fn pitch(terms: usize) -> usize {
+    (terms.div_ceil(MAX_LANES) | 1) * MAX_LANES
 }
 
 impl Skinny {
     /// `None` if a [`Product`](crate::Product) is faster. `packed_w` is the type of W's panels, if it has any.
     pub fn new(cpu: &Cpu, count: usize, [m, n, k]: [usize; 3], packed_w: Option<DType>) -> Option<Self> {
-        let (level, lanes) = (simd_level(cpu), lanes(simd_level(cpu)));
-        // In vector operations, for one row of the larger factor.
-        let dots_cost = |few: usize| few.saturating_mul(k.div_ceil(lanes) + 4);
-        let swapped = n < m && n <= lanes && dots_cost(n) <= k + k / 2;
-        let [few, many] = if swapped { [n, m] } else { [m, n] };
-        let pitch = |terms: usize| (terms.div_ceil(MAX_LANES) | 1) * MAX_LANES;
-        let matrix_len = few.saturating_mul(pitch(k)).saturating_add(many.saturating_mul(few + k));
+        let (level, panels) = (simd_level(cpu), Panels::for_right(cpu, [count, n, k]));
+        // Costs are vector operations for one row of the larger factor. Tiles of one vector run below the peak.
+        let (lanes, vectors) = (lanes(level), k.div_ceil(lanes(level)));
+        let dots_cost = |few: usize| few.saturating_mul(vectors + 4);
+        let swapped = n < m && n <= panels.width && dots_cost(n) <= k.saturating_mul(n.div_ceil(lanes)).max(k + k / 2);
         let most_rows = if packed_w == Some(DType::F32) { STRIP } else { MOST_ROWS };
-        let is_small = packed_w.is_none() && matrix_len <= NEAR_LEN;
-        if [count, m, n, k].contains(&0) || !(swapped || is_small || m <= most_rows) {
+        if [count, m, n, k].contains(&0) || !(swapped || m <= most_rows || n < lanes && k <= MAX_LANES) {
             return None;
         }
-        let panels = Panels::for_right(cpu, [count, n, k]);
-        let terms = Parts::new(k, MAX_LANES, (FAR_LEN / few).min(MAX_DEPTH * lanes));
-        let mut matrices = Parts::new(count, 1, NEAR_LEN / matrix_len);
-        let mut parts = Parts::new(many, PIECE, (FAR_LEN / few).min(WIDENED_LEN));
+        let [few, many] = if swapped { [n, m] } else { [m, n] };
+        let rows = Parts::new(few, 1, MOST_ROWS.max(NEAR_LEN / pitch(k)));
+        let mut columns = Parts::new(many, PIECE, (FAR_LEN / rows.longest()).min(WIDENED_LEN));
+        let terms = Parts::new(k, MAX_LANES, (FAR_LEN / rows.longest()).min(MAX_DEPTH * lanes));
+        let matrix_len = few.saturating_mul(pitch(k)).saturating_add(many.saturating_mul(few + k));
+        let is_small = count > 1 && matrix_len <= NEAR_LEN / 2 && rows.count() * columns.count() == 1;
+        let mut matrices = Parts::new(count, 1, if is_small { NEAR_LEN / matrix_len } else { 1 });
         // A few rows take about as long as a whole tile, since they wait for memory.
-        let threads = threads_for(cpu, &[count, few.max(8), many, k.max(8)]);
-        let least = if matrices.longest() > 1 { usize::MAX } else { 1 };
-        let tasks = spread(threads, 4, 1, &mut [(&mut matrices, 1), (&mut parts, least)]);
-        let buffer_lens = [few * pitch(terms.longest()), parts.longest() * k, few * parts.longest()];
-        let [few_len, many_len, sums_len] = buffer_lens.map(|len| len * matrices.longest());
-        let buffer_lens = [few_len, many_len.min(NEAR_LEN), sums_len];
+        let threads = threads_for(cpu, &[count, few.max(STRIP), many, k.max(STRIP)]);
+        let least = if is_small { usize::MAX } else { 1 };
+        let tasks = spread(threads, 4, 1, &mut [(&mut matrices, 1), (&mut columns, least)]) * rows.count();
+        let [stack, height, width] = [matrices, rows, columns].map(|parts| parts.longest());
+        let copied_len = (stack * width).saturating_mul(k).min(NEAR_LEN);
+        let buffer_lens = [stack * height * pitch(terms.longest()), copied_len, stack * height * width];
         let workers = Workers::new(cpu, threads, tasks, room_len(&buffer_lens));
-        let dots_pay = dots_cost(few) <= (few + 8) * k.div_ceil(lanes) + 8;
-        Some(Self { level, workers, panels, swapped, dots_pay, few, many: parts, matrices, terms, buffer_lens })
+        let parts = if swapped { [matrices, columns, rows] } else { [matrices, rows, columns] };
+        let dots_pay = dots_cost(few) <= (few + 8).saturating_mul(vectors) + 8;
+        Some(Self { level, workers, panels, swapped, dots_pay, is_small, parts, terms, buffer_lens })
     }
 
     pub fn scratch_bytes(&self) -> usize {
@@ -86,50 +94,51 @@ impl Skinny {
     /// # Safety
     /// `outputs` has an image for each of this product's matrices.
     pub unsafe fn run(&self, x: Tensor<'_>, w: Right<'_>, outputs: Outputs<'_>, scratch: ViewMut<'_>) -> Result<()> {
-        let (bias, outputs, (w, panel_width)) = (w.bias(), outputs.without_ramp(), w.by_panels(&self.panels));
-        let (few, many, panel_width) = if self.swapped { (w, x, usize::MAX) } else { (x, w, panel_width) };
+        let (bias, outputs, (w, period)) = (w.bias(), outputs.without_ramp(), w.by_panels(&self.panels));
         self.workers.run(scratch, &|task, room| {
-            let (_, [matrices, part]) = Parts::of_task(task, [&self.matrices, &self.many]);
-            let (m, rows, columns) = match self.swapped {
-                true => (self.many.total(), part.clone(), 0..self.few),
-                false => (self.few, 0..self.few, part.clone()),
-            };
-            let (pixel, sizes) = (matrices.start * m + rows.start, [matrices.len() * rows.len(), columns.len()]);
+            let (_, [matrices, rows, columns]) = Parts::of_task(task, self.parts.each_ref());
+            let (count, pixel) = (matrices.len(), matrices.start * self.parts[1].total() + rows.start);
+            let sizes = [count * rows.len(), columns.len()];
             let region = Region { pixel, feature: columns.start, axes: [Along::Pixels, Along::Features], sizes };
             let [few_room, many_room, sums_room] = carve(room, self.buffer_lens);
+            let x = x.starting_at([matrices.start, 0, rows.start, 0]);
             let sum = |mut sums: BlockMut<'_>, _| {
                 if let Some(bias) = bias {
                     copy(self.level, Block::new(&bias[columns.start..], sizes, [0, 1]), sums.reborrow());
                 }
+                let w = w.starting_at([matrices.start, columns.start / period, columns.start % period, 0]);
+                let (few, many, height, width, period) = match self.swapped {
+                    true => (w, x, columns.len(), rows.len(), usize::MAX),
+                    false => (x, w, rows.len(), columns.len(), period),
+                };
+                // These choices decide the bits, so they do not depend on how threads cut the work.
                 let dots = many.strides[3] == 1 && self.dots_pay;
-                let in_place = dots || many.strides[2] == 1 || self.many.total() == 1;
-                let (width, depth) =
-                    if in_place || matrices.len() > 1 { (panel_width, usize::MAX) } else { (PIECE, NEAR_LEN / PIECE) };
+                let in_place = dots || many.strides[2] == 1 || self.parts[2 - usize::from(self.swapped)].total() == 1;
+                let [piece, depth] =
+                    if in_place || self.is_small { [period, usize::MAX] } else { [PIECE, NEAR_LEN / PIECE] };
                 for terms in self.terms.iter() {
-                    let (mut few, count) = (few.starting_at([matrices.start, 0, 0, terms.start]), matrices.len());
+                    let mut few = few.starting_at([0, 0, 0, terms.start]);
                     // Vectors that are loaded many times had better be aligned.
-                    if few.dtype() != DType::F32 || dots && (few.strides[3] != 1 || self.many.total() >= PIECE) {
-                        let pitch = (terms.len().div_ceil(MAX_LANES) | 1) * MAX_LANES;
-                        few = self.widen(few, [count, self.few, terms.len()], pitch, few_room);
+                    if few.dtype() != DType::F32 || dots && (few.strides[3] != 1 || width >= PIECE) {
+                        few = self.widen(few, [count, height, terms.len()], pitch(terms.len()), few_room);
                     }
-                    for piece in cut(0..part.len(), width) {
-                        let (column, mut ranges) = (part.start + piece.start, sizes.map(|size| 0..size));
-                        if piece.len() < part.len() {
-                            ranges[usize::from(!self.swapped)] = piece.clone();
+                    for (piece, some) in
+                        cut(0..width, piece).flat_map(|piece| repeat(piece).zip(cut(terms.clone(), depth)))
+                    {
+                        let mut many = many.starting_at([0, piece.start / period, piece.start % period, some.start]);
+                        if !in_place {
+                            let sizes = [count, some.len(), piece.len()];
+                            many = self.widen(many.transposed(), sizes, piece.len(), many_room).transposed();
                         }
-                        for some in cut(0..terms.len(), depth) {
-                            let first = terms.start + some.start;
-                            let mut many =
-                                many.starting_at([matrices.start, column / panel_width, column % panel_width, first]);
-                            if !in_place {
-                                let sizes = [count, some.len(), piece.len()];
-                                many = self.widen(many.transposed(), sizes, piece.len(), many_room).transposed();
-                            }
-                            let (few, sizes) =
-                                (few.starting_at([0, 0, 0, some.start]), [count, self.few, piece.len(), some.len()]);
-                            let tiles = Tiles { few, many, sizes, dots, adds: first > 0 || bias.is_some() };
-                            tiles.multiply(self.level, sums.part(ranges.clone()), self.swapped);
-                        }
+                        let (few, adds) =
+                            (few.starting_at([0, 0, 0, some.start - terms.start]), some.start > 0 || bias.is_some());
+                        let tiles = Tiles { few, many, sizes: [count, height, piece.len(), some.len()], dots, adds };
+                        let ranges = if self.swapped {
+                            [piece.start..count * piece.end, 0..height]
+                        } else {
+                            [0..sizes[0], piece]
+                        };
+                        tiles.multiply(self.level, sums.part(ranges), self.swapped);
                     }
                 }
             };

@@ -1,7 +1,9 @@
 //! What only the CPU path has: tiles, tasks, threads and vectorised activations, at every level.
 
-use purlin_dense::internal::{Reference, ResidualOrder};
-use purlin_dense::{Activation, Cpu, DType, Dense, Isa, Operands, Product, ProductOperands, Weights};
+use purlin_dense::internal::{Reference, ResidualOrder, host_bytes};
+use purlin_dense::{
+    Activation, Cpu, DType, Dense, Device, Isa, Operands, Product, ProductOperands, Weights, WeightsLayout,
+};
 use purlin_harness::{Expected, Guarded, Placement, Values, compare_at, compare_bits, sample_indices};
 
 use crate::runner::{Runner, Sums};
@@ -70,24 +72,76 @@ fn layers_are_right_on_any_number_of_threads() {
 }
 
 #[test]
-fn products_are_right_on_any_number_of_threads() {
-    for (case, [m, n, k]) in SIZES.into_iter().flat_map(|sizes| [sizes; 3]).enumerate() {
-        let ([input, output], batch, beta) = (TYPES[case % 4], 1 + case % 2, [0.0, -0.5][case / 2 % 2]);
-        let product = Product::new(m, n, k).batch(batch).dtype(input).output_dtype(output);
-        let operand = |dtype, shape: [usize; 3], kind: usize| {
-            Guarded::input(&Cpu::new(), &random(dtype, &shape, kind as u64), &placement(kind, shape)).unwrap()
-        };
-        let (a, b) = (operand(input, [batch, m, k], case / 5), operand(input, [batch, k, n], case / 3 + case));
-        let old = || operand(output, [batch, m, n], case / 3);
-        let reference =
-            Reference::product(&product, a.view(), b.view(), 1.5, None, Some((beta, old().view()))).unwrap();
-        check(&reference, &[batch, m, n], |cpu| {
-            let mut c = old();
-            let operands = ProductOperands::new(a.view(), b.view(), c.view_mut()).alpha(1.5).beta(beta);
-            product.plan(cpu).unwrap().run_with(operands).unwrap();
-            c.read().unwrap()
+fn layers_pack_either_order_of_any_type() {
+    let sizes = [[1, 101, 300], [3, 98, 129], [37, 50, 17], [70, 33, 400], [300, 2, 140], [200, 3, 5]];
+    for (case, [m, n, k]) in sizes.into_iter().flat_map(|sizes| [sizes; 12]).enumerate() {
+        let ([input, output], gated) = (TYPES[case % 3], case % 2 == 1);
+        let (layout, stored) = ([WeightsLayout::Nk, WeightsLayout::Kn][case / 2 % 2], TYPES[(case + case / 4) % 3][0]);
+        let layer = Dense::new(n, k).dtype(input).weights_layout(layout).gated(gated).activation(Activation::Relu);
+        let sums = n << usize::from(gated);
+        let (w, bias, x) = (random(stored, &[sums, k], 1), random(stored, &[sums], 2), random(input, &[m, k], 3));
+        let weights = Weights::new(w.view()).bias(bias.view());
+        check(&Reference::layer(&layer, weights, m, x.view(), None).unwrap(), &[m, n], |cpu| {
+            let mut y = Guarded::output(cpu, output, &Placement::new(&[m, n])).unwrap();
+            layer.pack(cpu, weights).unwrap().plan(m).unwrap().run(x.view(), y.view_mut()).unwrap();
+            y.read().unwrap()
         });
     }
+}
+
+#[test]
+fn packed_weights_keep_their_16_bits() {
+    for dtype in [DType::F16, DType::BF16] {
+        let bytes = host_bytes(&Dense::new(4800, 4096).dtype(dtype), &Cpu::new().with_threads(1).unwrap().to_any(), 1);
+        assert!(bytes.unwrap() <= 4800 * 4096 * 2 + (256 << 10));
+    }
+}
+
+#[test]
+fn products_are_right_on_any_number_of_threads() {
+    for (case, [m, n, k]) in SIZES.into_iter().flat_map(|sizes| [sizes; 3]).enumerate() {
+        check_product([1 + case % 2, m, n, k], case, [case / 5, case / 3 + case]);
+    }
+}
+
+#[test]
+fn skinny_products_are_right_with_any_strides() {
+    // Few rows, few columns, long sums, and batches whose tasks take one or several matrices.
+    let sizes = [
+        [1, 1, 577, 300],
+        [2, 6, 289, 333],
+        [1, 64, 101, 530],
+        [1, 2113, 1, 70],
+        [2, 193, 5, 420],
+        [1, 2, 3, 6200],
+        [1, 700, 3, 3],
+        [3, 2040, 1, 1],
+        [1100, 1, 1, 130],
+        [4500, 3, 4, 5],
+        [97, 2, 17, 100],
+        [90, 100, 2, 17],
+    ];
+    for (nth, sizes) in sizes.into_iter().enumerate() {
+        (0..16).for_each(|case| check_product(sizes, nth + case + case / 4, [case % 4, case / 4]));
+    }
+}
+
+/// `case` picks the types, `beta` and C's placement, and `kinds` those of A and B.
+fn check_product([batch, m, n, k]: [usize; 4], case: usize, kinds: [usize; 2]) {
+    let ([input, output], beta) = (TYPES[case % 4], [0.0, -0.5][case / 2 % 2]);
+    let product = Product::new(m, n, k).batch(batch).dtype(input).output_dtype(output);
+    let operand = |dtype, shape: [usize; 3], kind: usize| {
+        Guarded::input(&Cpu::new(), &random(dtype, &shape, kind as u64), &placement(kind, shape)).unwrap()
+    };
+    let (a, b) = (operand(input, [batch, m, k], kinds[0]), operand(input, [batch, k, n], kinds[1]));
+    let old = || operand(output, [batch, m, n], case / 3);
+    let reference = Reference::product(&product, a.view(), b.view(), 1.5, None, Some((beta, old().view()))).unwrap();
+    check(&reference, &[batch, m, n], |cpu| {
+        let mut c = old();
+        let operands = ProductOperands::new(a.view(), b.view(), c.view_mut()).alpha(1.5).beta(beta);
+        product.plan(cpu).unwrap().run_with(operands).unwrap();
+        c.read().unwrap()
+    });
 }
 
 #[test]
@@ -115,7 +169,9 @@ fn activations_are_accurate_far_into_their_tails() {
 #[test]
 fn scratch_is_small_for_any_size() {
     let cpu = Cpu::new().with_threads(3).unwrap();
-    for [m, n, k] in [[1 << 20; 3], [1, 1 << 30, 1 << 20], [1 << 30, 1, 1 << 20]] {
+    for [m, n, k] in
+        [[1 << 20; 3], [1, 1 << 30, 1 << 20], [1 << 30, 1, 1 << 20], [64, 1 << 30, 1 << 20], [1 << 30, 3, 1]]
+    {
         assert!(Product::new(m, n, k).plan(&cpu).unwrap().scratch_bytes() <= 3 * (2 << 20));
     }
 }
