@@ -71,13 +71,13 @@ impl Skinny {
         let terms = Parts::new(k, MAX_LANES, (FAR_LEN / rows.longest()).min(MAX_DEPTH * lanes));
         let matrix_len = few.saturating_mul(pitch(k)).saturating_add(many.saturating_mul(few + k));
         let is_small = count > 1 && matrix_len <= NEAR_LEN / 2 && rows.count() * columns.count() == 1;
-        let mut matrices = Parts::new(count, 1, if is_small { NEAR_LEN / matrix_len } else { 1 });
+        let mut matrices = Parts::new(count, 1, if is_small { FAR_LEN / matrix_len } else { 1 });
         // A few rows take about as long as a whole tile, since they wait for memory.
         let threads = threads_for(cpu, &[count, few.max(STRIP), many, k.max(STRIP)]);
         let least = if is_small { usize::MAX } else { 1 };
         let tasks = spread(threads, 4, 1, &mut [(&mut matrices, 1), (&mut columns, least)]) * rows.count();
         let [stack, height, width] = [matrices, rows, columns].map(|parts| parts.longest());
-        let copied_len = (stack * width).saturating_mul(k).min(NEAR_LEN);
+        let copied_len = if is_small { stack * width * k } else { width.saturating_mul(k).min(NEAR_LEN) };
         let buffer_lens = [stack * height * pitch(terms.longest()), copied_len, stack * height * width];
         let workers = Workers::new(cpu, threads, tasks, room_len(&buffer_lens));
         let parts = if swapped { [matrices, columns, rows] } else { [matrices, rows, columns] };

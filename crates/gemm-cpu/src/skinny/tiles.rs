@@ -143,8 +143,8 @@ impl Tiles<'_> {
                         for round in rounds.clone() {
                             let right = right.wrapping_add(round * many_step);
                             if (!DOTS || turns > 1) && round & (turns - 1) == strip {
-                                let lines =
-                                    (0..WIDTH).filter(|at| DOTS || at * lanes * size_of::<T>() % LINE_BYTES == 0);
+                                let lines = (0..WIDTH)
+                                    .filter(|at| DOTS || (at * lanes * size_of::<T>()).is_multiple_of(LINE_BYTES));
                                 lines.for_each(|at| prefetch_near(right.wrapping_add(ahead).wrapping_add(at * gap)));
                             }
                             // SAFETY: the caller's promise, and these terms exist.
