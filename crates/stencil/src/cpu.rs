@@ -1,9 +1,12 @@
 //! One step on the CPU. A task walks a box of the grid whose neighbouring rows and planes stay in the cache, in pieces
 //! of a few rows. Every cell sums its taps in their order, so its bits do not depend on how the grid is cut.
 
+mod cuboid;
 mod flux;
 mod kernel;
 mod light;
+mod narrow;
+mod ring;
 mod separable;
 mod source;
 mod star;
@@ -20,6 +23,8 @@ use crate::axis::Boundary;
 use crate::pass::{Pass, Update};
 use crate::problem::Problem;
 use kernel::{ROWS, Target};
+use narrow::Boxes;
+use ring::Ring;
 pub(crate) use separable::Separable;
 use source::{Source, Stage};
 
@@ -46,6 +51,7 @@ trait Real: Float + SimdFloatElement {}
 impl Real for f32 {}
 impl Real for f64 {}
 
+#[derive(Clone, Copy)]
 #[repr(align(64))]
 struct Aligned<T, const LEN: usize>([T; LEN]);
 
@@ -85,10 +91,16 @@ fn run_as<T: Real>(cpu: &Cpu, problem: &Problem, mut pass: Pass<'_>) {
     let sizes = problem.written_ranges().map(|range| range.len());
     let tasks = Tasks::new(problem, tile_sizes(sizes, problem.tap_radii, size_of::<T>(), cpu.threads()));
     let step = Step::<T>::new(simd_level(cpu), problem, &mut pass);
+    let boxes = Boxes::of(problem);
     for_each_index(cpu, tasks.count(), |task| {
         let ranges = tasks.ranges(task);
         // SAFETY: the tasks' boxes do not overlap.
-        unsafe { step.sweep(ranges) };
+        unsafe {
+            match &boxes {
+                Some(boxes) => step.sweep_boxes(boxes, ranges),
+                None => step.sweep(ranges),
+            }
+        }
     });
 }
 
@@ -172,28 +184,57 @@ impl<'a, T: Real> Step<'a, T> {
 
     /// # Safety
     /// No other thread writes this box of the output.
+    #[inline(never)]
     unsafe fn sweep(&self, [grids, planes, rows, columns]: [Range<usize>; 4]) {
-        let (mut stage, mut room) = (Stage::new(), Aligned([T::default(); ROWS * PIECE_LEN]));
-        let summed_rows = self.source.problem.axes[1].summed();
+        let ring = Ring::new(&self.source, self.level);
+        let (mut stage, mut room) = (Stage::new(ring), Aligned([T::default(); ROWS * PIECE_LEN]));
         for (grid, z) in grids.flat_map(|grid| planes.clone().map(move |z| (grid, z))) {
-            let mut y = rows.start;
-            while y < rows.end {
-                let is_whole = y + ROWS <= rows.end && summed_rows.start <= y + self.origin[2];
-                let count = if is_whole && y + self.origin[2] + ROWS <= summed_rows.end { ROWS } else { 1 };
+            // SAFETY: the caller's promise, since each piece lies in the box.
+            let mut write = |piece, ahead| unsafe { self.write(piece, ahead, &mut stage, &mut room.0) };
+            if let Some(ring) = ring {
+                let mut x = columns.start;
+                while x < columns.end {
+                    let (misfit, left) = (self.misfit([grid, z, rows.start, x]), columns.end - x);
+                    let len = if misfit > 0 { misfit.min(left) } else { ring.strip_len(left) };
+                    for (y, count) in self.bands(&rows) {
+                        let below = [grid, z, y + count, x + self.source.problem.tap_radii[3]];
+                        write(
+                            Piece { first: [grid, z, y, x], rows: count, len },
+                            Ahead { places: [below; 2], turn: len },
+                        );
+                    }
+                    x += len;
+                }
+                continue;
+            }
+            for (y, count) in self.bands(&rows) {
+                let below = if y + count < rows.end { [grid, z, y + count] } else { [grid, z + 1, rows.start] };
                 let mut x = columns.start;
                 while x < columns.end {
                     let first = [grid, z, y, x];
                     let piece = Piece { first, rows: count, len: self.piece_len(first, &columns) };
-                    let below = if y + count < rows.end { [grid, z, y + count] } else { [grid, z + 1, rows.start] };
-                    let ahead = Ahead::new(first, &columns, below);
+                    write(piece, Ahead::new(first, &columns, below));
                     x += piece.len;
-                    // SAFETY: the caller's promise.
-                    unsafe { self.write(piece, ahead, &mut stage, &mut room.0) };
                 }
-                y += count;
             }
         }
         finish_streams();
+    }
+
+    /// The first row and the height of the pieces in these rows.
+    fn bands(&self, rows: &Range<usize>) -> impl Iterator<Item = (usize, usize)> {
+        let (summed, origin, end) = (self.source.problem.axes[1].summed(), self.origin[2], rows.end);
+        let band = move |y: usize| {
+            let is_whole = y + ROWS <= end && summed.start <= y + origin && y + origin + ROWS <= summed.end;
+            (y < end).then_some((y, if is_whole { ROWS } else { 1 }))
+        };
+        std::iter::successors(band(rows.start), move |&(y, count)| band(y + count))
+    }
+
+    /// The cells from this one of the output to the start of a cache line.
+    fn misfit(&self, place: [usize; 4]) -> usize {
+        let address = self.output.address(offset(place, self.strides)).addr();
+        if self.strides[3] == 1 { address.wrapping_neg() % LINE_BYTES / size_of::<T>() } else { 0 }
     }
 
     /// Wide rows are cut where the output's cache lines start, and so that only short pieces see the boundary.
@@ -202,13 +243,12 @@ impl<'a, T: Real> Step<'a, T> {
         if columns.len() <= LEAST_CUT_LEN {
             return left;
         }
-        let address = self.output.address(offset(first, self.strides)).addr();
-        let misfit = address.wrapping_neg() % LINE_BYTES / size_of::<T>();
+        let misfit = self.misfit(first);
         let (axis, x) = (&self.source.problem.axes[2], first[3] + self.origin[3]);
         let margin = if axis.boundary == Boundary::Keep { 0 } else { self.source.problem.tap_radii[3] };
         let inside = (axis.size.saturating_sub(x + margin)) / MAX_LANES * MAX_LANES;
         let len = match () {
-            () if misfit > 0 && self.strides[3] == 1 => misfit,
+            () if misfit > 0 => misfit,
             () if x < margin => (margin - x).next_multiple_of(MAX_LANES),
             () if margin > 0 && inside > 0 => inside,
             () => left,

@@ -23,6 +23,13 @@ pub(super) type Vector<S, T> = <T as SimdFloatElement>::Native<S>;
 
 pub(super) type Vectors<S, T, const HEIGHT: usize, const WIDTH: usize> = [[Vector<S, T>; WIDTH]; HEIGHT];
 
+pub(super) fn lanes<T: Real>(level: Level) -> usize {
+    fn of<S: Simd, T: Real>(_: S) -> usize {
+        Vector::<S, T>::LEN
+    }
+    dispatch!(level, simd => of::<_, T>(simd))
+}
+
 /// How the taps of a group lie.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Shape {

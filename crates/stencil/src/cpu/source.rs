@@ -3,10 +3,11 @@
 
 use std::ops::Range;
 
-use purlin_core::internal::fearless_simd::{Level, dispatch, prelude::*};
+use purlin_core::internal::fearless_simd::Level;
 use purlin_core::internal::vector::{MAX_LANES, copy_short};
 
 use super::kernel::{self, Group, MAX_COLUMN_TAPS, MAX_SHIFT, Pass, ROWS, Shape, Target};
+use super::ring::Ring;
 use super::{Aligned, LINE_BYTES, PIECE_LEN, Piece, Real, offset};
 use crate::axis::Boundary;
 use crate::problem::Problem;
@@ -20,6 +21,8 @@ const MAX_SPREAD: usize = 64;
 const LEAST_SHIFTED_TAPS: usize = 4;
 /// Enough for the piece's own rows, and the lines of any one group.
 const COPIES_LEN: usize = (2 * ROWS + MAX_COLUMN_TAPS - 1) * (PIECE_LEN + MAX_SPREAD);
+/// A ring has the copies' room, but for the [buffers](Stage::buffers).
+pub(super) const RING_LEN: usize = COPIES_LEN - 2 * PIECE_LEN;
 
 /// A task's room for one pass.
 pub(super) struct Stage<T> {
@@ -27,30 +30,48 @@ pub(super) struct Stage<T> {
     lines: [*const T; PASS_LEN],
     taps: [(T, isize); PASS_LEN],
     groups: [Group; PASS_LEN],
-    /// What the stage holds, if that is all taps and no copy. The same lines then serve later pieces of that height.
+    /// What the stage holds, if that is all taps and no copy but the ring. The same lines then serve later pieces of that height.
     held: Option<Held>,
+    /// If there is one, all lines lie in it.
+    ring: Option<Ring>,
 }
 
 #[derive(Clone, Copy)]
 struct Held {
     piece: Piece,
     groups: usize,
+    lines: usize,
 }
 
 impl<T: Real> Stage<T> {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(ring: Option<Ring>) -> Self {
         Self {
             copies: Aligned([T::default(); COPIES_LEN]),
             lines: [std::ptr::null(); PASS_LEN],
             taps: [(T::default(), 0); PASS_LEN],
             groups: [Group { shape: Shape::Row, line: 0, tap: 0, len: 0 }; PASS_LEN],
             held: None,
+            ring,
         }
     }
 
     /// Room for two rows of a piece, between passes.
     pub(super) fn buffers(&mut self) -> [&mut [T]; 2] {
-        self.copies.0.split_at_mut(PIECE_LEN).into()
+        self.copies.0[RING_LEN..].split_at_mut(PIECE_LEN).into()
+    }
+
+    /// Moves the lines that it holds to a later piece. Returns their groups, and how far the piece lies past them.
+    fn reuse(&mut self, piece: Piece, strides: [usize; 4]) -> Option<(usize, usize)> {
+        let held = self.held.as_mut().filter(|held| held.piece.rows == piece.rows)?;
+        let Some(ring) = &self.ring else {
+            return Some((held.groups, offset(piece.first, strides).checked_sub(offset(held.piece.first, strides))?));
+        };
+        let (lowered, start) = (ring.lowered(piece.first[2].checked_sub(held.piece.first[2])?), self.copies.0.as_ptr());
+        for line in &mut self.lines[..held.lines] {
+            *line = start.wrapping_add(lowered((line.addr() - start.addr()) / size_of::<T>()));
+        }
+        held.piece = piece;
+        Some((held.groups, 0))
     }
 }
 
@@ -95,18 +116,16 @@ impl<T: Real> Source<'_, T> {
     /// # Safety
     /// As [`Target`] says.
     pub(super) unsafe fn sum(&self, level: Level, piece: Piece, stage: &mut Stage<T>, target: &Target<T>) -> usize {
-        fn lanes<S: Simd, T: Real>(_: S) -> usize {
-            T::Native::<S>::LEN
+        if let Some(ring) = &mut stage.ring {
+            ring.fill(self, piece, &mut stage.copies.0[..RING_LEN]);
         }
-        let (all, is_interior, mut done) = (&self.problem.taps[..], self.is_interior(piece), 0);
-        let held = stage.held.filter(|held| is_interior && held.piece.rows == piece.rows);
-        let shift = |held: Held| offset(piece.first, self.strides).checked_sub(offset(held.piece.first, self.strides));
-        let reused = held.and_then(|held| Some((held.groups, all.len(), shift(held)?)));
+        let (all, is_interior, mut done) = (&self.problem.taps[..], stage.ring.is_some() || self.is_interior(piece), 0);
+        let reused = is_interior.then(|| stage.reuse(piece, self.strides)).flatten();
+        let reused = reused.map(|(groups, shift)| (groups, all.len(), shift));
         loop {
             let (groups, taken, shift) = reused.unwrap_or_else(|| {
-                let (groups, taken) =
-                    self.prepare(piece, dispatch!(level, simd => lanes::<_, T>(simd)), &all[done..], stage);
-                stage.held = (is_interior && taken == all.len()).then_some(Held { piece, groups });
+                let (groups, taken, lines) = self.prepare(piece, kernel::lanes::<T>(level), &all[done..], stage);
+                stage.held = (is_interior && taken == all.len()).then_some(Held { piece, groups, lines });
                 (groups, taken, 0)
             });
             let (continues, is_last) = (done > 0, done + taken == all.len());
@@ -120,7 +139,7 @@ impl<T: Real> Source<'_, T> {
                 is_last,
             };
             // SAFETY: the lines were found for this piece and these vectors, or for an interior piece of its height, whose
-            // lines all lie in the input as this one's do. The caller vouches for the target.
+            // lines all lie in the input or the ring as this one's do. The caller vouches for the target.
             let covered = unsafe { kernel::run(level, &pass, piece, target) };
             if is_last {
                 return covered;
@@ -143,12 +162,16 @@ impl<T: Real> Source<'_, T> {
         }
     }
 
-    /// Puts as many of `taps` on the stage as fit, and returns the number of groups and of taps.
-    fn prepare(&self, piece: Piece, lanes: usize, taps: &[Tap], stage: &mut Stage<T>) -> (usize, usize) {
+    /// Puts as many of `taps` on the stage as fit, and returns the number of groups, taps and lines.
+    fn prepare(&self, piece: Piece, lanes: usize, taps: &[Tap], stage: &mut Stage<T>) -> (usize, usize, usize) {
         let (mut free, taps) = (&mut stage.copies.0[..], &taps[..taps.len().min(PASS_LEN)]);
+        let mut find = |[dz, dy]: [isize; 2], columns| match &stage.ring {
+            Some(ring) => Some(free.as_ptr().wrapping_add(ring.line(piece.first[2], dy))),
+            None => self.line(piece, lanes, [dz, dy], columns, &mut free),
+        };
         let (mut groups, mut taken, mut lines, mut last_row) = (0, 0, 0, None);
         while self.problem.is_flux && lines < piece.rows {
-            let own = self.line(piece, lanes, [0, lines as isize], [[0; 2]; 2], &mut free);
+            let own = find([0, lines as isize], [[0; 2]; 2]);
             (stage.lines[lines], lines) = (own.expect("the stage has room for these"), lines + 1);
         }
         while let Some(&Tap { offset: [dz, dy, dx], .. }) = taps.get(taken) {
@@ -163,8 +186,8 @@ impl<T: Real> Source<'_, T> {
             let line = lines - shared;
             let Some(slots) = stage.lines.get_mut(lines..line + count) else { break };
             for (dy, slot) in (dy + shared as isize..).zip(slots) {
-                let Some(cells) = self.line(piece, lanes, [dz, dy], [seen, loaded], &mut free) else {
-                    return (groups, taken);
+                let Some(cells) = find([dz, dy], [seen, loaded]) else {
+                    return (groups, taken, lines);
                 };
                 *slot = cells;
             }
@@ -174,7 +197,7 @@ impl<T: Real> Source<'_, T> {
             stage.groups[groups] = Group { shape, line, tap: taken, len };
             (groups, taken, lines) = (groups + 1, taken + len, line + count);
         }
-        (groups, taken)
+        (groups, taken, lines)
     }
 
     /// Where the piece's first column is in the row at `[dz, dy]` from its first. `None` if `free` is too short.
@@ -211,7 +234,7 @@ impl<T: Real> Source<'_, T> {
 
     /// Fills `slots` with the cells of the row at this offset from column `first` on. `None` is a row of the fill value.
     #[inline(never)]
-    fn copy_padded(&self, row: Option<usize>, first: isize, slots: &mut [T]) {
+    pub(super) fn copy_padded(&self, row: Option<usize>, first: isize, slots: &mut [T]) {
         let (columns, fill, step) = (&self.problem.axes[2], T::from_f64(self.problem.fill), self.strides[3]);
         let Some(row) = row.map(|row| &self.cells[row..]) else { return slots.fill(fill) };
         let inside = part_within(first, slots.len(), 0..columns.size);

@@ -36,6 +36,16 @@ pub(super) fn apply<T: Real>(
     }
 }
 
+/// The strides of the fields that the update reads.
+pub(super) fn field_strides(update: &Update<'_>) -> impl Iterator<Item = [usize; 4]> {
+    let (b, v) = update.b_and_v.as_ref().map(|(b, v)| (b, v)).unzip();
+    let of_value = |value: Option<&Value<Grid<'_>>>| {
+        if let Some(Value::Field(field)) = value { Some(field.strides()) } else { None }
+    };
+    let v = if let Some(Addend::Grid(v)) = v { Some(v.strides()) } else { None };
+    [Some(&update.a), b, update.c.as_ref()].map(of_value).into_iter().chain([v]).flatten()
+}
+
 /// Adds `factor` times `cells` to the sums, or without cells, multiplies the sums by it.
 fn combine<T: Real>(
     level: Level,

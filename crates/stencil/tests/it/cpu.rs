@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use purlin_harness::{Expected, Placement, Values, compare_at, compare_bits, coordinates, sample_indices};
 use purlin_stencil::internal::{Problem, reference};
-use purlin_stencil::{Boundary, Cpu, DType, Device, Isa, PlanOptions, Stencil, Sweep};
+use purlin_stencil::{Boundary, Cpu, DType, Device, Isa, Operands, PlanOptions, Stencil, Sweep, View};
 
 use crate::backend::{Backend, seeded};
 use crate::separable::{seeded_lines, separable};
@@ -66,6 +66,71 @@ fn bits_of_factors_depend_on_neither_threads_nor_alignment() {
             let stencil =
                 separable(&seeded_lines(radii, false, &mut rng)).dtype([DType::F32, DType::F64][(nth + turn) % 2]);
             check(&stencil.boundary(boundary), shape, Isa::available().skip(turn).step_by(3));
+        }
+    }
+}
+
+#[test]
+fn short_rows_are_right_in_any_number_of_boxes() {
+    let mut rng = Rng::with_seed(7);
+    let cases: [(&[usize], usize, bool); 6] = [
+        (&[150, 160, 3], 1, false),
+        (&[8000, 3, 3], 1, true),
+        (&[40, 41, 50], 3, false),
+        (&[30, 31, 9], 2, true),
+        (&[9001, 11], 5, false),
+        (&[500, 150], 2, true),
+    ];
+    for (nth, (shape, radius, is_box)) in cases.into_iter().enumerate() {
+        for (turn, &boundary) in Boundary::ALL.iter().enumerate() {
+            let stencil =
+                seeded(shape.len(), radius, is_box, &mut rng).dtype([DType::F32, DType::F64][(nth + turn) % 2]);
+            check(&stencil.boundary(boundary), shape, Isa::available().skip(turn % 2).step_by(2));
+        }
+    }
+}
+
+#[test]
+fn rows_that_share_the_sets_of_a_cache_are_right() {
+    let mut rng = Rng::with_seed(8);
+    // The box has more taps than a pass takes.
+    let cases = [([67, 2048], 5, false), ([41, 1025], 3, false), ([50, 512], 8, false), ([31, 1024], 5, true)];
+    for (nth, (shape, radius, is_box)) in cases.into_iter().enumerate() {
+        for (turn, &boundary) in Boundary::ALL.iter().enumerate() {
+            let stencil = seeded(2, radius, is_box, &mut rng).dtype([DType::F32, DType::F64][(nth + turn) % 2]);
+            check(&stencil.boundary(boundary), &shape, Isa::available());
+        }
+    }
+}
+
+/// On short, long and aliasing rows. Small whole numbers make every result exact.
+#[test]
+fn an_update_within_a_box_adds_its_terms_to_the_plain_sums() {
+    let mut rng = Rng::with_seed(9);
+    let taps: Vec<_> = (-4..=4isize).flat_map(|dy| [([dy, 0], 1.0), ([dy, dy.signum()], 2.0)]).collect();
+    for (shape @ [rows, columns], boundary) in [[2100, 5], [60, 45], [30, 300], [30, 1024]]
+        .into_iter()
+        .flat_map(|shape| [Boundary::Keep, Boundary::Mirror].map(|boundary| (shape, boundary)))
+    {
+        let [x, a, old] = [(); 3].map(|()| (0..rows * columns).map(|_| f32::from(rng.i8(..))).collect::<Vec<_>>());
+        let stencil = Stencil::from_offsets(&taps).unwrap().boundary(boundary);
+        let is_kept = |[row, column]: [usize; 2]| {
+            boundary == Boundary::Keep && !((4..rows - 4).contains(&row) && (1..columns - 1).contains(&column))
+        };
+        for cpu in Isa::available().map(|isa| Cpu::new().with_isa(isa).unwrap()) {
+            let (packed, mut sums) = (stencil.pack(&cpu).unwrap(), old.clone());
+            packed.plan(shape).unwrap().run(&x, &mut sums).unwrap();
+            for (strides, left) in [([columns, 1], 0), ([0, 1], 0), ([1, 0], 0), ([columns, 1], 2)] {
+                let (field, mut y) = (View::from(&a).strided(0, &shape, &strides).unwrap(), old.clone());
+                let mut plan = packed.plan(Sweep::new(&shape).within(&[1..rows, left..columns])).unwrap();
+                plan.run_with(Operands::new(&x, &mut y).scale(field).plus_output(-1.0).plus_input(2.0)).unwrap();
+                let expected = (0..y.len()).map(|at| match [at / columns, at % columns] {
+                    [row, column] if row < 1 || column < left => old[at],
+                    place if is_kept(place) => x[at],
+                    [row, column] => a[row * strides[0] + column * strides[1]] * sums[at] - old[at] + 2.0 * x[at],
+                });
+                assert!(y.iter().copied().eq(expected), "{shape:?}, {boundary}, {strides:?}, {cpu:?}");
+            }
         }
     }
 }
