@@ -1,7 +1,7 @@
 //! The forms in which kernels read weights.
 
 use purlin_core::internal::{Kind, Memory, element_count};
-use purlin_core::{AnyDevice, Result};
+use purlin_core::{AnyDevice, DType, Result};
 use purlin_gemm_cuda::{MAX_AXIS, PackedWeights, Window};
 use purlin_layer::Precision;
 
@@ -48,7 +48,7 @@ pub(crate) fn channel_run(layer: &Layer) -> usize {
 pub(crate) enum Form {
     /// The master itself, for which nothing is packed.
     Master,
-    /// f32 `[group][panel][tap][PANEL]`. A group's last panel is filled up with zeros. The CPU has panels of its own shape.
+    /// f32 `[group][panel][tap][PANEL]`. A group's last panel is filled up with zeros. The CPU has panels of its own shape and type.
     Panels,
     /// As `patch.cu` reads them. They are made of the panels.
     Bundles,
@@ -87,11 +87,15 @@ impl Request {
     /// Its size, unless the matrix engine holds it.
     pub(crate) fn plain_bytes(&self, device: &AnyDevice, master: &Layer) -> Result<usize> {
         let layer = &self.selection.layer(master);
-        let f32_bytes = |shape: [usize; 4]| Ok(element_count("the packed weights", &shape)? * size_of::<f32>());
+        let bytes =
+            |shape: [usize; 4], dtype: DType| Ok(element_count("the packed weights", &shape)? * dtype.size_bytes());
         match (self.form, device.kind()) {
             (Form::Master | Form::Product { .. }, _) => Ok(0),
-            (Form::Panels, Kind::Cpu(cpu)) => f32_bytes(cpu::panels(cpu, layer).shape()),
-            (Form::Panels, Kind::Gpu(_)) => f32_bytes([layer.groups, group_panels(layer), layer.taps(), PANEL]),
+            (Form::Panels, Kind::Cpu(cpu)) => {
+                let (panels, dtype) = cpu::panels(cpu, layer);
+                bytes(panels.shape(), dtype)
+            }
+            (Form::Panels, Kind::Gpu(_)) => bytes([layer.groups, group_panels(layer), layer.taps(), PANEL], DType::F32),
             (Form::Bundles, _) => Ok(Bundles::of(layer).expect(POSSIBLE).bytes()),
             (Form::Depthwise, _) => Ok(layer.filters() * layer.taps() * layer.dtype.size_bytes()),
         }
@@ -133,7 +137,7 @@ impl Held {
         match (master.device().kind(), self) {
             _ if request.form == Form::Master => Ok(()),
             (Kind::Cpu(cpu), Self::Plain(memory)) => {
-                cpu::fill_panels(cpu, master, &request.selection, memory.host_mut());
+                cpu::fill_panels(cpu, master, &request.selection, memory);
                 Ok(())
             }
             (Kind::Cpu(_), Self::Product(_)) => unreachable!("that form is made only on a GPU"),

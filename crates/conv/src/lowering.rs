@@ -118,7 +118,7 @@ impl Problem {
         Part { problem, selection: Selection::whole(&self.layer, is_transposed), spans }
     }
 
-    fn with_axes(mut self, axes: [Axis; 3]) -> Self {
+    pub(crate) fn with_axes(mut self, axes: [Axis; 3]) -> Self {
         [self.depth, self.rows, self.columns] = axes;
         (self.layer.stride, self.layer.dilation) = (axes.map(|axis| axis.stride), axes.map(|axis| axis.dilation));
         self.layer.padding = self.padding();

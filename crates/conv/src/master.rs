@@ -1,10 +1,10 @@
 //! The one copy of a layer's weights from which all forms are packed.
 
-use purlin_core::internal::{Input, Kind, Memory, for_each_chunk_while_locked, with_float};
-use purlin_core::{AnyDevice, Cpu, DType, Float, Result};
+use purlin_core::internal::{Input, Kind, Memory, with_float};
+use purlin_core::{AnyDevice, DType, Result};
 use purlin_layout::{Rearrange, Side};
 
-use crate::geometry::position_of;
+use crate::cpu::round_into;
 use crate::layer::Layer;
 use crate::selection::Selection;
 use crate::weights::Source;
@@ -73,22 +73,4 @@ fn copy_into<const RANK: usize>(target: &mut Memory, dtype: DType, source: &Inpu
             unsafe { Rearrange::load(gpu)?.launch(from, Side { address: target.address(), strides, dtype }, sizes) }
         }
     }
-}
-
-/// Copies `source` in row-major order, rounding each value once.
-fn round_into<T: Float, const RANK: usize>(cpu: &Cpu, source: &Input<'_, RANK>, target: &mut [T]) {
-    const CHUNK_LEN: usize = 4096;
-    let (shape, strides, is_contiguous) = (source.shape(), source.strides(), source.is_contiguous());
-    let offset = |index| {
-        let position = || position_of(index, shape);
-        if is_contiguous { index } else { position().iter().zip(strides).map(|(at, stride)| at * stride).sum() }
-    };
-    for_each_chunk_while_locked(cpu, target, CHUNK_LEN, |chunk, slots| {
-        with_float!(source.dtype(), S => {
-            let values = source.host::<S>();
-            for (index, slot) in (chunk * CHUNK_LEN..).zip(slots) {
-                *slot = T::from_f64(Float::to_f64(values[offset(index)]));
-            }
-        }, _ => ())
-    });
 }

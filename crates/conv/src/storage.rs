@@ -154,6 +154,10 @@ impl<'a> Forms<'a> {
         if storage.master.is_forward(&selection) { Some(&storage.master.bias) } else { storage.zeros.as_ref() }
     }
 
+    pub(crate) fn master(&self) -> &'a Memory {
+        &self.0.expect(PROVIDED).0.master.weights
+    }
+
     pub(crate) fn panels(&self) -> Option<&'a Memory> {
         self.find(Form::Panels).map(Held::memory)
     }

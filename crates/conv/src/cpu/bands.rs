@@ -11,6 +11,7 @@ use purlin_gemm_cpu::{Along, BlockMut, Finish, Parts, Region, carve, room_len, s
 
 use super::Run;
 use super::source::Walk;
+use super::weights::widened_len;
 use crate::geometry::Layout;
 use crate::problem::Problem;
 use roll::{Plane, Window, roll};
@@ -32,8 +33,8 @@ pub(super) struct Bands {
     /// The channels and the rows of a task.
     parts: [Parts; 2],
     band_rows: usize,
-    /// For a band that cannot be read in place, and the sums.
-    buffer_lens: [usize; 2],
+    /// For a band that cannot be read in place, the sums and widened weights.
+    buffer_lens: [usize; 3],
 }
 
 /// The filter, and the rows of a band.
@@ -59,7 +60,8 @@ impl Bands {
         let threads = threads_for(cpu, &[problem.pixels(), layer.filters(), layer.taps()]);
         let tasks = spread(threads, 4, problem.batch, &mut [(&mut channels, 1), (&mut down, LEAST_BAND_ROWS)]);
         let sums_len = channels.longest() * layer.group_filters() * down.longest() * width;
-        let buffer_lens = [rows.reach(band_rows) * window.loaded(width), sums_len];
+        let weights_len = widened_len(layer, channels.longest() * layer.group_filters() * layer.taps());
+        let buffer_lens = [rows.reach(band_rows) * window.loaded(width), sums_len, weights_len];
         let workers = Workers::new(cpu, threads, tasks, room_len(&buffer_lens));
         Some(Self { workers, window, parts: [channels, down], band_rows, buffer_lens })
     }
@@ -80,9 +82,10 @@ impl Bands {
                 axes: [Along::Features, Along::Pixels],
                 sizes: [channels.len() * layer.group_filters(), rows.len() * across.output],
             };
-            let [copy, sums_room] = carve(room, self.buffer_lens);
+            let [copy, sums_room, widened] = carve(room, self.buffer_lens);
+            let weights = run.weights.rows(region.feature..region.feature + region.sizes[0], 0..layer.taps(), widened);
             let sheet = run.source.images.offset_of(image, 0);
-            let sum = |sums: BlockMut<'_>, finish| self.sum(run, (sheet, channels, rows), copy, sums, finish);
+            let sum = |sums: BlockMut<'_>, finish| self.sum(run, (sheet, channels, rows), weights, copy, sums, finish);
             // SAFETY: tasks differ in their image, channels or rows, all of which are the problem's.
             unsafe { run.outputs.produce(region, sums_room, sum) };
         })
@@ -93,6 +96,7 @@ impl Bands {
         &self,
         run: &Run<'_>,
         (sheet, channels, rows): (usize, Range<usize>, Range<usize>),
+        (weights, weights_pitch): (&[f32], usize),
         copy: &mut [f32],
         mut sums: BlockMut<'_>,
         finish: Finish,
@@ -112,7 +116,7 @@ impl Bands {
                     };
                     let ahead = [source.input.address(next_input), sums.as_block().address::<u8>(next_sums)];
                     let plane = Plane { cells, pitch, inside: [down.inside.clone(), across.inside.clone()], ahead };
-                    let filter = (&run.weights[feature * run.weights_pitch..], run.bias[feature], finish.ramp);
+                    let filter = (&weights[row * weights_pitch..], run.bias[feature], finish.ramp);
                     let slots = &mut sums.row(row)[band.start * width..band.end * width];
                     roll(source.level, self.window, &plane, filter, (slots, [band.len(), width]));
                 }

@@ -17,6 +17,7 @@ use purlin_gemm_cpu::{Along, BlockMut, Finish, Parts, Region, Upcoming, carve, r
 use super::patches::plane_pitch;
 use super::pixels::list;
 use super::source::Walk;
+use super::weights::widened_len;
 use super::{LEAST_LANE_FILTERS, Run};
 use crate::axis::Axis;
 use crate::geometry;
@@ -74,8 +75,8 @@ pub(super) struct Interleaved {
     pitches: [usize; 2],
     /// For each phase of the rows, the taps of the even and of the odd columns.
     taps: Vec<[Vec<Tap>; 2]>,
-    /// For planes of y, the product's planes and the sums.
-    buffer_lens: [usize; 3],
+    /// For planes of y, the product's planes, the sums and widened weights.
+    buffer_lens: [usize; 4],
 }
 
 impl Interleaved {
@@ -120,8 +121,12 @@ impl Interleaved {
         };
         let taps = (0..rows.stride).map(|phase| [taps_of(phase, 0), taps_of(phase, 1)]).collect();
         let planes_len = |planes: usize| planes * pitches[1] + LINES * pitch + MAX_LANES;
-        let buffer_lens =
-            [planes_len(groups.longest() * filters), planes_len(products), down.longest() * across.longest()];
+        let buffer_lens = [
+            planes_len(groups.longest() * filters),
+            planes_len(products),
+            down.longest() * across.longest(),
+            widened_len(layer, filters * window),
+        ];
         let workers = Workers::new(cpu, threads, tasks, room_len(&buffer_lens));
         Some(Self { workers, is_depthwise, halos, parts: [groups, down, across], pitches, taps, buffer_lens })
     }
@@ -138,13 +143,14 @@ impl Interleaved {
             source.problem;
         self.workers.run(scratch, &|task, room| {
             let (image, [groups, rows, columns]) = Parts::of_task(task, self.parts.each_ref());
-            let [y, products, sums_room] = carve(room, self.buffer_lens);
+            let [y, products, sums_room, widened] = carve(room, self.buffer_lens);
             let (down, across) = (self.halos[0].walk(&rows), self.halos[1].walk(&columns));
             let filters = groups.start * layer.group_filters()..groups.end * layer.group_filters();
             y.fill(0.0);
             source.cuboid(source.images.offset_of(image, 0), [&down, &across], filters, (y, [pitch, 1, plane_pitch]));
             for feature in groups.start * layer.group_channels()..groups.end * layer.group_channels() {
-                let weights = &run.weights[feature * run.weights_pitch..];
+                let (weights, _) =
+                    run.weights.rows(feature..feature + 1, 0..layer.group_filters() * layer.window(), widened);
                 let (cells, weights) = if self.is_depthwise {
                     (&y[(feature - groups.start) * plane_pitch..], weights)
                 } else {

@@ -56,7 +56,10 @@ impl Pieces {
 
     /// The forms of the weights that a run reads.
     pub(crate) fn requests(&self) -> Vec<Request> {
-        self.0.iter().map(|(part, _)| Request { selection: part.selection, form: Form::Panels }).collect()
+        self.0
+            .iter()
+            .map(|(part, tasks)| Request { selection: part.selection, form: tasks.form(&part.selection) })
+            .collect()
     }
 
     pub(crate) fn scratch_bytes(&self) -> usize {
@@ -68,8 +71,11 @@ impl Pieces {
         for (part, tasks) in &self.0 {
             let (forms, bound) = (storage.forms(part.selection), bound.of_part(part));
             let bias = forms.bias().expect("it comes with any form").host();
-            let panels = forms.panels().expect("they were requested").host();
-            tasks.run([panels, bias], bound, ViewMut::from(&mut scratch).slice(0, tasks.scratch_bytes())?)?;
+            let panels = match tasks.form(&part.selection) {
+                Form::Master => forms.master(),
+                _ => forms.panels().expect("they were requested"),
+            };
+            tasks.run(panels, bias, bound, ViewMut::from(&mut scratch).slice(0, tasks.scratch_bytes())?)?;
         }
         Ok(())
     }

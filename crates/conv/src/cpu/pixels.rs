@@ -111,7 +111,7 @@ impl Pixels {
                         terms: list(self.terms(problem, &taps), &mut terms),
                     };
                     let right = Lines {
-                        values: &run.weights[self.panels.offset(group, filters.start, taps.start)..],
+                        values: &run.weights.f32_values[self.panels.offset(group, filters.start, taps.start)..],
                         starts: list((0..taps.len()).map(|term| term * self.panels.width()), &mut starts),
                         layout: Layout::Panels { step: self.panels.step() },
                     };

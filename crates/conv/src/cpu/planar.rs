@@ -12,6 +12,7 @@ use purlin_gemm_cpu::{Along, Block, BlockMut, Parts, Region, Upcoming, carve, ro
 
 use super::Run;
 use super::patches::{Tile, fill_patch, patch_input, patch_len, sheets_of};
+use super::weights::widened_len;
 use crate::geometry::Shape;
 use crate::problem::Problem;
 
@@ -37,8 +38,8 @@ pub(super) struct Planar {
     filters: Parts,
     taps: Parts,
     fetches_ahead: bool,
-    /// For the patch and the sums.
-    buffer_lens: [usize; 2],
+    /// For the patch, the sums and widened weights.
+    buffer_lens: [usize; 3],
 }
 
 impl Planar {
@@ -74,7 +75,8 @@ impl Planar {
         let tasks = spread(threads, 1, repeats, axes);
 
         let tile_pixels = sheets.longest() * rows.longest() * columns.longest();
-        let buffer_lens = [patch_len(taps.longest(), tile_pixels), filters.longest() * tile_pixels];
+        let weights_len = widened_len(layer, filters.longest() * taps.longest());
+        let buffer_lens = [patch_len(taps.longest(), tile_pixels), filters.longest() * tile_pixels, weights_len];
         let workers = Workers::new(cpu, threads, tasks, room_len(&buffer_lens));
         let len = |shape: Shape| shape.iter().copied().fold(1, usize::saturating_mul);
         let fetches_ahead = len(problem.input_shape()).saturating_add(len(problem.output_shape())) >= LEAST_FETCHED_LEN;
@@ -113,14 +115,14 @@ impl Planar {
                 axes: [Along::Features, Along::Pixels],
                 sizes: [filters.len(), tile.pixels()],
             };
-            let [patch, sums_room] = carve(room, self.buffer_lens);
+            let [patch, sums_room, widened] = carve(room, self.buffer_lens);
             let (start, mut starts) = (Start::RowBias(&run.bias[feature..]), [0; MAX_DEPTH]);
             let sum = |mut sums: BlockMut<'_>, finish| {
                 for (part, taps) in self.taps.iter().enumerate() {
                     let starts = &mut starts[..taps.len()];
                     fill_patch(&run.source, &tile, group, taps.start, patch, starts);
-                    let weights = &run.weights[feature * run.weights_pitch + taps.start..];
-                    let weights = Block::new(weights, [filters.len(), taps.len()], [run.weights_pitch, 1]);
+                    let (weights, pitch) = run.weights.rows(feature..feature + filters.len(), taps.clone(), widened);
+                    let weights = Block::new(weights, [filters.len(), taps.len()], [pitch, 1]);
                     let next = self.fetches_ahead.then(|| self.upcoming(run, task, part)).flatten().unwrap_or_default();
                     let lines = Lines { values: patch, starts, layout: Layout::Straight { next } };
                     multiply(

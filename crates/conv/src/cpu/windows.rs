@@ -32,7 +32,9 @@ impl Windows {
         let gather = |group, pixels, taps, to: BlockMut<'_>| gather(&run.source, group, pixels, taps, to);
         let windows = as_matrices(&run.source).map_or(Left::Gathered(&gather), Left::Plain);
         // SAFETY: the caller's promise.
-        unsafe { self.0.run(windows, Right::Packed { panels: run.weights, bias: run.bias }, &run.outputs, scratch) }
+        unsafe {
+            self.0.run(windows, Right::Packed { panels: run.weights.f32_values, bias: run.bias }, &run.outputs, scratch)
+        }
     }
 }
 

@@ -98,6 +98,37 @@ fn depthwise_layers_are_right_on_any_number_of_threads() {
     ]);
 }
 
+#[test]
+fn small_groups_that_share_a_vector_are_right() {
+    check_each(&[
+        // Whole vectors, in several tasks and tiles.
+        ([1, 160, 20, 70], 4, 40, [[3, 3], ONE, ONE]),
+        ([2, 72, 9, 11], 8, 9, [[3, 3], [2, 2], ONE]),
+        // Spare lanes, and a last vector with fewer groups.
+        ([1, 69, 13, 9], 3, 23, [[3, 2], ONE, [2, 1]]),
+        ([1, 35, 8, 17], 2, 7, [[5, 5], [1, 2], ONE]),
+        ([2, 22, 7, 10], 7, 11, [ONE, ONE, ONE]),
+        ([1, 37, 12, 12], 2, 37, [[3, 3], ONE, ONE]),
+        // No patch takes this stride.
+        ([1, 16, 9, 40], 8, 2, [[3, 3], [1, 5], ONE]),
+    ]);
+}
+
+#[test]
+fn single_rows_are_right_with_columns_or_channels_in_the_lanes() {
+    check_each(&[
+        ([2, 21, 1, 1000], 1, 21, [[1, 31], ONE, ONE]),
+        ([2, 83, 1, 300], 1, 83, [[1, 31], ONE, ONE]),
+        ([1, 3, 1, 5001], 2, 3, [[1, 70], [1, 2], ONE]),
+        ([3, 70, 1, 13], 1, 70, [[1, 4], ONE, ONE]),
+        // A single column runs as a row.
+        ([2, 9, 333, 1], 1, 9, [[5, 1], [2, 1], ONE]),
+        ([2, 9, 333, 1], 12, 1, [[3, 1], ONE, [2, 1]]),
+        ([1, 2, 1, 700], 1, 2, [[1, 19], ONE, [1, 4]]),
+        ([1, 2, 1, 700], 1, 2, [[1, 19], [1, 3], [1, 32]]),
+    ]);
+}
+
 /// Checks all passes against the reference, and at the best level three threads against the bits of one.
 fn check_all_passes(layers: &[(Layer, &[usize])]) {
     let on = |isa, threads| Cpu::new().with_isa(isa).unwrap().with_threads(threads).unwrap().to_any();
@@ -159,6 +190,9 @@ fn other_ranks_are_right_on_any_number_of_threads() {
         (layer(&[18, 1, 3, 3, 3], 1, 18), &[2, 18, 4, 17, 19]),
         (case::transposed(layer(&[24, 9, 2, 2, 2], 2, 1)), &[2, 24, 4, 9, 10]),
         (case::transposed(layer(&[16, 12, 16], 8, 1)), &[2, 16, 300]),
+        (layer(&[24, 4, 3, 3, 3], 1, 6), &[2, 24, 4, 7, 9]),
+        (layer(&[6, 1, 3, 5, 1], 2, 6), &[2, 6, 4, 70, 1]),
+        (layer(&[30, 2, 5], 2, 10), &[2, 20, 300]),
         (layer(&[5, 1, 7], 1, 5), &[2, 5, 9001]),
         (layer(&[5, 1, 4], 2, 5), &[2, 5, 777]),
     ]);

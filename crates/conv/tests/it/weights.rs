@@ -1,7 +1,8 @@
 //! Packing and refilling.
 
-use purlin_conv::{Conv2d, Cpu, DType, Device, Weights};
-use purlin_harness::{Placement, Values, overlap_jobs};
+use purlin_conv::internal::host_bytes;
+use purlin_conv::{Conv2d, Cpu, DType, Device, Isa, Weights};
+use purlin_harness::{Guarded, Placement, Values, overlap_jobs};
 
 use crate::runner::{Runner, f32s, iota, on_every_runner};
 
@@ -37,6 +38,45 @@ fn a_run_that_overlaps_refills_has_the_whole_weights_of_one() {
         packed.plan([2, 32, 10, 10]).unwrap().run(&x, &mut y).unwrap();
         assert!([288.0, 576.0].contains(&y[0]) && y.iter().all(|&sum| sum == y[0]));
     });
+}
+
+#[test]
+fn weights_of_any_type_and_strides_are_packed_alike() {
+    let (shape, len) = ([67, 59, 3, 3], 67 * 59 * 9);
+    // Each type holds these exactly.
+    let weight = |index: usize| (index * 7 % 251) as f64 - 125.0;
+    let expected: Vec<f64> =
+        (0..67).map(|filter| (0..531).map(|tap| weight(filter * 531 + tap) * (tap % 3) as f64).sum()).collect();
+    let types = [DType::F32, DType::F16, DType::BF16, DType::F64];
+    for cpu in Isa::available().map(|isa| Cpu::new().with_isa(isa).unwrap().with_threads(2).unwrap()) {
+        for (given, &dtype) in types.into_iter().flat_map(|given| types[..3].iter().map(move |dtype| (given, dtype))) {
+            let layer = Conv2d::new(shape).dtype(dtype).output_dtype(DType::F32);
+            let (w, x) = (
+                Values::from_fn(given, len, weight).unwrap(),
+                Values::from_fn(dtype, 531, |tap| (tap % 3) as f64).unwrap(),
+            );
+            for gaps in [[0; 4], [1, 0, 2, 1]] {
+                let (w, mut y) = (Guarded::input(&cpu, &w, &Placement::new(&shape).padded(&gaps)).unwrap(), [0f32; 67]);
+                layer
+                    .pack(&cpu, Weights::new(w.view()))
+                    .unwrap()
+                    .plan([1, 59, 3, 3])
+                    .unwrap()
+                    .run(x.view(), &mut y)
+                    .unwrap();
+                assert_eq!(y.map(f64::from)[..], expected, "{given} to {dtype}, {gaps:?}, {cpu:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn sixteen_bit_weights_take_half_the_memory() {
+    let cpu = Cpu::new().with_threads(1).unwrap().to_any();
+    for (shape, copies) in [([64, 40_001, 3, 3], 1)] {
+        let bytes = host_bytes(&Conv2d::new(shape).dtype(DType::F16), &cpu, [1, shape[1], 3, 3]).unwrap();
+        assert!(bytes < copies * 2 * shape.iter().product::<usize>() + (8 << 20), "{bytes} for {shape:?}");
+    }
 }
 
 fn weights_are_rounded_once_to_the_layers_type(runner: &Runner) {
