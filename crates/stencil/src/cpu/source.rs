@@ -165,13 +165,9 @@ impl<T: Real> Source<'_, T> {
     /// Puts as many of `taps` on the stage as fit, and returns the number of groups, taps and lines.
     fn prepare(&self, piece: Piece, lanes: usize, taps: &[Tap], stage: &mut Stage<T>) -> (usize, usize, usize) {
         let (mut free, taps) = (&mut stage.copies.0[..], &taps[..taps.len().min(PASS_LEN)]);
-        let mut find = |[dz, dy]: [isize; 2], columns| match &stage.ring {
-            Some(ring) => Some(free.as_ptr().wrapping_add(ring.line(piece.first[2], dy))),
-            None => self.line(piece, lanes, [dz, dy], columns, &mut free),
-        };
         let (mut groups, mut taken, mut lines, mut last_row) = (0, 0, 0, None);
         while self.problem.is_flux && lines < piece.rows {
-            let own = find([0, lines as isize], [[0; 2]; 2]);
+            let own = self.line(piece, lanes, [0, lines as isize], [[0; 2]; 2], (&stage.ring, &mut free));
             (stage.lines[lines], lines) = (own.expect("the stage has room for these"), lines + 1);
         }
         while let Some(&Tap { offset: [dz, dy, dx], .. }) = taps.get(taken) {
@@ -186,7 +182,7 @@ impl<T: Real> Source<'_, T> {
             let line = lines - shared;
             let Some(slots) = stage.lines.get_mut(lines..line + count) else { break };
             for (dy, slot) in (dy + shared as isize..).zip(slots) {
-                let Some(cells) = find([dz, dy], [seen, loaded]) else {
+                let Some(cells) = self.line(piece, lanes, [dz, dy], [seen, loaded], (&stage.ring, &mut free)) else {
                     return (groups, taken, lines);
                 };
                 *slot = cells;
@@ -210,8 +206,12 @@ impl<T: Real> Source<'_, T> {
         lanes: usize,
         [dz, dy]: [isize; 2],
         [seen, loaded]: [[isize; 2]; 2],
-        free: &mut &mut [T],
+        (ring, free): (&Option<Ring>, &mut &mut [T]),
     ) -> Option<*const T> {
+        if let Some(ring) = ring {
+            // It starts the copies, of which no other is then made.
+            return Some(free.as_ptr().wrapping_add(ring.line(piece.first[2], dy)));
+        }
         let ([planes, rows, columns], [grid, z, y, x]) = (&self.problem.axes, piece.first);
         let row = planes.source(z, dz).zip(rows.source(y, dy)).map(|(z, y)| offset([grid, z, y, 0], self.strides));
         let (first, seen_len) = (x as isize + seen[0], (seen[1] - seen[0]) as usize + piece.len);
