@@ -91,10 +91,7 @@ impl Request {
             |shape: [usize; 4], dtype: DType| Ok(element_count("the packed weights", &shape)? * dtype.size_bytes());
         match (self.form, device.kind()) {
             (Form::Master | Form::Product { .. }, _) => Ok(0),
-            (Form::Panels, Kind::Cpu(cpu)) => {
-                let (panels, dtype) = cpu::panels(cpu, layer);
-                bytes(panels.shape(), dtype)
-            }
+            (Form::Panels, Kind::Cpu(cpu)) => bytes(cpu::panels(cpu, layer).shape(), layer.dtype),
             (Form::Panels, Kind::Gpu(_)) => bytes([layer.groups, group_panels(layer), layer.taps(), PANEL], DType::F32),
             (Form::Bundles, _) => Ok(Bundles::of(layer).expect(POSSIBLE).bytes()),
             (Form::Depthwise, _) => Ok(layer.filters() * layer.taps() * layer.dtype.size_bytes()),

@@ -89,14 +89,14 @@ fn locate<const RANK: usize>(origin: usize, mut axes: [(usize, isize); RANK], fi
 /// Packs selected weights into their [`panels`].
 pub(crate) fn fill_panels(cpu: &Cpu, master: &Master, selection: &Selection, memory: &mut Memory) {
     let (layer, located) = (selection.layer(&master.layer), selection.locate(&master.layer));
-    let ((panels, _), window) = (panels(cpu, &layer), master.layer.window());
+    let (panels, window) = (panels(cpu, &layer), master.layer.window());
     let packer = Packer { cpu, layer, located, panels, window, weights: tensor_over(&master.weights, layer.dtype) };
     let (has_lanes, is_matrix) = (has_filter_lanes(cpu, &layer), window == 1 && layer.dtype == DType::F32);
     with_float!(layer.dtype, T => match master.weights.host::<T>() {
         _ if layer.taps() == 0 => (),
         _ if has_lanes && is_matrix => packer.copy_to_lanes(memory.host_mut()),
-        weights if has_lanes && selection.exchanged => packer.gather_to_lanes(weights, memory.host_mut::<f32>()),
-        _ if has_lanes => packer.transpose_to_lanes(memory.host_mut::<f32>()),
+        weights if has_lanes && selection.exchanged => packer.gather_to_lanes(weights, memory.host_mut()),
+        _ if has_lanes => packer.transpose_to_lanes(memory.host_mut::<T>()),
         _ if is_matrix && layer.group_filters() >= MAX_LANES => packer.copy_to_rows(memory.host_mut()),
         weights => packer.gather_to_rows(weights, memory.host_mut()),
     }, _ => ());
@@ -177,7 +177,7 @@ impl Packer<'_> {
     }
 
     /// For filters in lanes that are the master's channels. Their windows follow each other there.
-    fn gather_to_lanes<T: Float, Slot: Float>(&self, weights: &[T], slots: &mut [Slot]) {
+    fn gather_to_lanes<T: Float>(&self, weights: &[T], slots: &mut [T]) {
         let (width, [(channels, _), axes @ ..]) = (self.panels.width(), self.axes());
         self.for_each_panel(slots, |filters, slots| {
             let mut taps = [0; STAGED_LINES];
@@ -188,7 +188,9 @@ impl Packer<'_> {
                     let windows = &weights[start..][..filters.len() * self.window];
                     for (nth, &tap) in part.clone().zip(&taps) {
                         let line = &mut slots[(nth * channels + channel) * width..][..filters.len()];
-                        gather_line(&windows[tap..], self.window, line);
+                        line.iter_mut()
+                            .zip(windows[tap..].iter().step_by(self.window))
+                            .for_each(|(slot, &weight)| *slot = weight);
                     }
                 }
             }
@@ -229,12 +231,6 @@ impl Packer<'_> {
             }
         });
     }
-}
-
-/// Fills `line` with values that are `step` apart.
-#[inline(always)]
-fn gather_line<T: Float, Slot: Float>(values: &[T], step: usize, line: &mut [Slot]) {
-    line.iter_mut().zip(values.iter().step_by(step)).for_each(|(slot, value)| *slot = Slot::from_f32(value.to_f32()));
 }
 
 #[repr(align(64))]

@@ -5,13 +5,14 @@ use std::ops::Range;
 
 use purlin_core::internal::Workers;
 use purlin_core::internal::vector::MAX_LANES;
-use purlin_core::{Cpu, Result, ViewMut};
+use purlin_core::{Cpu, DType, Result, ViewMut};
 use purlin_gemm_cpu::kernel::{Factor, Layout, Lines, MAX_DEPTH, STRIP, Start, multiply, parts_of_terms};
-use purlin_gemm_cpu::{Along, BlockMut, Panels, Parts, Region, carve, room_len, spread, threads_for};
+use purlin_gemm_cpu::{Along, BlockMut, Panels, Parts, Region, Upcoming, carve, copy, room_len, spread, threads_for};
 
 use super::Run;
 use super::patches::{Tile, sheets_of};
 use super::source::Walk;
+use super::weights::widened_len;
 use super::windows::pieces;
 use crate::problem::Problem;
 
@@ -34,8 +35,8 @@ pub(super) struct Pixels {
     taps: Parts,
     /// The patch's f32 values from one sheet, row and pixel to the next. Each tap along the depth has a sheet.
     pitches: [usize; 3],
-    /// For the patch and the sums.
-    buffer_lens: [usize; 2],
+    /// For the patch, the sums and a part of a widened panel.
+    buffer_lens: [usize; 3],
 }
 
 impl Pixels {
@@ -72,7 +73,7 @@ impl Pixels {
         if patch_len >= tile_pixels.saturating_mul(layer.taps()) {
             return None;
         }
-        let buffer_lens = [patch_len, tile_pixels * filters.longest()];
+        let buffer_lens = [patch_len, tile_pixels * filters.longest(), widened_len(layer, MAX_DEPTH * panels.width())];
         Some(Self {
             workers: Workers::new(cpu, threads, tasks, room_len(&buffer_lens)),
             panels,
@@ -93,7 +94,7 @@ impl Pixels {
         let problem = run.source.problem;
         self.workers.run(scratch, &|task, room| {
             let (group, [sheets, rows, columns, filters]) = Parts::of_task(task, self.parts.each_ref());
-            let (tile, [patch, sums_room]) = (Tile { sheets, rows, columns }, carve(room, self.buffer_lens));
+            let (tile, [patch, sums_room, widened]) = (Tile { sheets, rows, columns }, carve(room, self.buffer_lens));
             let region = Region {
                 pixel: tile.first_pixel(problem),
                 feature: group * problem.layer.group_filters() + filters.start,
@@ -110,14 +111,38 @@ impl Pixels {
                         rows: windows,
                         terms: list(self.terms(problem, &taps), &mut terms),
                     };
-                    let right = Lines {
-                        values: &run.weights.f32_values[self.panels.offset(group, filters.start, taps.start)..],
-                        starts: list((0..taps.len()).map(|term| term * self.panels.width()), &mut starts),
-                        layout: Layout::Panels { step: self.panels.step() },
+                    let (width, step) = (self.panels.width(), self.panels.step());
+                    let starts = list((0..taps.len()).map(|term| term * width), &mut starts);
+                    let mut add = |values: &[f32], layout, some: Range<usize>| {
+                        let ends = Start::ColumnBias(&run.bias[region.feature + some.start..]).of_part(
+                            finish,
+                            &taps,
+                            self.taps.total(),
+                        );
+                        multiply(
+                            run.source.level,
+                            left,
+                            Lines { values, starts, layout },
+                            ends,
+                            sums.part([0..windows.len(), some]),
+                        );
                     };
-                    let start =
-                        Start::ColumnBias(&run.bias[region.feature..]).of_part(finish, &taps, self.taps.total());
-                    multiply(run.source.level, left, right, start, sums.reborrow());
+                    let first = self.panels.offset(group, filters.start, taps.start);
+                    if problem.layer.dtype == DType::F32 {
+                        add(&run.weights.f32_values[first..], Layout::Panels { step }, 0..filters.len());
+                        continue;
+                    }
+                    for (nth, _, some) in pieces(0..filters.len(), width) {
+                        let lines =
+                            run.weights.values.block([first + nth * step, 0, 0, 0], [1, taps.len() * width], [0, 1]);
+                        copy(run.source.level, lines, BlockMut::new(widened, lines.sizes(), taps.len() * width));
+                        // After the last panel comes the first again, with its next taps.
+                        let next = if some.end < filters.len() { (nth + 1) * step } else { taps.len() * width };
+                        let start = run.weights.values.address([first + next, 0, 0, 0]).addr();
+                        let run_bytes = taps.len() * width * problem.layer.dtype.size_bytes();
+                        let next = Upcoming { start, runs: 1, run_bytes, pitch: 0 };
+                        add(widened, Layout::Straight { next }, some);
+                    }
                 }
             };
             // SAFETY: tasks differ in their tile or their filters, all of which are the problem's.

@@ -4,8 +4,8 @@
 use std::ops::Range;
 
 use purlin_core::internal::fearless_simd::Level;
-use purlin_core::internal::{Input, Memory, simd_level, with_float};
-use purlin_core::{Cpu, DType, View};
+use purlin_core::internal::{Memory, simd_level, with_float};
+use purlin_core::{Cpu, DType};
 use purlin_gemm_cpu::{Block, BlockMut, Panels, Tensor, copy};
 
 use super::has_filter_lanes;
@@ -13,18 +13,18 @@ use crate::forms::Form;
 use crate::layer::Layer;
 use crate::selection::Selection;
 
-/// The shape and the type of a selected layer's weights.
-pub(crate) fn panels(cpu: &Cpu, layer: &Layer) -> (Panels, DType) {
+/// The shape of a selected layer's weights, which keep their type.
+pub(crate) fn panels(cpu: &Cpu, layer: &Layer) -> Panels {
     if has_filter_lanes(cpu, layer) {
-        (Panels::for_right(cpu, [layer.groups, layer.group_filters(), layer.taps()]), DType::F32)
+        Panels::for_right(cpu, [layer.groups, layer.group_filters(), layer.taps()])
     } else {
-        (Panels::for_left(layer.filters(), layer.taps()), layer.dtype)
+        Panels::for_left(layer.filters(), layer.taps())
     }
 }
 
 /// The form that holds the [`panels`] of a selected layer. The master often does, and then nothing is packed.
 pub(super) fn form_of(cpu: &Cpu, layer: &Layer, selection: &Selection) -> Form {
-    let (panels, _) = panels(cpu, layer);
+    let panels = panels(cpu, layer);
     // Only a transposed problem selects some of the taps.
     let is_row_major = (panels.width(), panels.step()) == (1, layer.taps());
     if is_row_major && !selection.exchanged { Form::Master } else { Form::Panels }
@@ -32,11 +32,7 @@ pub(super) fn form_of(cpu: &Cpu, layer: &Layer, selection: &Selection) -> Form {
 
 /// All of `memory`, with the offset of an element for its first axis.
 pub(super) fn tensor_over<'a>(memory: &'a Memory, dtype: DType) -> Tensor<'a> {
-    with_float!(dtype, T => {
-        let values = memory.host::<T>();
-        let input = Input::bind("the weights", View::from(values), memory.device(), dtype, [values.len()]);
-        Tensor::of_input(&input.expect("a slice has its own type and length"), [1, 0, 0, 0])
-    }, _ => unreachable!("weights are floats"))
+    with_float!(dtype, T => Tensor::of_slice(memory.host::<T>(), [1, 0, 0, 0]), _ => unreachable!("weights are floats"))
 }
 
 /// The room that a task needs to [read](Weights::rows) this many of the layer's weights at once.
@@ -47,7 +43,7 @@ pub(super) fn widened_len(layer: &Layer, len: usize) -> usize {
 /// The [`panels`] of one run.
 pub(super) struct Weights<'a> {
     level: Level,
-    values: Tensor<'a>,
+    pub(super) values: Tensor<'a>,
     /// The same if they are f32, and otherwise nothing.
     pub(super) f32_values: &'a [f32],
     /// From one filter to the next, unless filters lie in lanes.
@@ -56,7 +52,7 @@ pub(super) struct Weights<'a> {
 
 impl<'a> Weights<'a> {
     pub(super) fn new(cpu: &Cpu, layer: &Layer, memory: &'a Memory) -> Self {
-        let (panels, dtype) = panels(cpu, layer);
+        let (panels, dtype) = (panels(cpu, layer), layer.dtype);
         let f32_values = if dtype == DType::F32 { memory.host() } else { &[] };
         Self { level: simd_level(cpu), values: tensor_over(memory, dtype), f32_values, pitch: panels.step() }
     }

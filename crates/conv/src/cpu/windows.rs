@@ -19,7 +19,7 @@ impl Windows {
         let layer = &problem.layer;
         let sizes = [problem.pixels(), layer.group_filters(), layer.taps()];
         let plain = problem.is_pointwise() && layer.dtype == DType::F32 && layer.layout == Layout::Nhwc;
-        Self(Product::new(cpu, Matrices::Groups(layer.groups), sizes, plain, true))
+        Self(Product::new(cpu, Matrices::Groups(layer.groups), sizes, plain, layer.dtype == DType::F32))
     }
 
     pub(super) fn scratch_bytes(&self) -> usize {
@@ -31,10 +31,12 @@ impl Windows {
     pub(super) unsafe fn run(&self, run: &Run<'_>, scratch: ViewMut<'_>) -> Result<()> {
         let gather = |group, pixels, taps, to: BlockMut<'_>| gather(&run.source, group, pixels, taps, to);
         let windows = as_matrices(&run.source).map_or(Left::Gathered(&gather), Left::Plain);
+        let weights = match run.source.problem.layer.dtype {
+            DType::F32 => Right::Packed { panels: run.weights.f32_values, bias: run.bias },
+            _ => Right::Narrow { panels: run.weights.values, bias: run.bias },
+        };
         // SAFETY: the caller's promise.
-        unsafe {
-            self.0.run(windows, Right::Packed { panels: run.weights.f32_values, bias: run.bias }, &run.outputs, scratch)
-        }
+        unsafe { self.0.run(windows, weights, &run.outputs, scratch) }
     }
 }
 

@@ -73,7 +73,7 @@ fn weights_of_any_type_and_strides_are_packed_alike() {
 #[test]
 fn sixteen_bit_weights_take_half_the_memory() {
     let cpu = Cpu::new().with_threads(1).unwrap().to_any();
-    for (shape, copies) in [([64, 40_001, 3, 3], 1)] {
+    for (shape, copies) in [([64, 40_001, 3, 3], 1), ([192, 10_000, 3, 3], 2)] {
         let bytes = host_bytes(&Conv2d::new(shape).dtype(DType::F16), &cpu, [1, shape[1], 3, 3]).unwrap();
         assert!(bytes < copies * 2 * shape.iter().product::<usize>() + (8 << 20), "{bytes} for {shape:?}");
     }
