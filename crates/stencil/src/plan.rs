@@ -138,9 +138,7 @@ impl Plan {
             let (pass, room) =
                 (Pass::bind(device, problem, (from, to.into()), terms)?, room.as_mut().map(ViewMut::from));
             match (&*engine, room) {
-                (Engine::Cpu(_, Some(separable)), Some(room)) => {
-                    separable.run(problem, pass, room.slice(0, separable.scratch_bytes())?)?
-                }
+                (Engine::Cpu(_, Some(separable)), Some(room)) => separable.run(problem, pass, room)?,
                 (Engine::Cpu(processor, _), _) => cpu::run(processor, problem, pass),
                 (Engine::Gpu(kernels), room) => {
                     kernels.run(device, problem, pass, depth.min(problem.steps - number * depth), room)?

@@ -17,7 +17,7 @@ A workload is a set (headline, dense, conv, stencil, lssc, all) or one problem:
   conv:shape=NxCx[Dx][Hx]W,out=K,filter=R[,stride=][,pad=][,dilation=][,groups=][,dtype=][,layout=]
        [,transposed=yes][,output-pad=][,pass=input|weights]
   conv-layout:shape=NxCxHxW,to=nhwc|nchw[,dtype=]
-  stencil:shape=[Dx]HxW,taps=slope|star|box|heat,radius=R[,steps=][,boundary=][,dtype=]
+  stencil:shape=[Dx]HxW,taps=slope|star|box|heat|gaussian,radius=R[,steps=][,boundary=][,dtype=]
   lssc-encode:shape=NxCxHxW[,dtype=][,quality=][,signs=yes][,full-range=yes][,layout=]
   lssc-decode:shape=NxCxHxW[,dtype=][,rounding=][,signs=yes][,full-range=yes][,layout=]";
 

@@ -28,6 +28,23 @@ fn weights_come_from_a_file() {
 }
 
 #[test]
+fn filters_and_weights_go_along_the_axis_that_is_named() {
+    let sandbox = sandbox();
+    let cases = [
+        ("w.npy --axis 0 --boundary nearest", [0.5, 3.0, 8.5, 17.0]),
+        ("w.npy --axis -1 --boundary nearest", [0.5, 3.0, 8.5, 13.5]),
+        ("uniform:1,2", [0.0, 0.5, 2.5, 6.5]),
+        ("sobel:0", [6.0, 12.0, 20.0, 26.0]),
+        ("sobel:-1", [6.0, 20.0, 36.0, 22.0]),
+        ("gaussian:0.1", [0.0, 1.0, 4.0, 9.0]),
+    ];
+    for (weights, first_row) in cases {
+        sandbox.succeed(&format!("stencil grid.npy {weights} -o y.npy"));
+        assert_eq!(sandbox.read::<f64>("y.npy").1[..4], first_row, "{weights}");
+    }
+}
+
+#[test]
 fn presets_take_a_spacing_and_a_boundary_for_each_axis() {
     let sandbox = sandbox();
     sandbox.succeed("stencil grid.npy laplacian -o y.npy --boundary valid,keep --spacing 0.5,2");
@@ -79,6 +96,13 @@ fn refusals() {
         "grid.npy heat",
         "grid.npy laplacian:8",
         "3d.npy heat:0.2 --steps 100",
+        "grid.npy gaussian",
+        "grid.npy gaussian:-1",
+        "grid.npy gaussian:1,2,3",
+        "grid.npy uniform:2.5",
+        "grid.npy sobel:2",
+        "grid.npy sobel:0 --axis 0",
+        "grid.npy grid.npy --axis 0",
     ];
     let refuse = |case| format!("{case}\n  {}", sandbox.fail(2, &format!("stencil {case} -o y.npy")));
     insta::assert_snapshot!(cases.map(refuse).join("\n"));
@@ -86,8 +110,8 @@ fn refusals() {
 
 #[test]
 fn an_unknown_preset_is_answered_with_the_known_ones() {
-    for name in ["laplace", "gaussian:1.5", "heat=0.1"] {
-        let presets = "slope, laplacian, laplacian:ORDER or heat:ALPHA_DT";
+    for name in ["laplace", "median:3", "heat=0.1"] {
+        let presets = "slope, laplacian, laplacian:ORDER, heat:ALPHA_DT, gaussian:SIGMA, uniform:SIZE or sobel:AXIS";
         assert_eq!(
             sandbox().fail(2, &format!("stencil grid.npy {name} -o y.npy")),
             format!("error: W is {name:?}, but must be a file that exists, or a preset: {presets}")

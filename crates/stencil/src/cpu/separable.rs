@@ -3,6 +3,7 @@
 //! A task walks down a strip of columns. Rows are filtered along themselves into a ring of rows, and the sums across
 //! that ring go to the output, or into a ring of planes that is summed in the same way. Both rings stay in the cache.
 
+mod channels;
 mod kernel;
 mod layout;
 mod window;
@@ -35,6 +36,8 @@ pub(crate) struct Separable {
     halos: [Vec<Option<usize>>; 2],
     /// Where the tap of the planes lies, if they have only one.
     plane_offset: isize,
+    /// For operands whose [channels] can be merged with their rows. It gives the same bits.
+    merged: Option<Box<(Problem, Self)>>,
 }
 
 #[derive(Debug)]
@@ -51,11 +54,11 @@ struct Filters<T> {
 }
 
 impl<T: Real> Filters<T> {
-    fn new([planes, rows, columns]: &[Factor; AXES], [_, depth, height, width]: [usize; 4]) -> Self {
+    fn new([planes, rows, columns]: &[Factor; AXES], [_, depth, height, width]: [usize; 4], pairs: bool) -> Self {
         Self {
             planes: Across::new(planes, depth),
             rows: Across::new(rows, height),
-            columns: Along::new(columns, width),
+            columns: Along::new(columns, width, pairs),
         }
     }
 }
@@ -63,45 +66,64 @@ impl<T: Real> Filters<T> {
 impl Separable {
     /// `None` if the problem has no factors, or no cell to write.
     pub(crate) fn new(cpu: &Cpu, problem: &Problem) -> Option<Self> {
+        let plan = Self::of_pixels(cpu, problem, None)?;
+        let plan_merged = |merged| Self::of_pixels(cpu, &merged, Some(problem.axes[2].size)).map(|plan| (merged, plan));
+        Some(Self { merged: channels::merge(problem).and_then(plan_merged).map(Box::new), ..plan })
+    }
+
+    /// `channels` are those of a pixel, if the problem is a merged one.
+    fn of_pixels(cpu: &Cpu, problem: &Problem, channels: Option<usize>) -> Option<Self> {
         let factors = problem.factors.as_ref().filter(|_| problem.written_len() > 0)?;
         let layout = Layout::new(problem, factors, cpu.threads());
         let tasks = Tasks::new(problem, layout.tile);
         let (columns, reach) = (problem.axes[2], problem.tap_radii[3] as isize);
-        let halo = |first: isize| (first..first + reach).map(|place| columns.source(0, place)).collect();
+        let source = |place| channels::source(columns, channels.unwrap_or(1), place);
+        let halo = |first: isize| (first..first + reach).map(source).collect();
         Some(Self {
             cpu: cpu.clone(),
             workers: Workers::new(cpu, cpu.threads(), tasks.count(), layout.room_bytes() / size_of::<f32>()),
             tasks,
             layout,
             filters: match problem.dtype {
-                DType::F64 => Typed::F64(Filters::new(factors, problem.tap_radii)),
-                _ => Typed::F32(Filters::new(factors, problem.tap_radii)),
+                DType::F64 => Typed::F64(Filters::new(factors, problem.tap_radii, channels.is_none())),
+                _ => Typed::F32(Filters::new(factors, problem.tap_radii, channels.is_none())),
             },
             halos: [halo(-reach), halo(columns.size as isize)],
             plane_offset: factors[0][0].0,
+            merged: None,
         })
     }
 
     pub(crate) fn scratch_bytes(&self) -> usize {
-        self.workers.scratch_bytes()
+        self.workers.scratch_bytes().max(self.merged.as_ref().map_or(0, |merged| merged.1.scratch_bytes()))
     }
 
     /// `problem` is the one that was planned for, and `scratch` has [`Self::scratch_bytes`].
-    pub(crate) fn run(&self, problem: &Problem, pass: Pass<'_>, scratch: ViewMut<'_>) -> Result<()> {
-        match &self.filters {
-            Typed::F32(filters) => self.run_as(filters, problem, pass, scratch),
-            Typed::F64(filters) => self.run_as(filters, problem, pass, scratch),
+    pub(crate) fn run(&self, problem: &Problem, mut pass: Pass<'_>, scratch: ViewMut<'_>) -> Result<()> {
+        let strides = [pass.input.strides(), pass.output.strides()];
+        let merged_strides = strides.map(|strides| channels::merge_strides(strides, problem.axes[2].size));
+        let (problem, plan, strides) = match (self.merged.as_deref(), merged_strides) {
+            (Some((problem, plan)), [Some(input), Some(output)]) if pass.update.is_none() => {
+                (problem, plan, [input, output])
+            }
+            _ => (problem, self, strides),
+        };
+        let (level, scratch) = (simd_level(&self.cpu), scratch.slice(0, plan.workers.scratch_bytes())?);
+        match &plan.filters {
+            Typed::F32(filters) => plan.run_as(filters, Step::new(level, problem, &mut pass), strides, scratch),
+            Typed::F64(filters) => plan.run_as(filters, Step::new(level, problem, &mut pass), strides, scratch),
         }
     }
 
+    /// `strides` are those of the input and the output, in the step's problem.
     fn run_as<T: Real>(
         &self,
         filters: &Filters<T>,
-        problem: &Problem,
-        mut pass: Pass<'_>,
+        mut step: Step<'_, T>,
+        strides: [[usize; 4]; 2],
         scratch: ViewMut<'_>,
     ) -> Result<()> {
-        let step = Step::new(simd_level(&self.cpu), problem, &mut pass);
+        [step.source.strides, step.strides] = strides;
         self.workers.run(scratch, &|number, room| {
             let task = Task { plan: self, filters, step: &step, ranges: self.tasks.ranges(number) };
             // SAFETY: the tasks' boxes do not overlap.

@@ -109,6 +109,21 @@ fn one_step_still_runs_if_the_caller_brings_no_scratch() {
 }
 
 #[test]
+fn channels_get_the_same_bits_with_and_without_gaps_between_pixels() {
+    let (mut rng, backends) = (Rng::with_seed(6), &Backend::of_cpu()[..1]);
+    for (&boundary, channels) in Boundary::ALL.iter().zip([3, 4, 1, 3, 2, 16, 3]) {
+        let stencil = separable(&seeded_lines(&[3, 9, 0], false, &mut rng)).boundary(boundary);
+        let shape = [10, 400, channels];
+        check(backends, &stencil, &shape.into(), Placement::new);
+        let x = Values::random(DType::F32, shape.iter().product(), -1.0..1.0, 7).unwrap();
+        let [dense, padded] = [0, 1].map(|gap| {
+            backends[0].run_placed(&stencil, &shape.into(), &x, |shape| Placement::new(shape).padded(&[0, gap, 0]))
+        });
+        assert_eq!(dense.unwrap(), padded.unwrap(), "{boundary}");
+    }
+}
+
+#[test]
 fn a_gpu_sums_factors_or_not_whatever_the_steps_and_the_box() {
     for (card, side, sigma) in cards()
         .iter()

@@ -84,12 +84,13 @@ pub(super) struct Along<T> {
 }
 
 impl<T: Real> Along<T> {
-    pub(super) fn new(factor: &[(isize, f64)], reach: usize) -> Self {
+    /// Unless it `may_pair` them, it sums the taps in ascending order, as [`Across`] does.
+    pub(super) fn new(factor: &[(isize, f64)], reach: usize, may_pair: bool) -> Self {
         let mut left: BTreeMap<usize, T> =
             factor.iter().map(|&(offset, weight)| (reach.wrapping_add_signed(offset), T::from_f64(weight))).collect();
         let (mut pairs, mut singles) = (Vec::new(), Vec::new());
         while let Some((place, weight)) = left.pop_first() {
-            match left.remove(&(place + LINE_BYTES / size_of::<T>())) {
+            match may_pair.then(|| left.remove(&(place + LINE_BYTES / size_of::<T>()))).flatten() {
                 Some(second) => pairs.push((place, [weight, second])),
                 None => singles.push((place, weight)),
             }
