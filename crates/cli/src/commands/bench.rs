@@ -11,13 +11,15 @@ use crate::reports::{self, Outputs};
 use crate::{console, progress, variants};
 
 const WORKLOADS_HELP: &str = "\
-A workload is a set (headline, dense, conv, stencil, lssc, all) or one problem:
+A workload is a set (headline, dense, conv, stencil, program, lssc, all) or one problem:
   dense:m=200,n=2496,k=2496[,dtype=][,precision=]
   dense-layer:shape=BxCxI,out=MxO
   conv:shape=NxCx[Dx][Hx]W,out=K,filter=R[,stride=][,pad=][,dilation=][,groups=][,dtype=][,layout=]
        [,transposed=yes][,output-pad=][,pass=input|weights]
   conv-layout:shape=NxCxHxW,to=nhwc|nchw[,dtype=]
   stencil:shape=[Dx]HxW,taps=slope|star|box|heat|gaussian,radius=R[,steps=][,boundary=][,dtype=]
+  program:name=diffusion|gray-scott|fdtd|acoustic,shape=[Dx]HxW[,steps=][,boundary=][,batch=][,dtype=]
+       [,receivers=][,start=rest]
   lssc-encode:shape=NxCxHxW[,dtype=][,quality=][,signs=yes][,full-range=yes][,layout=]
   lssc-decode:shape=NxCxHxW[,dtype=][,rounding=][,signs=yes][,full-range=yes][,layout=]";
 

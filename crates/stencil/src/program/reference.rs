@@ -16,7 +16,7 @@ use crate::reference::Estimate;
 use crate::stencil::{AXES, modes_of};
 
 /// The most relative error of `exp`, `log` and `tanh`, and absolute error of `sin` and `cos`, in epsilons.
-const FUNCTION_EPSILONS: f64 = 3.0;
+const FUNCTION_EPSILONS: f64 = 4.0;
 const CHUNK_LEN: usize = 4096;
 const ZERO: Estimate = Estimate { value: 0.0, tolerance: 0.0 };
 

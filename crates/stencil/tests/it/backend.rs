@@ -2,16 +2,19 @@
 
 use fastrand::Rng;
 use purlin_harness::{Guarded, Placement, Values, coordinates};
-use purlin_stencil::internal::{Problem, variant_names};
-use purlin_stencil::{AnyDevice, Cpu, Device, Error, Gpu, Isa, Plan, PlanOptions, Stencil, Sweep};
+use purlin_stencil::internal::{Problem, program_variant_names, variant_names};
+use purlin_stencil::{
+    AnyDevice, Cpu, Device, Domain, Error, Gpu, Isa, Plan, PlanOptions, Program, Run, Stencil, Sweep,
+};
 
 /// Makes the tests `$body::on_cpu` and `$body::on_gpu` of functions that take all of a device's backends.
 ///
-/// Variants that take only separable weights are left out, unless the list starts with `with_factors:`.
+/// The list may start with the function of [`Backend`] that gives the GPU's, as in `of_gpu_programs:`.
 macro_rules! on_each_device {
-    (with_factors: $($body:ident),* $(,)?) => { on_each_device!(@of_gpu_with_factors $($body)*); };
-    ($($body:ident),* $(,)?) => { on_each_device!(@of_gpu $($body)*); };
-    (@$of_gpu:ident $($body:ident)*) => {$(
+    ($($body:ident),* $(,)?) => {
+        on_each_device!(of_gpu: $($body),*);
+    };
+    ($of_gpu:ident: $($body:ident),* $(,)?) => {$(
         mod $body {
             #[test]
             fn on_cpu() {
@@ -43,18 +46,23 @@ impl Backend {
 
     /// One for each variant that sums plain taps.
     pub fn of_gpu() -> Vec<Self> {
-        Self::of_variants(variant_names().into_iter().filter(|&name| name != "axis-by-axis"))
+        Self::forcing(variant_names().into_iter().filter(|&name| name != "axis-by-axis"))
     }
 
     /// One for each variant.
     pub fn of_gpu_with_factors() -> Vec<Self> {
-        Self::of_variants(variant_names().into_iter())
+        Self::forcing(variant_names())
     }
 
-    fn of_variants(names: impl Iterator<Item = &'static str>) -> Vec<Self> {
+    /// One for each variant that runs programs.
+    pub fn of_gpu_programs() -> Vec<Self> {
+        Self::forcing(program_variant_names())
+    }
+
+    fn forcing(names: impl IntoIterator<Item = &'static str>) -> Vec<Self> {
         let device = Gpu::new(0).unwrap().to_any();
         let with = |name| Self { device: device.clone(), options: PlanOptions::new().variant(name) };
-        names.map(with).collect()
+        names.into_iter().map(with).collect()
     }
 
     /// `None` if this variant is not for the problem.
@@ -98,6 +106,28 @@ pub fn for_ranks_and_steps(backends: &[Backend], test: impl Fn(&Backend, usize, 
         let taken = [(2, 1), (2, 2), (3, 1), (3, 2)].into_iter().filter_map(|(rank, steps)| test(backend, rank, steps));
         assert!(taken.count() > 0, "{backend:?} took nothing");
     }
+}
+
+/// Calls `test` with a run of `program` on each backend that can take it. One at least must.
+pub fn for_each_run(
+    backends: &[Backend],
+    program: &Program,
+    domain: impl Into<Domain>,
+    mut test: impl FnMut(&mut Run) -> purlin_harness::Result<()>,
+) {
+    let (domain, mut taken) = (domain.into(), 0);
+    for backend in backends {
+        match program.plan_with(&backend.device, domain.clone(), &backend.options) {
+            Err(Error::UnsuitableVariant { .. }) => continue,
+            run => {
+                // A test's output is shown only if it fails.
+                println!("{backend:?}");
+                test(&mut run.unwrap()).unwrap();
+            }
+        }
+        taken += 1;
+    }
+    assert!(taken > 0, "no backend took the program");
 }
 
 /// A star or box with seeded weights whose magnitudes sum to at most 1.

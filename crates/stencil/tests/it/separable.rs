@@ -10,7 +10,7 @@ use crate::backend::{Backend, on_each_device};
 use crate::properties::{check, random_layout};
 
 on_each_device!(
-    with_factors: factors_keep_the_error_bound,
+    of_gpu_with_factors: factors_keep_the_error_bound,
     a_nan_spreads_only_under_weights_that_are_not_zero,
     whole_numbers_stay_exact,
     a_box_and_an_update_get_the_sums_of_a_whole_sweep,

@@ -242,3 +242,35 @@ impl Case for ProgramCase {
         general().iter().try_for_each(|expected| check_same_bits(&found, expected, "against the general variant"))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use purlin_core::Cpu;
+    use purlin_stencil::Boundary;
+
+    use super::*;
+
+    /// Of 40 small cases, how many fail against the truth of what they were before `spoil`.
+    fn caught(spoil: impl Fn(&mut ProgramCase)) -> usize {
+        let (cpu, options) = (Cpu::new().to_any(), PlanOptions::new());
+        let cases = (0..).map(|seed| ProgramCase::random(&mut Rng::with_seed(seed)));
+        let is_small = |case: &ProgramCase| (100..4000).contains(&case.shape.iter().product::<usize>());
+        let is_caught = |mut case: ProgramCase| {
+            case.run(&cpu, &options).unwrap();
+            spoil(&mut case);
+            usize::from(matches!(case.run(&cpu, &options), Err(Error::Wrong { .. })))
+        };
+        cases.filter(is_small).take(40).map(is_caught).sum()
+    }
+
+    /// A few programs settle at once, or read nothing beyond an edge, or have that boundary already.
+    #[test]
+    fn the_tolerances_let_no_wrong_step_or_boundary_pass() {
+        let mirror = |case: &mut ProgramCase| {
+            let Equations { program, fields, .. } = &mut case.equations;
+            fields.iter().for_each(|named| program.boundary(named.field, Boundary::Mirror));
+        };
+        let counts = [caught(|case| case.steps += 1), caught(mirror)];
+        assert!(counts.iter().all(|&count| count >= 36), "{counts:?}");
+    }
+}

@@ -3,6 +3,7 @@
 mod costs;
 mod drivers;
 mod names;
+mod programs;
 mod runs;
 mod streams;
 mod tuning;
