@@ -28,6 +28,16 @@ struct Lowering<'a> {
 }
 
 impl Program {
+    /// The first mistake in the calls so far, if any. [`Self::plan`] also finds those of the program as a whole.
+    pub fn check(&self) -> Result<()> {
+        check_rank("the program's rank", self.rank).and(check_dtype(self.dtype))?;
+        self.mistake.clone().map_or(Ok(()), Err)?;
+        self.fields.iter().try_for_each(|declared| self.field_info(declared).map(drop))?;
+        let updates = self.fields.iter().filter_map(|declared| declared.update);
+        let mut values = updates.chain(self.reductions.iter().map(|&(_, value)| value));
+        Ok(values.try_for_each(|value| value.index_in(self.graph.number, &mut Vec::new()).map(drop))?)
+    }
+
     pub(crate) fn lower(&self) -> Result<System> {
         check_rank("the program's rank", self.rank)?;
         check_dtype(self.dtype)?;
