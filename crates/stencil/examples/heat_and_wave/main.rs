@@ -2,14 +2,13 @@
 //!
 //! `cargo run --release -p purlin-stencil --example heat_and_wave -- [PICTURE.png]`
 
-mod png;
+#[path = "../common/picture.rs"]
+mod picture;
 
-use std::error::Error;
 use std::f64::consts::TAU;
 
+use picture::Result;
 use purlin_stencil::{AnyDevice, Boundary, Device, Operands, Stencil, Sweep};
-
-type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const SIDE: usize = 256;
 const SPACING: f64 = 1.0 / SIDE as f64;
@@ -70,26 +69,18 @@ fn checked(name: &str, [found, exact]: [Vec<f32>; 2]) -> Result<Vec<f32>> {
     }
 }
 
-/// Both solutions side by side, from blue at -1 through white to red at 1.
-fn picture(device: &AnyDevice) -> Result<Vec<u8>> {
-    let (heat, wave) = (checked("heat", heat(device)?)?, checked("wave", wave(device)?)?);
-    let colour =
-        |&value: &f32| [value.min(0.0), -value.abs(), (-value).min(0.0)].map(|dark| (255.0 * (1.0 + dark)) as u8);
-    let rows = heat.chunks(SIDE).zip(wave.chunks(SIDE));
-    let pixels: Vec<[u8; 3]> = rows.flat_map(|(left, right)| left.iter().chain(right).map(colour)).collect();
-    Ok(png::encode(2 * SIDE, &pixels))
+fn solutions(device: &AnyDevice) -> Result<[Vec<f32>; 2]> {
+    Ok([checked("heat", heat(device)?)?, checked("wave", wave(device)?)?])
 }
 
 fn main() -> Result<()> {
-    let path = std::env::args().nth(1).unwrap_or_else(|| "heat_and_wave.png".into());
-    std::fs::write(&path, picture(&AnyDevice::auto())?)?;
-    println!("wrote {path}");
-    Ok(())
+    picture::save("heat_and_wave.png", SIDE, &solutions(&AnyDevice::auto())?)
 }
 
 #[test]
 fn both_solutions_are_right_and_make_a_png() {
-    let file = picture(&purlin_stencil::Cpu::new().to_any()).unwrap();
+    let mut file = Vec::new();
+    picture::draw(&mut file, SIDE, &solutions(&purlin_stencil::Cpu::new().to_any()).unwrap()).unwrap();
     // The last chunk is the same in every PNG, checksum included.
     assert!(file.starts_with(b"\x89PNG") && file.ends_with(b"IEND\xae\x42\x60\x82"));
 }

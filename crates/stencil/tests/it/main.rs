@@ -15,4 +15,5 @@ mod program_errors;
 mod program_runs;
 mod properties;
 mod separable;
+mod shots;
 mod updates;
