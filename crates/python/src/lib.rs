@@ -1,5 +1,6 @@
 //! `purlin._native`: Purlin's families on the arrays of NumPy, CuPy, JAX and PyTorch.
 
+mod arguments;
 mod array;
 mod capture;
 mod conv;
@@ -9,6 +10,7 @@ mod error;
 mod lssc;
 mod plans;
 mod product;
+mod program;
 mod site;
 mod stencil;
 mod torch;
@@ -17,6 +19,8 @@ mod torch;
 mod _native {
     #[pymodule_export]
     use crate::lssc::{Compressed, compress_activation, lssc};
+    #[pymodule_export]
+    use crate::program::{Expr, Field, Parameter, Program, Receivers, Reduction, Run, Sources};
     #[pymodule_export]
     use crate::torch::tally::{reset_tally, tally};
     #[pymodule_export]

@@ -1,8 +1,9 @@
 //! Stencils on arrays.
 
-use purlin_stencil::{Boundary, Cpu, Operands, Stencil, Sweep};
+use purlin_stencil::{Cpu, Operands, Stencil, Sweep};
 use pyo3::prelude::*;
 
+use crate::arguments::{Boundaries, flatten};
 use crate::error::{Result, bad_value, count};
 use crate::plans::{Plan, Plans};
 use crate::site::Site;
@@ -13,36 +14,6 @@ impl Plan for purlin_stencil::Plan {
     fn scratch_bytes(&self) -> usize {
         self.scratch_bytes()
     }
-}
-
-/// One name for all axes, or one for each.
-#[derive(FromPyObject)]
-pub enum Boundaries {
-    All(String),
-    Each(Vec<String>),
-}
-
-/// The shape and the row-major values of nested sequences of numbers.
-fn flatten(weights: &Bound<'_, PyAny>) -> Result<(Vec<usize>, Vec<f64>)> {
-    const MAX_RANK: usize = 3;
-    let listed = if weights.hasattr("tolist")? { weights.call_method0("tolist")? } else { weights.clone() };
-    let (mut shape, mut level) = (Vec::new(), vec![listed]);
-    while let Some(len) = level.first().and_then(|first| first.len().ok()).filter(|_| shape.len() < MAX_RANK) {
-        let rows = level.iter().map(|row| row.extract()).collect::<PyResult<Vec<Vec<Bound<'_, PyAny>>>>>()?;
-        if let Some(row) = rows.iter().find(|row| row.len() != len) {
-            return Err(bad_value(
-                "the length of a row of weights",
-                row.len(),
-                format_args!("{len}, like the first's"),
-            ));
-        }
-        shape.push(len);
-        level = rows.concat();
-    }
-    if level.first().is_some_and(|first| first.len().is_ok()) {
-        return Err(bad_value("the rank of the weights", format_args!("above {MAX_RANK}"), "1, 2 or 3"));
-    }
-    Ok((shape, level.iter().map(|weight| weight.extract()).collect::<PyResult<_>>()?))
 }
 
 /// Correlates the float32 or float64 grid `x` with a centred window of `weights`, `steps` times.
@@ -59,14 +30,11 @@ pub fn stencil<'py>(
     steps: i64,
 ) -> Result<Bound<'py, PyAny>> {
     let site = Site::of("x", x, &[])?;
-    let (x, (window, values)) = (&*site.first, flatten(weights)?);
+    let (x, (window, values)) = (&*site.first, flatten("the weights", weights)?);
     let stencil = Stencil::from_array(&window, &values)?.dtype(x.dtype).fill(fill);
     let stencil = match boundary {
         None => stencil,
-        Some(Boundaries::All(name)) => stencil.boundary(name.parse()?),
-        Some(Boundaries::Each(names)) => {
-            stencil.boundaries(&names.iter().map(|name| Ok(name.parse()?)).collect::<Result<Vec<Boundary>>>()?)
-        }
+        Some(boundary) => stencil.boundaries(&boundary.modes()?),
     };
     let sweep = match x.shape.len().checked_sub(window.len()) {
         Some(0) => Sweep::new(&x.shape),

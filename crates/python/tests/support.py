@@ -1,12 +1,26 @@
-"""What the tests of `purlin.torch` share."""
+"""What the tests share."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 import purlin.torch
+
+Wrap = Callable[[np.ndarray], Any]
+
+
+def whole(*shape: int) -> np.ndarray:
+    """Small whole numbers, whose sums are exact."""
+    return np.random.default_rng(shape).integers(-4, 5, shape).astype(np.float32)
+
+
+def assert_same(found: Any, like: Any, expected: np.ndarray) -> None:
+    assert (type(found), found.dtype, found.device) == (type(like), like.dtype, like.device)
+    np.testing.assert_array_equal(np.array(found.tolist()), np.asarray(expected, np.float64), strict=True)
 
 
 def taken() -> set[str]:

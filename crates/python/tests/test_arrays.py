@@ -3,37 +3,13 @@
 import subprocess
 import sys
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import pytest
 import torch
 
 import purlin
-
-Wrap = Callable[[np.ndarray], Any]
-GPU_LIBRARIES = [pytest.param(name, marks=pytest.mark.gpu) for name in ("torch-cuda", "jax-cuda", "cupy")]
-
-
-@pytest.fixture(params=["numpy", "torch-cpu", "jax-cpu", *GPU_LIBRARIES])
-def wrap(request: pytest.FixtureRequest) -> Wrap:
-    name, _, device = request.param.partition("-")
-    library = pytest.importorskip(name)
-    if name == "jax":
-        if device == "cuda":
-            pytest.importorskip("jax_plugins", reason="this JAX is for the CPU")
-        return lambda values: library.device_put(values, library.devices(device)[0])
-    return (lambda values: torch.from_numpy(values).to(device)) if name == "torch" else library.asarray
-
-
-def whole(*shape: int) -> np.ndarray:
-    """Small whole numbers, whose sums are exact."""
-    return np.random.default_rng(shape).integers(-4, 5, shape).astype(np.float32)
-
-
-def assert_same(found: Any, like: Any, expected: np.ndarray) -> None:
-    assert (type(found), found.dtype, found.device) == (type(like), like.dtype, like.device)
-    np.testing.assert_array_equal(np.array(found.tolist()), np.asarray(expected, np.float64), strict=True)
+from support import Wrap, assert_same, whole
 
 
 @pytest.mark.parametrize("batches", [((), ()), ((3,), (3,)), ((3,), ()), ((), (3,)), ((1,), ())])

@@ -1,5 +1,33 @@
 """Purlin's kernels on NumPy, CuPy, JAX and PyTorch arrays. `purlin.torch` speeds up whole PyTorch models."""
 
-from purlin._native import Compressed, conv, lssc, matmul, stencil
+from purlin._native import (
+    Compressed,
+    Expr,
+    Field,
+    Parameter,
+    Program,
+    Receivers,
+    Reduction,
+    Run,
+    Sources,
+    conv,
+    lssc,
+    matmul,
+    stencil,
+)
 
-__all__ = ["Compressed", "conv", "lssc", "matmul", "stencil"]
+__all__ = [
+    "Compressed",
+    "Expr",
+    "Field",
+    "Parameter",
+    "Program",
+    "Receivers",
+    "Reduction",
+    "Run",
+    "Sources",
+    "conv",
+    "lssc",
+    "matmul",
+    "stencil",
+]

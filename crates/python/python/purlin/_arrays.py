@@ -48,6 +48,19 @@ def library_of(first: Any, others: Sequence[Any]) -> Library:
     return Library(empty=lambda shape: module.empty(shape, first.dtype))
 
 
+def row_major(array: Any) -> Any:
+    """The array itself if it is contiguous, and otherwise a copy by its own library."""
+    name = _name(array)
+    if name == "jax":
+        return array
+    if name == "torch":
+        return array.contiguous()
+    if name == "cupy":
+        with array.device:
+            return sys.modules[name].ascontiguousarray(array)
+    return sys.modules[name].ascontiguousarray(array)
+
+
 def torch_exchange() -> object:
     torch = sys.modules["torch"]
     if not hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
