@@ -22,9 +22,11 @@ mod _native {
     #[pymodule_export]
     use crate::program::{Expr, Field, Parameter, Program, Receivers, Reduction, Run, Sources};
     #[pymodule_export]
+    use crate::stencil::{gaussian, sobel, stencil, uniform};
+    #[pymodule_export]
     use crate::torch::tally::{reset_tally, tally};
     #[pymodule_export]
     use crate::torch::{Kernel, kept_plans, release_plans};
     #[pymodule_export]
-    use crate::{conv::conv, product::matmul, stencil::stencil};
+    use crate::{conv::conv, product::matmul};
 }

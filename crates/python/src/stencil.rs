@@ -18,30 +18,102 @@ impl Plan for purlin_stencil::Plan {
 
 /// Correlates the float32 or float64 grid `x` with a centred window of `weights`, `steps` times.
 ///
-/// The weights have one to three axes of odd sizes. If `x` has one more, it is a batch of grids. `boundary` is "keep",
-/// "valid", "constant" (with `fill`), "nearest", "wrap", "reflect" or "mirror", for all axes or for each.
+/// The weights have one to three axes of odd sizes. If `x` has one more, it is a batch of grids. With an `axis` of `x`
+/// they are 1-D, and lie along it. `boundary` is "keep", "valid", "constant" (with `fill`), "nearest", "wrap", "reflect"
+/// or "mirror", for all axes or for each.
 #[pyfunction]
-#[pyo3(signature = (x, weights, *, boundary = None, fill = 0.0, steps = 1))]
+#[pyo3(signature = (x, weights, *, axis = None, boundary = None, fill = 0.0, steps = 1))]
 pub fn stencil<'py>(
     x: &Bound<'py, PyAny>,
     weights: &Bound<'py, PyAny>,
+    axis: Option<i64>,
     boundary: Option<Boundaries>,
     fill: f64,
     steps: i64,
 ) -> Result<Bound<'py, PyAny>> {
+    let (window, values) = flatten("the weights", weights)?;
+    apply(x, boundary, fill, count("steps", steps)?, |rank| match axis {
+        None => Ok(Stencil::from_array(&window, &values)?),
+        Some(axis) if window.len() == 1 => Ok(Stencil::along(rank, axis_of(axis, rank)?, &values)?),
+        Some(_) => Err(bad_value("the shape of the weights", window, "1-D with an axis")),
+    })
+}
+
+/// SciPy's `gaussian_filter`, with a deviation in cells for all axes of `x`, or one for each.
+///
+/// If `x` has one more axis than there are deviations, it is a batch. The default `boundary` is "reflect".
+#[pyfunction]
+#[pyo3(signature = (x, sigma, *, boundary = None, fill = 0.0))]
+pub fn gaussian<'py>(
+    x: &Bound<'py, PyAny>,
+    sigma: &Bound<'py, PyAny>,
+    boundary: Option<Boundaries>,
+    fill: f64,
+) -> Result<Bound<'py, PyAny>> {
+    apply(x, boundary, fill, 1, |rank| Ok(Stencil::gaussian(&for_each_axis(sigma, rank)?)?))
+}
+
+/// SciPy's `uniform_filter`: the mean of a box, with a size for all axes of `x`, or one for each.
+///
+/// If `x` has one more axis than there are sizes, it is a batch. The default `boundary` is "reflect".
+#[pyfunction]
+#[pyo3(signature = (x, size, *, boundary = None, fill = 0.0))]
+pub fn uniform<'py>(
+    x: &Bound<'py, PyAny>,
+    size: &Bound<'py, PyAny>,
+    boundary: Option<Boundaries>,
+    fill: f64,
+) -> Result<Bound<'py, PyAny>> {
+    apply(x, boundary, fill, 1, |rank| {
+        let sizes = for_each_axis(size, rank)?.into_iter().map(|size| count("the size", size));
+        Ok(Stencil::uniform(&sizes.collect::<Result<Vec<_>>>()?)?)
+    })
+}
+
+/// SciPy's `sobel`: `[-1, 0, 1]` along `axis`, and `[1, 2, 1]` along the others. The default `boundary` is "reflect".
+#[pyfunction]
+#[pyo3(signature = (x, axis = -1, *, boundary = None, fill = 0.0))]
+pub fn sobel<'py>(
+    x: &Bound<'py, PyAny>,
+    axis: i64,
+    boundary: Option<Boundaries>,
+    fill: f64,
+) -> Result<Bound<'py, PyAny>> {
+    apply(x, boundary, fill, 1, |rank| Ok(Stencil::sobel(rank, axis_of(axis, rank)?)?))
+}
+
+fn for_each_axis<'py, T: FromPyObjectOwned<'py> + Clone>(values: &Bound<'py, PyAny>, rank: usize) -> PyResult<Vec<T>> {
+    if values.len().is_ok() { values.extract() } else { Ok(vec![values.extract().map_err(Into::into)?; rank]) }
+}
+
+/// Negative axes count from the end.
+fn axis_of(axis: i64, rank: usize) -> Result<usize> {
+    let index = usize::try_from(if axis < 0 { axis + rank as i64 } else { axis }).ok().filter(|&index| index < rank);
+    index.ok_or_else(|| bad_value("axis", axis, format_args!("one of the {rank} that x has")))
+}
+
+/// Applies the stencil that `describe` gives for the rank of `x`.
+fn apply<'py>(
+    x: &Bound<'py, PyAny>,
+    boundary: Option<Boundaries>,
+    fill: f64,
+    steps: usize,
+    describe: impl FnOnce(usize) -> Result<Stencil>,
+) -> Result<Bound<'py, PyAny>> {
     let site = Site::of("x", x, &[])?;
-    let (x, (window, values)) = (&*site.first, flatten("the weights", weights)?);
-    let stencil = Stencil::from_array(&window, &values)?.dtype(x.dtype).fill(fill);
+    let x = &*site.first;
+    let stencil = describe(x.shape.len())?.dtype(x.dtype).fill(fill);
     let stencil = match boundary {
         None => stencil,
         Some(boundary) => stencil.boundaries(&boundary.modes()?),
     };
-    let sweep = match x.shape.len().checked_sub(window.len()) {
+    let rank = stencil.radii().len();
+    let sweep = match x.shape.len().checked_sub(rank) {
         Some(0) => Sweep::new(&x.shape),
         Some(1) => Sweep::new(&x.shape[1..]).batch(x.shape[0]),
-        _ => return Err(bad_value("the shape of x", &x.shape, format_args!("of {} axes, or one more", window.len()))),
+        _ => return Err(bad_value("the shape of x", &x.shape, format_args!("of {rank} axes, or one more"))),
     };
-    let sweep = sweep.steps(count("steps", steps)?);
+    let sweep = sweep.steps(steps);
     // Only a plan knows the output's shape, and the CPU's allocates nothing.
     let options = purlin_stencil::PlanOptions::new().caller_scratch();
     let y = site.empty(stencil.pack(&Cpu::new())?.plan_with(sweep.clone(), &options)?.output_shape())?;

@@ -1,8 +1,10 @@
-"""`matmul`, `conv` and `stencil` on each library's arrays."""
+"""`matmul`, `conv`, `stencil` and its presets on each library's arrays."""
 
+import ast
 import subprocess
 import sys
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -59,6 +61,30 @@ def test_stencil_fills_in_f64() -> None:
     assert_same(purlin.stencil(x, [1, 0, 0], boundary="constant", fill=7), x, [7, *x[:2]])
 
 
+def test_stencil_along_an_axis(wrap: Wrap) -> None:
+    x = whole(4, 5, 6)
+    for axis in (0, 1, -1):
+        found = purlin.stencil(wrap(x), [2, 0, -1], axis=axis, boundary="wrap")
+        assert_same(found, wrap(x), 2 * np.roll(x, 1, axis) - np.roll(x, -1, axis))
+
+
+@pytest.mark.parametrize("case", ["line", "star", "cube"])
+def test_presets_equal_scipys(wrap: Wrap, case: str) -> None:
+    folder = Path(__file__).parents[3] / "fixtures/stencil"
+    x, found = np.load(folder / f"{case}.x.npy"), []
+    for line in (folder / "filters.txt").read_text().splitlines():
+        if line.startswith(case):
+            name, values = line.split()[1].split(":")
+            found.append(getattr(purlin, name)(wrap(x), ast.literal_eval(values)).tolist())
+    np.testing.assert_allclose(np.ravel(found), np.load(folder / f"{case}.filtered.npy"), atol=1e-5)
+
+
+def test_presets_take_batches_and_boundaries() -> None:
+    x = whole(2, 3, 4, 5)
+    assert_same(purlin.gaussian(x, np.ones(3)), x, np.stack([purlin.gaussian(grid, 1) for grid in x]))
+    assert_same(purlin.uniform(np.float32([2, 4]), 2, boundary="constant", fill=8), x, [5, 3])
+
+
 M, X = whole(3, 3), whole(1, 2, 5)
 
 
@@ -86,6 +112,11 @@ M, X = whole(3, 3), whole(1, 2, 5)
         (lambda: purlin.stencil(M, [[[[1]]]]), ValueError, "rank of the weights"),
         (lambda: purlin.stencil(X, [1]), ValueError, "shape of x"),
         (lambda: purlin.stencil(M, [1], boundary="edge"), ValueError, "nearest"),
+        (lambda: purlin.stencil(M, M, axis=0), ValueError, "1-D with an axis"),
+        (lambda: purlin.sobel(M, -3), ValueError, "axis is -3"),
+        (lambda: purlin.gaussian(M, -1), ValueError, "sigma is -1"),
+        (lambda: purlin.gaussian(M, [1, 1, 1]), ValueError, "shape of x"),
+        (lambda: purlin.uniform(M, 2.5), TypeError, "integer"),
         (lambda: purlin.stencil(M.astype(np.float16), [1]), TypeError, "f16"),
     ],
 )

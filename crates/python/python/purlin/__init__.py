@@ -11,9 +11,12 @@ from purlin._native import (
     Run,
     Sources,
     conv,
+    gaussian,
     lssc,
     matmul,
+    sobel,
     stencil,
+    uniform,
 )
 
 __all__ = [
@@ -27,7 +30,10 @@ __all__ = [
     "Run",
     "Sources",
     "conv",
+    "gaussian",
     "lssc",
     "matmul",
+    "sobel",
     "stencil",
+    "uniform",
 ]
