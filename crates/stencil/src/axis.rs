@@ -35,6 +35,17 @@ impl Boundary {
     /// Every mode.
     pub const ALL: &[Self] =
         &[Self::Keep, Self::Valid, Self::Constant, Self::Nearest, Self::Wrap, Self::Reflect, Self::Mirror];
+
+    /// The cell that is read at `place` along an axis of `size` cells, or `None` where the fill value is or nothing.
+    ///
+    /// ```
+    /// assert_eq!(purlin_stencil::Boundary::Mirror.source(-2, 4), Some(2));
+    /// ```
+    pub fn source(self, place: isize, size: usize) -> Option<usize> {
+        // No grid is longer, and the folds need twice the size.
+        let axis = (1..=isize::MAX as usize / 2).contains(&size).then_some(Axis { size, radius: 0, boundary: self });
+        axis?.source(0, place)
+    }
 }
 
 impl fmt::Display for Boundary {

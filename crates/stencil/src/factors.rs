@@ -6,7 +6,7 @@ use std::sync::Arc;
 use purlin_core::{DType, Float, Result};
 
 use crate::conservation::{balance, is_derivative, magnitude, sum, whole_sum};
-use crate::stencil::{AXES, Stencil, Tap, along, round_to, too_many_taps};
+use crate::stencil::{AXES, Stencil, Tap, along, flip, round_to, too_many_taps};
 
 /// The offsets and weights of an axis's taps, in ascending order.
 pub type Factor = Arc<[(isize, f64)]>;
@@ -78,6 +78,10 @@ impl Factors {
     /// The plain taps, in row-major order.
     pub(crate) fn taps(&self) -> impl Iterator<Item = Tap> + use<> {
         outer_product([0, 1, 2].map(|axis| factor(&self.lines[axis], axis)))
+    }
+
+    pub(crate) fn flipped(&self) -> Self {
+        Self { lines: self.lines.each_ref().map(|line| flip(line)), ..*self }
     }
 
     fn saved_taps(&self) -> usize {

@@ -169,6 +169,32 @@ impl Stencil {
         &self.radii[AXES - self.rank..]
     }
 
+    /// The boundary of each axis of the grid.
+    pub fn axis_boundaries(&self) -> Result<Vec<Boundary>> {
+        Ok(self.modes()?[AXES - self.rank..].to_vec())
+    }
+
+    /// Whether cells whose window leaves the grid become 0, as those of a derivative with no boundary given do.
+    pub fn clears_border(&self) -> bool {
+        self.boundaries.is_none()
+            && (is_derivative(&self.taps) || self.factors.as_ref().is_some_and(Factors::is_derivative))
+    }
+
+    /// The same weights at the opposite offsets. Away from the boundaries, that is the adjoint.
+    ///
+    /// ```
+    /// use purlin_stencil::Stencil;
+    ///
+    /// assert_eq!(Stencil::from_array(&[3], &[1.0, 2.0, 0.0])?.flipped(), Stencil::from_array(&[3], &[0.0, 2.0, 1.0])?);
+    /// let (rising, falling) = ([1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0], [7.0, 6.0, 5.0, 4.0, 3.0, 2.0, 1.0]);
+    /// assert_eq!(Stencil::separable(&[&rising, &falling])?.flipped(), Stencil::separable(&[&falling, &rising])?);
+    /// # Ok::<(), purlin_stencil::Error>(())
+    /// ```
+    #[must_use]
+    pub fn flipped(&self) -> Self {
+        Self { taps: flip(&self.taps), factors: self.factors.as_ref().map(Factors::flipped), ..self.clone() }
+    }
+
     /// The mode of each axis, once there is one for all or one for each.
     pub(crate) fn modes(&self) -> Result<[Boundary; AXES]> {
         modes_of(self.boundaries.as_deref().unwrap_or(&[Boundary::Keep]), self.rank)
@@ -195,8 +221,7 @@ impl Stencil {
             self.taps.is_empty() || stencil.taps.len() == factors.iter().map(|factor| factor.len()).product()
         };
         let factors = factors.filter(|factors| !is_flux && has_same_taps(factors));
-        let is_derivative = is_derivative(&self.taps) || self.factors.as_ref().is_some_and(Factors::is_derivative);
-        Ok(Rounded { stencil, factors, is_flux, clears_border: self.boundaries.is_none() && is_derivative })
+        Ok(Rounded { stencil, factors, is_flux, clears_border: self.clears_border() })
     }
 }
 
@@ -207,6 +232,11 @@ pub(crate) struct Rounded {
     pub(crate) factors: Option<[Factor; AXES]>,
     pub(crate) is_flux: bool,
     pub(crate) clears_border: bool,
+}
+
+/// The same weights at the opposite offsets, again in row-major order.
+pub(crate) fn flip(taps: &[Tap]) -> Vec<Tap> {
+    taps.iter().rev().map(|&tap| Tap { offset: tap.offset.map(|step| -step), ..tap }).collect()
 }
 
 /// `value` as an element of `dtype`, which is `F32` or `F64`.
