@@ -166,9 +166,11 @@ pub fn schedule(problem: &Problem, gpu: &GpuInfo, options: &PlanOptions) -> Resu
         return Ok(listed);
     }
     let problem = &problem.lowered().problem;
-    let forced = forced_schedule(options, variant_names(), |name| cheapest_of(name, problem, gpu))?;
+    if let Some(forced) = forced_schedule(options, variant_names(), |name| cheapest_of(name, problem, gpu))? {
+        return Ok(forced);
+    }
     let products = products(problem, gpu, |form| engine::cheapest(&form, gpu)).into_iter().flatten();
-    forced.or_else(|| cheapest(own_schedules(problem, gpu).chain(products))).ok_or_else(no_variant)
+    cheapest(own_schedules(problem, gpu).chain(products)).ok_or_else(no_variant)
 }
 
 /// `chosen`, and then what runs on the views that it cannot take, in order of preference. The last takes any.
