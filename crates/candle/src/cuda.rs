@@ -8,7 +8,7 @@ use candle_core::backend::BackendStorage;
 use candle_core::cuda::cudarc::driver::CudaStream;
 use candle_core::cuda::{DeviceId, WrapErr};
 use candle_core::{CudaDevice, CudaStorage, DType, Storage};
-use purlin_core::{Gpu, View, ViewMut, cudarc_0_19};
+use purlin_core::{AnyDevice, Device, Gpu, View, ViewMut, cudarc_0_19};
 
 use crate::error::Result;
 use crate::site::with_element;
@@ -24,8 +24,8 @@ pub(crate) fn gpu(device: &CudaDevice) -> Result<Gpu> {
     if let Some(gpu) = gpus.get(&device.id()) {
         return Ok(gpu.clone());
     }
-    // SAFETY: the `Gpu` itself holds only kernels, and is never dropped. What is made from it either ends with the call
-    // that made it, or lives in an engine, whose `Custody` orders the threads' streams.
+    // SAFETY: the `Gpu` itself holds only kernels, and is never dropped. Memory that is made from it ends with the call,
+    // or is kept for one thread, or is frozen and read only after `Site::order_threads`. What is kept has a `Custody`.
     let gpu = unsafe { cudarc_0_19::gpu_unchecked(device.cuda_stream()) }?;
     gpus.insert(device.id(), gpu.clone());
     Ok(gpu)
@@ -37,50 +37,63 @@ pub(crate) fn read<R>(gpu: &Gpu, storage: &CudaStorage, body: impl FnOnce(View<'
     body((&lent).into())
 }
 
-/// `len` new elements, all of which `body` must write.
-pub(crate) fn write<R>(
-    device: &CudaDevice,
+/// The same, for writing.
+pub(crate) fn change<R>(
     gpu: &Gpu,
-    dtype: DType,
-    len: usize,
+    storage: &mut CudaStorage,
     body: impl FnOnce(ViewMut<'_>) -> Result<R>,
-) -> Result<(Storage, R)> {
-    with_element!(dtype, T => {
-        // SAFETY: `body` queues a write of every element, and the memory is dropped unread if it fails.
-        let mut slice = unsafe { device.alloc::<T>(len) }?;
-        let result = body((&mut cudarc_0_19::lend_mut(gpu, &mut slice)?).into())?;
-        Ok((Storage::Cuda(CudaStorage::wrap_cuda_slice(slice, device.clone())), result))
-    })
+) -> Result<R> {
+    let mut lent = with_element!(storage.dtype(), T => cudarc_0_19::lend_mut(gpu, storage.as_cuda_slice_mut::<T>()?)?);
+    body((&mut lent).into())
 }
 
-/// Knows which thread's stream last used some memory, so that another thread waits before it uses or frees it.
+/// `len` new elements, all of which the caller must write.
+pub(crate) fn allocate(device: &CudaDevice, dtype: DType, len: usize) -> Result<Storage> {
+    Ok(Storage::Cuda(with_element!(dtype, T => {
+        // SAFETY: any bits are a value of these types.
+        CudaStorage::wrap_cuda_slice(unsafe { device.alloc::<T>(len) }?, device.clone())
+    })))
+}
+
+/// It comes from the stream's pool, like candle's tensors, and goes back there after the work that `body` queues.
+pub(crate) fn scratch<R>(gpu: &Gpu, bytes: usize, body: impl FnOnce(ViewMut<'_>) -> Result<R>) -> Result<R> {
+    if bytes == 0 {
+        // SAFETY: the view has no element.
+        return body(unsafe { ViewMut::from_raw(gpu, 0, purlin_core::DType::U8, &[0], &[1]) }?);
+    }
+    // SAFETY: any bits are a byte.
+    let mut memory = unsafe { cudarc_0_19::stream(gpu).alloc::<u8>(bytes) }.w()?;
+    body((&mut cudarc_0_19::lend_mut(gpu, &mut memory)?).into())
+}
+
+/// `None` for a stream that all threads share, which orders their work itself.
+pub(crate) fn per_thread_stream(device: &AnyDevice) -> Option<&Arc<CudaStream>> {
+    device.as_gpu().map(cudarc_0_19::stream).filter(|stream| stream.cu_stream().addr() == PER_THREAD_STREAM)
+}
+
+/// No handle names another thread's stream, so this waits for the whole GPU.
+pub(crate) fn wait_for_all_threads(stream: &CudaStream) -> Result<()> {
+    Ok(stream.context().synchronize().w()?)
+}
+
+/// Waits for all threads when it is dropped, unless by its owner.
 #[derive(Debug)]
-pub(crate) struct Custody {
+pub(crate) struct WaitOnDrop {
     stream: Arc<CudaStream>,
-    thread: ThreadId,
+    owner: Option<ThreadId>,
 }
 
-impl Custody {
-    /// `None` for a stream that all threads share, which orders their work itself.
-    pub(crate) fn new(gpu: &Gpu) -> Option<Self> {
-        let stream = cudarc_0_19::stream(gpu);
-        (stream.cu_stream().addr() == PER_THREAD_STREAM)
-            .then(|| Self { stream: stream.clone(), thread: thread::current().id() })
-    }
-
-    pub(crate) fn take_over(&mut self) -> Result<()> {
-        if self.thread != thread::current().id() {
-            // No handle names another thread's stream.
-            self.stream.context().synchronize().w()?;
-            self.thread = thread::current().id();
-        }
-        Ok(())
+impl WaitOnDrop {
+    pub(crate) fn new(stream: &Arc<CudaStream>, owner: Option<ThreadId>) -> Self {
+        Self { stream: stream.clone(), owner }
     }
 }
 
-impl Drop for Custody {
+impl Drop for WaitOnDrop {
     fn drop(&mut self) {
-        // A failure here means a lost context, whose work no longer runs.
-        drop(self.take_over());
+        if self.owner != Some(thread::current().id()) {
+            // A failure here means a lost context, whose work no longer runs.
+            drop(wait_for_all_threads(&self.stream));
+        }
     }
 }

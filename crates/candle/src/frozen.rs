@@ -1,44 +1,103 @@
 //! A layer whose weights cannot change.
 
-use candle_core::{Module, Result, Tensor};
+use std::any::Any;
+use std::fmt::Debug;
+use std::sync::Arc;
 
-use crate::{Conv2d, Linear, Residual};
+use candle_core::{Module, Storage, Tensor};
 
-/// A [`Linear`] or a [`Conv2d`] with a copy of its weights that nothing else can reach, so they are packed only once.
+use crate::Residual;
+use crate::error::Result;
+use crate::layer::{Call, Layer, Operator, Parameters};
+use crate::plans::Plans;
+use crate::site::{Custody, Site};
+
+/// A layer with a copy of its weights that is packed once, and shared by all its clones and threads.
 ///
-/// Its weights get no gradient, but its input and its residual do. Clones share the weights.
+/// Its weights get no gradient, but its input and its residual do.
 #[derive(Debug, Clone)]
-pub struct Frozen(Layer);
+pub struct Frozen(pub(crate) Arc<dyn FrozenLayer>);
 
-#[derive(Debug, Clone)]
-enum Layer {
-    Linear(Linear),
-    Conv(Conv2d),
+pub(crate) trait FrozenLayer: Debug + Send + Sync {
+    fn forward(&self, x: &Tensor, residual: Option<Residual<'_>>) -> Result<Tensor>;
+    fn parameters(&self) -> &Parameters;
+    fn config(&self) -> &dyn Any;
+}
+
+/// Packed weights that any thread may read, with their plans.
+#[derive(Debug)]
+pub(crate) struct Shared<O: Operator> {
+    _custody: Custody,
+    packed: O::Packed,
+    plans: Plans,
+}
+
+impl<O: Operator> Shared<O> {
+    pub(crate) fn new(site: &Site<'_>, packed: O::Packed) -> Result<Self> {
+        site.order_threads()?;
+        Ok(Self { _custody: site.custody(None), packed, plans: Plans::default() })
+    }
+
+    pub(crate) fn run(&self, site: &Site<'_>, call: &Call) -> Result<Storage> {
+        O::run_packed(&self.packed, &self.plans, site, call)
+    }
+}
+
+#[derive(Debug)]
+struct Single<O: Operator> {
+    /// First, so that its custody covers the layer's tensors too.
+    shared: Shared<O>,
+    /// With the private copy, from which gradients are computed.
+    layer: Layer<O>,
+    config: Box<dyn Any + Send + Sync>,
+}
+
+impl<O: Operator> FrozenLayer for Single<O> {
+    fn forward(&self, x: &Tensor, residual: Option<Residual<'_>>) -> Result<Tensor> {
+        let site = Site::of(&self.layer.parameters.weight)?;
+        self.layer.forward(x, residual, Some(&|call| self.shared.run(&site, call)))
+    }
+
+    fn parameters(&self) -> &Parameters {
+        &self.layer.parameters
+    }
+
+    fn config(&self) -> &dyn Any {
+        &*self.config
+    }
 }
 
 impl Frozen {
-    pub(crate) fn linear(layer: Linear) -> Self {
-        Self(Layer::Linear(layer))
-    }
-
-    pub(crate) fn conv(layer: Conv2d) -> Self {
-        Self(Layer::Conv(layer))
+    pub(crate) fn of_layer<O: Operator>(layer: &Layer<O>, config: impl Any + Send + Sync) -> Result<Self> {
+        let site = Site::of(&layer.parameters.weight)?;
+        let layer = Layer { operator: layer.operator, parameters: layer.parameters.private_copy()? };
+        let shared = Shared::new(&site, layer.operator.pack(&layer.parameters, &site)?)?;
+        Ok(Self(Arc::new(Single { shared, layer, config: Box::new(config) })))
     }
 
     /// Like `forward`, and adds a residual.
-    pub fn forward_with(&self, x: &Tensor, residual: Residual<'_>) -> Result<Tensor> {
-        match &self.0 {
-            Layer::Linear(layer) => layer.forward_with(x, residual),
-            Layer::Conv(layer) => layer.forward_with(x, residual),
-        }
+    pub fn forward_with(&self, x: &Tensor, residual: Residual<'_>) -> candle_core::Result<Tensor> {
+        Ok(self.0.forward(x, Some(residual))?)
+    }
+
+    /// The layer's copy of its weight; of a gated MLP, that of its last layer. The packed form does not follow a write to it.
+    pub fn weight(&self) -> &Tensor {
+        &self.0.parameters().weight
+    }
+
+    /// The same of its bias.
+    pub fn bias(&self) -> Option<&Tensor> {
+        self.0.parameters().bias.as_ref()
+    }
+
+    /// The convolution's configuration, if it has this type: `frozen.config::<Conv2dConfig>()`.
+    pub fn config<Config: 'static>(&self) -> Option<&Config> {
+        self.0.config().downcast_ref()
     }
 }
 
 impl Module for Frozen {
-    fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        match &self.0 {
-            Layer::Linear(layer) => layer.forward(x),
-            Layer::Conv(layer) => layer.forward(x),
-        }
+    fn forward(&self, x: &Tensor) -> candle_core::Result<Tensor> {
+        Ok(self.0.forward(x, None)?)
     }
 }

@@ -3,53 +3,72 @@
 use std::sync::{Mutex, PoisonError};
 
 use candle_core::op::BackpropOp;
-use candle_core::{CpuStorage, CudaStorage, CustomOp2, Error, Layout, Result, Shape, Storage, Tensor};
+use candle_core::{CpuStorage, CudaStorage, CustomOp3, Error, Layout, Result, Shape, Storage, Tensor};
 
-/// The gradients of two operands, given those operands and the result's gradient.
-pub(crate) type Backward = Box<dyn Fn(&Tensor, &Tensor, &Tensor) -> Result<[Option<Tensor>; 2]> + Send + Sync>;
+/// One for each operand. candle needs that of every operand which it tracks.
+pub(crate) type Gradients = [Option<Tensor>; 3];
 
 pub(crate) fn untracked(storage: Storage, shape: &[usize]) -> Tensor {
     Tensor::from_storage(storage, shape, BackpropOp::none(), false)
 }
 
-pub(crate) fn tracked(storage: Storage, shape: &[usize], [a, b]: [&Tensor; 2], backward: Backward) -> Result<Tensor> {
-    a.apply_op2(b, Finished { storage: Mutex::new(Some(storage)), shape: shape.into(), backward })
+/// `backward` gets the result and its gradient. An operation with fewer operands repeats one.
+pub(crate) fn tracked(
+    storage: Storage,
+    shape: &[usize],
+    [a, b, c]: [&Tensor; 3],
+    backward: impl Fn(&Tensor, &Tensor) -> crate::error::Result<Gradients> + Send + Sync + 'static,
+) -> Result<Tensor> {
+    if !(a.track_op() || b.track_op() || c.track_op()) {
+        return Ok(untracked(storage, shape));
+    }
+    a.apply_op3(b, c, Finished { storage: Mutex::new(Some(storage)), shape: shape.into(), backward })
 }
 
 /// A result of `input`, for which `backward` fails if it would need a gradient.
 pub(crate) fn without_gradient(op: &'static str, storage: Storage, shape: &[usize], input: &Tensor) -> Result<Tensor> {
-    tracked(storage, shape, [input, input], Box::new(move |_, _, _| Err(Error::BackwardNotSupported { op })))
+    tracked(storage, shape, [input; 3], move |_, _| Err(Error::BackwardNotSupported { op }.into()))
 }
 
 /// An operation whose forward pass has run already, and only hands over its result.
-struct Finished {
+struct Finished<Backward> {
     storage: Mutex<Option<Storage>>,
     shape: Shape,
     backward: Backward,
 }
 
-impl Finished {
+impl<Backward> Finished<Backward> {
     fn take(&self) -> Option<Storage> {
         self.storage.lock().unwrap_or_else(PoisonError::into_inner).take()
     }
 }
 
-impl CustomOp2 for Finished {
+/// A method that ignores its operands.
+macro_rules! hand_over {
+    ($method:ident, $S:ty, $Variant:ident) => {
+        fn $method(&self, _: &$S, _: &Layout, _: &$S, _: &Layout, _: &$S, _: &Layout) -> Result<($S, Shape)> {
+            let Some(Storage::$Variant(storage)) = self.take() else { candle_core::bail!("the result is elsewhere") };
+            Ok((storage, self.shape.clone()))
+        }
+    };
+}
+
+impl<Backward: Fn(&Tensor, &Tensor) -> crate::error::Result<Gradients>> CustomOp3 for Finished<Backward> {
     fn name(&self) -> &'static str {
         "purlin"
     }
 
-    fn cpu_fwd(&self, _: &CpuStorage, _: &Layout, _: &CpuStorage, _: &Layout) -> Result<(CpuStorage, Shape)> {
-        let Some(Storage::Cpu(storage)) = self.take() else { candle_core::bail!("the result is not on the CPU") };
-        Ok((storage, self.shape.clone()))
-    }
+    hand_over!(cpu_fwd, CpuStorage, Cpu);
+    hand_over!(cuda_fwd, CudaStorage, Cuda);
 
-    fn cuda_fwd(&self, _: &CudaStorage, _: &Layout, _: &CudaStorage, _: &Layout) -> Result<(CudaStorage, Shape)> {
-        let Some(Storage::Cuda(storage)) = self.take() else { candle_core::bail!("the result is not on a GPU") };
-        Ok((storage, self.shape.clone()))
-    }
-
-    fn bwd(&self, a: &Tensor, b: &Tensor, _: &Tensor, gradient: &Tensor) -> Result<(Option<Tensor>, Option<Tensor>)> {
-        (self.backward)(a, b, gradient).map(Into::into)
+    fn bwd(
+        &self,
+        _: &Tensor,
+        _: &Tensor,
+        _: &Tensor,
+        result: &Tensor,
+        gradient: &Tensor,
+    ) -> Result<(Option<Tensor>, Option<Tensor>, Option<Tensor>)> {
+        Ok((self.backward)(&result.detach(), &gradient.detach())?.into())
     }
 }

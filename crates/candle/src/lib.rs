@@ -1,8 +1,8 @@
 //! Purlin's kernels as [candle](https://github.com/huggingface/candle) layers and operations.
 //!
-//! [`Linear`] and [`Conv2d`] stand in for candle-nn's, and can fuse an activation and a residual. They see every change
-//! to their weights; for inference, `freeze` them, which packs the weights once. [`matmul`], [`StencilLayer`] and
-//! [`Compressed`] bring the general product, stencils and LSSC. Tensors are read where they lie, whatever their strides.
+//! [`Linear`] and the kinds of [`Conv`] stand in for candle-nn's layers, in inference and in training; [`nn`] swaps them all
+//! in one line. They see every change to their weights, and can fuse an activation and a residual. `freeze` packs the weights
+//! once. [`GatedMlp`], [`matmul`], [`StencilLayer`] and [`Compressed`] bring gates, batched products, stencils and LSSC.
 //!
 //! ```
 //! use candle_core::{Device, Tensor};
@@ -21,30 +21,56 @@
 //! The `cuda` feature adds candle's CUDA tensors, on candle's own stream. Metal is not supported.
 //! This crate stays on candle 0.11, whose types are in its API.
 
+mod activation;
 mod conv;
+mod convolution;
 #[cfg(feature = "cuda")]
 mod cuda;
-mod engine;
-mod epilogue;
+mod dense;
 mod error;
 mod frozen;
+mod gated;
 mod graph;
+mod layer;
 mod linear;
 mod lssc;
 mod matmul;
+mod plans;
+mod product;
 mod site;
 mod stencil;
 
-pub use conv::{Conv2d, conv2d, conv2d_no_bias};
-pub use epilogue::Residual;
+pub use activation::Activation;
+pub use conv::*;
 pub use frozen::Frozen;
-pub use linear::{Linear, linear, linear_b, linear_no_bias};
+pub use gated::{GatedMlp, gated_mlp};
+pub use layer::Residual;
+pub use linear::*;
 pub use lssc::Compressed;
 pub use matmul::matmul;
-pub use purlin_dense::{Activation, Precision};
+pub use purlin_conv::Padding;
+pub use purlin_dense::Precision;
 pub use purlin_lssc::Quality;
 pub use purlin_stencil::{Boundary, Stencil};
 pub use stencil::StencilLayer;
+
+/// All of candle-nn, with this crate's layers in the place of its own.
+///
+/// `use purlin_candle::nn as candle_nn;` at the top of a file converts the model in it.
+pub mod nn {
+    #[doc(no_inline)]
+    pub use candle_nn::*;
+
+    #[doc(no_inline)]
+    pub use crate::{
+        Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d, Linear, conv_transpose1d, conv_transpose1d_no_bias,
+        conv_transpose2d, conv_transpose2d_no_bias, conv1d, conv1d_no_bias, conv2d, conv2d_no_bias, linear_b,
+        linear_no_bias,
+    };
+    // A plain `crate::linear` would bring the private module of that name along.
+    #[doc(no_inline)]
+    pub use crate::linear::linear;
+}
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -1,7 +1,6 @@
 //! Tensors that are compressed with LSSC.
 
 use candle_core::{DType, Tensor, Var};
-use purlin_core::internal::fill_bytes;
 use purlin_lssc::{Lssc, Operands, Quality};
 
 use crate::error::Result;
@@ -68,8 +67,7 @@ impl Compressed {
         let (site, planes) = (Site::of(x)?, merge_leading(&x.detach(), x.rank().saturating_sub(3))?);
         let (mut plan, pairs) = (codec.plan_encode(&site.device)?, [codec.packed_len() / 2]);
         let blocks = [codec.signs_len()];
-        let (counter, (signs, words)) = site.write_and(DType::F64, &[1], |mut counter| {
-            fill_bytes(&site.device, (&mut counter).into(), 0)?;
+        let (counter, (signs, words)) = site.update(&Tensor::zeros(1, DType::F64, x.device())?, |counter| {
             site.write_and(DType::F16, &blocks, |signs| {
                 site.write(DType::U32, &pairs, |words| {
                     let (words, signs) = (words.reinterpret(WORD)?, signs.reinterpret(WORD)?);

@@ -5,6 +5,7 @@ use candle_nn::{BatchNorm, Conv2dConfig, VarBuilder};
 use purlin_candle::{Activation, Conv2d, Frozen, Linear, Residual};
 
 const CLASSES: usize = 1000;
+const COLOURS: usize = 3;
 const WIDTHS: [usize; 4] = [64, 128, 256, 512];
 const EPSILON: f64 = 1e-5;
 
@@ -13,8 +14,6 @@ pub trait Unit: Sized {
     fn new(conv: candle_nn::Conv2d, norm: BatchNorm, has_relu: bool) -> Result<Self>;
     fn run(&self, x: &Tensor, residual: Option<&Tensor>) -> Result<Tensor>;
     fn classifier(layer: candle_nn::Linear) -> Result<Box<dyn Module>>;
-    /// The same tensor, laid out as these layers run fastest.
-    fn arrange(x: Tensor) -> Result<Tensor>;
 }
 
 /// candle-nn's convolution with the normalisation folded into it, as ours is, and then the rest one after the other.
@@ -38,17 +37,15 @@ impl Unit for Plain {
     fn classifier(layer: candle_nn::Linear) -> Result<Box<dyn Module>> {
         Ok(Box::new(layer))
     }
-
-    fn arrange(x: Tensor) -> Result<Tensor> {
-        Ok(x)
-    }
 }
 
 /// All of it in one of Purlin's layers.
 impl Unit for Frozen {
     fn new(conv: candle_nn::Conv2d, norm: BatchNorm, has_relu: bool) -> Result<Self> {
         let activation = if has_relu { Activation::Relu } else { Activation::Identity };
-        Conv2d::from(conv).absorb_bn(&norm)?.activation(activation).freeze()
+        // On a GPU the channels go last, but for the first layer's, whose result goes to candle's pooling.
+        let channels_last = !conv.weight().device().is_cpu() && conv.weight().dim(1)? > COLOURS;
+        Conv2d::from(conv).absorb_bn(&norm)?.activation(activation).channels_last(channels_last).freeze()
     }
 
     fn run(&self, x: &Tensor, residual: Option<&Tensor>) -> Result<Tensor> {
@@ -57,11 +54,6 @@ impl Unit for Frozen {
 
     fn classifier(layer: candle_nn::Linear) -> Result<Box<dyn Module>> {
         Ok(Box::new(Linear::from(layer).freeze()?))
-    }
-
-    /// On a GPU the channels go last, and every later layer keeps them there.
-    fn arrange(x: Tensor) -> Result<Tensor> {
-        if x.device().is_cpu() { Ok(x) } else { x.permute((0, 2, 3, 1))?.contiguous()?.permute((0, 3, 1, 2)) }
     }
 }
 
@@ -113,7 +105,7 @@ impl<U: Unit> ResNet<U> {
             }
         }
         let classifier = U::classifier(candle_nn::linear(inputs, CLASSES, weights.pp("fc"))?)?;
-        Ok(Self { stem: load(weights, ["conv1", "bn1"], [3, WIDTHS[0], 7, 2], true)?, blocks, classifier })
+        Ok(Self { stem: load(weights, ["conv1", "bn1"], [COLOURS, WIDTHS[0], 7, 2], true)?, blocks, classifier })
     }
 
     pub fn logits(&self, images: &Tensor) -> Result<Tensor> {
@@ -129,7 +121,7 @@ impl<U: Unit> ResNet<U> {
         let x = self.stem.run(images, None)?;
         watch(["", "conv1"], &x)?;
         // After a ReLU, zeros pad as well as minus infinity would.
-        let mut x = U::arrange(x.pad_with_zeros(2, 1, 0)?.pad_with_zeros(3, 1, 0)?.max_pool2d_with_stride(3, 2)?)?;
+        let mut x = x.pad_with_zeros(2, 1, 0)?.pad_with_zeros(3, 1, 0)?.max_pool2d_with_stride(3, 2)?;
         for Block { name, first, second, shortcut } in &self.blocks {
             let inner = first.run(&x, None)?;
             watch([name, ".conv1"], &inner)?;

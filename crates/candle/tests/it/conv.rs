@@ -1,8 +1,14 @@
-use candle_core::{DType, Module, ModuleT, Result, Tensor, Var};
-use candle_nn::{BatchNorm, Conv2dConfig, VarBuilder};
-use purlin_candle::{Activation, Conv2d, Residual, conv2d};
+use candle_core::{DType, Device, Module, ModuleT, Result, Tensor, Var};
+use candle_nn::{BatchNorm, Conv1dConfig, Conv2dConfig, ConvTranspose1dConfig, ConvTranspose2dConfig, VarBuilder};
+use purlin_candle::{
+    Activation, Conv1d, Conv2d, Conv3d, Conv3dConfig, ConvTranspose1d, ConvTranspose2d, Padding, Residual, conv2d,
+    conv3d,
+};
 
-use crate::{assert_close, assert_refused, assert_same_gradients, on_every_device, random};
+use crate::{
+    assert_close, assert_gradient_by_steps, assert_refused, assert_same_gradients, assert_within, on_every_device,
+    random, variable,
+};
 
 fn config([padding, stride, dilation, groups]: [usize; 4]) -> Conv2dConfig {
     Conv2dConfig { padding, stride, dilation, groups, ..Conv2dConfig::default() }
@@ -39,29 +45,6 @@ fn any_configuration_offset_and_strides() -> Result<()> {
 }
 
 #[test]
-fn the_result_lies_as_the_input_does() -> Result<()> {
-    on_every_device(|device| {
-        let layer = Conv2d::new(random(&[6, 4, 1, 1], 1, device)?, None, Conv2dConfig::default());
-        let x = random(&[2, 3, 5, 4], 2, device)?.permute((0, 3, 1, 2))?;
-        assert_eq!(layer.forward(&x)?.stride(), [90, 1, 30, 6]);
-        assert_eq!(layer.forward(&x.contiguous()?)?.stride(), [90, 15, 5, 1]);
-        Ok(())
-    })
-}
-
-#[test]
-fn a_change_to_the_filters_is_seen() -> Result<()> {
-    on_every_device(|device| {
-        let layer = Conv2d::new(random(&[2, 3, 3, 3], 1, device)?, None, Conv2dConfig::default());
-        let x = random(&[1, 3, 5, 6], 2, device)?;
-        layer.forward(&x)?;
-        layer.weight().slice_set(&random(&[1, 3, 3, 3], 3, device)?, 0, 1)?;
-        assert_close(&layer.forward(&x)?, &plain(&layer, &x)?);
-        Ok(())
-    })
-}
-
-#[test]
 fn batch_normalisation_is_absorbed_before_the_activation() -> Result<()> {
     on_every_device(|device| {
         let (values, x) = (|seed| random(&[4], seed, device), random(&[2, 3, 5, 6], 1, device)?);
@@ -69,6 +52,48 @@ fn batch_normalisation_is_absorbed_before_the_activation() -> Result<()> {
         let layer = Conv2d::new(random(&[4, 3, 3, 3], 6, device)?, Some(values(7)?), Conv2dConfig::default());
         let expected = norm.forward_t(&plain(&layer, &x)?, false)?.relu()?;
         assert_close(&layer.activation(Activation::Relu).absorb_bn(&norm)?.freeze()?.forward(&x)?, &expected);
+
+        let config = ConvTranspose2dConfig { stride: 2, ..Default::default() };
+        let layer = ConvTranspose2d::new(random(&[6, 2, 2, 2], 8, device)?, None, config).groups(2);
+        let (norm, x) =
+            (BatchNorm::new_no_bias(4, values(2)?, (values(3)? + 1.5)?, 1e-5)?, random(&[2, 6, 3, 2], 9, device)?);
+        assert_close(&x.apply(&layer.absorb_bn(&norm)?)?, &norm.forward_t(&x.apply(&layer)?, false)?);
+        Ok(())
+    })
+}
+
+#[test]
+fn the_result_is_contiguous_unless_channels_last_is_chosen() -> Result<()> {
+    on_every_device(|device| {
+        let layer = Conv2d::new(random(&[6, 4, 1, 1], 1, device)?, None, Conv2dConfig::default());
+        let permuted = random(&[2, 3, 5, 4], 2, device)?.permute((0, 3, 1, 2))?;
+        for x in [permuted.contiguous()?, permuted] {
+            for (is_last, strides) in [(false, [90, 15, 5, 1]), (true, [90, 1, 30, 6])] {
+                let chosen = layer.clone().channels_last(is_last);
+                for y in [x.apply(&chosen)?, x.apply(&chosen.freeze()?)?] {
+                    assert_eq!(y.stride(), strides);
+                    assert_close(&y, &plain(&layer, &x)?);
+                }
+            }
+        }
+        Ok(())
+    })
+}
+
+/// The wider layers' packed weights last only for a call.
+#[test]
+fn each_call_sees_its_own_layers_newest_filters() -> Result<()> {
+    on_every_device(|device| {
+        for width in [3, 96] {
+            let filters = |count, seed| random(&[count, width, 3, 3], seed, device)? * 0.1;
+            let layers =
+                [filters(width, 1)?, filters(width, 2)?].map(|weight| Conv2d::new(weight, None, config([1, 1, 1, 1])));
+            let x = variable(&[1, width, 5, 6], 3, device)?;
+            for (seed, layer) in (4..8).zip(layers.iter().cycle()) {
+                assert_same_gradients(&layer.forward(&x)?, &plain(layer, &x)?, &[&x]);
+                layer.weight().slice_set(&filters(1, seed)?, 0, 1)?;
+            }
+        }
         Ok(())
     })
 }
@@ -76,14 +101,109 @@ fn batch_normalisation_is_absorbed_before_the_activation() -> Result<()> {
 #[test]
 fn gradients_reach_every_variable() -> Result<()> {
     on_every_device(|device| {
-        let [weight, bias, x] =
-            [&[4, 3, 3, 3][..], &[4], &[2, 3, 6, 6]].map(|shape| Var::from_tensor(&random(shape, 1, device)?));
-        let (weight, bias, x) = (weight?, bias?, x?);
-        let layer = Conv2d::new(weight.as_tensor().clone(), Some(bias.as_tensor().clone()), config([1, 2, 1, 1]));
-        let (expected, layer) = (plain(&layer, &x)?.silu()?, layer.activation(Activation::Silu));
-        assert_same_gradients(&layer.forward(&x)?, &expected, &[&weight, &bias, &x]);
-        assert_same_gradients(&layer.freeze()?.forward(&x)?, &expected, &[&x]);
+        let (weight, bias) = (variable(&[4, 3, 3, 3], 1, device)?, variable(&[4], 2, device)?);
+        let (x, added) = (variable(&[2, 3, 6, 6], 3, device)?, variable(&[2, 4, 1, 1], 4, device)?);
+        for is_last in [false, true] {
+            let layer = Conv2d::new(weight.clone(), Some(bias.clone()), config([1, 2, 1, 1])).channels_last(is_last);
+            let (sum, layer) = (plain(&layer, &x)?, layer.activation(Activation::Silu));
+            assert_same_gradients(&layer.forward(&x)?, &sum.silu()?, &[&weight, &bias, &x]);
+            assert_same_gradients(&layer.freeze()?.forward(&x)?, &sum.silu()?, &[&x]);
+            for (residual, expected) in [
+                (Residual::BeforeActivation(&added), sum.broadcast_add(&added)?.silu()?),
+                (Residual::AfterActivation(&added), sum.silu()?.broadcast_add(&added)?),
+            ] {
+                assert_same_gradients(&layer.forward_with(&x, residual)?, &expected, &[&weight, &bias, &x, &added]);
+            }
+            let fused = layer.freeze()?.forward_with(&x.detach(), Residual::AfterActivation(&added.detach()))?;
+            assert_close(&fused, &sum.silu()?.broadcast_add(&added)?);
+        }
         Ok(())
+    })
+}
+
+/// The gradients of the input, the weight and the bias, each with the other two held.
+fn assert_all_gradients<L: Module>(operands: &[Tensor; 3], layer: impl Fn(Tensor, Option<Tensor>) -> L) -> Result<()> {
+    (0..3).try_for_each(|index| {
+        assert_gradient_by_steps(&operands[index], |changed| {
+            let mut operands = operands.clone();
+            operands[index] = changed.clone();
+            let [x, weight, bias] = operands;
+            x.apply(&layer(weight, Some(bias)))
+        })
+    })
+}
+
+fn operands(x: &[usize], weight: &[usize], filters: usize, device: &Device) -> Result<[Tensor; 3]> {
+    Ok([random(x, 1, device)?, random(weight, 2, device)?, random(&[filters], 3, device)?])
+}
+
+#[test]
+fn gradients_that_candle_lacks() -> Result<()> {
+    on_every_device(|device| {
+        let (values, layer) =
+            (operands(&[1, 2, 8, 9], &[3, 2, 3, 3], 3, device)?, |w, b| Conv2d::new(w, b, config([1, 2, 1, 1])));
+        assert_all_gradients(&values, layer)?;
+        let gradients = |dtype| {
+            let [x, weight, bias] =
+                values.each_ref().map(|value| Var::from_tensor(&value.to_dtype(dtype).unwrap()).unwrap().into_inner());
+            let found = x.apply(&layer(weight.clone(), Some(bias.clone()))).and_then(|y| y.backward()).unwrap();
+            [x, weight, bias].map(|variable| found.get(&variable).unwrap().clone())
+        };
+        for (narrow, wide) in gradients(DType::BF16).iter().zip(&gradients(DType::F32)) {
+            assert_within(3e-2, narrow, wide);
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn one_axis_and_transposed_layers_are_candles() -> Result<()> {
+    on_every_device(|device| {
+        macro_rules! compare {
+            ($Layer:ident, $config:expr, $x:expr, $weight:expr, $filters:expr) => {
+                let values @ [x, weight, bias] = &operands(&$x, &$weight, $filters, device)?;
+                let theirs = candle_nn::$Layer::new(weight.clone(), Some(bias.clone()), $config);
+                let ours = $Layer::from(theirs.clone());
+                assert_close(&x.apply(&ours)?, &x.apply(&theirs)?);
+                assert_close(&x.apply(&ours.channels_last(true).freeze()?)?, &x.apply(&theirs)?);
+                assert_all_gradients(values, |weight, bias| $Layer::new(weight, bias, $config))?;
+            };
+        }
+        let config = Conv1dConfig { padding: 2, stride: 2, dilation: 2, groups: 2, ..Default::default() };
+        compare!(Conv1d, config, [2, 4, 9], [6, 2, 3], 6);
+        let config = ConvTranspose1dConfig { padding: 1, output_padding: 1, stride: 2, dilation: 1, groups: 2 };
+        compare!(ConvTranspose1d, config, [2, 4, 5], [4, 3, 3], 6);
+        let config = ConvTranspose2dConfig { padding: 1, output_padding: 1, stride: 2, dilation: 1 };
+        compare!(ConvTranspose2d, config, [2, 2, 3, 4], [2, 3, 3, 3], 3);
+        Ok(())
+    })
+}
+
+#[test]
+fn three_axes_with_a_geometry_each() -> Result<()> {
+    on_every_device(|device| {
+        let values @ [x, weight, bias] = &operands(&[1, 2, 4, 5, 3], &[3, 2, 2, 3, 1], 3, device)?;
+        let layer = |weight, bias| {
+            let padding = Padding::Faces([0, 1, 0, 0, 0, 0]);
+            Conv3d::new(weight, bias, Conv3dConfig::default()).padding(padding).stride([1, 2, 2]).dilation([2, 1, 1])
+        };
+        let padded = x.pad_with_zeros(3, 1, 0)?;
+        let tap = |plane: usize, tap: usize| {
+            padded.get_on_dim(2, plane + 2 * tap)?.contiguous()?.conv2d(
+                &weight.get_on_dim(2, tap)?.contiguous()?,
+                0,
+                2,
+                1,
+                1,
+            )
+        };
+        let planes = [(tap(0, 0)? + tap(0, 1)?)?, (tap(1, 0)? + tap(1, 1)?)?];
+        let expected = Tensor::stack(&planes, 2)?.broadcast_add(&bias.reshape((3, 1, 1, 1))?)?;
+        assert_close(&x.apply(&layer(weight.clone(), Some(bias.clone())))?, &expected);
+        let loaded =
+            conv3d(4, 6, 3, Conv3dConfig { groups: 2, ..Default::default() }, VarBuilder::zeros(DType::F32, device))?;
+        assert_eq!((loaded.weight().dims(), loaded.bias().unwrap().dims()), (&[6, 2, 3, 3, 3][..], &[6][..]));
+        assert_all_gradients(values, layer)
     })
 }
 

@@ -1,9 +1,8 @@
 use candle_core::{DType, Module, Result, Tensor, Var};
 use candle_nn::{Optimizer, VarBuilder, VarMap};
-use purlin_candle::{Activation, Linear, Residual, linear};
-use rayon::prelude::*;
+use purlin_candle::{Activation, GatedMlp, Linear, Residual, gated_mlp, linear};
 
-use crate::{assert_close, assert_refused, assert_same_gradients, assert_within, on_every_device, random};
+use crate::{assert_close, assert_refused, assert_same_gradients, assert_within, on_every_device, random, variable};
 
 fn plain(layer: &Linear, x: &Tensor) -> Result<Tensor> {
     let sum = x.unsqueeze(x.rank() - 1)?.broadcast_mul(layer.weight())?.sum(x.rank())?;
@@ -54,27 +53,6 @@ fn half_precision() -> Result<()> {
 }
 
 #[test]
-fn fused_and_tracked_epilogues_agree() -> Result<()> {
-    use Activation::*;
-    on_every_device(|device| {
-        let (x, added) = ((random(&[2, 6, 12], 1, device)? * 4.0)?, random(&[6, 2, 5], 2, device)?.transpose(0, 1)?);
-        let layer = Linear::new(random(&[5, 12], 3, device)?, Some(random(&[5], 4, device)?));
-        for activation in [Identity, Relu, Relu6, LeakyRelu(0.1), Silu, Gelu, GeluTanh] {
-            for residual in [Residual::BeforeActivation(&added), Residual::AfterActivation(&added)] {
-                let layer = layer.clone().activation(activation);
-                assert_close(
-                    &layer.forward_with(&x, residual)?,
-                    &layer.forward_with(&Var::from_tensor(&x)?.into_inner(), residual)?,
-                );
-            }
-        }
-        let found = layer.clone().activation(Relu).forward_with(&x, Residual::BeforeActivation(&added))?;
-        assert_close(&found, &(plain(&layer, &x)? + &added)?.relu()?);
-        Ok(())
-    })
-}
-
-#[test]
 fn every_change_to_the_weights_is_seen_until_they_are_frozen() -> Result<()> {
     on_every_device(|device| {
         let (weight, bias) = (Var::from_tensor(&random(&[4, 6], 1, device)?)?, random(&[4], 2, device)?);
@@ -89,17 +67,72 @@ fn every_change_to_the_weights_is_seen_until_they_are_frozen() -> Result<()> {
 }
 
 #[test]
-fn gradients_are_candles() -> Result<()> {
+fn residuals_broadcast_and_gradients_are_candles() -> Result<()> {
     on_every_device(|device| {
-        let variable = |shape: &[usize], seed| Var::from_tensor(&random(shape, seed, device)?);
-        let (weight, bias, x, added) =
-            (variable(&[5, 12], 1)?, variable(&[5], 2)?, variable(&[2, 3, 12], 3)?, variable(&[2, 3, 5], 4)?);
-        let layer =
-            Linear::new(weight.as_tensor().clone(), Some(bias.as_tensor().clone())).activation(Activation::Silu);
-        let (residual, expected) = (Residual::BeforeActivation(&added), plain(&layer, &x)?.add(&added)?.silu()?);
-        assert_same_gradients(&layer.forward_with(&x, residual)?, &expected, &[&weight, &bias, &x, &added]);
-        assert_same_gradients(&layer.freeze()?.forward_with(&x.detach(), residual)?, &expected, &[&added]);
-        assert_same_gradients(&layer.freeze()?.forward_with(&x, residual)?, &expected, &[&x]);
+        let (weight, bias) = (variable(&[5, 12], 1, device)?, variable(&[5], 2, device)?);
+        let layer = Linear::new(weight.clone(), Some(bias.clone())).activation(Activation::Silu);
+        let (x, frozen) = (variable(&[3, 2, 12], 3, device)?, layer.freeze()?);
+        let (turned, untracked) = (x.transpose(0, 1)?, Linear::new(weight.detach(), Some(bias.detach())));
+        let (sum, untracked) = (plain(&layer, &turned)?, untracked.activation(Activation::Silu));
+        assert_same_gradients(&turned.apply(&layer)?, &sum.silu()?, &[&weight, &bias, &x]);
+        for shape in [&[2, 3, 5][..], &[3, 5], &[2, 1, 5], &[3, 1], &[]] {
+            let added = variable(shape, 4, device)?;
+            let orders: [(fn(&Tensor) -> Residual<'_>, _); 2] = [
+                (|added| Residual::BeforeActivation(added), sum.broadcast_add(&added)?.silu()?),
+                (|added| Residual::AfterActivation(added), sum.silu()?.broadcast_add(&added)?),
+            ];
+            for (order, expected) in orders {
+                assert_same_gradients(
+                    &layer.forward_with(&turned, order(&added))?,
+                    &expected,
+                    &[&weight, &bias, &x, &added],
+                );
+                assert_same_gradients(&layer.forward_with(&turned, order(&added.detach()))?, &expected, &[&bias]);
+                assert_same_gradients(&frozen.forward_with(&turned.detach(), order(&added))?, &expected, &[&added]);
+                assert_same_gradients(&frozen.forward_with(&turned, order(&added))?, &expected, &[&x]);
+                assert_close(&frozen.forward_with(&turned.detach(), order(&added.detach()))?, &expected);
+                assert_close(&untracked.forward_with(&turned.detach(), order(&added.detach()))?, &expected);
+            }
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn a_16_bit_bias_gradient_is_summed_in_f32() -> Result<()> {
+    on_every_device(|device| {
+        let bias = Var::zeros(2, DType::BF16, device)?;
+        let layer = Linear::new(Tensor::ones((2, 8), DType::BF16, device)?, Some(bias.as_tensor().clone()));
+        let gradients = Tensor::ones((1024, 8), DType::BF16, device)?.apply(&layer)?.backward()?;
+        assert_close(gradients.get(&bias).unwrap(), &Tensor::new(&[1024f32; 2], device)?);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_gated_mlp_is_its_three_layers() -> Result<()> {
+    on_every_device(|device| {
+        let (gate, up, down) =
+            (variable(&[9, 6], 1, device)?, variable(&[6, 9], 2, device)?, variable(&[6, 9], 3, device)?);
+        let layers = [(gate.clone(), None), (up.t()?, Some(random(&[9], 4, device)?)), (down.clone(), None)];
+        let ([g, u, d], x) = (layers.map(|(weight, bias)| Linear::new(weight, bias)), variable(&[2, 4, 6], 5, device)?);
+        let expected = (plain(&d, &(plain(&g, &x)?.silu()? * plain(&u, &x)?)?)? + &x)?;
+        let mlp = GatedMlp::new(g.clone(), u, d.clone(), Activation::Silu);
+        assert_same_gradients(
+            &mlp.forward_with(&x, Residual::AfterActivation(&x))?,
+            &expected,
+            &[&gate, &up, &down, &x],
+        );
+        let frozen = mlp.freeze()?;
+        assert_same_gradients(&frozen.forward_with(&x, Residual::AfterActivation(&x))?, &expected, &[&x]);
+        assert_close(&(x.detach().apply(&frozen)? + &x)?, &expected);
+
+        let variables = VarMap::new();
+        let loaded = gated_mlp(6, 9, Activation::Gelu, VarBuilder::from_varmap(&variables, DType::F32, device))?;
+        assert_close(&x.detach().apply(&loaded.freeze()?)?, &x.apply(&loaded)?);
+        assert_eq!(variables.data().lock().unwrap()["down_proj.weight"].dims(), [6, 9]);
+        let unlike = GatedMlp::new(g, d.clone(), d, Activation::Silu);
+        assert_refused(unlike.freeze(), "the shape of up's weight is 6x9, but must be the gate's, 9x6");
         Ok(())
     })
 }
@@ -119,20 +152,6 @@ fn an_optimiser_trains_a_loaded_layer() -> Result<()> {
 }
 
 #[test]
-fn threads_share_a_layer() -> Result<()> {
-    on_every_device(|device| {
-        let layer = Linear::new(random(&[96, 64], 1, device)?, None);
-        let frozen = layer.freeze()?;
-        device.synchronize()?;
-        (1..64usize).into_par_iter().try_for_each(|rows| {
-            let x = random(&[rows, 64], 2, device)?;
-            assert_close(&frozen.forward(&x)?, &plain(&layer, &x)?);
-            Ok(())
-        })
-    })
-}
-
-#[test]
 fn refusals() -> Result<()> {
     on_every_device(|device| {
         let (weight, x) = (random(&[4, 6], 1, device)?, random(&[3, 6], 2, device)?);
@@ -141,7 +160,7 @@ fn refusals() -> Result<()> {
         assert_refused(layer.forward(&x.to_dtype(DType::F16)?), "the input is f16, but must be f32");
         assert_refused(
             layer.forward_with(&x, Residual::AfterActivation(&x)),
-            "the residual's shape is 3x6, but must be 3x4",
+            "the residual's shape is 3x6, but must be one that broadcasts to 3x4",
         );
         let narrow = random(&[3, 4], 3, device)?.to_dtype(DType::F16)?;
         assert_refused(

@@ -1,6 +1,8 @@
 //! Each layer against candle's own, on the CPU and, with the `cuda` feature, on both kinds of CUDA stream.
 
+mod activation;
 mod conv;
+mod frozen;
 mod linear;
 mod operations;
 
@@ -22,6 +24,10 @@ fn random(shape: &[usize], seed: u64, device: &Device) -> Result<Tensor> {
     Tensor::from_vec(values, shape, device)
 }
 
+fn variable(shape: &[usize], seed: u64, device: &Device) -> Result<Tensor> {
+    Ok(Var::from_tensor(&random(shape, seed, device)?)?.into_inner())
+}
+
 #[track_caller]
 fn assert_within(tolerance: f32, found: &Tensor, expected: &Tensor) {
     assert_eq!(found.dims(), expected.dims());
@@ -41,12 +47,12 @@ fn assert_close(found: &Tensor, expected: &Tensor) {
 
 /// Compares two results, and their gradients for each of `variables`.
 #[track_caller]
-fn assert_same_gradients(found: &Tensor, expected: &Tensor, variables: &[&Var]) {
+fn assert_same_gradients(found: &Tensor, expected: &Tensor, variables: &[&Tensor]) {
     assert_close(found, expected);
     let weights = random(found.dims(), 99, found.device()).unwrap();
     let [found, expected] = [found, expected].map(|y| (y * &weights).and_then(|y| y.sum_all()?.backward()).unwrap());
     for variable in variables {
-        assert_close(found.get(variable).expect("a gradient is missing"), expected.get(variable).unwrap());
+        assert_within(1e-4, found.get(variable).expect("a gradient is missing"), expected.get(variable).unwrap());
     }
 }
 
@@ -54,4 +60,17 @@ fn assert_same_gradients(found: &Tensor, expected: &Tensor, variables: &[&Var]) 
 fn assert_refused<T>(result: Result<T>, expected: &str) {
     let message = result.err().expect("it was not refused").to_string();
     assert_eq!(message.lines().next(), Some(expected));
+}
+
+/// For a `function` that is affine in `x`, compares the gradient with what a step in each element does to the result.
+#[track_caller]
+fn assert_gradient_by_steps(x: &Tensor, function: impl Fn(&Tensor) -> Result<Tensor>) -> Result<()> {
+    let (tracked, zero) = (Var::from_tensor(x)?, function(&x.zeros_like()?)?);
+    let weights = random(zero.dims(), 98, x.device())?.to_dtype(x.dtype())?;
+    let found = (function(&tracked)? * &weights)?.sum_all()?.backward()?;
+    let steps = Tensor::eye(x.elem_count(), x.dtype(), x.device())?;
+    let slope = |index| ((function(&steps.get(index)?.reshape(x.shape())?)? - &zero)? * &weights)?.sum_all();
+    let slopes = (0..x.elem_count()).map(slope).collect::<Result<Vec<_>>>()?;
+    assert_within(1e-4, found.get(&tracked).unwrap(), &Tensor::stack(&slopes, 0)?.reshape(x.shape())?);
+    Ok(())
 }

@@ -1,7 +1,10 @@
 use candle_core::{DType, Result, Tensor, Var};
 use purlin_candle::{Boundary, Compressed, Quality, Stencil, StencilLayer, matmul};
 
-use crate::{assert_close, assert_refused, assert_same_gradients, assert_within, on_every_device, random};
+use crate::{
+    assert_close, assert_gradient_by_steps, assert_refused, assert_same_gradients, assert_within, on_every_device,
+    random, variable,
+};
 
 const WEIGHTS: [f32; 3] = [1.0, -2.0, 0.5];
 
@@ -21,7 +24,7 @@ fn products_of_transposed_operands_and_their_gradients() -> Result<()> {
         let (a, b) = (Var::from_tensor(&random(&[9, 9], 1, device)?)?, Var::from_tensor(&random(&[9, 9], 2, device)?)?);
         for (left, right) in [(a.detach(), b.t()?), (a.t()?, b.as_tensor().clone()), (a.t()?, b.t()?)] {
             let (left, right) = (left.narrow(0, 2, 5)?, right.narrow(1, 1, 7)?);
-            let variables = if left.track_op() { vec![&a, &b] } else { vec![&b] };
+            let variables = if left.track_op() { vec![&*a, &*b] } else { vec![&*b] };
             assert_same_gradients(
                 &matmul(&left, &right)?,
                 &left.contiguous()?.matmul(&right.contiguous()?)?,
@@ -33,6 +36,61 @@ fn products_of_transposed_operands_and_their_gradients() -> Result<()> {
             "the shape of B is 2x9, but must be one of 9 rows, since A is 9x9",
         );
         Ok(())
+    })
+}
+
+#[test]
+fn batches_broadcast() -> Result<()> {
+    on_every_device(|device| {
+        let batches: [[&[usize]; 2]; 7] = [
+            [&[2, 3], &[2, 3]],
+            [&[2, 3], &[]],
+            [&[], &[3]],
+            [&[2, 1], &[3]],
+            [&[1], &[1, 1]],
+            [&[3], &[2, 1]],
+            [&[3], &[1]],
+        ];
+        for ([a_batch, b_batch], [m, k, n]) in
+            batches.into_iter().flat_map(|pair| [(pair, [4, 5, 6]), (pair, [1, 5, 1])])
+        {
+            let a = variable(&[a_batch, &[m, k]].concat(), 1, device)?;
+            let b = variable(&[b_batch, &[n, k]].concat(), 2, device)?;
+            assert_same_gradients(&matmul(&a, &b.t()?)?, &a.broadcast_matmul(&b.t()?.contiguous()?)?, &[&a, &b]);
+        }
+        let tokens = variable(&[2, 5, 3, 4], 3, device)?;
+        let heads = tokens.transpose(1, 2)?;
+        let expected = heads.contiguous()?.matmul(&heads.t()?.contiguous()?)?;
+        assert_same_gradients(&matmul(&heads, &heads.t()?)?, &expected, &[&tokens]);
+        assert_eq!(matmul(&heads.narrow(0, 0, 0)?, &heads.get(0)?.t()?)?.dims(), [0, 3, 5, 5]);
+        let unlike =
+            "the shape of B is 2x2x4x5, but must be one whose leading axes broadcast with A's, since A is 2x3x5x4";
+        assert_refused(matmul(&heads, &heads.narrow(1, 0, 2)?.t()?), unlike);
+        assert_refused(matmul(&tokens.flatten_all()?, &heads), "the shape of A is 120, but must be of 2 axes or more");
+        Ok(())
+    })
+}
+
+#[test]
+fn a_stencil_has_a_gradient_with_every_boundary() -> Result<()> {
+    on_every_device(|device| {
+        let weights = (random(&[15], 1, device)? * 0.06)?.to_vec1::<f32>()?;
+        let (stencil, x) = (Stencil::from_array(&[3, 5], &weights).unwrap().fill(0.5), random(&[1, 4, 6], 2, device)?);
+        let check = |stencil: Stencil, steps, x: &Tensor| {
+            let layer = StencilLayer::new(stencil).steps(steps);
+            assert_gradient_by_steps(&x.to_dtype(DType::F64)?, |x| x.apply(&layer))
+        };
+        for &first in Boundary::ALL {
+            for &second in Boundary::ALL {
+                let steps = if [first, second].contains(&Boundary::Valid) { 1 } else { 2 };
+                check(stencil.clone().boundaries(&[first, second]), steps, &x)?;
+            }
+            if first != Boundary::Valid {
+                check(stencil.clone().boundary(first), 1, &random(&[2, 1, 2], 3, device)?)?;
+            }
+        }
+        check(Stencil::from_array(&[3], &[1.0, -3.0, 2.0]).unwrap(), 1, &x)?;
+        check(Stencil::heat(0.1, &[1.0; 3]).unwrap(), 3, &random(&[3, 4, 3], 4, device)?)
     })
 }
 
@@ -88,7 +146,6 @@ fn a_stash_keeps_which_values_are_positive_unless_told_otherwise() -> Result<()>
 fn a_missing_gradient_is_an_error() -> Result<()> {
     on_every_device(|device| {
         let x = Var::from_tensor(&random(&[4, 4], 1, device)?)?;
-        assert_refused(x.apply(&layer(Boundary::Wrap))?.backward(), "backward is not supported for purlin's stencil");
         let restored = |x: &Tensor| Compressed::new(x, Quality::Ccv)?.restore();
         assert_refused(restored(&x)?.backward(), "backward is not supported for purlin's LSSC");
         let constant = restored(&x.detach())?;
