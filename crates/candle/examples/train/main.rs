@@ -1,157 +1,117 @@
-//! Trains one small network in three ways, from the same start on the same batches: with candle's autograd, on
-//! Purlin's products, and on those with the activations stashed by LSSC.
+//! Trains one small CNN in four ways, from the same start on the same batches: under candle's autograd with its layers
+//! and with Purlin's, and one layer at a time with the activations kept whole or stashed by LSSC.
 
 mod memory;
+mod network;
 mod stash;
 
-use candle_core::backprop::GradStore;
-use candle_core::{Device, Result, Tensor, Var};
+use std::f32::consts::{PI, TAU};
+use std::time::Instant;
+
+use candle_core::{Device, Result, Tensor};
 use candle_nn::{AdamW, Optimizer, ParamsAdamW, loss};
 use clap::Parser;
 use fastrand::Rng;
-use purlin_candle::{Activation, Linear, matmul};
 
+use crate::network::{CLASSES, Network};
 use crate::stash::Stash;
 
-const INPUTS: usize = 4;
-const WIDTH: usize = 64;
-const LEARNING_RATE: f64 = 3e-3;
-const TEST_ROWS: usize = 4096;
+const SIDE: usize = 16;
+const LEARNING_RATE: f64 = 5e-3;
+const TEST_IMAGES: usize = 512;
 
-/// Fits a smooth function with a deep ReLU network, and prints the peak memory and the final loss of each way.
+/// Learns the direction of noisy stripes with a six-layer CNN, and prints the time, peak memory and final loss of each way.
 #[derive(Clone, Copy, Parser)]
 struct Sizes {
-    /// Hidden layers
-    #[arg(long, default_value_t = 12, value_parser = clap::value_parser!(u16).range(1..))]
-    layers: u16,
-    /// Rows in a batch
-    #[arg(long, default_value_t = 512, value_parser = clap::value_parser!(u32).range(1..))]
+    /// Filters of each layer
+    #[arg(long, default_value_t = 16, value_parser = clap::value_parser!(u16).range(1..))]
+    width: u16,
+    /// Images in a batch
+    #[arg(long, default_value_t = 32, value_parser = clap::value_parser!(u32).range(1..))]
     batch: u32,
     /// Updates of the weights
-    #[arg(long, default_value_t = 200)]
+    #[arg(long, default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..))]
     steps: u32,
 }
 
 #[derive(Clone, Copy)]
 enum Way {
-    Autograd,
+    Candle,
+    Purlin,
     Whole,
     Compressed,
 }
 
-fn uniform(shape: (usize, usize), bound: f32, generator: &mut Rng, device: &Device) -> Result<Tensor> {
-    let values = (0..shape.0 * shape.1).map(|_| bound * (2.0 * generator.f32() - 1.0)).collect();
-    Tensor::from_vec(values, shape, device)
+const WAYS: [(Way, &str); 4] = [
+    (Way::Candle, "candle's layers, autograd"),
+    (Way::Purlin, "Purlin's layers, autograd"),
+    (Way::Whole, "By layer, f32 activations"),
+    (Way::Compressed, "By layer, LSSC stashes"),
+];
+
+/// Images of stripes, and the class of each one's direction.
+fn examples(count: usize, generator: &mut Rng, device: &Device) -> Result<(Tensor, Tensor)> {
+    let (classes, mut pixels): (Vec<_>, _) =
+        ((0..count).map(|_| generator.u32(..CLASSES as u32)).collect(), Vec::new());
+    for &class in &classes {
+        let ((down, right), phase) = ((PI * class as f32 / CLASSES as f32).sin_cos(), TAU * generator.f32());
+        let wave = |pixel: usize| (down * (pixel / SIDE) as f32 + right * (pixel % SIDE) as f32 + phase).sin();
+        pixels.extend((0..SIDE * SIDE).map(|pixel| wave(pixel) + 2.0 * generator.f32() - 1.0));
+    }
+    Ok((Tensor::from_vec(pixels, (count, 1, SIDE, SIDE), device)?, Tensor::new(classes, device)?))
 }
 
-/// Random inputs, and the function's value for each.
-fn examples(rows: usize, generator: &mut Rng, device: &Device) -> Result<(Tensor, Tensor)> {
-    let x = uniform((rows, INPUTS), 1.0, generator, device)?;
-    let y = ((&x * 2.0)?.sin()? * (x.roll(1, 1)? * 2.0)?.cos()?)?.sum_keepdim(1)?;
-    Ok((x, y))
+#[derive(Debug)]
+struct Outcome {
+    step_ms: f64,
+    peak_bytes: usize,
+    /// On fresh examples.
+    loss: f32,
 }
 
-/// Each layer's weight and bias. All layers but the last end in a ReLU.
-struct Network(Vec<[Var; 2]>);
-
-impl Network {
-    fn new(sizes: Sizes, generator: &mut Rng, device: &Device) -> Result<Self> {
-        let widths = [vec![INPUTS], vec![WIDTH; sizes.layers.into()], vec![1]].concat();
-        let layer = |pair: &[usize]| {
-            let weight = uniform((pair[1], pair[0]), (6.0 / pair[0] as f32).sqrt(), generator, device)?;
-            Ok([Var::from_tensor(&weight)?, Var::zeros(pair[1], weight.dtype(), device)?])
-        };
-        widths.windows(2).map(layer).collect::<Result<_>>().map(Self)
-    }
-
-    fn loss_in_candle(&self, x: &Tensor, target: &Tensor) -> Result<Tensor> {
-        let y = self.0.iter().enumerate().try_fold(x.clone(), |x, (index, [weight, bias])| {
-            let sum = x.matmul(&weight.t()?)?.broadcast_add(bias)?;
-            if index + 1 < self.0.len() { sum.relu() } else { Ok(sum) }
-        });
-        loss::mse(&y?, target)
-    }
-
-    /// The gradients of the mean squared error, by hand, so that only the stashes outlive the forward pass.
-    fn gradients(&self, x: &Tensor, target: &Tensor, keep: impl Fn(&Tensor) -> Result<Stash>) -> Result<GradStore> {
-        let (mut y, mut stashes) = (x.clone(), Vec::new());
-        for (index, [weight, bias]) in self.0.iter().enumerate() {
-            let layer = Linear::new(weight.detach(), Some(bias.detach()));
-            if index + 1 < self.0.len() {
-                y = y.apply(&layer.activation(Activation::Relu))?;
-                stashes.push(keep(&y)?);
-            } else {
-                y = y.apply(&layer)?;
-            }
-        }
-        let (mut gradient, mut gradients) =
-            (((y - target)? * (2.0 / target.elem_count() as f64))?, GradStore::default());
-        for [weight, bias] in self.0.iter().rev() {
-            let hidden = stashes.pop().map(Stash::values).transpose()?;
-            gradients.insert(weight, matmul(&gradient.t()?, hidden.as_ref().unwrap_or(x))?);
-            gradients.insert(bias, gradient.sum(0)?);
-            if let Some(hidden) = hidden {
-                gradient = matmul(&gradient, &weight.detach())?;
-                let zeros = Tensor::zeros((), gradient.dtype(), gradient.device())?.broadcast_as(gradient.shape())?;
-                gradient = hidden.gt(0.0)?.where_cond(&gradient, &zeros)?;
-            }
-        }
-        Ok(gradients)
-    }
-}
-
-/// The loss on fresh examples after training, and the most bytes that training held.
-fn train(way: Way, sizes: Sizes, device: &Device) -> Result<(f32, usize)> {
-    let mut generator = Rng::with_seed(1);
+fn train(way: Way, sizes: Sizes, device: &Device) -> Result<Outcome> {
+    let (mut generator, start) = (Rng::with_seed(1), Instant::now());
     let (network, peak_bytes) = memory::with_peak(device, || {
-        let network = Network::new(sizes, &mut generator, device)?;
-        let mut optimiser = AdamW::new(network.0.concat(), ParamsAdamW::default())?;
+        let network = Network::new(sizes.width.into(), &mut generator, device)?;
+        let mut optimiser = AdamW::new(network.variables(), ParamsAdamW::default())?;
         for step in 0..sizes.steps {
-            let (x, target) = examples(sizes.batch as usize, &mut generator, device)?;
+            let (x, classes) = examples(sizes.batch as usize, &mut generator, device)?;
             optimiser.set_learning_rate(LEARNING_RATE * f64::from(sizes.steps - step) / f64::from(sizes.steps));
             optimiser.step(&match way {
-                Way::Autograd => network.loss_in_candle(&x, &target)?.backward()?,
-                Way::Whole => network.gradients(&x, &target, |y| Ok(Stash::Whole(y.clone())))?,
-                Way::Compressed => network.gradients(&x, &target, Stash::compress)?,
+                Way::Candle => loss::cross_entropy(&network.logits_in_candle(&x)?, &classes)?.backward()?,
+                Way::Purlin => loss::cross_entropy(&network.logits(&x)?, &classes)?.backward()?,
+                Way::Whole => network.gradients_by_layer(&x, &classes, |y| Ok(Stash::Whole(y.clone())))?,
+                Way::Compressed => network.gradients_by_layer(&x, &classes, Stash::compress)?,
             })?;
         }
         Ok(network)
     })?;
-    let (x, target) = examples(TEST_ROWS, &mut generator, device)?;
-    Ok((network.loss_in_candle(&x, &target)?.to_scalar()?, peak_bytes))
+    let step_ms = 1e3 * start.elapsed().as_secs_f64() / f64::from(sizes.steps);
+    let (x, classes) = examples(TEST_IMAGES, &mut generator, device)?;
+    Ok(Outcome { step_ms, peak_bytes, loss: loss::cross_entropy(&network.logits(&x)?, &classes)?.to_scalar()? })
+}
+
+/// A first step loads kernels and makes the plans that all ways share, so it is left out.
+fn train_warm(way: Way, sizes: Sizes, device: &Device) -> Result<Outcome> {
+    train(way, Sizes { steps: 1, ..sizes }, device).and_then(|_| train(way, sizes, device))
 }
 
 fn main() -> Result<()> {
     let (sizes, device) = (Sizes::parse(), Device::cuda_if_available(0)?);
-    let (untrained, _) = train(Way::Autograd, Sizes { steps: 0, ..sizes }, &device)?;
-    println!(
-        "On {:?}, from a loss of {untrained:.3}:\n{:26} {:>9} {:>11}",
-        device.location(),
-        "",
-        "peak MiB",
-        "final loss"
-    );
-    for (name, way) in [
-        ("candle's autograd", Way::Autograd),
-        ("Purlin, f32 activations", Way::Whole),
-        ("Purlin, LSSC stashes", Way::Compressed),
-    ] {
-        let (loss, peak_bytes) = train(way, sizes, &device)?;
-        println!("{name:26} {:9.1} {loss:11.5}", peak_bytes as f64 / f64::from(1 << 20));
+    println!("On {:?}, where guessing has a loss of {:.3}:", device.location(), (CLASSES as f32).ln());
+    println!("{:26} {:>10} {:>9} {:>11}", "", "ms a step", "peak MiB", "final loss");
+    for (way, name) in WAYS {
+        let Outcome { step_ms, peak_bytes, loss } = train_warm(way, sizes, &device)?;
+        println!("{name:26} {step_ms:10.2} {:9.1} {loss:11.4}", peak_bytes as f64 / f64::from(1 << 20));
     }
     Ok(())
 }
 
 #[test]
 fn every_way_learns_and_the_stash_saves_memory() -> Result<()> {
-    let (sizes, device) = (Sizes { layers: 12, batch: 256, steps: 40 }, Device::cuda_if_available(0)?);
-    let (untrained, _) = train(Way::Autograd, Sizes { steps: 0, ..sizes }, &device)?;
-    let [autograd, whole, compressed] =
-        [Way::Autograd, Way::Whole, Way::Compressed].map(|way| train(way, sizes, &device).unwrap());
-    assert!(autograd.0 < 0.5 * untrained && compressed.0 < 0.5 * untrained, "{untrained} {autograd:?} {compressed:?}");
-    assert!(
-        (whole.0 - autograd.0).abs() < 0.1 * autograd.0 && compressed.1 < whole.1,
-        "{autograd:?} {whole:?} {compressed:?}"
-    );
+    let (sizes, device) = (Sizes { width: 8, batch: 16, steps: 50 }, Device::cuda_if_available(0)?);
+    let outcomes @ [_, purlin, whole, compressed] = &WAYS.map(|(way, _)| train_warm(way, sizes, &device).unwrap());
+    assert!(outcomes.iter().all(|outcome| outcome.loss < 0.7 * (CLASSES as f32).ln()), "{outcomes:?}");
+    assert!(compressed.peak_bytes < whole.peak_bytes && whole.peak_bytes < purlin.peak_bytes, "{outcomes:?}");
     Ok(())
 }
