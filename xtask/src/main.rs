@@ -27,7 +27,7 @@ Usage: cargo xtask COMMAND
   lint                             Check formatting, clippy, docs and the workspace's own rules
   ptx [CRATE...] [--check]         Rebuild stale kernels; with --check, rebuild all and compare
   fit [TIMINGS [STEPS]]            Refit the cost model of dense and conv, by default to fixtures/bench/timings.txt
-  candle                           Lint, test and pack purlin-candle, which is outside the workspace, without CUDA
+  candle [--cuda]                  Lint, test and pack purlin-candle; --cuda needs a GPU and the CUDA toolkit
   python [--debug] [ARGS...]       Build, lint and test the wheel, in target/wheels unless --debug; ARGS go to pytest
   bindings                         Check the kernel crates beside cudarc's oldest and newest supported bindings
   package [--verify]               Pack every crate and check its contents; with --verify, build each package too
@@ -51,8 +51,8 @@ fn run(arguments: &[String]) -> Result<ExitCode> {
         "lint" if arguments.is_empty() => lint::run(&workspace)?,
         "bundle" if arguments.is_empty() => bundle::run(&workspace)?,
         "bindings" if arguments.is_empty() => bindings::run(&workspace)?,
-        "candle" if arguments.is_empty() => candle::run(&workspace)?,
-        "lint" | "bundle" | "bindings" | "candle" => bail!("{command} takes no arguments"),
+        "lint" | "bundle" | "bindings" => bail!("{command} takes no arguments"),
+        "candle" => candle::run(&workspace, arguments)?,
         "fit" => fit::run(&workspace, arguments)?,
         "package" => package::run(&workspace, arguments)?,
         "python" => python::run(&workspace, arguments)?,
