@@ -6,6 +6,7 @@ use candle_core::{Storage, Tensor};
 use purlin_conv::{Layout, Packed, Padding, Plan, PlanOptions, WeightGradientOperands};
 use purlin_core::ViewMut;
 
+use crate::dense::Dense;
 use crate::error::{Result, invalid, shown};
 use crate::layer::{Call, Operator, Parameters};
 use crate::plans::{self, Plans, SHARED};
@@ -68,6 +69,15 @@ impl<const RANK: usize, const AXES: usize> Convolution<RANK, AXES> {
         Ok(if self.transposed { conv.transposed() } else { conv })
     }
 
+    /// Whether 1x1 filters meet images of one pixel, as in squeeze-and-excitation. Packing would take most of that call.
+    fn is_dense(&self, parameters: &Parameters, call: &Call) -> bool {
+        let (images, filter) =
+            (&call.x.dims()[if self.moves_channels_last() { 1 } else { 2 }..], parameters.weight.dims());
+        images[..RANK].iter().chain(&filter[2..]).all(|&size| size == 1)
+            && (self.padding, self.groups, self.transposed) == (Padding::all(0), 1, false)
+            && !call.adds_after_activation
+    }
+
     /// Packs the weights as they are now, and runs a pass of the layer whose input has `input_shape`.
     fn run_pass(&self, pass: Pass, parameters: &Parameters, input_shape: &[usize], call: &Call) -> Result<Storage> {
         let (site, weight) = (Site::of(&parameters.weight)?, &parameters.weight);
@@ -121,7 +131,11 @@ impl<const RANK: usize, const AXES: usize> Operator for Convolution<RANK, AXES> 
     }
 
     fn run(&self, parameters: &Parameters, call: &Call) -> Result<Storage> {
-        self.run_pass(Pass::Forward, parameters, call.x.dims(), call)
+        if !self.is_dense(parameters, call) {
+            return self.run_pass(Pass::Forward, parameters, call.x.dims(), call);
+        }
+        let (weight, x) = (parameters.weight.detach().flatten_from(1)?, call.x.detach().flatten_from(1)?);
+        Dense.run(&Parameters { weight, ..parameters.clone() }, &Call { x, ..call.clone() })
     }
 
     fn pack(&self, parameters: &Parameters, site: &Site<'_>) -> Result<Packed<AXES>> {
