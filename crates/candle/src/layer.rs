@@ -7,7 +7,7 @@ use purlin_dense::{Operands, Precision, Weights};
 
 use crate::Activation;
 use crate::error::{Result, invalid, shown};
-use crate::graph::{self, Gradients};
+use crate::graph;
 use crate::plans::Plans;
 use crate::site::{Site, check_type};
 
@@ -19,6 +19,18 @@ pub enum Residual<'a> {
     BeforeActivation(&'a Tensor),
     /// `activation(sum) + residual`.
     AfterActivation(&'a Tensor),
+}
+
+/// The gradients of a layer's sum and bias, without its activation.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Gradients {
+    /// Of the input.
+    pub input: Tensor,
+    /// Of the weight.
+    pub weight: Tensor,
+    /// Of the bias, if the layer has one.
+    pub bias: Option<Tensor>,
 }
 
 /// The operands of one pass, with their axes in the order in which the kernel takes them.
@@ -158,11 +170,21 @@ impl<O: Operator> Layer<O> {
             Some(shortcut) => shortcut(&call).map(|y| graph::untracked(y, &call.output_shape)),
             None => self.operator.run(&self.parameters, &call).map(|y| graph::untracked(y, &call.output_shape)),
         }?;
-        let y = unfused.map_or(Ok(y.clone()), |residual| y + residual)?;
+        self.as_the_user_sees(unfused.map_or(Ok(y.clone()), |residual| y + residual)?)
+    }
+
+    fn as_the_kernel_sees(&self, images: &Tensor) -> Result<Tensor> {
         if !self.operator.moves_channels_last() {
-            return Ok(y);
+            return Ok(images.clone());
         }
-        Ok(y.permute([0, y.rank() - 1].into_iter().chain(1..y.rank() - 1).collect::<Vec<_>>())?)
+        Ok(images.permute([0].into_iter().chain(2..images.rank()).chain([1]).collect::<Vec<_>>())?)
+    }
+
+    fn as_the_user_sees(&self, images: Tensor) -> Result<Tensor> {
+        if !self.operator.moves_channels_last() {
+            return Ok(images);
+        }
+        Ok(images.permute([0, images.rank() - 1].into_iter().chain(1..images.rank() - 1).collect::<Vec<_>>())?)
     }
 
     fn checked_call(&self, x: &Tensor, residual: Option<Residual<'_>>) -> Result<Call> {
@@ -175,9 +197,8 @@ impl<O: Operator> Layer<O> {
                 matches!(order, Residual::AfterActivation(_)) && self.parameters.activation != Activation::Identity;
         }
         if self.operator.moves_channels_last() {
-            let order: Vec<usize> = [0].into_iter().chain(2..x.rank()).chain([1]).collect();
-            call.x = x.permute(&order[..])?;
-            call.residual = call.residual.map(|residual| residual.permute(&order[..])).transpose()?;
+            call.x = self.as_the_kernel_sees(x)?;
+            call.residual = call.residual.map(|residual| self.as_the_kernel_sees(&residual)).transpose()?;
             call.output_shape[1..].rotate_left(1);
         }
         Ok(call)
@@ -201,23 +222,49 @@ impl<O: Operator> Layer<O> {
         Ok(graph::tracked(y, &shape, [&x, &self.parameters.weight, &third], backward)?)
     }
 
-    fn backward(&self, call: &Call, y: &Tensor, gradient: &Tensor) -> Result<Gradients> {
-        let Self { operator, parameters: parameters @ Parameters { weight, bias, activation, .. } } = self;
-        let linear = Parameters { activation: Activation::Identity, ..parameters.clone() };
+    fn backward(&self, call: &Call, y: &Tensor, gradient: &Tensor) -> Result<graph::Gradients> {
+        let Parameters { weight, bias, activation, .. } = &self.parameters;
         // Computing the sum again saves keeping it beside the result.
-        let gradient =
-            activation.backward(y, gradient, || Ok(graph::untracked(operator.run(&linear, call)?, y.dims())))?;
-        let bare = Parameters { bias: None, ..linear };
-        let of_x = call.x.track_op().then(|| operator.input_gradient(&bare, call.x.dims(), &gradient)).transpose()?;
-        let wanted = [weight.track_op(), bias.as_ref().is_some_and(Tensor::track_op)];
-        let [of_weight, of_bias] = operator.parameter_gradients(&bare, &call.x, &gradient, wanted)?;
-        let of_bias =
-            of_bias.zip(bias.as_ref()).map(|(sums, bias)| graph::untracked(sums, bias.dims()).to_dtype(bias.dtype()));
+        let sum = || {
+            let linear = Parameters { activation: Activation::Identity, ..self.parameters.clone() };
+            Ok(graph::untracked(self.operator.run(&linear, call)?, y.dims()))
+        };
+        let gradient = activation.backward(y, gradient, sum)?;
+        let wanted = [call.x.track_op(), weight.track_op(), bias.as_ref().is_some_and(Tensor::track_op)];
+        let [of_x, of_weight, of_bias] = self.sum_gradients(&call.x, &gradient, wanted)?;
+        Ok([of_x, of_weight, of_bias.or(call.residual.as_ref().is_some_and(Tensor::track_op).then_some(gradient))])
+    }
+
+    /// Those of the input, the weight and the bias, as far as they are `wanted`.
+    fn sum_gradients(&self, x: &Tensor, gradient: &Tensor, wanted: [bool; 3]) -> Result<graph::Gradients> {
+        let (Parameters { weight, bias, .. }, [wants_x, wanted @ ..]) = (&self.parameters, wanted);
+        let bare = Parameters { bias: None, activation: Activation::Identity, ..self.parameters.clone() };
+        let of_x = wants_x.then(|| self.operator.input_gradient(&bare, x.dims(), gradient)).transpose()?;
+        let [of_weight, of_bias] = self.operator.parameter_gradients(&bare, x, gradient, wanted)?;
+        let like = |operand: &Tensor, storage| graph::untracked(storage, operand.dims()).to_dtype(operand.dtype());
         Ok([
-            of_x.map(|of_x| graph::untracked(of_x, call.x.dims())),
-            of_weight.map(|of_weight| graph::untracked(of_weight, weight.dims())),
-            of_bias.transpose()?.or(call.residual.as_ref().is_some_and(Tensor::track_op).then_some(gradient)),
+            of_x.map(|storage| like(x, storage)).transpose()?,
+            of_weight.map(|storage| like(weight, storage)).transpose()?,
+            of_bias.zip(bias.as_ref()).map(|(storage, bias)| like(bias, storage)).transpose()?,
         ])
+    }
+
+    pub(crate) fn gradients(&self, x: &Tensor, gradient: &Tensor) -> Result<Gradients> {
+        let (shape, bias) = (self.operator.output_shape(&self.parameters, x.dims())?, self.parameters.bias.as_ref());
+        if gradient.dims() != shape {
+            return Err(invalid("the gradient's shape", shown(gradient.dims()), shown(&shape)));
+        }
+        let channels = shape[shape.len() - 1 - O::SPATIAL_AXES];
+        if let Some(bias) = bias.filter(|bias| bias.elem_count() != channels) {
+            return Err(invalid("the bias's shape", shown(bias.dims()), channels));
+        }
+        check_type("the input", x, self.parameters.weight.dtype())?;
+        check_type("the gradient", gradient, x.dtype())?;
+        let (x, gradient) = (self.as_the_kernel_sees(x)?, self.as_the_kernel_sees(gradient)?);
+        let [Some(input), Some(weight), bias] = self.sum_gradients(&x, &gradient, [true, true, bias.is_some()])? else {
+            unreachable!("both were wanted")
+        };
+        Ok(Gradients { input: self.as_the_user_sees(input)?, weight, bias })
     }
 }
 
@@ -260,6 +307,11 @@ macro_rules! layer_methods {
         /// Like `forward`, and adds a residual.
         pub fn forward_with(&self, x: &Tensor, residual: $crate::Residual<'_>) -> candle_core::Result<Tensor> {
             Ok(self.layer.forward(x, Some(residual), None)?)
+        }
+
+        /// A backward pass outside candle's graph, from the input and the gradient of the activation's argument.
+        pub fn gradients(&self, x: &Tensor, gradient: &Tensor) -> candle_core::Result<$crate::Gradients> {
+            Ok(self.layer.gradients(x, gradient)?)
         }
     };
 }

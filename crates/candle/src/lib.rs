@@ -44,7 +44,7 @@ pub use activation::Activation;
 pub use conv::*;
 pub use frozen::Frozen;
 pub use gated::{GatedMlp, gated_mlp};
-pub use layer::Residual;
+pub use layer::{Gradients, Residual};
 pub use linear::*;
 pub use lssc::Compressed;
 pub use matmul::matmul;

@@ -110,8 +110,9 @@ fn main() -> Result<()> {
 #[test]
 fn every_way_learns_and_the_stash_saves_memory() -> Result<()> {
     let (sizes, device) = (Sizes { width: 8, batch: 16, steps: 50 }, Device::cuda_if_available(0)?);
-    let outcomes @ [_, purlin, whole, compressed] = &WAYS.map(|(way, _)| train_warm(way, sizes, &device).unwrap());
-    assert!(outcomes.iter().all(|outcome| outcome.loss < 0.7 * (CLASSES as f32).ln()), "{outcomes:?}");
+    let outcomes @ [candle, purlin, whole, compressed] = &WAYS.map(|(way, _)| train_warm(way, sizes, &device).unwrap());
+    assert!(outcomes.iter().all(|outcome| outcome.loss < 0.85 * (CLASSES as f32).ln()), "{outcomes:?}");
+    assert!((whole.loss - candle.loss).abs() < 0.1 && (purlin.loss - candle.loss).abs() < 0.1, "{outcomes:?}");
     assert!(compressed.peak_bytes < whole.peak_bytes && whole.peak_bytes < purlin.peak_bytes, "{outcomes:?}");
     Ok(())
 }

@@ -33,6 +33,10 @@ fn convolution(variables: &[Var; 2]) -> Conv2d {
     Conv2d::new(weight, bias, CONFIG)
 }
 
+fn pool(images: &Tensor) -> Result<Tensor> {
+    images.flatten_from(2)?.mean(2)
+}
+
 impl Network {
     pub fn new(width: usize, generator: &mut Rng, device: &Device) -> Result<Self> {
         let layer = |index| initialise(&[width, if index == 0 { 1 } else { width }, 3, 3], generator, device);
@@ -49,20 +53,20 @@ impl Network {
         let y = layers
             .try_fold(x.clone(), |x, (weight, bias)| x.apply(&candle_nn::Conv2d::new(weight, bias, CONFIG))?.relu())?;
         let (weight, bias) = tensors(&self.classifier);
-        y.flatten_from(2)?.mean(2)?.apply(&candle_nn::Linear::new(weight, bias))
+        pool(&y)?.apply(&candle_nn::Linear::new(weight, bias))
     }
 
     pub fn logits(&self, x: &Tensor) -> Result<Tensor> {
         let mut layers = self.convolutions.iter().map(convolution);
-        self.classify(&layers.try_fold(x.clone(), |x, layer| x.apply(&layer.activation(Activation::Relu)))?)
+        self.classify(&pool(&layers.try_fold(x.clone(), |x, layer| x.apply(&layer.activation(Activation::Relu)))?)?)
     }
 
-    fn classify(&self, features: &Tensor) -> Result<Tensor> {
+    fn classify(&self, means: &Tensor) -> Result<Tensor> {
         let (weight, bias) = tensors(&self.classifier);
-        features.flatten_from(2)?.mean(2)?.apply(&Linear::new(weight, bias))
+        means.apply(&Linear::new(weight, bias))
     }
 
-    /// candle's graph keeps every activation. Here a graph spans one layer, so only the stashes outlive the forward pass.
+    /// candle's graph keeps every activation. Here it spans only the classifier, so the stashes alone outlive the forward pass.
     pub fn gradients_by_layer(
         &self,
         x: &Tensor,
@@ -74,18 +78,19 @@ impl Network {
             inputs.push(if inputs.is_empty() { Stash::Whole(y.clone()) } else { keep(&y)? });
             y = y.apply(&layer.activation(Activation::Relu))?.detach();
         }
-        let mut gradients = GradStore::default();
-        // Notes a layer's gradients, and returns that of the sums before the ReLU that gave its input.
-        let mut step_back = |input: Tensor, variables: &[Var; 2], objective: &dyn Fn(&Tensor) -> Result<Tensor>| {
-            let input = Var::from_tensor(&input)?;
-            let mut found = objective(&input)?.backward()?;
-            let mut take = |variable: &Var| found.remove(variable).expect("the objective depends on it");
-            variables.iter().for_each(|variable| drop(gradients.insert(variable, take(variable))));
-            input.gt(0.0)?.detach().where_cond(&take(&input).detach(), &input.zeros_like()?)
-        };
-        let mut gradient = step_back(y, &self.classifier, &|y| loss::cross_entropy(&self.classify(y)?, classes))?;
-        for (variables, input) in self.convolutions.iter().zip(inputs).rev() {
-            gradient = step_back(input.values()?, variables, &|x| x.apply(&convolution(variables))? * &gradient)?;
+        let means = Var::from_tensor(&pool(&y)?)?;
+        let mut gradients = loss::cross_entropy(&self.classify(&means)?, classes)?.backward()?;
+        let pixels = y.elem_count() / means.elem_count();
+        let mut gradient = (gradients.remove(&means).expect("the loss depends on them").detach() / pixels as f64)?;
+        gradient = gradient.unsqueeze(2)?.unsqueeze(3)?.broadcast_as(y.shape())?;
+        for (variables @ [weight, bias], input) in self.convolutions.iter().zip(inputs).rev() {
+            let zeros = Tensor::zeros((), y.dtype(), y.device())?.broadcast_as(y.shape())?;
+            gradient = y.gt(&zeros)?.where_cond(&gradient, &zeros)?;
+            y = input.values()?;
+            let found = convolution(variables).gradients(&y, &gradient)?;
+            gradients.insert(weight, found.weight);
+            gradients.insert(bias, found.bias.expect("the layer has one"));
+            gradient = found.input;
         }
         Ok(gradients)
     }

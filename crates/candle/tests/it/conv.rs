@@ -80,6 +80,24 @@ fn the_result_is_contiguous_unless_channels_last_is_chosen() -> Result<()> {
     })
 }
 
+#[test]
+fn images_of_one_pixel() -> Result<()> {
+    on_every_device(|device| {
+        let (x, added) = (variable(&[3, 8, 1, 1], 1, device)?, random(&[6, 1, 1], 2, device)?);
+        let (weight, bias) = (variable(&[6, 8, 1, 1], 3, device)?, random(&[6], 4, device)?);
+        for (values, is_last) in [([0, 1, 1, 1], false), ([0, 2, 1, 1], true), ([1, 3, 1, 1], false)] {
+            let layer = Conv2d::new(weight.clone(), Some(bias.clone()), config(values)).channels_last(is_last);
+            // With the padding, the one window misses the pixel.
+            let seen = x.flatten_from(1)?.broadcast_mul(&Tensor::new(1.0 - values[0] as f32, device)?)?;
+            let sum = seen.matmul(&weight.flatten_from(1)?.t()?)?;
+            let expected = sum.broadcast_add(&bias)?.reshape((3, 6, 1, 1))?.broadcast_add(&added)?.silu()?;
+            let found = layer.activation(Activation::Silu).forward_with(&x, Residual::BeforeActivation(&added))?;
+            assert_same_gradients(&found, &expected, &[&x, &weight]);
+        }
+        Ok(())
+    })
+}
+
 /// The wider layers' packed weights last only for a call.
 #[test]
 fn each_call_sees_its_own_layers_newest_filters() -> Result<()> {
@@ -114,6 +132,12 @@ fn gradients_reach_every_variable() -> Result<()> {
             ] {
                 assert_same_gradients(&layer.forward_with(&x, residual)?, &expected, &[&weight, &bias, &x, &added]);
             }
+            let gradient = random(sum.dims(), 5, device)?;
+            let (found, expected) = (layer.gradients(&x, &gradient)?, (&sum * &gradient)?.backward()?);
+            for (found, operand) in [(found.input, &x), (found.weight, &weight), (found.bias.unwrap(), &bias)] {
+                assert_close(&found, expected.get(operand).unwrap());
+            }
+            assert_refused(layer.gradients(&x, &x), "the gradient's shape is 2x3x6x6, but must be 2x4x3x3");
             let fused = layer.freeze()?.forward_with(&x.detach(), Residual::AfterActivation(&added.detach()))?;
             assert_close(&fused, &sum.silu()?.broadcast_add(&added)?);
         }

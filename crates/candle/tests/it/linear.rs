@@ -4,6 +4,8 @@ use purlin_candle::{Activation, GatedMlp, Linear, Residual, gated_mlp, linear};
 
 use crate::{assert_close, assert_refused, assert_same_gradients, assert_within, on_every_device, random, variable};
 
+type Order = fn(&Tensor) -> Residual<'_>;
+
 fn plain(layer: &Linear, x: &Tensor) -> Result<Tensor> {
     let sum = x.unsqueeze(x.rank() - 1)?.broadcast_mul(layer.weight())?.sum(x.rank())?;
     layer.bias().map_or(Ok(sum.clone()), |bias| sum.broadcast_add(bias))
@@ -77,7 +79,7 @@ fn residuals_broadcast_and_gradients_are_candles() -> Result<()> {
         assert_same_gradients(&turned.apply(&layer)?, &sum.silu()?, &[&weight, &bias, &x]);
         for shape in [&[2, 3, 5][..], &[3, 5], &[2, 1, 5], &[3, 1], &[]] {
             let added = variable(shape, 4, device)?;
-            let orders: [(fn(&Tensor) -> Residual<'_>, _); 2] = [
+            let orders: [(Order, _); 2] = [
                 (|added| Residual::BeforeActivation(added), sum.broadcast_add(&added)?.silu()?),
                 (|added| Residual::AfterActivation(added), sum.silu()?.broadcast_add(&added)?),
             ];
