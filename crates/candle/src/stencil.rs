@@ -123,7 +123,12 @@ fn fold_halo(grid: &Tensor, axis: usize, radius: usize, mode: Boundary) -> candl
     let sources = places.filter_map(|place| mode.source(place as isize - radius as isize, size));
     let sources = Tensor::from_iter(sources.map(|source| source as i64), grid.device())?;
     let ends = [grid.narrow(axis, 0, radius)?, grid.narrow(axis, radius + size, radius)?];
-    grid.narrow(axis, radius, size)?.contiguous()?.index_add(&sources, &Tensor::cat(&ends, axis)?.contiguous()?, axis)
+    // On a GPU, candle's `index_add` panics if its tensor has an offset.
+    grid.narrow(axis, radius, size)?.force_contiguous()?.index_add(
+        &sources,
+        &Tensor::cat(&ends, axis)?.contiguous()?,
+        axis,
+    )
 }
 
 impl Module for StencilLayer {
