@@ -1,12 +1,13 @@
 //! The stand-ins for candle-nn's convolutions, and their 3-D sibling.
 
-use candle_core::{DType, Module, Tensor};
+use candle_core::{Module, Tensor};
 use candle_nn::{
     BatchNorm, Conv1dConfig, Conv2dConfig, ConvTranspose1dConfig, ConvTranspose2dConfig, Init, VarBuilder,
 };
 use purlin_conv::{Layout, Padding};
 
 use crate::Frozen;
+use crate::batch_norm::scale_and_shift;
 use crate::convolution::Convolution;
 use crate::error::{Result, invalid};
 use crate::layer::{Layer, Parameters, layer_methods};
@@ -214,28 +215,15 @@ impl<Config: Copy + Send + Sync + 'static, const RANK: usize, const AXES: usize>
     /// A layer with new weights, which does this layer's sum and then `norm` as at inference, before the activation.
     pub fn absorb_bn(&self, norm: &BatchNorm) -> candle_core::Result<Self> {
         let Layer { operator: Convolution { groups, transposed, .. }, parameters } = &self.layer;
-        let (weight, wide) = (&parameters.weight, |tensor: &Tensor| tensor.to_dtype(DType::F32));
-        let affine = norm.weight_and_bias();
-        let mut scale = (wide(&norm.running_var().detach())? + norm.eps())?.sqrt()?.recip()?;
-        let mut shift = wide(&norm.running_mean().detach())?.neg()?;
-        if let Some((gain, _)) = affine {
-            scale = (scale * wide(gain)?)?;
-        }
-        if let Some(bias) = &parameters.bias {
-            shift = (shift + wide(bias)?)?;
-        }
-        shift = (shift * &scale)?;
-        if let Some((_, offset)) = affine {
-            shift = (shift + wide(offset)?)?;
-        }
+        let (weight, (scale, shift)) = (&parameters.weight, scale_and_shift(norm, parameters.bias.as_ref())?);
         check_groups(*groups)?;
         // A transposed layer's filters are its weight's second axis, within each group of the first.
         let (outer, inner) = (weight.dim(0)? / groups, weight.dim(1)?);
         let factors = scale.reshape(if *transposed { (*groups, 1, inner, 1) } else { (*groups, outer, 1, 1) })?;
-        let scaled = wide(weight)?.reshape((*groups, outer, inner, ()))?.broadcast_mul(&factors)?;
+        let scaled = weight.reshape((*groups, outer, inner, ()))?.broadcast_mul(&factors)?;
         let mut folded = self.clone();
-        folded.layer.parameters.weight = scaled.reshape(weight.shape())?.to_dtype(weight.dtype())?;
-        folded.layer.parameters.bias = Some(shift.to_dtype(weight.dtype())?);
+        folded.layer.parameters.weight = scaled.reshape(weight.shape())?;
+        folded.layer.parameters.bias = Some(shift);
         Ok(folded)
     }
 

@@ -10,10 +10,10 @@ use crate::dense::Dense;
 use crate::error::{Result, invalid, shown};
 use crate::layer::{Call, Operator, Parameters};
 use crate::plans::{self, Plans, SHARED};
+use crate::product::{Formula, Matrices};
 use crate::site::{Custody, Site, purlin_dtype};
 
-/// Room for packed weights stays allocated only if it is small: beside the call's input and output, or at all.
-const LEAST_VALUES_A_KEPT_WEIGHT: usize = 4;
+const LEAST_VALUES_A_LIGHT_WEIGHT: usize = 4;
 const FEW_WEIGHTS: usize = 1 << 16;
 
 #[derive(Debug, Clone, Copy)]
@@ -50,6 +50,12 @@ fn with_dense_lines(tensor: &Tensor) -> Result<Tensor> {
     Ok(if innermost.is_none_or(|(_, &stride)| stride == 1) { tensor.clone() } else { tensor.detach().contiguous()? })
 }
 
+/// Whether the weights are many, both in themselves and beside the call's input and output. No room is kept for those.
+fn has_heavy_weights(weight: &Tensor, call: &Call) -> bool {
+    let values = call.output_shape.iter().product::<usize>().saturating_add(call.x.elem_count());
+    weight.elem_count() > FEW_WEIGHTS.max(values / LEAST_VALUES_A_LIGHT_WEIGHT)
+}
+
 fn run_plan<const AXES: usize>(plan: &mut Plan<AXES>, site: &Site<'_>, call: &Call) -> Result<Storage> {
     call.fill_output(site, plan.scratch_bytes(), with_dense_lines, |operands| plan.run_with(operands))
 }
@@ -69,13 +75,33 @@ impl<const RANK: usize, const AXES: usize> Convolution<RANK, AXES> {
         Ok(if self.transposed { conv.transposed() } else { conv })
     }
 
-    /// Whether 1x1 filters meet images of one pixel, as in squeeze-and-excitation. Packing would take most of that call.
-    fn is_dense(&self, parameters: &Parameters, call: &Call) -> bool {
-        let (images, filter) =
-            (&call.x.dims()[if self.moves_channels_last() { 1 } else { 2 }..], parameters.weight.dims());
-        images[..RANK].iter().chain(&filter[2..]).all(|&size| size == 1)
+    /// A 1x1 layer whose packing would take much of the call runs as a product, on the weights where they lie.
+    fn run_as_product(&self, parameters: &Parameters, call: &Call) -> Result<Option<Storage>> {
+        let Parameters { weight, bias, activation, precision } = parameters;
+        let images = &call.x.dims()[if self.moves_channels_last() { 1 } else { 2 }..][..RANK];
+        let is_one_pixel = images == [1; RANK];
+        let is_pointwise = weight.dims()[2..] == [1; RANK]
             && (self.padding, self.groups, self.transposed) == (Padding::all(0), 1, false)
-            && !call.adds_after_activation
+            && (self.stride == [1; RANK] || is_one_pixel);
+        if !is_pointwise || call.adds_after_activation || !(is_one_pixel || has_heavy_weights(weight, call)) {
+            return Ok(None);
+        }
+        let (weight, x) = (weight.detach().flatten_from(1)?, call.x.detach());
+        if is_one_pixel || self.moves_channels_last() {
+            let call = Call { x: if is_one_pixel { x.flatten_from(1)? } else { x }, ..call.clone() };
+            return Dense.run(&Parameters { weight, ..parameters.clone() }, &call).map(Some);
+        }
+        // The filters are the product's rows, for which it has no bias.
+        let addend = match (bias, &call.residual) {
+            (None, residual) => residual.clone(),
+            (Some(bias), None) if (bias.dtype(), bias.dims()) == (x.dtype(), &weight.dims()[..1]) => {
+                let column = bias.detach().reshape([&weight.dims()[..1], &[1; RANK]].concat())?;
+                Some(column.broadcast_as(&call.output_shape[..])?)
+            }
+            _ => return Ok(None),
+        };
+        let formula = Formula { precision: *precision, bias: None, addend: addend.as_ref(), activation: *activation };
+        formula.apply(&Matrices::rows(&weight)?, &Matrices::batch(&x.flatten_from(2)?, 1)?).map(Some)
     }
 
     /// Packs the weights as they are now, and runs a pass of the layer whose input has `input_shape`.
@@ -92,8 +118,7 @@ impl<const RANK: usize, const AXES: usize> Convolution<RANK, AXES> {
             Result::Ok(Refillable { _custody: site.custody(owner), packed, plan })
         };
 
-        let values = call.output_shape.iter().product::<usize>().saturating_add(call.x.elem_count());
-        if weight.elem_count() > FEW_WEIGHTS.max(values / LEAST_VALUES_A_KEPT_WEIGHT) {
+        if has_heavy_weights(weight, call) {
             // Only the planner's choice is kept, which spares it most of its search.
             return SHARED.with(
                 key,
@@ -131,11 +156,10 @@ impl<const RANK: usize, const AXES: usize> Operator for Convolution<RANK, AXES> 
     }
 
     fn run(&self, parameters: &Parameters, call: &Call) -> Result<Storage> {
-        if !self.is_dense(parameters, call) {
-            return self.run_pass(Pass::Forward, parameters, call.x.dims(), call);
+        match self.run_as_product(parameters, call)? {
+            Some(y) => Ok(y),
+            None => self.run_pass(Pass::Forward, parameters, call.x.dims(), call),
         }
-        let (weight, x) = (parameters.weight.detach().flatten_from(1)?, call.x.detach().flatten_from(1)?);
-        Dense.run(&Parameters { weight, ..parameters.clone() }, &Call { x, ..call.clone() })
     }
 
     fn pack(&self, parameters: &Parameters, site: &Site<'_>) -> Result<Packed<AXES>> {

@@ -22,6 +22,7 @@
 //! This crate stays on candle 0.11, whose types are in its API.
 
 mod activation;
+mod batch_norm;
 mod conv;
 mod convolution;
 #[cfg(feature = "cuda")]
@@ -41,6 +42,7 @@ mod site;
 mod stencil;
 
 pub use activation::Activation;
+pub use batch_norm::{BatchNorm, batch_norm};
 pub use conv::*;
 pub use frozen::Frozen;
 pub use gated::{GatedMlp, gated_mlp};
@@ -63,13 +65,13 @@ pub mod nn {
 
     #[doc(no_inline)]
     pub use crate::{
-        Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d, Linear, conv_transpose1d, conv_transpose1d_no_bias,
-        conv_transpose2d, conv_transpose2d_no_bias, conv1d, conv1d_no_bias, conv2d, conv2d_no_bias, linear_b,
-        linear_no_bias,
+        BatchNorm, Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d, Linear, conv_transpose1d,
+        conv_transpose1d_no_bias, conv_transpose2d, conv_transpose2d_no_bias, conv1d, conv1d_no_bias, conv2d,
+        conv2d_no_bias, linear_b, linear_no_bias,
     };
     // A plain `crate::linear` would bring the private module of that name along.
     #[doc(no_inline)]
-    pub use crate::linear::linear;
+    pub use crate::{batch_norm::batch_norm, linear::linear};
 }
 
 #[cfg(doctest)]

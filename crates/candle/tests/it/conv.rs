@@ -98,6 +98,46 @@ fn images_of_one_pixel() -> Result<()> {
     })
 }
 
+#[test]
+fn wide_pointwise_layers_on_small_images() -> Result<()> {
+    on_every_device(|device| {
+        let (weight, bias) = ((random(&[300, 230, 1, 1], 1, device)? * 0.1)?, random(&[300], 2, device)?);
+        let (images, added) = (random(&[2, 230, 3, 5], 3, device)?, random(&[300, 1, 5], 4, device)?);
+        for (bias, stride, is_last) in
+            [(None, 1, false), (Some(&bias), 1, false), (Some(&bias), 1, true), (None, 2, false)]
+        {
+            let layer = Conv2d::new(weight.clone(), bias.cloned(), config([0, stride, 1, 1])).channels_last(is_last);
+            for x in [images.clone(), images.narrow(0, 1, 1)?.narrow(3, 1, 4)?] {
+                let (sum, layer) = (plain(&layer, &x)?, layer.clone().activation(Activation::Silu));
+                assert_close(&layer.forward(&x)?, &sum.silu()?);
+                let added = added.narrow(2, 0, sum.dim(3)?)?;
+                let found = layer.forward_with(&x, Residual::BeforeActivation(&added))?;
+                assert_close(&found, &sum.broadcast_add(&added)?.silu()?);
+            }
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn batch_normalisation_is_candles() -> Result<()> {
+    on_every_device(|device| {
+        let (gain, offset) = (variable(&[4], 1, device)?, variable(&[4], 2, device)?);
+        let (mean, variance) = (random(&[4], 3, device)?, (random(&[4], 4, device)? + 1.5)?);
+        let ours = purlin_candle::BatchNorm::new(4, mean, variance, gain.clone(), offset.clone(), 1e-5)?;
+        for shape in [&[3, 4][..], &[3, 4, 1, 1], &[2, 4, 5], &[2, 4, 7, 7], &[2, 4, 2, 3, 2]] {
+            let x = variable(shape, 5, device)?;
+            // This moves the statistics.
+            x.apply_t(&ours, true)?;
+            let y = x.apply_t(&ours, false)?;
+            assert!(y.is_contiguous());
+            assert_same_gradients(&y, &x.apply_t(&*ours, false)?, &[&x, &gain, &offset]);
+        }
+        assert_refused(gain.apply_t(&ours, false), "the input's shape is 4, but must be one whose second axis is 4");
+        Ok(())
+    })
+}
+
 /// The wider layers' packed weights last only for a call.
 #[test]
 fn each_call_sees_its_own_layers_newest_filters() -> Result<()> {
