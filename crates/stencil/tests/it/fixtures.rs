@@ -7,7 +7,7 @@ use purlin_stencil::{Boundary, DType, Stencil, Sweep};
 
 use crate::backend::{Backend, on_each_device};
 
-on_each_device!(with_factors: variants_agree_with_numpy);
+on_each_device!(of_gpu_with_factors: variants_agree_with_numpy);
 
 struct Run {
     line: String,
