@@ -10,7 +10,7 @@ use super::ptx::Class::{Wide, Word};
 use super::ptx::{Ptx, Value};
 
 /// Tiles start on multiples of this many columns, which keeps vectors aligned in either type.
-pub(super) const ALIGNMENT: usize = 4;
+pub(crate) const ALIGNMENT: usize = 4;
 
 /// What a grid is to a kernel, which marches through planes of rows of columns.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -121,6 +121,14 @@ impl Cover {
 
     pub(crate) fn blocks(&self) -> usize {
         self.region.shots * self.counts().iter().product::<usize>()
+    }
+
+    /// The same tiles for a box of the grid, with no more planes a block. None if it is empty.
+    pub(crate) fn within(&self, cells: [Range<usize>; 3]) -> Option<Self> {
+        let region = Region { written: self.region.frame.axes(cells), ..self.region.clone() };
+        let planes = region.written[0].len();
+        let has_cells = !region.written.iter().any(Range::is_empty);
+        has_cells.then(|| Self { planes: planes.div_ceil(planes.div_ceil(self.planes)), region, ..*self })
     }
 
     pub(crate) fn launch(&self) -> Launch {

@@ -19,7 +19,7 @@ use purlin_core::{DType, GpuInfo};
 use self::arithmetic::Real;
 pub(crate) use self::cells::cover as general_cover;
 pub(crate) use self::choice::Marching;
-pub(crate) use self::cover::{Cover, Frame, Region};
+pub(crate) use self::cover::{ALIGNMENT, Cover, Frame, Region};
 pub(crate) use self::lists::{GATHER_THREADS, GatherParams, Halo, Mark, lists};
 pub(crate) use self::params::{Params, PointParams};
 use self::pipeline::Pipeline;

@@ -128,6 +128,19 @@ impl Engine {
         Ok(())
     }
 
+    pub(super) fn split(&mut self, _: &State, _inner: Range<usize>, _outer: Range<usize>) -> Result<()> {
+        Ok(())
+    }
+
+    /// It leaves all cells to [`Self::advance_edges`].
+    pub(super) fn advance_inner(&mut self, _: &mut State, _steps: usize) -> Result<()> {
+        Ok(())
+    }
+
+    pub(super) fn advance_edges(&mut self, state: &mut State, steps: usize) -> Result<()> {
+        self.advance(state, steps)
+    }
+
     /// Each shot's partial result over these planes, rows and columns.
     pub(super) fn reduce(&mut self, state: &mut State, index: usize, within: [Range<usize>; 3]) -> Result<Vec<f64>> {
         let (fold, formula) = &state.system.reductions[index];

@@ -39,9 +39,7 @@ impl Program {
     }
 
     pub(crate) fn lower(&self) -> Result<System> {
-        check_rank("the program's rank", self.rank)?;
-        check_dtype(self.dtype)?;
-        self.mistake.clone().map_or(Ok(()), Err)?;
+        self.check()?;
         check_count("the number of grids", self.fields.len(), Self::MAX_GRIDS)?;
         check_count("the number of sets of points", self.sources.max(self.receivers.len()), Self::MAX_POINT_SETS)?;
         let fields = self.fields.iter().map(|declared| self.field_info(declared)).collect::<Result<_>>()?;

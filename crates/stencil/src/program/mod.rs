@@ -12,6 +12,7 @@ mod lower;
 mod points;
 pub(crate) mod reference;
 mod run;
+mod split;
 mod state;
 pub(crate) mod system;
 
@@ -158,10 +159,11 @@ impl Program {
     /// [`Field::next`].
     pub fn update(&mut self, field: Field, value: impl Into<Expr>) {
         self.amend(field, |declared| {
-            if declared.extent != Extent::Shots || declared.update.replace(value.into()).is_some() {
+            if declared.extent != Extent::Shots || declared.update.is_some() {
                 let expected = "one that is no coefficient or profile, and has no other update";
                 return Err(invalid("the updated field", format_args!("{:?}", declared.name), expected));
             }
+            declared.update = Some(value.into());
             Ok(())
         });
     }
@@ -173,8 +175,8 @@ impl Program {
 
     /// One mode for each axis, or a single mode for all.
     ///
-    /// Under [`Boundary::Keep`], cells whose update would read beyond the edge keep their values, and other updates
-    /// find the fill value there. [`Boundary::Valid`] is refused, since a run's grids cannot shrink.
+    /// Under [`Boundary::Keep`], cells keep their values as far from both edges as their update reaches, and other
+    /// updates find the fill value beyond. [`Boundary::Valid`] is refused, since a run's grids cannot shrink.
     pub fn boundaries(&mut self, field: Field, boundaries: &[Boundary]) {
         self.amend(field, |declared| {
             declared.boundaries = boundaries.to_vec();

@@ -11,7 +11,7 @@ use super::points::Points;
 use super::state::State;
 use super::system::{Extent, Fold};
 use super::{Program, cpu, gpu};
-use crate::stencil::{AXES, pad_axes, round_to};
+use crate::stencil::{pad_axes, round_to};
 
 /// The grid that a program runs on. A shape converts to one.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -62,7 +62,7 @@ impl<Shape: AsRef<[usize]>> From<Shape> for Domain {
 }
 
 #[derive(Debug)]
-enum Engine {
+pub(super) enum Engine {
     Cpu(cpu::Engine),
     Gpu(gpu::Engine),
 }
@@ -79,8 +79,8 @@ pub struct Run {
     parameters: Vec<Option<f64>>,
     /// A parameter that is needed and has no value yet.
     unset: Option<usize>,
-    state: State,
-    engine: Engine,
+    pub(super) state: State,
+    pub(super) engine: Engine,
 }
 
 impl Program {
@@ -189,7 +189,7 @@ impl Run {
         Ok(())
     }
 
-    fn check_parameters(&self) -> Result<()> {
+    pub(super) fn check_parameters(&self) -> Result<()> {
         let unset = |index: usize| format!("{:?}, which has no value", self.names[index]);
         self.unset.map_or(Ok(()), |index| Err(invalid("a parameter", unset(index), "set first")))
     }
@@ -266,8 +266,7 @@ impl Run {
     pub fn reduce_within(&mut self, reduction: Reduction, range: Range<usize>) -> Result<Vec<f64>> {
         let index = reduction.0.index_in(self.graph, "the reduction")?;
         self.check_parameters()?;
-        let mut cells = [1, 2, 3].map(|axis| 0..self.state.sizes[axis]);
-        let whole = std::mem::replace(&mut cells[AXES - self.state.system.rank], range.clone());
+        let (whole, cells) = (0..self.domain.grid[0], self.state.slab(range.clone()));
         if range.start > range.end || range.end > whole.end {
             return Err(invalid("the range", format_args!("{range:?}"), format_args!("a part of {whole:?}")));
         }

@@ -1,11 +1,14 @@
 //! What a run holds on its device.
 #![forbid(unsafe_code)]
 
+use std::ops::Range;
+
 use purlin_core::internal::{Memory, element_count};
 use purlin_core::{AnyDevice, Result};
 
 use super::points::Points;
 use super::system::{Extent, System};
+use crate::stencil::AXES;
 
 /// How a device wants its grids. A profile is one such row, along whichever axis it lies.
 #[derive(Debug, Clone, Copy)]
@@ -47,6 +50,18 @@ impl State {
             state.grids.push((0..info.levels + spare).map(grid).collect::<Result<_>>()?);
         }
         Ok(state)
+    }
+
+    /// Which of planes, rows and columns is the grid's first axis.
+    pub(crate) fn first_axis(&self) -> usize {
+        AXES - self.system.rank
+    }
+
+    /// The planes, rows and columns of these positions along the first axis.
+    pub(crate) fn slab(&self, range: Range<usize>) -> [Range<usize>; AXES] {
+        let mut cells = [1, 2, 3].map(|axis| 0..self.sizes[axis]);
+        cells[self.first_axis()] = range;
+        cells
     }
 
     /// How many rows each of a field's grids has and how long they are, and their pitch.

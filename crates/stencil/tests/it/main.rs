@@ -13,6 +13,7 @@ mod presets;
 mod program_accuracy;
 mod program_errors;
 mod program_runs;
+mod program_splits;
 mod properties;
 mod separable;
 mod shots;

@@ -1,5 +1,6 @@
 //! Runs a system on a GPU, by the kernels that the [generator](crate::generator) writes for it.
 
+mod kernel;
 mod passes;
 mod receivers;
 mod schedule;
@@ -9,27 +10,17 @@ use std::ops::Range;
 use purlin_core::internal::{Kernel, Memory, UntypedKernel, copy};
 use purlin_core::{DType, Gpu, PlanOptions, Result};
 
-use self::passes::Grid;
+use self::kernel::{Cells, Loaded, Part, Role};
 use self::receivers::Gather;
 use self::schedule::{Pass, Source};
 pub use self::schedule::{Schedule, variant_names};
-use super::points::{Corner, Points};
+use super::points::Points;
 use super::state::{State, Storage};
 use super::system::System;
-use crate::generator::{Cover, GatherParams, Halo, Mark, Params, PointParams, VECTOR_BYTES, lists};
+use crate::generator::{ALIGNMENT, GatherParams, Params, VECTOR_BYTES};
 
 /// Rows start on cache lines, unless they are much shorter.
 const LINE_BYTES: usize = 128;
-
-#[derive(Debug)]
-struct Loaded {
-    kernel: Kernel<Params>,
-    cover: Cover,
-    halo: Halo,
-    grids: Vec<Grid>,
-    /// The lists of each set of sources and of receivers, once it has been placed.
-    lists: [Vec<Option<Memory>>; 2],
-}
 
 #[derive(Debug)]
 pub(super) struct Engine {
@@ -51,15 +42,15 @@ impl Engine {
         let mut compiled = UntypedKernel::compile(gpu, &schedule.ptx())?.into_iter();
         let mut load = |Source { cover, halo, grids, .. }| {
             let kernel = compiled.next().expect("there is one for each text").typed()?;
-            let lists = [system.sources, system.receivers.len()].map(|sets| (0..sets).map(|_| None).collect());
-            Ok(Loaded { kernel, cover, halo, grids, lists })
+            let parts = vec![Part::new(cover, [system.sources, system.receivers.len()])];
+            Ok(Loaded { kernel, halo, grids, parts, inner_parts: None })
         };
         let mut passes = Vec::new();
         for Pass { steps, kernels } in schedule.passes {
             passes.push(Pass { steps, kernels: kernels.into_iter().map(&mut load).collect::<Result<_>>()? });
         }
         let reductions: Vec<Loaded> = schedule.reductions.into_iter().map(load).collect::<Result<_>>()?;
-        let blocks = reductions.iter().map(|reduction| reduction.cover.blocks()).max().unwrap_or(0);
+        let blocks = reductions.iter().map(|reduction| reduction.parts[0].cover.blocks()).max().unwrap_or(0);
 
         let (dtype, row_bytes) = (system.dtype, sizes[3] * system.dtype.size_bytes());
         let alignment = if row_bytes > 4 * LINE_BYTES { LINE_BYTES } else { 2 * VECTOR_BYTES };
@@ -79,76 +70,116 @@ impl Engine {
         Ok((engine, storage))
     }
 
-    /// Gives the kernels of passes with at least `steps` their lists, all or none. `column` gets each corner's index.
-    fn place(
-        &mut self,
-        [kind, set]: [usize; 2],
-        steps: usize,
-        points: &Points,
-        column: fn(usize, &Corner) -> usize,
-    ) -> Result<()> {
-        let kernels = self.passes.iter_mut().filter(|pass| pass.steps >= steps).flat_map(|pass| &mut pass.kernels);
-        let with_lists = kernels.map(|kernel| {
-            let marks = points.corners.iter().enumerate().map(
-                |(index, corner @ &Corner { cell: [shot, cell @ ..], weight, .. })| Mark {
-                    shot,
-                    cell: kernel.cover.region.frame.axes(cell),
-                    column: column(index, corner),
-                    weight,
-                },
-            );
-            let halo = if kind == SOURCES { kernel.halo } else { Halo::default() };
-            Ok((Memory::from_slice(&self.gpu, &lists(&kernel.cover, halo, self.dtype, marks)?)?, kernel))
-        });
-        for (lists, kernel) in with_lists.collect::<Result<Vec<_>>>()? {
-            kernel.lists[kind][set] = Some(lists);
+    /// Gives the kernels their lists, all or none. After a single step, receivers read the grid itself.
+    fn place(&mut self, role: Role, set: usize, points: &Points) -> Result<()> {
+        let passes = self.passes.iter_mut().filter(|pass| role == Role::Sources || pass.steps > 1);
+        let mut placed = Vec::new();
+        for Loaded { halo, parts, .. } in passes.flat_map(|pass| &mut pass.kernels) {
+            for part in parts {
+                placed.push((part.lists_of(&self.gpu, (self.dtype, *halo), role, points)?, part));
+            }
         }
+        placed.into_iter().for_each(|(lists, part)| part.lists[role as usize][set] = lists);
         Ok(())
     }
 
     pub(super) fn place_sources(&mut self, set: usize, points: &Points) -> Result<()> {
-        self.place([SOURCES, set], 1, points, |_, corner| corner.point)
+        self.place(Role::Sources, set, points)
     }
 
     pub(super) fn place_receivers(&mut self, state: &State, set: usize, points: &Points) -> Result<()> {
         let gather = Gather::new(&self.gpu, state, set, points)?;
-        self.place([RECEIVERS, set], 2, points, |index, _| index)?;
+        self.place(Role::Receivers, set, points)?;
         self.gathers[set] = Some(gather);
+        Ok(())
+    }
+
+    /// A step of several kernels stays whole, since each may read the results of the others at a neighbour.
+    pub(super) fn split(&mut self, state: &State, inner: Range<usize>, outer: Range<usize>) -> Result<()> {
+        // A row is written in whole vectors.
+        let unit = if state.system.rank == 1 { ALIGNMENT } else { 1 };
+        let (first, end) = (inner.start.next_multiple_of(unit), inner.end / unit * unit);
+        let outer = outer.start / unit * unit..outer.end;
+        let [first, end] = if first < end { [first, end] } else { [outer.start; 2] };
+        for pass in &mut self.passes {
+            let [kernel] = &mut pass.kernels[..] else { continue };
+            let ranges = [first..end, outer.start..first, end..outer.end];
+            let covers = ranges.into_iter().filter_map(|range| kernel.parts[0].cover.within(state.slab(range)));
+            let mut parts: Vec<Part> = covers.map(|cover| Part::new(cover, [0; 2])).collect();
+            for part in &mut parts {
+                for (role, sets) in [(Role::Sources, &state.sources), (Role::Receivers, &state.receivers)] {
+                    let lists =
+                        sets.iter().map(|points| part.lists_of(&self.gpu, (self.dtype, kernel.halo), role, points));
+                    part.lists[role as usize] = lists.collect::<Result<_>>()?;
+                }
+            }
+            kernel.parts.splice(1.., parts);
+            kernel.inner_parts = Some(usize::from(first < end));
+        }
+        Ok(())
+    }
+
+    /// Queues these cells of the pass with this index.
+    fn launch(&mut self, state: &State, index: usize, cells: Cells) -> Result<()> {
+        let pass = &self.passes[index];
+        for kernel in &pass.kernels {
+            for part in &kernel.parts[kernel.parts_of(cells)] {
+                kernel.bind(part, state, &self.gathers, pass.steps, &mut self.params);
+                // SAFETY: the kernel was written for this system and these tiles, and waits first. It reads the grids in
+                // its slots and the series' rows that `bind` counted, and writes spare grids and samples alone.
+                unsafe { kernel.kernel.launch(&part.cover.launch(), &self.params) }?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Queues the last cells of a pass, and what its receivers read.
+    fn finish(&mut self, state: &mut State, index: usize, cells: Cells) -> Result<()> {
+        self.launch(state, index, cells)?;
+        let steps = self.passes[index].steps;
+        state.finish_pass(steps);
+        for (set, gather) in self.gathers.iter().enumerate() {
+            if let Some((gather, kernel)) = gather.as_ref().zip(self.gather.as_ref()) {
+                gather.launch(kernel, state, set, steps)?;
+            }
+        }
         Ok(())
     }
 
     pub(super) fn advance(&mut self, state: &mut State, mut steps: usize) -> Result<()> {
         self.params.set_uniforms(self.dtype, &state.uniforms);
-        for pass in &self.passes {
-            for _ in 0..steps / pass.steps {
-                for kernel in &pass.kernels {
-                    kernel.bind(state, &self.gathers, pass.steps, &mut self.params);
-                    // SAFETY: the kernel was written for this system and cover, and waits first. It reads the grids in its
-                    // slots and the series' rows that `bind` counted, and writes spare grids and samples alone.
-                    unsafe { kernel.kernel.launch(&kernel.cover.launch(), &self.params) }?;
-                }
-                state.finish_pass(pass.steps);
-                for (set, gather) in self.gathers.iter().enumerate() {
-                    if let Some((gather, kernel)) = gather.as_ref().zip(self.gather.as_ref()) {
-                        gather.launch(kernel, state, set, pass.steps)?;
-                    }
-                }
-            }
-            steps %= pass.steps;
+        for index in 0..self.passes.len() {
+            (0..steps / self.passes[index].steps).try_for_each(|_| self.finish(state, index, Cells::All))?;
+            steps %= self.passes[index].steps;
         }
         Ok(())
+    }
+
+    fn pass_of(&self, steps: usize) -> Option<usize> {
+        self.passes.iter().position(|pass| pass.steps == steps)
+    }
+
+    /// Steps that take several passes are all left to [`Self::advance_edges`].
+    pub(super) fn advance_inner(&mut self, state: &State, steps: usize) -> Result<()> {
+        self.params.set_uniforms(self.dtype, &state.uniforms);
+        self.pass_of(steps).map_or(Ok(()), |index| self.launch(state, index, Cells::Inner))
+    }
+
+    pub(super) fn advance_edges(&mut self, state: &mut State, steps: usize) -> Result<()> {
+        match self.pass_of(steps) {
+            Some(index) => self.finish(state, index, Cells::Edges),
+            None => self.advance(state, steps),
+        }
     }
 
     /// Each shot's partial result over these planes, rows and columns.
     pub(super) fn reduce(&mut self, state: &State, index: usize, within: [Range<usize>; 3]) -> Result<Vec<f64>> {
         let (reduction, fold) = (&self.reductions[index], state.system.reductions[index].0);
-        let mut cover = reduction.cover.clone();
-        cover.region.written = cover.region.frame.axes(within);
-        if cover.region.written.iter().any(Range::is_empty) {
-            return Ok(vec![fold.neutral(); cover.region.shots]);
-        }
+        let Some(cover) = reduction.parts[0].cover.within(within) else {
+            return Ok(vec![fold.neutral(); state.sizes[0]]);
+        };
         self.params.set_uniforms(self.dtype, &state.uniforms);
-        reduction.bind(state, &[], 0, &mut self.params);
+        reduction.bind(&reduction.parts[0], state, &[], 0, &mut self.params);
         cover.describe(&mut self.params);
         self.params.grids[reduction.grids.len()] = self.totals.address();
         // SAFETY: the kernel was written for this system, and waits first. It reads the grids in its slots, and writes an
@@ -158,38 +189,5 @@ impl Engine {
         copy(&self.gpu, self.totals.view().reinterpret(DType::F64)?.slice(0, totals.len())?, (&mut totals[..]).into())?;
         let of_shot = |totals: &[f64]| totals.iter().fold(fold.neutral(), |all, &total| fold.combine(all, total));
         Ok(totals.chunks(totals.len() / cover.region.shots).map(of_shot).collect())
-    }
-}
-
-const SOURCES: usize = 0;
-const RECEIVERS: usize = 1;
-
-impl Loaded {
-    /// Fills in all but the uniforms, for a pass of `steps` from the present one on.
-    fn bind(&self, state: &State, gathers: &[Option<Gather>], steps: usize, params: &mut Params) {
-        self.cover.describe(params);
-        for (address, &[field, grid]) in params.grids.iter_mut().zip(&self.grids) {
-            *address = state.grids[field][grid].address();
-        }
-        let ([_, planes, rows, _], element_bytes) = (state.sizes, state.system.dtype.size_bytes());
-        let row = state.storage.pitch * element_bytes;
-        let [plane, line, column] = self.cover.region.frame.axes([rows * row, row, element_bytes]);
-        params.input_strides = [planes * rows * row, plane, line, column].map(|stride| stride as u64);
-        params.output_strides = params.input_strides;
-        let rows = |points: &Points| points.rows(state.step, steps);
-        for (set, (points, lists)) in state.sources.iter().zip(&self.lists[SOURCES]).enumerate() {
-            let row_bytes = (points.count * element_bytes) as u64;
-            params.sources[set] = lists.as_ref().map_or_else(PointParams::default, |lists| {
-                let series = points.series.address() + rows(points).start as u64 * row_bytes;
-                PointParams { lists: lists.address(), series, row_bytes, rows: rows(points).len() as u64 }
-            });
-        }
-        for (set, (gather, lists)) in gathers.iter().zip(&self.lists[RECEIVERS]).enumerate() {
-            params.receivers[set] =
-                gather.as_ref().zip(lists.as_ref()).map_or_else(PointParams::default, |(gather, lists)| {
-                    let ([series, row_bytes], rows) = (gather.samples(), rows(&state.receivers[set]).len() as u64);
-                    PointParams { lists: lists.address(), series, row_bytes, rows }
-                });
-        }
     }
 }
