@@ -71,10 +71,33 @@ __device__ __forceinline__ void for_each_unit(const SplitWeightsParams& p, const
   }
 }
 
+__device__ __forceinline__ RowRange across_row(RowRange range) {
+  __shared__ float largests[MAX_THREADS / 4];
+  __shared__ uint32_t smallest_keys[MAX_THREADS / 4];
+  range.largest = across_row(range.largest, 0.0f, largests, [](float a, float b) { return fmaxf(a, b); });
+  range.smallest_key = across_row(range.smallest_key, ~0u, smallest_keys, [](uint32_t a, uint32_t b) { return min(a, b); });
+  return range;
+}
+
+__device__ __forceinline__ void split_unit(const SplitWeightsParams& p, uint32_t batch, int row, int k, const float (&values)[UNIT], float scale) {
+  uint4 high, low;
+  split_pair(values[0], values[4], scale, high.x, low.x), split_pair(values[1], values[5], scale, high.y, low.y);
+  split_pair(values[2], values[6], scale, high.z, low.z), split_pair(values[3], values[7], scale, high.w, low.w);
+  uint32_t* const target = p.split.parts.at<uint32_t>(batch, row, 0) + k - k % SPLIT_DEPTH / 2;
+  *reinterpret_cast<uint4*>(target) = high;
+  *reinterpret_cast<uint4*>(target + SPLIT_DEPTH / 2) = low;
+}
+
+// `magnitude` is the sum of the slice's scaled magnitudes.
+__device__ __forceinline__ void write_scale(const SplitWeightsParams& p, uint32_t batch, int row, int slice, RowRange range, float magnitude) {
+  if (threadIdx.x > 0 || threadIdx.z > 0 || row >= p.scales_pitch) return;
+  const int terms = min(p.terms - slice * p.slice_k, p.slice_k);
+  p.split.scales_at(batch, slice)[row] = ColumnScale::of(range, magnitude / terms, terms);
+}
+
 // All threads of the block call it.
 __device__ __forceinline__ void split_row(const SplitWeightsParams& p, uint32_t batch, int row, int slice) {
-  __shared__ float largests[MAX_THREADS / 4], magnitudes[MAX_THREADS / 4];
-  __shared__ uint32_t smallest_keys[MAX_THREADS / 4];
+  __shared__ float magnitudes[MAX_THREADS / 4];
   const int k_begin = slice * p.slice_k, k_end = row < p.n ? min(p.k - k_begin, p.slice_k) + k_begin : 0;
   const float* const source = p.w.at<float>(batch, row, 0);
 
@@ -83,23 +106,14 @@ __device__ __forceinline__ void split_row(const SplitWeightsParams& p, uint32_t 
 #pragma unroll
     for (const float value : values) range.add(value);
   });
-  range.largest = across_row(range.largest, 0.0f, largests, [](float a, float b) { return fmaxf(a, b); });
-  range.smallest_key = across_row(range.smallest_key, ~0u, smallest_keys, [](uint32_t a, uint32_t b) { return min(a, b); });
+  range = across_row(range);
 
   const float scale = range.scale();
   float magnitude = 0.0f;
   for_each_unit(p, source, k_begin, k_end, [&](const float(&values)[UNIT], int k) {
-    uint4 high, low;
-    split_pair(values[0], values[4], scale, high.x, low.x), split_pair(values[1], values[5], scale, high.y, low.y);
-    split_pair(values[2], values[6], scale, high.z, low.z), split_pair(values[3], values[7], scale, high.w, low.w);
-    uint32_t* const target = p.split.parts.at<uint32_t>(batch, row, 0) + k - k % SPLIT_DEPTH / 2;
-    *reinterpret_cast<uint4*>(target) = high;
-    *reinterpret_cast<uint4*>(target + SPLIT_DEPTH / 2) = low;
+    split_unit(p, batch, row, k, values, scale);
 #pragma unroll
     for (const float value : values) magnitude = fmaf(fabsf(value), scale, magnitude);
   });
-  magnitude = across_row(magnitude, 0.0f, magnitudes, [](float a, float b) { return a + b; });
-  if (threadIdx.x > 0 || threadIdx.z > 0 || row >= p.scales_pitch) return;
-  const int terms = min(p.terms - k_begin, p.slice_k);
-  p.split.scales_at(batch, slice)[row] = ColumnScale::of(range, magnitude / terms, terms);
+  write_scale(p, batch, row, slice, range, across_row(magnitude, 0.0f, magnitudes, [](float a, float b) { return a + b; }));
 }

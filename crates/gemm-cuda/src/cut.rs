@@ -7,6 +7,7 @@ use purlin_core::internal::{Divisor, Launch};
 use crate::class::{Class, Variant};
 use crate::mirrored::product::{Matrix, Order, Shape};
 use crate::problem::{Arithmetic, Problem, Storage};
+use crate::split_chunks::Chunks;
 use crate::split_weights::SplitLayout;
 
 /// An operand stays in L2 while Y streams through, if it takes at most one of this many shares.
@@ -67,6 +68,11 @@ impl Cut {
         !self.problem.packed && self.split_layout().is_some()
     }
 
+    /// The chunks in which it does so, if in two launches.
+    pub(crate) fn split_chunks(&self) -> Option<Chunks> {
+        Chunks::of(self.split_layout().filter(|_| !self.problem.packed)?, self.problem.w.transposed)
+    }
+
     /// The step between the rows of a slice's sums.
     pub(crate) fn sums_pitch(&self) -> usize {
         self.problem.n.next_multiple_of(4)
@@ -81,7 +87,7 @@ impl Cut {
             false => 0,
         };
         let w = match self.split_layout() {
-            Some(layout) if !problem.packed => layout.bytes(),
+            Some(layout) if !problem.packed => self.split_chunks().map_or(layout.bytes(), |chunks| chunks.bytes()),
             _ => copy(1, problem.w, problem.n),
         };
         let slices = if self.is_sliced() { self.shape.slices as usize } else { 0 };

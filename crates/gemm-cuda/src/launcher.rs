@@ -12,6 +12,7 @@ use crate::mirrored::factors::Factors;
 use crate::mirrored::product::{Destination, Matrix, Order};
 use crate::mirrored::window::{Images, Window as WindowParams};
 use crate::schedule::Schedule;
+use crate::split_chunks::ChunkSplitter;
 use crate::split_weights::WeightSplitter;
 use crate::window::Window;
 
@@ -23,6 +24,7 @@ pub struct Launcher {
     main: UntypedKernel,
     rearrange: Option<Rearrange>,
     splitter: Option<WeightSplitter>,
+    chunk_splitter: Option<ChunkSplitter>,
     add_slices: Option<SliceAdder>,
 }
 
@@ -36,6 +38,7 @@ impl Launcher {
             main: UntypedKernel::load(gpu, fatbin, &entry, cut.launch.shared_bytes)?,
             rearrange: cut.copies.contains(&true).then(|| Rearrange::load(gpu)).transpose()?,
             splitter: cut.splits_w().then(|| WeightSplitter::load(gpu)).transpose()?,
+            chunk_splitter: cut.split_chunks().map(|chunks| ChunkSplitter::load(gpu, chunks)).transpose()?,
             add_slices: (cut.shape.slices > 1 && !cut.problem.leaves_slices())
                 .then(|| SliceAdder::load(gpu))
                 .transpose()?,
@@ -137,8 +140,12 @@ impl Launcher {
             (Some(splitter), Some(layout)) => {
                 // SAFETY: W is f32 of the layout's sizes, which the planner limited, and this is its part of the scratch.
                 unsafe {
-                    splitter.launch(operands.w, w_images, &layout, layout.k, w_scratch).map(|()| layout.at(w_scratch))
-                }?
+                    match &self.chunk_splitter {
+                        Some(in_chunks) => in_chunks.launch(operands.w, w_images, w_scratch),
+                        None => splitter.launch(operands.w, w_images, &layout, layout.k, w_scratch),
+                    }
+                }?;
+                layout.at(w_scratch)
             }
             _ => operands.split,
         };

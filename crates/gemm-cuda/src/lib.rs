@@ -19,6 +19,7 @@ mod planner;
 mod problem;
 mod schedule;
 mod search;
+mod split_chunks;
 mod split_weights;
 mod spread;
 mod window;

@@ -83,7 +83,12 @@ impl fmt::Display for Schedule {
         if f.alternate() {
             write!(f, ": {}", cut.launch)?;
             self.tiling.describe(f)?;
-            let notes = [(cut.splits_w(), ", splits W"), (cut.copies[0], ", copies X"), (cut.copies[1], ", copies W")];
+            let notes = [
+                (cut.splits_w(), ", splits W"),
+                (cut.split_chunks().is_some(), " in chunks"),
+                (cut.copies[0], ", copies X"),
+                (cut.copies[1], ", copies W"),
+            ];
             notes.into_iter().filter(|note| note.0).try_for_each(|note| f.write_str(note.1))?;
             if self.scratch_bytes() > 0 {
                 write!(f, ", {} scratch bytes", self.scratch_bytes())?;

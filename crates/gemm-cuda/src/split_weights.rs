@@ -13,7 +13,7 @@ static FATBIN: Fatbin = fatbin!("split_weights");
 /// The scales of a slice are padded to a multiple of this, which keeps them aligned for bulk copies.
 const SCALE_GROUP: usize = 8;
 /// The values of a row that a thread has in flight.
-const THREAD_VALUES: usize = 16;
+pub(crate) const THREAD_VALUES: usize = 16;
 pub(crate) const SCALE_BYTES: usize = 8;
 
 /// The layout of split weights: the parts of all rows, then one scale for each slice of each row, then padding for whole tiles.
@@ -35,7 +35,7 @@ impl SplitLayout {
         Self { matrices, n, k, slice_k: k.max(1).next_multiple_of(SPLIT_DEPTH) }
     }
 
-    fn slices(&self) -> usize {
+    pub(crate) fn slices(&self) -> usize {
         self.k.div_ceil(self.slice_k)
     }
 

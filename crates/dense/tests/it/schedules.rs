@@ -14,6 +14,8 @@ use purlin_harness::{Expected, Guarded, Placement, Values, compare};
 use crate::runner::signed;
 
 const CLUSTERED_SIZES: [usize; 3] = [250, 256, 2100];
+/// Its last group of rows and its last chunk are partial.
+const CHUNKED_SIZES: [usize; 3] = [72, 70, 7601];
 
 /// What decides how a cluster's blocks wait for each other, if its loaders also have to wait for free stages.
 fn cluster_kind(schedule: &Schedule) -> Option<([usize; 2], usize, bool)> {
@@ -127,6 +129,15 @@ fn the_clustered_layer_has_every_kind_of_cluster() {
     }
 }
 
+#[test]
+fn the_chunked_product_has_whole_and_sliced_schedules() {
+    let ([m, n, k], [h100, ..]) = (CHUNKED_SIZES, cards());
+    let schedules = product_schedules(&Product::new(m, n, k).batch(2).transpose_a(true), &h100).unwrap();
+    let texts = schedules.iter().map(|schedule| format!("{schedule:#}")).filter(|text| text.contains("in chunks"));
+    let are_sliced: HashSet<bool> = texts.map(|text| text.contains("split-k")).collect();
+    assert_eq!(are_sliced.len(), 2);
+}
+
 /// A batch of two products. `value(operand, matrix, row, term)` gives A for operand 0, and B's transpose for 1.
 fn check_product(
     (dtype, precision): (DType, Precision),
@@ -161,6 +172,7 @@ fn every_schedule_of_a_product_is_right() {
     for (dtype, transposed, shape) in [
         (DType::F32, [true, false], [136, 72, 1100]),
         (DType::F32, [false, true], [136, 72, 1101]),
+        (DType::F32, [true, false], CHUNKED_SIZES),
         (DType::F16, [true, false], [136, 72, 520]),
         (DType::F16, [false, false], [136, 72, 520]),
         // Rows that are aligned to four bytes, and to two.
@@ -196,9 +208,9 @@ fn every_schedule_reads_transposed_tf32() {
 #[ignore = "needs a GPU"]
 fn every_schedule_redoes_the_sums_that_a_huge_value_spoils() {
     for (precision, huge) in [(Precision::F32, 1e30), (Precision::Tf32, f32::MAX.into())] {
-        for (transposed, shape) in
-            [([false, true], [44, 268, 540]), ([false, true], [41, 135, 331]), ([true, false], [44, 268, 123])]
-        {
+        let shapes =
+            [([false, true], [44, 268, 540]), ([false, true], [41, 135, 331]), ([true, false], [44, 268, 123])];
+        for (transposed, shape) in shapes.into_iter().chain([([true, false], CHUNKED_SIZES)]) {
             // Where the huge value meets a zero, only the others count: in all columns of one matrix, and few of the other.
             check_product((DType::F32, precision), transposed, shape, |operand, matrix, row, term| match operand {
                 0 if term % 100 == 3 && row % 11 == 2 => huge,

@@ -133,6 +133,21 @@ pub mod split {
     }
 }
 
+pub mod split_chunks {
+    pub const CHUNK_ROWS: usize = 32;
+    pub const CHUNK_LANES: usize = 4;
+    pub const CHUNK_WARPS: usize = 4;
+    pub const SURVEY_BYTES: usize = 16;
+    #[derive(Debug, Clone, Copy, Default, PartialEq)]
+    #[repr(C)]
+    pub struct SplitChunksParams {
+        pub rows: super::split_rows::SplitWeightsParams,
+        pub surveys: u64,
+        pub chunk_k: u32,
+        pub chunks: super::Divisor,
+    }
+}
+
 pub mod split_rows {
     #[derive(Debug, Clone, Copy, Default, PartialEq)]
     #[repr(C)]
