@@ -109,8 +109,6 @@ pub(super) fn work(pipeline: &Pipeline, timings: &[Option<Timing>], layout: &Lay
     work
 }
 
-/// A pipeline with its tile and its blocks.
-
 /// `resident` blocks share an SM.
 pub(super) fn time_us(
     (pipeline, timings): (&Pipeline, &[Option<Timing>]),

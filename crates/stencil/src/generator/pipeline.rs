@@ -80,8 +80,12 @@ impl Stage {
     /// Along which axes its cells beyond the grid are copies of computed ones within.
     pub(super) fn folds(&self) -> [bool; 3] {
         let modes = self.formula().and(self.edges()).map(|edges| edges.modes);
-        modes.map_or([false; 3], |modes| modes.map(|mode| !matches!(mode, Boundary::Constant | Boundary::Wrap)))
+        modes.map_or([false; 3], |modes| modes.map(folds))
     }
+}
+
+pub(super) fn folds(mode: Boundary) -> bool {
+    !matches!(mode, Boundary::Constant | Boundary::Wrap)
 }
 
 /// Stages on the kernel's axes. Each reads only earlier ones.
