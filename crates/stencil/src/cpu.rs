@@ -47,7 +47,7 @@ const LINE_BYTES: usize = 64;
 /// A row of a piece in either type.
 static ZEROS: [f64; PIECE_LEN] = [0.0; PIECE_LEN];
 
-trait Real: Float + SimdFloatElement {}
+pub(crate) trait Real: Float + SimdFloatElement {}
 impl Real for f32 {}
 impl Real for f64 {}
 

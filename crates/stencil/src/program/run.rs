@@ -154,6 +154,7 @@ impl Run {
     /// The same, to write.
     pub fn view_mut(&mut self, field: Field) -> Result<ViewMut<'_>> {
         let ([index, level], [shape, strides], state) = (self.locate(field)?, self.layout(field)?, &mut self.state);
+        state.is_written[index] = true;
         let grid = state.grids[index][level].view_mut().reinterpret(state.system.dtype)?;
         grid.strided(state.storage.margin, &shape, &strides)
     }

@@ -29,6 +29,8 @@ pub(crate) struct State {
     pub(crate) storage: Storage,
     /// Each field's levels from the present one back, and then its spare grids.
     pub(crate) grids: Vec<Vec<Memory>>,
+    /// Whether each field is new, or may have been written since the engine last cleared this.
+    pub(crate) is_written: Vec<bool>,
     /// Rounded to the element type.
     pub(crate) uniforms: Vec<f64>,
     pub(crate) sources: Vec<Points>,
@@ -41,7 +43,8 @@ impl State {
     /// With grids of zeros, and no sets of points yet.
     pub(super) fn new(device: &AnyDevice, system: System, sizes: [usize; 4], storage: Storage) -> Result<Self> {
         let (grids, uniforms, sources, receivers) = Default::default();
-        let mut state = Self { system, sizes, storage, grids, uniforms, sources, receivers, step: 0 };
+        let is_written = vec![true; system.fields.len()];
+        let mut state = Self { system, sizes, storage, grids, is_written, uniforms, sources, receivers, step: 0 };
         for (field, info) in state.system.fields.iter().enumerate() {
             let ([rows, _], pitch) = state.rows(field);
             let len = element_count("the grid", &[rows, pitch])? + 2 * storage.margin;

@@ -87,6 +87,11 @@ impl System {
     pub(crate) fn evolves(&self, field: usize) -> bool {
         self.updates.iter().any(|update| update.field == field)
     }
+
+    /// Those of the updates, and then of the reductions.
+    pub(crate) fn formulas(&self) -> impl Iterator<Item = &Formula<Level>> {
+        self.updates.iter().map(|update| &update.value).chain(self.reductions.iter().map(|(_, value)| value))
+    }
 }
 
 /// The expressions of parameters alone. The host computes them, once and in f64.

@@ -11,6 +11,7 @@ mod pitfalls;
 mod plans;
 mod presets;
 mod program_accuracy;
+mod program_cpu;
 mod program_errors;
 mod program_runs;
 mod program_splits;
