@@ -63,6 +63,11 @@ impl From<f64> for Expr {
 }
 
 fn push(nodes: &mut Vec<Node>, node: Node) -> Result<usize, Mistake> {
+    // A run's calls name earlier levels again and again, which must not fill the graph.
+    if let Some(known) = matches!(node, Node::Field(_)).then(|| nodes.iter().position(|other| *other == node)).flatten()
+    {
+        return Ok(known);
+    }
     if nodes.len() >= Program::MAX_EXPRESSIONS {
         return Err(Mistake::TooManyNodes);
     }

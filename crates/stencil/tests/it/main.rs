@@ -13,6 +13,7 @@ mod presets;
 mod program_accuracy;
 mod program_cpu;
 mod program_errors;
+mod program_plans;
 mod program_runs;
 mod program_splits;
 mod properties;

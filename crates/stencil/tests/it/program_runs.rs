@@ -246,3 +246,10 @@ fn advancing_on_one_thread_allocates_nothing() -> Result<()> {
 fn advancing_on_a_gpu_allocates_nothing() -> Result<()> {
     advancing_allocates_nothing(&Gpu::new(0)?)
 }
+
+#[test]
+fn naming_a_level_does_not_fill_the_program() {
+    let Wave { program, fields: [u, ..], .. } = Wave::new();
+    (0..=Program::MAX_EXPRESSIONS).for_each(|_| _ = u.before(1));
+    program.plan(&Cpu::new(), SHAPE).unwrap();
+}
