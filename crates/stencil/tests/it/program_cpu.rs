@@ -140,7 +140,12 @@ fn check_sums(shots: usize, shape: &[usize], reach: isize, steps: usize, seed: u
         run.inject(sources, &from, &series[..])?;
         run.record(receivers, &to, steps)?;
         let first = rng.usize(..3);
-        [first, steps - first].into_iter().try_for_each(|steps| run.advance(steps))?;
+        run.advance(first)?;
+        // Where the parts of a split step meet, and where they go round, is anywhere.
+        let ends = [0; 2].map(|_| rng.usize(..=shape[0]));
+        run.split(ends[0].min(ends[1])..ends[0].max(ends[1]), 0..shape[0])?;
+        run.advance_split(1, |_| Result::<()>::Ok(()))?;
+        run.advance(steps - first - 1)?;
         for grid in &grids {
             assert!(run.to_vec::<f32>(grid.field)? == grid.levels[1], "{case}");
         }
@@ -291,6 +296,22 @@ fn written_fields_take_effect_beyond_their_edges() -> Result<()> {
         run.write(profile, &[10.0, first])?;
         run.advance(1)?;
         assert_eq!(run.to_vec::<f32>(u)?, [12.0, 2.0 * first, 14.0, 3.0 + first]);
+    }
+    Ok(())
+}
+
+/// What is written between the parts shows which of them has computed a cell.
+#[test]
+fn each_part_of_a_split_step_computes_only_its_own_cells() -> Result<()> {
+    for shape in [&[9][..], &[9, 70_000], &[9, 300, 300]] {
+        let (mut program, plane) = (Program::new(shape.len()), shape[1..].iter().product::<usize>());
+        let u = program.field("u");
+        program.update(u, u + 1.0);
+        let mut run = program.plan(&Cpu::new().with_threads(3)?, shape)?;
+        run.split(3..7, 1..8)?;
+        run.advance_split(1, |run| run.write(u, &vec![10.0f32; 9 * plane]))?;
+        let expected = [0.0, 11.0, 11.0, 1.0, 1.0, 1.0, 1.0, 11.0, 0.0].map(|value| vec![value; plane]).concat();
+        assert!(run.to_vec::<f32>(u)? == expected, "{shape:?}");
     }
     Ok(())
 }

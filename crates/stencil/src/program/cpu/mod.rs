@@ -24,11 +24,24 @@ use self::corners::{Corners, Receivers};
 use self::kernel::{Kernel, Scratch};
 use self::layout::Layout;
 use self::scene::Scene;
-use self::tiling::{MOST_STEPS, Tiling};
+use self::tiling::{MOST_STEPS, Slab, Tiling};
 use super::points::Points;
 use super::state::{State, Storage};
 use super::system::System;
-use crate::cpu::Real;
+use crate::stencil::AXES;
+
+/// Evaluates `$body` with `$T` as the program's type.
+macro_rules! with_real {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        if $dtype == DType::F64 {
+            type $T = f64;
+            $body
+        } else {
+            type $T = f32;
+            $body
+        }
+    };
+}
 
 #[derive(Debug)]
 pub(super) struct Engine {
@@ -43,6 +56,8 @@ pub(super) struct Engine {
     rooms: Vec<Vec<Scratch>>,
     sources: Vec<Corners>,
     receivers: Vec<Receivers>,
+    /// The inner cells of a split pass, and then its edges.
+    slabs: [Slab; 3],
 }
 
 /// Calls `task` once for each index below `count`, on a thread for each room.
@@ -66,8 +81,10 @@ impl Engine {
         let sources = (0..system.sources).map(|_| Corners::default()).collect();
         let receivers =
             system.receivers.iter().map(|_| Receivers::new(cpu, dtype, Corners::default())).collect::<Result<_>>()?;
+        let first_axis = AXES - system.rank;
+        let slabs = Slab::split(first_axis, 0..0, 0..sizes[1 + first_axis]);
         let (cpu, level) = (cpu.clone(), simd_level(cpu));
-        Ok((Self { cpu, level, dtype, layout, tiling, kernels, rooms, sources, receivers }, storage))
+        Ok((Self { cpu, level, dtype, layout, tiling, kernels, rooms, sources, receivers, slabs }, storage))
     }
 
     pub(super) fn place_sources(&mut self, set: usize, points: &Points) -> Result<()> {
@@ -80,77 +97,45 @@ impl Engine {
         Ok(())
     }
 
-    pub(super) fn advance(&mut self, state: &mut State, steps: usize) -> Result<()> {
-        match self.dtype {
-            DType::F64 => self.advance_as::<f64>(state, steps),
-            _ => self.advance_as::<f32>(state, steps),
+    pub(super) fn advance(&mut self, state: &mut State, mut left: usize) -> Result<()> {
+        while left > 0 {
+            let steps = self.compute(state, left, None);
+            self.finish(state, steps);
+            left -= steps;
         }
         Ok(())
     }
 
-    pub(super) fn split(&mut self, _: &State, _inner: Range<usize>, _outer: Range<usize>) -> Result<()> {
+    pub(super) fn split(&mut self, state: &State, inner: Range<usize>, outer: Range<usize>) -> Result<()> {
+        self.slabs = Slab::split(state.first_axis(), inner, outer);
         Ok(())
     }
 
-    /// It leaves all cells to [`Self::advance_edges`].
-    pub(super) fn advance_inner(&mut self, _: &mut State, _steps: usize) -> Result<()> {
+    /// A split pass has at most one step, since a longer one overwrites the present levels.
+    pub(super) fn advance_inner(&mut self, state: &mut State, steps: usize) -> Result<()> {
+        if steps > 0 {
+            self.compute(state, 1, Some(self.slabs[0].clone()));
+        }
         Ok(())
     }
 
     pub(super) fn advance_edges(&mut self, state: &mut State, steps: usize) -> Result<()> {
-        self.advance(state, steps)
+        if steps > 0 {
+            for edge in 1..self.slabs.len() {
+                self.compute(state, 1, Some(self.slabs[edge].clone()));
+            }
+            self.finish(state, 1);
+        }
+        Ok(())
     }
 
     /// Each shot's partial result over these planes, rows and columns.
     pub(super) fn reduce(&mut self, state: &mut State, index: usize, within: [Range<usize>; 3]) -> Result<Vec<f64>> {
-        Ok(match self.dtype {
-            DType::F64 => self.reduce_as::<f64>(state, index, within),
-            _ => self.reduce_as::<f32>(state, index, within),
-        })
-    }
-
-    /// Takes in what the user has changed since the last call.
-    fn prepare<T: Real>(&mut self, state: &mut State) {
-        self.kernels.iter_mut().for_each(|kernel| kernel.set_numbers::<T>(&state.uniforms));
-        if state.is_written.contains(&true) {
-            self.rooms.iter_mut().flatten().for_each(Scratch::forget_profiles);
-            self.layout.set_ghosts::<T>(state);
-            state.is_written.fill(false);
-        }
-    }
-
-    fn advance_as<T: Real>(&mut self, state: &mut State, mut left: usize) {
-        self.prepare::<T>(state);
-        let Self { cpu, level, layout, tiling, kernels, rooms, sources, receivers, .. } = self;
-        let most_steps = receivers.iter().map(|set| set.steps).fold(MOST_STEPS, usize::min);
-        while left > 0 {
-            let pass = tiling.pass(left, most_steps, rooms.len());
-            let scene = Scene { level: *level, layout, state, sources, step: 0, is_cold: tiling.is_uncached() };
-            for seams in pass.phases() {
-                share(cpu, &mut rooms[..pass.threads], pass.tasks(seams), &|task, room| {
-                    pass.walk(seams, task, &mut |step, update, shot, cells| {
-                        let scene = Scene { step, is_cold: scene.is_cold && step == 0, ..scene };
-                        let stage = (&scene.state.system.updates[update], &kernels[update], &mut room[update]);
-                        // SAFETY: the tiling keeps all that run at once out of each other's reach.
-                        unsafe { update::update_box::<T>(&scene, stage, receivers, shot, cells) };
-                    });
-                });
-            }
-            for step in 0..pass.steps {
-                for (set, points) in receivers.iter().zip(&mut state.receivers) {
-                    set.record::<T>(*level, step, points, state.step);
-                }
-                state.finish_pass(1);
-            }
-            left -= pass.steps;
-        }
-    }
-
-    fn reduce_as<T: Real>(&mut self, state: &mut State, index: usize, within: [Range<usize>; 3]) -> Vec<f64> {
-        self.prepare::<T>(state);
+        self.prepare(state);
         let (fold, kernel) = (state.system.reductions[index].0, state.system.updates.len() + index);
         let scene =
             Scene { level: self.level, layout: &self.layout, state, sources: &self.sources, step: 0, is_cold: false };
+        let fold_box = with_real!(self.dtype, T => reduce::fold_box::<T>);
         let boxes = reduce::boxes(within);
         let mut partials = vec![0.0; state.sizes[0] * boxes.len()];
         let slots = SharedSlice::new(&mut partials);
@@ -158,8 +143,7 @@ impl Engine {
             let (shot, cells) = (task / boxes.len(), boxes[task % boxes.len()].clone());
             // SAFETY: each task comes once, and the state is borrowed.
             unsafe {
-                let partial =
-                    reduce::fold_box::<T>(&scene, (fold, &self.kernels[kernel], &mut room[kernel]), shot, cells);
+                let partial = fold_box(&scene, (fold, &self.kernels[kernel], &mut room[kernel]), shot, cells);
                 slots.slice_mut(task..task + 1)[0] = partial;
             }
         });
@@ -168,6 +152,49 @@ impl Engine {
                 .iter()
                 .fold(fold.neutral(), |all, &part| fold.combine(all, part))
         };
-        (0..state.sizes[0]).map(of_shot).collect()
+        Ok((0..state.sizes[0]).map(of_shot).collect())
+    }
+
+    /// Takes in what the user has changed since the last call.
+    fn prepare(&mut self, state: &mut State) {
+        for kernel in &mut self.kernels {
+            with_real!(self.dtype, T => kernel.set_numbers::<T>(&state.uniforms));
+        }
+        if state.is_written.contains(&true) {
+            self.rooms.iter_mut().flatten().for_each(Scratch::forget_profiles);
+            with_real!(self.dtype, T => self.layout.set_ghosts::<T>(state));
+            state.is_written.fill(false);
+        }
+    }
+
+    /// Computes the cells of a pass of at most `left` steps, and returns how many it has.
+    fn compute(&mut self, state: &mut State, left: usize, slab: Option<Slab>) -> usize {
+        self.prepare(state);
+        let Self { cpu, level, dtype, layout, tiling, kernels, rooms, sources, receivers, .. } = self;
+        let most_steps = receivers.iter().map(|set| set.steps).fold(MOST_STEPS, usize::min);
+        let pass = tiling.pass(left, most_steps, rooms.len(), slab);
+        let scene = Scene { level: *level, layout, state, sources, step: 0, is_cold: tiling.is_uncached() };
+        let update_box = with_real!(*dtype, T => update::update_box::<T>);
+        for seams in pass.phases() {
+            share(cpu, &mut rooms[..pass.threads], pass.tasks(seams), &|task, room| {
+                pass.walk(seams, task, &mut |step, update, shot, cells| {
+                    let scene = Scene { step, is_cold: scene.is_cold && step == 0, ..scene };
+                    let stage = (&scene.state.system.updates[update], &kernels[update], &mut room[update]);
+                    // SAFETY: the tiling keeps all that run at once out of each other's reach.
+                    unsafe { update_box(&scene, stage, receivers, shot, cells) };
+                });
+            });
+        }
+        pass.steps
+    }
+
+    /// Ends a pass whose cells are all computed.
+    fn finish(&self, state: &mut State, steps: usize) {
+        for step in 0..steps {
+            for (set, points) in self.receivers.iter().zip(&mut state.receivers) {
+                with_real!(self.dtype, T => set.record::<T>(self.level, step, points, state.step));
+            }
+            state.finish_pass(1);
+        }
     }
 }

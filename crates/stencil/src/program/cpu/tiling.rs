@@ -47,6 +47,20 @@ pub(super) struct Tiling {
     cell_bytes: usize,
 }
 
+/// Some positions along one axis, to which a pass of one step can be confined.
+#[derive(Debug, Clone)]
+pub(super) struct Slab {
+    axis: usize,
+    range: Range<usize>,
+}
+
+impl Slab {
+    /// The inner positions, and the outer ones before and after them.
+    pub(super) fn split(axis: usize, inner: Range<usize>, outer: Range<usize>) -> [Self; 3] {
+        [inner.clone(), outer.start..inner.start, inner.end..outer.end].map(|range| Self { axis, range })
+    }
+}
+
 /// How one pass is cut.
 #[derive(Debug)]
 pub(super) struct Pass<'a> {
@@ -54,12 +68,22 @@ pub(super) struct Pass<'a> {
     pub(super) steps: usize,
     tile: [usize; 3],
     parts: [usize; 3],
+    slab: Option<Slab>,
+    /// The cells that its parts share evenly. The outermost ones also reach to the grid's ends.
+    cells: [Range<usize>; 3],
     /// How many are worth waking.
     pub(super) threads: usize,
 }
 
 /// A task's first and last position along an axis, each with the direction in which the lag moves it.
 type Span = [(isize, isize); 2];
+
+/// The positions within `size` of a range that may go round, which makes two of it.
+fn round(Range { start, end }: Range<isize>, size: usize) -> impl Iterator<Item = Range<usize>> + Clone {
+    let len = (end - start).clamp(0, size as isize) as usize;
+    let start = if (0..size as isize).contains(&start) { start } else { start.rem_euclid(size as isize) } as usize;
+    [start..size.min(start + len), 0..(start + len).saturating_sub(size)].into_iter().filter(|range| !range.is_empty())
+}
 
 impl Tiling {
     pub(super) fn new(system: &System, layout: &Layout) -> Self {
@@ -100,11 +124,12 @@ impl Tiling {
     }
 
     pub(super) fn is_uncached(&self) -> bool {
-        self.cells().saturating_mul(self.cell_bytes) >= UNCACHED_BYTES
+        self.count(self.sizes).saturating_mul(self.cell_bytes) >= UNCACHED_BYTES
     }
 
-    fn cells(&self) -> usize {
-        self.sizes.iter().product::<usize>() * self.shots
+    /// The cells of a box in all shots.
+    fn count(&self, sizes: [usize; 3]) -> usize {
+        sizes.iter().product::<usize>() * self.shots
     }
 
     /// A tile, and the most steps for which what it touches stays in a cache.
@@ -140,12 +165,12 @@ impl Tiling {
     }
 
     /// How many parts each axis has, and whether they are as many as `wanted` in all.
-    fn parts(&self, steps: usize, mut wanted: usize) -> ([usize; 3], bool) {
+    fn parts(&self, sizes: [usize; 3], steps: usize, mut wanted: usize) -> ([usize; 3], bool) {
         // Twice the lag keeps seams out of each other's reach. More keeps them a small share, since they are one fewer.
         let lags = if steps == 1 { 2 } else { 6 };
         let parts = from_fn(|axis| {
             let least = lags * self.most_lag(steps, axis) + self.reach[axis] + [0, 0, LEAST_COLUMNS][axis];
-            let most = (self.sizes[axis] / least.max(1)).max(1);
+            let most = (sizes[axis] / least.max(1)).max(1);
             let parts = match wanted {
                 1 => 1,
                 // Several for each thread even out those that start late.
@@ -159,17 +184,21 @@ impl Tiling {
     }
 
     /// The next pass, when so many steps are left and it may make `most_steps`.
-    pub(super) fn pass(&self, left: usize, most_steps: usize, threads: usize) -> Pass<'_> {
+    pub(super) fn pass(&self, left: usize, most_steps: usize, threads: usize, slab: Option<Slab>) -> Pass<'_> {
+        let mut cells = self.sizes.map(|size| 0..size);
+        slab.iter().for_each(|slab| cells[slab.axis] = slab.range.clone());
+        let sizes = cells.each_ref().map(Range::len);
         let (tile, cached_steps) = self.tile(left.min(most_steps));
         let mut most_steps = most_steps.min(cached_steps);
         loop {
             let steps = left.div_ceil(left.div_ceil(most_steps));
-            let threads = threads.min(self.cells().saturating_mul(steps * self.lags.len()) / LEAST_TASK_LEN).max(1);
+            let threads =
+                threads.min(self.count(sizes).saturating_mul(steps * self.lags.len()) / LEAST_TASK_LEN).max(1);
             // A batch needs no cuts if its shots keep all threads about equally busy.
             let is_balanced = self.shots.is_multiple_of(threads) || self.shots >= 4 * threads;
-            let (parts, are_enough) = self.parts(steps, if is_balanced { 1 } else { threads });
+            let (parts, are_enough) = self.parts(sizes, steps, if is_balanced { 1 } else { threads });
             if are_enough || steps == 1 {
-                return Pass { tiling: self, steps, tile, parts, threads };
+                return Pass { tiling: self, steps, tile, parts, slab, cells, threads };
             }
             most_steps = steps - 1;
         }
@@ -179,7 +208,8 @@ impl Tiling {
 impl Pass<'_> {
     /// For each phase in turn, the axes along which its tasks are seams. Its tasks may run at once.
     pub(super) fn phases(&self) -> impl Iterator<Item = [bool; 3]> {
-        (0..8).map(|bits| from_fn(|axis| bits >> axis & 1 == 1)).filter(|&seams| self.tasks(seams) > 0)
+        let count = if self.cells.iter().any(Range::is_empty) { 0 } else { 8 };
+        (0..count).map(|bits| from_fn(|axis| bits >> axis & 1 == 1)).filter(|&seams| self.tasks(seams) > 0)
     }
 
     fn spans(&self, axis: usize, is_seam: bool) -> usize {
@@ -197,12 +227,32 @@ impl Pass<'_> {
     fn span(&self, axis: usize, is_seam: bool, index: usize) -> Span {
         let (size, parts, wraps) = (self.tiling.sizes[axis], self.parts[axis], self.tiling.wraps[axis]);
         let unit = [1, 1, VECTOR_BYTES / self.tiling.element_bytes][axis];
-        let cut = |index: usize| if index == parts { size } else { size * index / parts / unit * unit } as isize;
+        let cut = |index: usize| match index {
+            0 => 0,
+            _ if index == parts => size,
+            _ => (self.cells[axis].start + self.cells[axis].len() * index / parts) / unit * unit,
+        } as isize;
         let (start, end) = (cut(index), cut(index + 1));
         match () {
             _ if is_seam => [(end, -1), (end, 1)],
             _ if parts == 1 => [start, end].map(|at| (at, isize::from(wraps && self.tile[axis] < size))),
             _ => [(start, isize::from(wraps || index > 0)), (end, -isize::from(wraps || index + 1 < parts))],
+        }
+    }
+
+    /// Passes on what the slab needs of a box. That reaches further for an update whose next level later ones read.
+    fn confine(&self, update: usize, cells: [Range<usize>; 3], mut visit: impl FnMut([Range<usize>; 3])) {
+        let Some(Slab { axis, ref range }) = self.slab else { return visit(cells) };
+        let Tiling { sizes, wraps, lags, .. } = self.tiling;
+        let margin = (self.tiling.most_lag(1, axis) - lags[update][axis]) as isize;
+        let (start, end) = (range.start as isize - margin, range.end as isize + margin);
+        let needed = if wraps[axis] { start..end } else { start.max(0)..end.min(sizes[axis] as isize) };
+        for needed in round(needed, sizes[axis]) {
+            let mut part = cells.clone();
+            part[axis] = needed.start.max(cells[axis].start)..needed.end.min(cells[axis].end);
+            if !part[axis].is_empty() {
+                visit(part);
+            }
         }
     }
 
@@ -227,15 +277,9 @@ impl Pass<'_> {
             let len = if self.tile[axis] < sizes[axis] { self.tile[axis] as isize } else { (end - start).max(1) };
             (start..end).step_by(len as usize).map(move |first| first..first + len)
         };
-        // Up to two ranges, since the cells may go round.
         let cells = |axis: usize, tile: &Range<isize>, lag: usize| {
-            let ([start, end], size) = (spans[axis].map(|(at, direction)| at + direction * lag as isize), sizes[axis]);
-            let (start, end) = (start.max(tile.start - lag as isize), end.min(tile.end - lag as isize));
-            let (len, start) = ((end - start).max(0) as usize, start as usize);
-            let start = if start < size { start } else { start % size };
-            [start..size.min(start + len), 0..(start + len).saturating_sub(size)]
-                .into_iter()
-                .filter(|range| !range.is_empty())
+            let [start, end] = spans[axis].map(|(at, direction)| at + direction * lag as isize);
+            round(start.max(tile.start - lag as isize)..end.min(tile.end - lag as isize), sizes[axis])
         };
         let pillars = tiles(2).flat_map(|columns| tiles(1).map(move |rows| (rows, columns.clone())));
         for tile in
@@ -247,9 +291,10 @@ impl Pass<'_> {
                         from_fn(|axis| cells(axis, &tile[axis], step * step_lag[axis] + lag[axis]));
                     for planes in planes {
                         for rows in rows.clone() {
-                            columns
-                                .clone()
-                                .for_each(|columns| stage(step, update, task, [planes.clone(), rows.clone(), columns]));
+                            for columns in columns.clone() {
+                                let cells = [planes.clone(), rows.clone(), columns];
+                                self.confine(update, cells, |cells| stage(step, update, task, cells));
+                            }
                         }
                     }
                 }
