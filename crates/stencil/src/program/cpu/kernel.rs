@@ -1,12 +1,16 @@
 //! A compiled formula, and what a thread needs to evaluate it for a strip.
 
+use std::ptr::with_exposed_provenance;
+use std::slice;
+
 use purlin_core::internal::Memory;
+use purlin_core::internal::vector::copy_short;
 use purlin_core::{Cpu, Result};
 
 use super::compile::{Content, compile};
 use super::corners::add_weighted;
 use super::layout::{Layout, STRIP_LEN, Strip, elements, shortened};
-use super::machine::{self, BLOCK_BYTES, Instruction, Job, Place, VECTOR_BYTES};
+use super::machine::{self, BLOCK_BYTES, Instruction, Job, LEAST_BYTES, Place, VECTOR_BYTES};
 use super::scene::Scene;
 use super::window::{Buffer, Window, leading_places, windows};
 use crate::cpu::Real;
@@ -34,7 +38,9 @@ pub(super) struct Scratch {
     places: Vec<Place>,
     /// Those of the windows, and then of the sources, whose blocks stay zeros.
     buffers: Vec<Buffer>,
-    /// The temporaries, and then the buffers.
+    /// The address of [`LEAST_BYTES`] for each place and for the results, in which a shorter strip is padded.
+    padded: usize,
+    /// The temporaries, the buffers, and then those.
     _memory: Memory,
 }
 
@@ -66,7 +72,8 @@ impl Kernel {
         let temporaries = self.contents.iter().filter(|content| matches!(content, Content::Temporary(_))).count();
         let lens = self.windows.iter().map(|window| window.gathered_len).chain(self.sources.iter().map(|_| STRIP_LEN));
         let sizes = lens.map(|len| BLOCK_BYTES + (len * element_bytes).next_multiple_of(VECTOR_BYTES));
-        let memory = Memory::zeroed(cpu, temporaries * BLOCK_BYTES + sizes.clone().sum::<usize>())?;
+        let bytes = temporaries * BLOCK_BYTES + sizes.clone().sum::<usize>();
+        let memory = Memory::zeroed(cpu, bytes + (self.contents.len() + 1) * LEAST_BYTES)?;
         let block = |index: usize| memory.address() as usize + index * BLOCK_BYTES;
         let addresses = sizes.scan(block(temporaries), |next, size| Some(std::mem::replace(next, *next + size)));
         let place = |(index, content): (usize, &Content)| match *content {
@@ -74,7 +81,8 @@ impl Kernel {
             _ => Place::number(self.numbers.address() as usize + index * VECTOR_BYTES),
         };
         let buffers = addresses.map(|address| Buffer { address, repeated_rows: 0 }).collect();
-        Ok(Scratch { places: self.contents.iter().enumerate().map(place).collect(), buffers, _memory: memory })
+        let places = self.contents.iter().enumerate().map(place).collect();
+        Ok(Scratch { places, buffers, padded: memory.address() as usize + bytes, _memory: memory })
     }
 
     pub(super) fn set_numbers<T: Real>(&mut self, uniforms: &[f64]) {
@@ -102,7 +110,7 @@ impl Kernel {
         strip: &Strip,
         values: &mut [T],
     ) {
-        let Scratch { places, buffers, .. } = scratch;
+        let Scratch { places, buffers, padded, .. } = scratch;
         for (window, buffer) in self.windows.iter().zip(&mut *buffers) {
             // SAFETY: the caller's promise.
             unsafe { window.locate::<T>(scene, buffer, places, strip) };
@@ -124,8 +132,28 @@ impl Kernel {
             }
         }
         let streams = if scene.is_cold { &self.leading_places[..] } else { &[] };
-        let (len, to) = (values.len(), values.as_mut_ptr().expose_provenance());
+        let (len, mut to) = (values.len(), values.as_mut_ptr().expose_provenance());
+        let is_short = size_of_val(values) < LEAST_BYTES;
+        if is_short {
+            to = *padded;
+            for place in &mut *places {
+                if let Some(from) = place.first_cell() {
+                    // SAFETY: the place has the strip's cells, and the padded ones are this thread's.
+                    unsafe {
+                        copy_short(slice::from_raw_parts(with_exposed_provenance(from), len), elements::<T>(to, len))
+                    };
+                    *place = Place::cells(to);
+                    to += LEAST_BYTES;
+                }
+            }
+        }
+        let job = Job { code: &self.code, places, streams, bytes: size_of_val(values).max(LEAST_BYTES), to };
         // SAFETY: the compiler fitted the modes to the contents, and each place has just been located for the strip.
-        unsafe { machine::run::<T>(scene.level, Job { code: &self.code, places, streams, len, to }) };
+        unsafe {
+            machine::run::<T>(scene.level, job);
+            if is_short {
+                copy_short(elements(to, len), values);
+            }
+        }
     }
 }

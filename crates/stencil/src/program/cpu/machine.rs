@@ -2,11 +2,10 @@
 //! cost of its dispatch. Its other operands come straight from memory.
 
 use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
-use std::slice;
 
 use purlin_core::internal::fearless_simd::prelude::*;
 use purlin_core::internal::fearless_simd::{Level, dispatch};
-use purlin_core::internal::vector::{MAX_LANES, copy_short, prefetch};
+use purlin_core::internal::vector::prefetch;
 
 use crate::cpu::Real;
 use crate::program::formula::Primitive;
@@ -15,6 +14,8 @@ use crate::program::formula::Primitive;
 pub(super) const VECTOR_BYTES: usize = 64;
 /// The largest block.
 pub(super) const BLOCK_BYTES: usize = 16 * VECTOR_BYTES;
+/// The smallest block at the widest level, and so the least that a job has.
+pub(super) const LEAST_BYTES: usize = 4 * VECTOR_BYTES;
 
 /// How an instruction takes an operand. It is no enum, since it is a const parameter.
 pub(super) type Mode = u8;
@@ -45,6 +46,11 @@ impl Place {
     /// A value for each of the cells.
     pub(super) fn cells(address: usize) -> Self {
         Self { address, moves: !0, spreads: !0 }
+    }
+
+    /// The address of its first cell, if it has a value for each.
+    pub(super) fn first_cell(self) -> Option<usize> {
+        (self.moves != 0).then_some(self.address)
     }
 
     /// [`BLOCK_BYTES`] that serve each block in turn.
@@ -120,7 +126,7 @@ macro_rules! instruction_set {
     (@apply $acc:ident, $block:ident, $places:ident, [$($operand:ident),*], [$($mode:tt),*], $value:expr) => {{
         $(let $operand = $block.operand::<$mode>(&mut $places);)*
         unrolled::<N>(#[inline(always)] |index| {
-            $(let $operand = $block.fetch::<T, N, $mode>($operand, index, $acc[index]);)*
+            $(let $operand = $block.fetch::<T, $mode>($operand, index, $acc[index]);)*
             $acc[index] = $value;
         });
     }};
@@ -190,8 +196,6 @@ struct Block<S> {
     places: *const Place,
     /// The bytes from the first of all cells.
     offset: usize,
-    /// How many cells a block of one vector has. Larger ones are whole.
-    len: usize,
 }
 
 /// These are sound for the places of an instruction that [`run`] was given, in the modes of its form.
@@ -230,7 +234,7 @@ impl<S: Simd> Block<S> {
     }
 
     #[inline(always)]
-    unsafe fn fetch<T: Real, const N: usize, const MODE: Mode>(
+    unsafe fn fetch<T: Real, const MODE: Mode>(
         self,
         addresses: [usize; MOST_TAPS],
         index: usize,
@@ -241,14 +245,14 @@ impl<S: Simd> Block<S> {
         unsafe {
             match MODE {
                 ACC => acc,
-                NUM => self.load::<T, N>(first),
-                MEM => self.load::<T, N>(first + along),
-                ANY => self.load::<T, N>(first + index * second),
-                DIFF => self.load::<T, N>(first + along) - self.load::<T, N>(second + along),
+                NUM => self.load::<T>(first),
+                MEM => self.load::<T>(first + along),
+                ANY => self.load::<T>(first + index * second),
+                DIFF => self.load::<T>(first + along) - self.load::<T>(second + along),
                 taps => {
-                    let mut sum = self.load::<T, N>(first + along);
+                    let mut sum = self.load::<T>(first + along);
                     for address in &addresses[1..usize::from(taps)] {
-                        sum += self.load::<T, N>(address + along);
+                        sum += self.load::<T>(address + along);
                     }
                     sum
                 }
@@ -256,47 +260,35 @@ impl<S: Simd> Block<S> {
         }
     }
 
+    /// A slice would be tested for null at each vector, which takes longer than the arithmetic.
     #[inline(always)]
-    unsafe fn load<T: Real, const N: usize>(self, address: usize) -> T::Native<S> {
-        let (from, lanes) = (with_exposed_provenance(address), T::Native::<S>::LEN);
+    unsafe fn load<T: Real>(self, address: usize) -> T::Native<S> {
         // SAFETY: only the block's cells are read.
-        unsafe {
-            if N == 1 && self.len < lanes {
-                return SimdBase::from_slice(self.simd, &padded(slice::from_raw_parts(from, self.len))[..lanes]);
-            }
-            SimdBase::from_slice(self.simd, slice::from_raw_parts(from, lanes))
-        }
+        SimdBase::load_array(self.simd, unsafe { *with_exposed_provenance(address) })
     }
-}
-
-#[inline(never)]
-fn padded<T: Real>(values: &[T]) -> [T; MAX_LANES] {
-    let mut lanes = [T::default(); MAX_LANES];
-    copy_short(values, &mut lanes[..values.len()]);
-    lanes
 }
 
 /// # Safety
 /// Nothing else uses the vectors at `address`.
 #[inline(always)]
 unsafe fn store<S: Simd, T: Real, const N: usize>(acc: &[T::Native<S>; N], address: usize) {
-    for (index, vector) in acc.iter().enumerate() {
-        let to = with_exposed_provenance_mut(address + index * S::u8s::LEN);
+    unrolled::<N>(
+        #[inline(always)]
         // SAFETY: the caller's promise.
-        vector.store_slice(unsafe { slice::from_raw_parts_mut(to, T::Native::<S>::LEN) });
-    }
+        |index| unsafe { *with_exposed_provenance_mut(address + index * S::u8s::LEN) = acc[index].to_array() },
+    );
 }
 
-/// Evaluates blocks of `N` vectors from cell `first` on, while one fits. Returns the first cell that is left.
+/// Evaluates blocks of `N` vectors from byte `first` on, while at least `least` bytes are left. Returns the first that is.
 ///
 /// # Safety
 /// That of [`run`].
 #[inline(always)]
-unsafe fn run_blocks<S: Simd, T: Real, const N: usize>(simd: S, job: Job<'_>, mut first: usize) -> usize {
-    let len = if N == 1 { T::Native::<S>::LEN.min(job.len) } else { N * T::Native::<S>::LEN };
-    // The last of the smaller blocks overlaps the one before it, so that nothing beyond the cells is touched.
-    while first + len <= job.len || N <= 4 && first < job.len && len <= job.len {
-        let offset = first.min(job.len - len) * size_of::<T>();
+unsafe fn run_blocks<S: Simd, T: Real, const N: usize>(simd: S, job: Job<'_>, mut first: usize, least: usize) -> usize {
+    let Some(last) = job.bytes.checked_sub(N * S::u8s::LEN) else { return first };
+    while first + least <= job.bytes {
+        // The last block overlaps the one before it, so that nothing beyond the cells is touched.
+        let offset = first.min(last);
         for &place in if N > 4 { job.streams } else { &[] } {
             let ahead = job.places[place].address + ((offset + BLOCK_BYTES) & job.places[place].moves);
             for line in 0..N * S::u8s::LEN / VECTOR_BYTES {
@@ -305,18 +297,10 @@ unsafe fn run_blocks<S: Simd, T: Real, const N: usize>(simd: S, job: Job<'_>, mu
         }
         // SAFETY: the block is within the cells.
         unsafe {
-            let acc = evaluate::<S, T, N>(job.code, Block { simd, places: job.places.as_ptr(), offset, len });
-            if N == 1 && len < T::Native::<S>::LEN {
-                let vector = acc[0];
-                copy_short(
-                    &vector.as_slice()[..len],
-                    slice::from_raw_parts_mut(with_exposed_provenance_mut(job.to), len),
-                );
-            } else {
-                store::<S, T, N>(&acc, job.to + offset);
-            }
+            let acc = evaluate::<S, T, N>(job.code, Block { simd, places: job.places.as_ptr(), offset });
+            store::<S, T, N>(&acc, job.to + offset);
         }
-        first += len;
+        first += N * S::u8s::LEN;
     }
     first
 }
@@ -328,14 +312,14 @@ pub(super) struct Job<'a> {
     pub(super) places: &'a [Place],
     /// The places that come from memory, and are fetched ahead.
     pub(super) streams: &'a [usize],
-    /// At least 1.
-    pub(super) len: usize,
+    /// Those of the cells: at least [`LEAST_BYTES`].
+    pub(super) bytes: usize,
     /// The address of the results.
     pub(super) to: usize,
 }
 
 /// # Safety
-/// The code's places exist, suit their modes and are valid for `len` cells, and it stores only to blocks. Nothing else
+/// The code's places exist, suit their modes and are valid for the cells, and it stores only to blocks. Nothing else
 /// writes them meanwhile. The results overlap none, and nothing else uses them.
 #[inline(never)]
 pub(super) unsafe fn run<T: Real>(level: Level, job: Job<'_>) {
@@ -345,14 +329,13 @@ pub(super) unsafe fn run<T: Real>(level: Level, job: Job<'_>) {
         unsafe {
             // As many as the registers hold. SSE spends its time on emulating fused multiply-adds.
             let first = if const { S::u8s::LEN == 64 || cfg!(target_arch = "aarch64") } {
-                run_blocks::<S, T, 16>(simd, job, 0)
+                run_blocks::<S, T, 16>(simd, job, 0, 8 * S::u8s::LEN + 1)
             } else if const { S::u8s::LEN == 32 } {
-                run_blocks::<S, T, 12>(simd, job, 0)
+                run_blocks::<S, T, 12>(simd, job, 0, 8 * S::u8s::LEN + 1)
             } else {
                 0
             };
-            let first = run_blocks::<S, T, 4>(simd, job, first);
-            run_blocks::<S, T, 1>(simd, job, first);
+            run_blocks::<S, T, 4>(simd, job, first, 1);
         }
     }
     // SAFETY: the caller's promise.
