@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use super::machine::{ACC, ANY, DIFF, FORMS, Form, Instruction, MEM, MOST_TAPS, Mode, NUM, Opcode};
+use super::machine::{FORMS, Form, Instruction, MOST_TAPS, Mode, Opcode};
 use crate::program::formula::{Formula, Op, Primitive};
 use crate::program::graph::Level;
 
@@ -15,6 +15,12 @@ pub(super) enum Content {
     /// The opposite of a number or a uniform.
     Negated(Op<Level>),
     Temporary(usize),
+}
+
+impl Content {
+    pub(super) fn is_number(self) -> bool {
+        matches!(self, Self::Leaf(Op::Number(_) | Op::Uniform(_)) | Self::Negated(_))
+    }
 }
 
 /// An instruction whose places are still values of the formula.
@@ -46,7 +52,7 @@ pub(super) fn compile(formula: &Formula<Level>) -> (Vec<Instruction>, Vec<Conten
 
 impl Compiler {
     fn is_number(&self, value: usize) -> bool {
-        matches!(self.ops[value], Op::Number(_) | Op::Uniform(_))
+        Content::Leaf(self.ops[value]).is_number()
     }
 
     /// `MulAdd` has the most forms, and rounds alike.
@@ -69,13 +75,18 @@ impl Compiler {
         matches!(self.ops[value], Op::Apply(..)) && !self.is_computed[value]
     }
 
-    /// The mode in which the only instruction that needs this value could form it from reads, and those reads.
+    /// The mode in which the only instruction that needs this value could form it from leaves, and those leaves.
     fn as_taps(&self, mut value: usize) -> Option<(Mode, Vec<usize>)> {
         let (is_read, mut taps) = (|operand: usize| matches!(self.ops[operand], Op::Read(..)), Vec::new());
         while taps.len() + 1 < MOST_TAPS && self.uses[value] == 1 && self.is_pending(value) {
             match self.ops[value] {
-                Op::Apply(Primitive::Sub, [a, b, ..]) if is_read(a) && is_read(b) && taps.is_empty() => {
-                    return Some((DIFF, vec![a, b]));
+                Op::Apply(primitive @ (Primitive::Sub | Primitive::Mul), [a, b, ..]) if taps.is_empty() => {
+                    return match primitive {
+                        Primitive::Sub => (is_read(a) && is_read(b)).then_some((Mode::Diff, vec![a, b])),
+                        _ if is_read(a) && is_read(b) => Some((Mode::Prod, vec![a, b])),
+                        _ if is_read(a) && self.is_number(b) => Some((Mode::Scaled, vec![a, b])),
+                        _ => (is_read(b) && self.is_number(a)).then_some((Mode::Scaled, vec![b, a])),
+                    };
                 }
                 Op::Apply(Primitive::Add, [a, b, ..]) if is_read(b) => {
                     taps.insert(0, b);
@@ -85,7 +96,7 @@ impl Compiler {
             }
             if is_read(value) {
                 taps.insert(0, value);
-                return Some((taps.len() as Mode, taps));
+                return Some((Mode::Sum(taps.len()), taps));
             }
         }
         None
@@ -140,11 +151,11 @@ impl Compiler {
         let mut operands = Vec::new();
         for (&mode, value) in form.modes.iter().zip(values) {
             match mode {
-                ACC if self.steps.last()?.result == value => {}
+                Mode::Acc if self.steps.last()?.result == value => {}
                 _ if self.is_pending(value) => operands.extend(self.as_taps(value).filter(|taps| taps.0 == mode)?.1),
-                NUM if self.is_number(value) => operands.push(value),
-                MEM if !self.is_number(value) => operands.push(value),
-                ANY => operands.push(value),
+                Mode::Num if self.is_number(value) => operands.push(value),
+                Mode::Mem if !self.is_number(value) => operands.push(value),
+                Mode::Any => operands.push(value),
                 _ => return None,
             }
         }
@@ -166,7 +177,7 @@ impl Compiler {
         };
         let (mut temporaries, mut free, mut count) = (vec![None; self.ops.len()], Vec::new(), 0..);
         for (index, step) in self.steps.iter().enumerate() {
-            let mut places = [0; MOST_TAPS + 1];
+            let mut places = [0; MOST_TAPS + 2];
             for (slot, &operand) in places.iter_mut().zip(&step.operands) {
                 *slot = place(match temporaries[operand] {
                     Some(temporary) => Content::Temporary(temporary),

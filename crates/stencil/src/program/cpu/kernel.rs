@@ -9,7 +9,7 @@ use purlin_core::{Cpu, Result};
 
 use super::compile::{Content, compile};
 use super::corners::add_weighted;
-use super::layout::{Layout, STRIP_LEN, Strip, elements, shortened};
+use super::layout::{Cuts, Layout, STRIP_LEN, Strip, elements, make_even, shortened};
 use super::machine::{self, BLOCK_BYTES, Instruction, Job, LEAST_BYTES, Place, VECTOR_BYTES};
 use super::scene::Scene;
 use super::window::{Buffer, Window, leading_places, windows};
@@ -22,14 +22,13 @@ use crate::program::system::System;
 pub(super) struct Kernel {
     code: Vec<Instruction>,
     contents: Vec<Content>,
-    /// A vector for each place, of which those of numbers are used.
+    /// A block for each place that holds a number, in their order.
     numbers: Memory,
     windows: Vec<Window>,
     leading_places: Vec<usize>,
     /// Each set, and its place.
     sources: Vec<(usize, usize)>,
-    /// The most rows of a strip.
-    pub(super) strip_rows: usize,
+    pub(super) cuts: Cuts,
 }
 
 /// What one thread needs to run one kernel.
@@ -63,9 +62,10 @@ impl Kernel {
                 _ => {}
             }
         }
-        let (windows, strip_rows) = windows(layout, system.dtype.size_bytes(), reads);
-        let (numbers, leading_places) = (Memory::zeroed(cpu, contents.len() * VECTOR_BYTES)?, leading_places(&windows));
-        Ok(Self { code, contents, numbers, windows, leading_places, sources, strip_rows })
+        let (windows, cuts) = windows(layout, system.dtype.size_bytes(), reads);
+        let numbers = contents.iter().filter(|content| content.is_number()).count();
+        let (numbers, leading_places) = (Memory::zeroed(cpu, numbers * BLOCK_BYTES)?, leading_places(&windows));
+        Ok(Self { code, contents, numbers, windows, leading_places, sources, cuts })
     }
 
     pub(super) fn scratch(&self, cpu: &Cpu, element_bytes: usize) -> Result<Scratch> {
@@ -76,24 +76,26 @@ impl Kernel {
         let memory = Memory::zeroed(cpu, bytes + (self.contents.len() + 1) * LEAST_BYTES)?;
         let block = |index: usize| memory.address() as usize + index * BLOCK_BYTES;
         let addresses = sizes.scan(block(temporaries), |next, size| Some(std::mem::replace(next, *next + size)));
-        let place = |(index, content): (usize, &Content)| match *content {
+        let mut numbers = (self.numbers.address() as usize..).step_by(BLOCK_BYTES);
+        let place = |content: &Content| match *content {
             Content::Temporary(temporary) => Place::block(block(temporary)),
-            _ => Place::number(self.numbers.address() as usize + index * VECTOR_BYTES),
+            _ if content.is_number() => numbers.next().map_or_else(Place::default, Place::block),
+            _ => Place::default(),
         };
         let buffers = addresses.map(|address| Buffer { address, repeated_rows: 0 }).collect();
-        let places = self.contents.iter().enumerate().map(place).collect();
+        let places = self.contents.iter().map(place).collect();
         Ok(Scratch { places, buffers, padded: memory.address() as usize + bytes, _memory: memory })
     }
 
     pub(super) fn set_numbers<T: Real>(&mut self, uniforms: &[f64]) {
-        let vectors = self.numbers.host_mut::<T>().chunks_exact_mut(VECTOR_BYTES / size_of::<T>());
-        for (vector, &content) in vectors.zip(&self.contents) {
+        let blocks = self.numbers.host_mut::<T>().chunks_exact_mut(BLOCK_BYTES / size_of::<T>());
+        for (block, &content) in blocks.zip(self.contents.iter().filter(|content| content.is_number())) {
             let value = match content {
                 Content::Leaf(Op::Number(bits)) | Content::Negated(Op::Number(bits)) => f64::from_bits(bits),
                 Content::Leaf(Op::Uniform(index)) | Content::Negated(Op::Uniform(index)) => uniforms[index],
                 _ => continue,
             };
-            vector.fill(T::from_f64(if let Content::Negated(_) = content { -value } else { value }));
+            make_even(block, T::from_f64(if let Content::Negated(_) = content { -value } else { value }));
         }
     }
 

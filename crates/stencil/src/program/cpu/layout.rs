@@ -22,6 +22,14 @@ pub(super) struct Strip {
     pub(super) columns: Range<usize>,
 }
 
+/// Where a kernel's strips end.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Cuts {
+    pub(super) most_rows: usize,
+    /// So many rows at both ends of a plane are in no strip with the others.
+    pub(super) edge_rows: usize,
+}
+
 #[derive(Debug)]
 pub(super) struct Layout {
     pub(super) sizes: [usize; 4],
@@ -50,6 +58,23 @@ pub(super) fn shortened(system: &System, sizes: [usize; 4], level: Level, offset
 pub(super) unsafe fn elements<'a, T>(address: usize, len: usize) -> &'a mut [T] {
     // SAFETY: the caller's promise.
     unsafe { std::slice::from_raw_parts_mut(with_exposed_provenance_mut(address), len) }
+}
+
+/// Gives a block that has one value throughout another, unless that is the same.
+#[inline(always)]
+pub(super) fn make_even<T: Real>(block: &mut [T], value: T) {
+    if block[0].to_f64().to_bits() != value.to_f64().to_bits() {
+        block.fill(value);
+    }
+}
+
+/// Fills `len` elements at each `pitch`, from `N` to twice as many. Two stores take far less time than a loop.
+#[inline(always)]
+fn fill_each<T: Real, const N: usize>(values: &mut [T], pitch: usize, len: usize, value: T) {
+    for row in values.chunks_mut(pitch) {
+        row[..N].fill(value);
+        row[len - N..][..N].fill(value);
+    }
 }
 
 impl Layout {
@@ -93,15 +118,16 @@ impl Layout {
     #[inline(always)]
     pub(super) fn strips(
         &self,
-        most_rows: usize,
+        Cuts { most_rows, edge_rows }: Cuts,
         shot: usize,
         [planes, rows, columns]: [Range<usize>; 3],
     ) -> impl Iterator<Item = Strip> {
         let height = if columns.len() == self.sizes[3] { most_rows } else { 1 };
         let (mut plane, mut row, mut column) = (planes.start, rows.start, columns.start);
-        let is_empty = rows.is_empty() || columns.is_empty();
+        let (ends, is_empty) = ([edge_rows, self.sizes[2] - edge_rows], rows.is_empty() || columns.is_empty());
         std::iter::from_fn(move || {
-            let (bottom, right) = (rows.end.min(row + height), columns.end.min(column + STRIP_LEN));
+            let end = ends.into_iter().find(|&end| row < end).map_or(rows.end, |end| end.min(rows.end));
+            let (bottom, right) = (end.min(row + height), columns.end.min(column + STRIP_LEN));
             let strip = Strip { shot, plane, rows: row..bottom, columns: column..right };
             (plane, row, column) = match () {
                 _ if right < columns.end => (plane, row, right),
@@ -117,11 +143,14 @@ impl Layout {
     pub(super) fn fill_gaps<T: Real>(&self, values: &mut [T], strip: &Strip, value: T) {
         let (columns, pitch) = (self.sizes[3], self.storage.pitch);
         let Some(gaps) = values.get_mut(columns..(strip.rows.len() - 1) * pitch) else { return };
-        if pitch - columns > 4 {
-            return gaps.chunks_mut(pitch).for_each(|row| row[..pitch - columns].fill(value));
-        }
-        for column in 0..pitch - columns {
-            gaps[column..].iter_mut().step_by(pitch).for_each(|cell| *cell = value);
+        match pitch - columns {
+            0 => {}
+            1 => fill_each::<T, 1>(gaps, pitch, 1, value),
+            len @ 2..4 => fill_each::<T, 2>(gaps, pitch, len, value),
+            len @ 4..8 => fill_each::<T, 4>(gaps, pitch, len, value),
+            len @ 8..=16 => fill_each::<T, 8>(gaps, pitch, len, value),
+            len @ 17..=32 => fill_each::<T, 16>(gaps, pitch, len, value),
+            len => gaps.chunks_mut(pitch).for_each(|row| row[..len].fill(value)),
         }
     }
 

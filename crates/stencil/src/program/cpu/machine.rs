@@ -1,10 +1,11 @@
 //! An accumulator machine. Each instruction works on a block of up to 16 vectors that stay in registers, which hides the
 //! cost of its dispatch. Its other operands come straight from memory.
 
+use std::marker::PhantomData;
 use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
 
 use purlin_core::internal::fearless_simd::prelude::*;
-use purlin_core::internal::fearless_simd::{Level, dispatch};
+use purlin_core::internal::fearless_simd::{Level, SimdFloatElement, dispatch};
 use purlin_core::internal::vector::prefetch;
 
 use crate::cpu::Real;
@@ -17,35 +18,42 @@ pub(super) const BLOCK_BYTES: usize = 16 * VECTOR_BYTES;
 /// The smallest block at the widest level, and so the least that a job has.
 pub(super) const LEAST_BYTES: usize = 4 * VECTOR_BYTES;
 
-/// How an instruction takes an operand. It is no enum, since it is a const parameter.
-pub(super) type Mode = u8;
-/// The accumulator.
-pub(super) const ACC: Mode = b'A';
-/// A place with one number for all cells.
-pub(super) const NUM: Mode = b'N';
-/// A place with a value for each cell.
-pub(super) const MEM: Mode = b'M';
-/// Either, a little more slowly.
-pub(super) const ANY: Mode = b'X';
-/// The difference of two places with a value for each cell.
-pub(super) const DIFF: Mode = b'D';
-/// Modes up to this are the sum of so many such places, from left to right. A Laplacian has two for each axis.
+/// The most places of one operand. A Laplacian has two for each axis.
 pub(super) const MOST_TAPS: usize = 6;
 
-/// Where an operand is. All three count bytes.
+/// How an instruction takes an operand.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Mode {
+    /// The accumulator.
+    Acc,
+    /// A place with one number for all cells.
+    Num,
+    /// A place with a value for each cell.
+    Mem,
+    /// Either, but a number is loaded for each vector.
+    Any,
+    /// `Mem - Mem`
+    Diff,
+    /// `Mem * Mem`
+    Prod,
+    /// `Mem * Num`
+    Scaled,
+    /// So many `Mem`, added from left to right.
+    Sum(usize),
+}
+
+/// Where an operand is. Both count bytes.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Place {
     address: usize,
     /// All ones if it moves on from block to block, and otherwise 0.
     moves: usize,
-    /// All ones if it moves on from vector to vector.
-    spreads: usize,
 }
 
 impl Place {
     /// A value for each of the cells.
     pub(super) fn cells(address: usize) -> Self {
-        Self { address, moves: !0, spreads: !0 }
+        Self { address, moves: !0 }
     }
 
     /// The address of its first cell, if it has a value for each.
@@ -55,12 +63,7 @@ impl Place {
 
     /// [`BLOCK_BYTES`] that serve each block in turn.
     pub(super) fn block(address: usize) -> Self {
-        Self { address, moves: 0, spreads: !0 }
-    }
-
-    /// [`VECTOR_BYTES`] of one number.
-    pub(super) fn number(address: usize) -> Self {
-        Self { address, moves: 0, spreads: 0 }
+        Self { address, moves: 0 }
     }
 }
 
@@ -68,7 +71,7 @@ impl Place {
 pub(super) struct Instruction {
     pub(super) opcode: Opcode,
     /// The indices of the places that its modes take, in their order.
-    pub(super) places: [u16; MOST_TAPS + 1],
+    pub(super) places: [u16; MOST_TAPS + 2],
 }
 
 /// One primitive with its operands' modes. The result goes to the accumulator.
@@ -91,8 +94,61 @@ fn unrolled<const N: usize>(mut body: impl FnMut(usize)) {
     each!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
 }
 
+/// What each mode takes of an instruction's places, and how it forms one vector from that.
+macro_rules! operand {
+    (mode $taps:literal) => {
+        Mode::Sum($taps)
+    };
+    (mode $mode:ident) => {
+        Mode::$mode
+    };
+    (take Acc, $block:ident) => {
+        ()
+    };
+    (take Num, $block:ident) => {
+        $block.number()
+    };
+    (take Scaled, $block:ident) => {
+        ($block.cells::<1>(), $block.number())
+    };
+    (take Diff, $block:ident) => {
+        $block.cells::<2>()
+    };
+    (take Prod, $block:ident) => {
+        $block.cells::<2>()
+    };
+    (take $taps:literal, $block:ident) => {
+        $block.cells::<$taps>()
+    };
+    (take $mem_or_any:ident, $block:ident) => {
+        $block.cells::<1>()
+    };
+    (form Acc, $taken:ident, $index:ident, $acc:ident) => {{
+        let () = $taken;
+        $acc[$index]
+    }};
+    (form Num, $taken:ident, $index:ident, $acc:ident) => {
+        $taken
+    };
+    (form Scaled, $taken:ident, $index:ident, $acc:ident) => {
+        $taken.0.load(0, $index) * $taken.1
+    };
+    (form Diff, $taken:ident, $index:ident, $acc:ident) => {
+        $taken.load(0, $index) - $taken.load(1, $index)
+    };
+    (form Prod, $taken:ident, $index:ident, $acc:ident) => {
+        $taken.load(0, $index) * $taken.load(1, $index)
+    };
+    (form $taps:literal, $taken:ident, $index:ident, $acc:ident) => {
+        $taken.sum($index)
+    };
+    (form $mem_or_any:ident, $taken:ident, $index:ident, $acc:ident) => {
+        $taken.load(0, $index)
+    };
+}
+
 macro_rules! instruction_set {
-    ($($primitive:ident $operands:tt => $value:expr, { $($opcode:ident $modes:tt),* })*) => {
+    ($($primitive:ident $operands:tt => $value:expr, { $($opcode:ident [$($mode:tt),*]),* })*) => {
         #[derive(Debug, Clone, Copy)]
         pub(super) enum Opcode {
             Load,
@@ -101,66 +157,77 @@ macro_rules! instruction_set {
         }
 
         /// Each primitive has forms for the accumulator first, and any places after it.
-        pub(super) const FORMS: &[Form] =
-            &[$($(Form { opcode: Opcode::$opcode, primitive: Primitive::$primitive, modes: &$modes },)*)*];
+        pub(super) const FORMS: &[Form] = &[$($(
+            Form { opcode: Opcode::$opcode, primitive: Primitive::$primitive, modes: &[$(operand!(mode $mode)),*] },
+        )*)*];
 
+        /// The values of the block that lies `offset` bytes from the first cell.
+        ///
         /// # Safety
-        /// That of [`run`], for the block's cells.
+        /// That of [`run`], and the block is within the cells.
         #[inline(always)]
-        unsafe fn evaluate<S: Simd, T: Real, const N: usize>(code: &[Instruction], block: Block<S>) -> [T::Native<S>; N] {
-            let mut acc = [T::Native::<S>::splat(block.simd, T::default()); N];
-            for instruction in code {
-                let mut places = instruction.places.as_ptr();
+        unsafe fn evaluate<S: Simd, T: Real, const N: usize>(simd: S, job: Job<'_>, offset: usize) -> [T::Native<S>; N] {
+            let mut acc = [T::Native::<S>::splat(simd, T::default()); N];
+            for instruction in job.code {
+                let (places, indices) = (job.places.as_ptr(), instruction.places.as_ptr());
+                let mut block = Block::<S, T, N> { simd, places, indices, offset, element: PhantomData };
                 // SAFETY: no form takes more places than an instruction has, and the caller vouches for them.
                 unsafe {
                     match instruction.opcode {
-                        Opcode::Load => instruction_set!(@apply acc, block, places, [a], [ANY], a),
-                        Opcode::Store => store::<S, T, N>(&acc, block.place(&mut places).address),
-                        $($(Opcode::$opcode => instruction_set!(@apply acc, block, places, $operands, $modes, $value),)*)*
+                        Opcode::Load => instruction_set!(@apply acc, block, [a], [Any], a),
+                        Opcode::Store => store::<S, T, N>(&acc, block.place().address),
+                        $($(Opcode::$opcode => instruction_set!(@apply acc, block, $operands, [$($mode),*], $value),)*)*
                     }
                 }
             }
             acc
         }
     };
-    (@apply $acc:ident, $block:ident, $places:ident, [$($operand:ident),*], [$($mode:tt),*], $value:expr) => {{
-        $(let $operand = $block.operand::<$mode>(&mut $places);)*
+    (@apply $acc:ident, $block:ident, [$($operand:ident),*], [$($mode:tt),*], $value:expr) => {{
+        $(let $operand = operand!(take $mode, $block);)*
         unrolled::<N>(#[inline(always)] |index| {
-            $(let $operand = $block.fetch::<T, $mode>($operand, index, $acc[index]);)*
+            $(let $operand = operand!(form $mode, $operand, index, $acc);)*
             $acc[index] = $value;
         });
     }};
 }
 
-// An opcode ends in its modes.
+// An opcode ends in its modes, with X for `Any`. The more a form does, the fewer values pass through memory.
 instruction_set! {
-    Neg[a] => -a, { Neg[ACC] }
-    Abs[a] => a.abs(), { Abs[ACC] }
-    Sqrt[a] => a.sqrt(), { Sqrt[ACC] }
-    Round[a] => a.round_ties_even(), { Round[ACC] }
-    Power2[a] => power2::<S, T>(a), { Power2[ACC] }
-    Exponent[a] => exponent::<S, T>(a), { Exponent[ACC] }
-    Add[a, b] => a + b, { AddAN[ACC, NUM], AddAM[ACC, MEM], AddAD[ACC, DIFF], AddMN[MEM, NUM], AddMM[MEM, MEM], Add3M[3, MEM] }
+    Neg[a] => -a, { Neg[Acc] }
+    Abs[a] => a.abs(), { Abs[Acc] }
+    Sqrt[a] => a.sqrt(), { Sqrt[Acc] }
+    Round[a] => a.round_ties_even(), { Round[Acc] }
+    Power2[a] => power2::<S, T>(a), { Power2[Acc] }
+    Exponent[a] => exponent::<S, T>(a), { Exponent[Acc] }
+    Add[a, b] => a + b, {
+        AddAN[Acc, Num], AddAM[Acc, Mem], AddAD[Acc, Diff], AddMN[Mem, Num], AddMM[Mem, Mem], Add2N[2, Num],
+        Add3M[3, Mem]
+    }
     Sub[a, b] => a - b, {
-        SubAN[ACC, NUM], SubAM[ACC, MEM], SubAD[ACC, DIFF], SubNA[NUM, ACC], SubMA[MEM, ACC], SubNM[NUM, MEM],
-        SubMM[MEM, MEM]
+        SubAN[Acc, Num], SubAM[Acc, Mem], SubAD[Acc, Diff], SubNA[Num, Acc], SubMA[Mem, Acc], SubNM[Num, Mem],
+        SubMM[Mem, Mem]
     }
     Mul[a, b] => a * b, {
-        MulAA[ACC, ACC], MulAN[ACC, NUM], MulAM[ACC, MEM], MulAD[ACC, DIFF], MulMN[MEM, NUM], MulMM[MEM, MEM]
+        MulAA[Acc, Acc], MulAN[Acc, Num], MulAM[Acc, Mem], MulAD[Acc, Diff], MulMN[Mem, Num], MulMM[Mem, Mem],
+        MulDN[Diff, Num], Mul6N[6, Num]
     }
-    Div[a, b] => a / b, { DivAX[ACC, ANY], DivXA[ANY, ACC] }
-    Min[a, b] => least::<S, T>(a, b), { Min[ACC, ANY] }
-    Max[a, b] => -least::<S, T>(-a, -b), { Max[ACC, ANY] }
+    Div[a, b] => a / b, { DivAX[Acc, Any], DivXA[Any, Acc], DivPA[Prod, Acc] }
+    Min[a, b] => least::<S, T>(a, b), { Min[Acc, Any] }
+    Max[a, b] => -least::<S, T>(-a, -b), { Max[Acc, Any] }
     MulAdd[a, b, c] => a.mul_add_precise(b, c), {
-        MulAddANN[ACC, NUM, NUM], MulAddANM[ACC, NUM, MEM], MulAddAMN[ACC, MEM, NUM], MulAddAMM[ACC, MEM, MEM],
-        MulAddMNA[MEM, NUM, ACC], MulAddMMA[MEM, MEM, ACC], MulAddDNA[DIFF, NUM, ACC], MulAddDMA[DIFF, MEM, ACC],
-        MulAdd2DA[2, DIFF, ACC], MulAdd2NA[2, NUM, ACC], MulAdd4NA[4, NUM, ACC], MulAdd6NA[6, NUM, ACC]
+        MulAddANN[Acc, Num, Num], MulAddANM[Acc, Num, Mem], MulAddAMN[Acc, Mem, Num], MulAddAMM[Acc, Mem, Mem],
+        MulAddAMS[Acc, Mem, Scaled], MulAddMNA[Mem, Num, Acc], MulAddMMA[Mem, Mem, Acc], MulAddDNA[Diff, Num, Acc],
+        MulAddDMA[Diff, Mem, Acc], MulAddPMA[Prod, Mem, Acc], MulAdd2DA[2, Diff, Acc], MulAdd2NA[2, Num, Acc],
+        MulAdd4NA[4, Num, Acc], MulAdd6NA[6, Num, Acc], MulAddMN4[Mem, Num, 4], MulAddMN6[Mem, Num, 6]
     }
-    MulSub[a, b, c] => a.mul_sub_precise(b, c), { MulSubAXX[ACC, ANY, ANY], MulSubXXA[ANY, ANY, ACC] }
-    NegMulAdd[a, b, c] => (-a).mul_add_precise(b, c), { NegMulAddAXX[ACC, ANY, ANY], NegMulAddMMA[MEM, MEM, ACC] }
-    IfLess[a, b, c, d] => a.simd_lt(b).select(c, d), { IfLess[ACC, ANY, ANY, ANY] }
-    IfAtMost[a, b, c, d] => a.simd_le(b).select(c, d), { IfAtMost[ACC, ANY, ANY, ANY] }
-    IfEqual[a, b, c, d] => a.simd_eq(b).select(c, d), { IfEqual[ACC, ANY, ANY, ANY] }
+    MulSub[a, b, c] => a.mul_sub_precise(b, c), { MulSubAXX[Acc, Any, Any], MulSubXXA[Any, Any, Acc] }
+    NegMulAdd[a, b, c] => (-a).mul_add_precise(b, c), {
+        NegMulAddAXX[Acc, Any, Any], NegMulAddMMA[Mem, Mem, Acc], NegMulAddPMA[Prod, Mem, Acc]
+    }
+    IfLess[a, b, c, d] => a.simd_lt(b).select(c, d), { IfLess[Acc, Any, Any, Any] }
+    IfAtMost[a, b, c, d] => a.simd_le(b).select(c, d), { IfAtMost[Acc, Any, Any, Any] }
+    IfEqual[a, b, c, d] => a.simd_eq(b).select(c, d), { IfEqual[Acc, Any, Any, Any] }
 }
 
 /// The bits of the fraction, the least number whose last place is 1, and that plus the exponent's bias.
@@ -189,82 +256,77 @@ fn least<S: Simd, T: Real>(a: T::Native<S>, b: T::Native<S>) -> T::Native<S> {
     SimdFloat::from_bits(a.simd_lt(b).select(a, b).to_bits() | b.simd_lt(a).select(b, a).to_bits())
 }
 
-/// The cells that the accumulator stands for.
-#[derive(Clone, Copy)]
-struct Block<S> {
+/// A block's values in memory. Slices would be tested for null at each vector, which takes longer than the arithmetic.
+type Vectors<S, T, const N: usize> = [<<T as SimdFloatElement>::Native<S> as SimdBase<S>>::Array; N];
+
+/// The cells that the accumulator stands for, while one instruction takes its places.
+struct Block<S, T, const N: usize> {
     simd: S,
     places: *const Place,
+    /// The next of the instruction's.
+    indices: *const u16,
     /// The bytes from the first of all cells.
     offset: usize,
+    element: PhantomData<T>,
 }
 
 /// These are sound for the places of an instruction that [`run`] was given, in the modes of its form.
-impl<S: Simd> Block<S> {
+impl<S: Simd, T: Real, const N: usize> Block<S, T, N> {
     #[inline(always)]
-    unsafe fn place(self, indices: &mut *const u16) -> Place {
+    unsafe fn place(&mut self) -> Place {
         // SAFETY: the instruction has another index, and that is of a place.
         unsafe {
-            let place = *self.places.add(usize::from(**indices));
-            *indices = indices.add(1);
+            let place = *self.places.add(usize::from(*self.indices));
+            self.indices = self.indices.add(1);
             place
         }
     }
 
-    /// The addresses of the mode's places. A single one is followed by the bytes between its vectors.
     #[inline(always)]
-    unsafe fn operand<const MODE: Mode>(self, indices: &mut *const u16) -> [usize; MOST_TAPS] {
-        let mut addresses = [0; MOST_TAPS];
-        let count = match MODE {
-            ACC => 0,
-            NUM | MEM | ANY => 1,
-            DIFF => 2,
-            taps => usize::from(taps),
-        };
-        let mut step = 0;
-        for address in &mut addresses[..count] {
-            // SAFETY: the mode takes so many places.
-            let place = unsafe { self.place(indices) };
-            *address = place.address + if MODE == NUM { 0 } else { self.offset & place.moves };
-            step = S::u8s::LEN & place.spreads;
-        }
-        if MODE == ANY {
-            addresses[1] = step;
-        }
-        addresses
+    unsafe fn number(&mut self) -> T::Native<S> {
+        // SAFETY: the place is a block of its number.
+        SimdBase::load_array(self.simd, unsafe { *with_exposed_provenance(self.place().address) })
     }
 
     #[inline(always)]
-    unsafe fn fetch<T: Real, const MODE: Mode>(
-        self,
-        addresses: [usize; MOST_TAPS],
-        index: usize,
-        acc: T::Native<S>,
-    ) -> T::Native<S> {
-        let ([first, second, ..], along) = (addresses, index * S::u8s::LEN);
-        // SAFETY: each place has the block's cells, or a vector of its number.
+    unsafe fn vectors<'a>(&mut self) -> &'a Vectors<S, T, N> {
+        // SAFETY: the place has the block's cells, and no instruction both reads and stores.
         unsafe {
-            match MODE {
-                ACC => acc,
-                NUM => self.load::<T>(first),
-                MEM => self.load::<T>(first + along),
-                ANY => self.load::<T>(first + index * second),
-                DIFF => self.load::<T>(first + along) - self.load::<T>(second + along),
-                taps => {
-                    let mut sum = self.load::<T>(first + along);
-                    for address in &addresses[1..usize::from(taps)] {
-                        sum += self.load::<T>(address + along);
-                    }
-                    sum
-                }
-            }
+            let Place { address, moves } = self.place();
+            &*with_exposed_provenance(address.wrapping_add(self.offset & moves))
         }
     }
 
-    /// A slice would be tested for null at each vector, which takes longer than the arithmetic.
     #[inline(always)]
-    unsafe fn load<T: Real>(self, address: usize) -> T::Native<S> {
-        // SAFETY: only the block's cells are read.
-        SimdBase::load_array(self.simd, unsafe { *with_exposed_provenance(address) })
+    unsafe fn cells<'a, const TAPS: usize>(&mut self) -> Taps<'a, S, T, N, TAPS> {
+        // SAFETY: the mode takes so many places.
+        let mut taps = [unsafe { self.vectors() }; TAPS];
+        for tap in &mut taps[1..] {
+            // SAFETY: likewise.
+            *tap = unsafe { self.vectors() };
+        }
+        Taps { simd: self.simd, taps }
+    }
+}
+
+struct Taps<'a, S: Simd, T: Real, const N: usize, const TAPS: usize> {
+    simd: S,
+    taps: [&'a Vectors<S, T, N>; TAPS],
+}
+
+impl<S: Simd, T: Real, const N: usize, const TAPS: usize> Taps<'_, S, T, N, TAPS> {
+    #[inline(always)]
+    fn load(&self, tap: usize, index: usize) -> T::Native<S> {
+        SimdBase::load_array(self.simd, self.taps[tap][index])
+    }
+
+    #[inline(always)]
+    fn sum(&self, index: usize) -> T::Native<S> {
+        let mut sum = self.load(0, index);
+        for tap in 1..TAPS {
+            sum += self.load(tap, index);
+        }
+        sum
     }
 }
 
@@ -272,10 +334,11 @@ impl<S: Simd> Block<S> {
 /// Nothing else uses the vectors at `address`.
 #[inline(always)]
 unsafe fn store<S: Simd, T: Real, const N: usize>(acc: &[T::Native<S>; N], address: usize) {
+    // SAFETY: the caller's promise.
+    let vectors: &mut Vectors<S, T, N> = unsafe { &mut *with_exposed_provenance_mut(address) };
     unrolled::<N>(
         #[inline(always)]
-        // SAFETY: the caller's promise.
-        |index| unsafe { *with_exposed_provenance_mut(address + index * S::u8s::LEN) = acc[index].to_array() },
+        |index| vectors[index] = acc[index].to_array(),
     );
 }
 
@@ -297,7 +360,7 @@ unsafe fn run_blocks<S: Simd, T: Real, const N: usize>(simd: S, job: Job<'_>, mu
         }
         // SAFETY: the block is within the cells.
         unsafe {
-            let acc = evaluate::<S, T, N>(job.code, Block { simd, places: job.places.as_ptr(), offset });
+            let acc = evaluate::<S, T, N>(simd, job, offset);
             store::<S, T, N>(&acc, job.to + offset);
         }
         first += N * S::u8s::LEN;
@@ -333,9 +396,11 @@ pub(super) unsafe fn run<T: Real>(level: Level, job: Job<'_>) {
             } else if const { S::u8s::LEN == 32 } {
                 run_blocks::<S, T, 12>(simd, job, 0, 8 * S::u8s::LEN + 1)
             } else {
-                0
+                run_blocks::<S, T, 2>(simd, job, 0, 1)
             };
-            run_blocks::<S, T, 4>(simd, job, first, 1);
+            if const { S::u8s::LEN > 16 || cfg!(target_arch = "aarch64") } {
+                run_blocks::<S, T, 4>(simd, job, first, 1);
+            }
         }
     }
     // SAFETY: the caller's promise.

@@ -4,7 +4,6 @@ use std::ops::Range;
 use std::ptr::with_exposed_provenance;
 
 use purlin_core::internal::fearless_simd::dispatch;
-use purlin_core::internal::vector::copy_short;
 
 use super::corners::Receivers;
 use super::kernel::{Kernel, Scratch};
@@ -27,7 +26,7 @@ pub(super) unsafe fn update_box<T: Real>(
     let (Scene { layout, state, .. }, size) = (scene, size_of::<T>());
     let [present, next] = [Time::Before(0), Time::Next].map(|time| scene.address::<T>(Level { field, time }));
     let fill = T::from_f64(state.system.fields[field].edges.fill);
-    dispatch!(scene.level, _ => for strip in layout.strips(kernel.strip_rows, shot, cells) {
+    dispatch!(scene.level, _ => for strip in layout.strips(kernel.cuts, shot, cells) {
         let positions = layout.positions(&strip);
         let (first, len) = (positions.start * size, positions.len());
         // SAFETY: the caller's promise. An update does not read its own next level, and a cell's samples are its own.
@@ -51,16 +50,19 @@ pub(super) unsafe fn update_box<T: Real>(
 /// Puts the present values back in the cells near the edges.
 #[inline(always)]
 fn keep<T: Real>(layout: &Layout, strip: &Strip, kept: [usize; 3], present: &[T], next: &mut [T]) {
-    let [planes, rows, columns] = [0, 1, 2].map(|axis| kept[axis]..layout.sizes[1 + axis].saturating_sub(kept[axis]));
-    let Range { start, end } = strip.columns;
-    let [left, right] = [columns.start, columns.end].map(|column| column.clamp(start, end) - start);
-    for (index, row) in strip.rows.clone().enumerate() {
-        let first = index * layout.storage.pitch;
-        let left = if planes.contains(&strip.plane) && rows.contains(&row) { left } else { end - start };
-        for ends in [first..first + left, first + right..first + end - start] {
-            if !ends.is_empty() {
-                copy_short(&present[ends.clone()], &mut next[ends]);
-            }
-        }
+    // The strip's positions along an axis that are not kept, counted from its first.
+    let updated = |axis: usize, Range { start, end }: Range<usize>| {
+        let [first, last] = [kept[axis], layout.sizes[1 + axis].saturating_sub(kept[axis])];
+        first.clamp(start, end) - start..last.max(first).clamp(start, end) - start
+    };
+    let is_kept = updated(0, strip.plane..strip.plane + 1).is_empty();
+    let (rows, columns) =
+        (if is_kept { 0..0 } else { updated(1, strip.rows.clone()) }, updated(2, strip.columns.clone()));
+    let (pitch, len) = (layout.storage.pitch, strip.columns.len());
+    for first in (0..rows.start).chain(rows.end..strip.rows.len()).map(|row| row * pitch) {
+        next[first..][..len].copy_from_slice(&present[first..][..len]);
+    }
+    for column in (0..columns.start).chain(columns.end..len) {
+        rows.clone().map(|row| row * pitch + column).for_each(|cell| next[cell] = present[cell]);
     }
 }

@@ -1,10 +1,10 @@
 //! Where a formula's reads find their values for a strip, also beyond the first and last rows and planes.
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::ptr::with_exposed_provenance;
 
-use super::layout::{Layout, STRIP_LEN, Strip, elements};
+use super::layout::{Cuts, Layout, STRIP_LEN, Strip, elements, make_even};
 use super::machine::{BLOCK_BYTES, Place};
 use super::scene::Scene;
 use crate::axis::Axis;
@@ -13,6 +13,8 @@ use crate::program::graph::{Level, Offset, Time};
 
 /// About the most elements in all buffers of a formula's windows.
 const GATHERED_LEN: usize = 64 * STRIP_LEN;
+/// Gathering so much takes longer than giving the rows at an edge a strip of their own.
+const WORTH_A_STRIP_BYTES: usize = 12 << 10;
 
 /// One thread's memory for a window: a block for when it has one value throughout, and then its gathered rows.
 #[derive(Debug)]
@@ -64,14 +66,45 @@ impl<T: Real> Lines<T> {
         // SAFETY: without a stride it is a cell of a profile, which no step writes.
         if self.strides[3] == 0 { Line::Even(unsafe { *with_exposed_provenance(address) }) } else { Line::At(address) }
     }
+
+    /// Copies `len` elements of some lines to those that lie a pitch apart from `to` on. If they `come_whole`, one copy
+    /// takes all that are within the grid, with their gaps.
+    ///
+    /// # Safety
+    /// That of [`Self::get`]. The lines are so long, and nothing else uses their copies.
+    #[inline(always)]
+    unsafe fn gather(
+        &self,
+        Range { mut start, end }: Range<usize>,
+        len: usize,
+        come_whole: bool,
+        to: usize,
+        pitch: usize,
+    ) {
+        while start < end {
+            let row = usize::try_from(self.top + start as isize).unwrap_or(usize::MAX);
+            let count = if come_whole { self.rows.size.saturating_sub(row).clamp(1, end - start) } else { 1 };
+            // SAFETY: the caller's promise.
+            unsafe {
+                let values = elements::<T>(to + start * pitch * size_of::<T>(), (count - 1) * pitch + len);
+                match self.get(start) {
+                    Line::At(from) => {
+                        values.as_mut_ptr().copy_from_nonoverlapping(with_exposed_provenance(from), values.len())
+                    }
+                    Line::Even(value) => values.fill(value),
+                }
+            }
+            start += count;
+        }
+    }
 }
 
-/// The windows of these reads, each of which has a place, in the order of their grids. Also the most rows of a strip.
+/// The windows of these reads, each of which has a place, in the order of their grids. Also the strips that suit them.
 pub(super) fn windows(
     layout: &Layout,
     element_bytes: usize,
     reads: Vec<(Level, Offset, usize)>,
-) -> (Vec<Window>, usize) {
+) -> (Vec<Window>, Cuts) {
     let (mut planes, pitch) = (BTreeMap::new(), layout.storage.pitch);
     for (level, [plane, row, column], place) in reads {
         let time = if let Time::Before(steps) = level.time { Some(steps) } else { None };
@@ -94,7 +127,11 @@ pub(super) fn windows(
             windows.push(Window { level, plane, rows: top..=bottom, columns: left..=right, taps, gathered_len });
         }
     }
-    (windows, strip_rows)
+    let reaches = windows.iter().map(|window| window.rows.start().unsigned_abs().max(window.rows.end().unsigned_abs()));
+    let reach = reaches.max().unwrap_or(0);
+    let inner_rows = layout.sizes[2].saturating_sub(2 * reach).min(strip_rows);
+    let edge_rows = if inner_rows * pitch * element_bytes >= WORTH_A_STRIP_BYTES { reach } else { 0 };
+    (windows, Cuts { most_rows: strip_rows, edge_rows })
 }
 
 /// For each grid, the place that is the first to meet its cells.
@@ -142,10 +179,7 @@ impl Window {
             Line::At(address) if is_regular => address,
             Line::Even(value) if is_regular => {
                 // SAFETY: the block is this window's.
-                let values = unsafe { elements::<T>(block, BLOCK_BYTES / size) };
-                if values[0].to_f64().to_bits() != value.to_f64().to_bits() {
-                    values.fill(value);
-                }
+                make_even(unsafe { elements(block, BLOCK_BYTES / size) }, value);
                 return self.taps.iter().for_each(|&(place, _)| places[place] = Place::block(block));
             }
             _ => {
@@ -154,18 +188,9 @@ impl Window {
                 if strides[2..] == [0, 1] {
                     buffer.repeated_rows = known.max(height);
                 }
-                for row in known..height {
-                    // SAFETY: several rows come only with a buffer for them. A line ends within its row's ghosts.
-                    unsafe {
-                        let values = elements::<T>(block + BLOCK_BYTES + row * pitch * size, len);
-                        match lines.get(row) {
-                            Line::At(from) => {
-                                values.as_mut_ptr().copy_from_nonoverlapping(with_exposed_provenance(from), len)
-                            }
-                            Line::Even(value) => values.fill(value),
-                        }
-                    }
-                }
+                let come_whole = strip.rows.len() > 1 && strides[2..] == [pitch, 1];
+                // SAFETY: several rows come only with a buffer for them. A line ends within its row's ghosts.
+                unsafe { lines.gather(known..height, len, come_whole, block + BLOCK_BYTES, pitch) };
                 block + BLOCK_BYTES
             }
         };
