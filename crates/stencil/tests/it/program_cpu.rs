@@ -59,6 +59,12 @@ fn points(sizes: [usize; 4], rank: usize, rng: &mut Rng) -> (Vec<f64>, Vec<(usiz
     (coordinates, corners)
 }
 
+/// Of a whole number below 16 times the prime.
+fn modulo(sum: Expr) -> Expr {
+    let multiples = [8.0, 4.0, 2.0, 1.0].map(|times| times * f64::from(PRIME));
+    multiples.iter().fold(sum, |sum, &by| sum.less_than(by).select(sum, sum - by))
+}
+
 /// Holds a random system of modular sums against the model.
 fn check_sums(shots: usize, shape: &[usize], reach: isize, steps: usize, seed: u64) -> Result<()> {
     let (rng, rank) = (&mut Rng::with_seed(seed), shape.len());
@@ -92,10 +98,21 @@ fn check_sums(shots: usize, shape: &[usize], reach: isize, steps: usize, seed: u
             let field = grids[grid].field;
             (if level == 0 { field.next() } else { *field.before(level - 1) }).at(&offset[3 - rank..])
         };
-        let sum = grids[own].taps.iter().map(read).sum::<Expr>() + if own == 0 { *sources } else { 0.0.into() };
-        let multiples = [8.0, 4.0, 2.0, 1.0].map(|times| times * f64::from(PRIME));
-        program
-            .update(grids[own].field, multiples.iter().fold(sum, |sum, &by| sum.less_than(by).select(sum, sum - by)));
+        let mut sum = grids[own].taps.iter().map(read).sum::<Expr>();
+        // Half of the updates take that at several cells, so that it is hoisted.
+        if rng.bool() && reach < 1024 {
+            let mut shifts = vec![[0; 3]; rng.usize(2..=4)];
+            shifts.iter_mut().for_each(|shift| shift[rng.usize(3 - rank..3)] = rng.isize(-2..=2));
+            sum = shifts.iter().map(|shift| modulo(sum).at(&shift[3 - rank..])).sum();
+            let moved = |&(grid, level, offset): &(usize, usize, [isize; 3]), shift: &[isize; 3]| {
+                let along =
+                    |axis: usize| if varies[grid].contains(&(1 + axis)) { offset[axis] + shift[axis] } else { 0 };
+                (grid, level, [0, 1, 2].map(along))
+            };
+            let taps = std::mem::take(&mut grids[own].taps);
+            grids[own].taps = shifts.iter().flat_map(|shift| taps.iter().map(|tap| moved(tap, shift))).collect();
+        }
+        program.update(grids[own].field, modulo(sum + if own == 0 { *sources } else { 0.0.into() }));
     }
     let (last, total) = (grids[evolving - 1].field, program.sum(grids[0].field.along(rank - 1, 0) - 70.0));
     let (receivers, greatest) = (program.receivers(last), program.maximum(last - 70.0));
@@ -313,5 +330,23 @@ fn each_part_of_a_split_step_computes_only_its_own_cells() -> Result<()> {
         let expected = [0.0, 11.0, 11.0, 1.0, 1.0, 1.0, 1.0, 11.0, 0.0].map(|value| vec![value; plane]).concat();
         assert!(run.to_vec::<f32>(u)? == expected, "{shape:?}");
     }
+    Ok(())
+}
+
+/// In a plane an expression at several cells is hoisted, and across planes it is not.
+#[test]
+fn hoisting_changes_no_bit() -> Result<()> {
+    let cahn_hilliard = |shape: [usize; 3], axis: usize| {
+        let (mut program, mut rng) = (Program::new(3), Rng::with_seed(3));
+        let u = program.field("u");
+        let potential = u.tanh() * u - 0.5 * u.second_derivative(axis, 2);
+        program.update(u, u + 0.01 * potential.second_derivative(axis, 4) + 0.1 * (u.exp() * u).derivative(axis, 2));
+        let mut run = program.plan(&Cpu::new(), shape)?;
+        run.write(u, &(0..500).map(|_| rng.f32()).collect::<Vec<_>>())?;
+        run.advance(3)?;
+        bits::<f32>(&run, u)
+    };
+    let unhoisted = cahn_hilliard([500, 1, 1], 0)?;
+    assert!(cahn_hilliard([1, 500, 1], 1)? == unhoisted && cahn_hilliard([1, 1, 500], 2)? == unhoisted);
     Ok(())
 }

@@ -3,17 +3,17 @@
 
 use std::collections::HashMap;
 
+use super::hoist::{Input, Ops};
 use super::machine::{FORMS, Form, Instruction, MOST_TAPS, Mode, Opcode};
-use crate::program::formula::{Formula, Op, Primitive};
-use crate::program::graph::Level;
+use crate::program::formula::{Op, Primitive};
 
 /// What a place holds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Content {
     /// Any operation but `Apply`.
-    Leaf(Op<Level>),
+    Leaf(Op<Input>),
     /// The opposite of a number or a uniform.
-    Negated(Op<Level>),
+    Negated(Op<Input>),
     Temporary(usize),
 }
 
@@ -31,7 +31,7 @@ struct Step {
 }
 
 struct Compiler {
-    ops: Vec<Op<Level>>,
+    ops: Ops,
     /// The values from here on are the opposites of their numbers.
     first_negated: usize,
     uses: Vec<usize>,
@@ -40,8 +40,8 @@ struct Compiler {
 }
 
 /// The instructions, which leave the result in the accumulator, and the contents of their places.
-pub(super) fn compile(formula: &Formula<Level>) -> (Vec<Instruction>, Vec<Content>) {
-    let (ops, count) = (formula.ops.clone(), formula.ops.len());
+pub(super) fn compile(ops: Ops) -> (Vec<Instruction>, Vec<Content>) {
+    let count = ops.len();
     let mut uses = vec![0; count];
     ops.iter().flat_map(Op::operands).for_each(|&operand| uses[operand] += 1);
     let mut compiler = Compiler { ops, first_negated: count, uses, is_computed: vec![false; count], steps: Vec::new() };

@@ -114,6 +114,17 @@ impl Layout {
         first..first + (strip.rows.len() - 1) * self.storage.pitch + strip.columns.len()
     }
 
+    /// The cuts for a box with these columns. Only whole rows share a strip.
+    #[inline(always)]
+    pub(super) fn cuts_for(&self, cuts: Cuts, columns: &Range<usize>) -> Cuts {
+        if columns.len() == self.sizes[3] { cuts } else { Cuts { most_rows: 1, ..cuts } }
+    }
+
+    /// The most rows of any strip.
+    pub(super) fn most_rows(&self) -> usize {
+        (STRIP_LEN / self.storage.pitch).clamp(1, self.sizes[2])
+    }
+
     /// Cuts a box of cells into strips.
     #[inline(always)]
     pub(super) fn strips(
@@ -122,12 +133,11 @@ impl Layout {
         shot: usize,
         [planes, rows, columns]: [Range<usize>; 3],
     ) -> impl Iterator<Item = Strip> {
-        let height = if columns.len() == self.sizes[3] { most_rows } else { 1 };
         let (mut plane, mut row, mut column) = (planes.start, rows.start, columns.start);
         let (ends, is_empty) = ([edge_rows, self.sizes[2] - edge_rows], rows.is_empty() || columns.is_empty());
         std::iter::from_fn(move || {
             let end = ends.into_iter().find(|&end| row < end).map_or(rows.end, |end| end.min(rows.end));
-            let (bottom, right) = (end.min(row + height), columns.end.min(column + STRIP_LEN));
+            let (bottom, right) = (end.min(row + most_rows), columns.end.min(column + STRIP_LEN));
             let strip = Strip { shot, plane, rows: row..bottom, columns: column..right };
             (plane, row, column) = match () {
                 _ if right < columns.end => (plane, row, right),

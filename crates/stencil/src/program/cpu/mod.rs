@@ -5,6 +5,7 @@
 
 mod compile;
 mod corners;
+mod hoist;
 mod kernel;
 mod layout;
 mod machine;

@@ -69,7 +69,7 @@ pub(super) unsafe fn fold_box<T: Real>(
 ) -> f64 {
     let (neutral, mut lanes) = (T::from_f64(fold.neutral()), [[fold.neutral(); 8]; VECTORS]);
     let mut values = [neutral; STRIP_LEN];
-    for strip in scene.layout.strips(kernel.cuts, shot, cells) {
+    for strip in scene.layout.strips(scene.layout.cuts_for(kernel.cuts, &cells[2]), shot, cells) {
         let len = scene.layout.positions(&strip).len();
         // SAFETY: the caller's promise.
         unsafe { kernel.evaluate(scene, scratch, &strip, &mut values[..len]) };

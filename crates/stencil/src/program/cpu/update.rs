@@ -26,7 +26,7 @@ pub(super) unsafe fn update_box<T: Real>(
     let (Scene { layout, state, .. }, size) = (scene, size_of::<T>());
     let [present, next] = [Time::Before(0), Time::Next].map(|time| scene.address::<T>(Level { field, time }));
     let fill = T::from_f64(state.system.fields[field].edges.fill);
-    dispatch!(scene.level, _ => for strip in layout.strips(kernel.cuts, shot, cells) {
+    dispatch!(scene.level, _ => for strip in layout.strips(layout.cuts_for(kernel.cuts, &cells[2]), shot, cells) {
         let positions = layout.positions(&strip);
         let (first, len) = (positions.start * size, positions.len());
         // SAFETY: the caller's promise. An update does not read its own next level, and a cell's samples are its own.

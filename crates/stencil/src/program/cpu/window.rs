@@ -112,7 +112,7 @@ pub(super) fn windows(
     }
     planes.values_mut().for_each(|(_, reads)| reads.sort_unstable());
     let lines: usize = planes.values().map(|(_, reads)| reads.chunk_by(|a, b| a.0 == b.0).count()).sum();
-    let strip_rows = (STRIP_LEN.min(GATHERED_LEN / lines.max(1)) / pitch).clamp(1, layout.sizes[2]);
+    let strip_rows = (GATHERED_LEN / lines.max(1) / pitch).clamp(1, layout.most_rows());
 
     let mut windows = Vec::new();
     for ((.., plane), (level, reads)) in planes {
@@ -143,7 +143,8 @@ impl Window {
     /// Points its places at the strip's operands.
     ///
     /// # Safety
-    /// The buffer is this window's. The strip is within the grid, and has no more rows than the window was made for.
+    /// The buffer is this window's. The strip has no more rows than the window was made for, and what it reads of them
+    /// is within their ghosts.
     /// Nothing else writes the cells that it reads, or their ghosts.
     #[inline(always)]
     pub(super) unsafe fn locate<T: Real>(
@@ -174,7 +175,7 @@ impl Window {
             height == 1 || plane.is_none() || strides[2..] == [0, 0] || is_inside && strides[2..] == [pitch, 1];
 
         let block = buffer.address;
-        // SAFETY: the strip is within the grid.
+        // SAFETY: the address and the strides are the level's.
         let first = match unsafe { lines.get(0) } {
             Line::At(address) if is_regular => address,
             Line::Even(value) if is_regular => {
