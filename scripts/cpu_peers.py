@@ -1,11 +1,11 @@
 #!/usr/bin/env python3
 """Times outside CPU libraries on the f32 workloads of a bench report, and adds them to it as peers.
 
-usage: cpu_peers.py REPORT.json      (needs: pip install numpy onnx onnxruntime threadpoolctl)
+usage: cpu_peers.py REPORT.json      (needs: pip install numpy onnx onnxruntime threadpoolctl, and devito for programs)
 
 Packed dense layers and convolutions get ONNX Runtime, with constant weights and always in NCHW.
-Unpacked products get NumPy. Both use the report's thread count and a preallocated output, and leave out
-any bias, activation or residual. Run it right after the bench.
+Unpacked products get NumPy, and stencil programs Devito. All use the report's thread count and a preallocated
+output, and leave out any bias, activation, residual, source or receiver. Run it right after the bench.
 """
 import json
 import os
@@ -15,6 +15,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from typing import Any
 
 for tuning in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # they would hold NumPy to an old processor's kernels
     os.environ.pop(tuning, None)
@@ -68,6 +69,47 @@ def numpy_call(family: str, spec: Spec, threads: int) -> Call:
     return lambda: np.matmul(x, w, out=y)
 
 
+def devito_call(family: str, spec: Spec, threads: int) -> Call:
+    """One shot of a program of docs/benchmarking.md, with zeros beyond the edges."""
+    os.environ.update(DEVITO_LOGGING="ERROR", DEVITO_LANGUAGE="openmp" if threads > 1 else "C", OMP_NUM_THREADS=str(threads))
+    from devito import Eq, Function, Grid, Operator, TimeFunction
+    shape, name = numbers(spec, "shape"), spec["name"]
+    grid = Grid(tuple(shape), extent=[size - 1.0 for size in shape])
+    axes = grid.dimensions
+    orders = {"time_order": 2, "space_order": 8} if name == "acoustic" else {"space_order": 2}
+
+    def field(letter: str, scale: float, kind: Any = TimeFunction) -> Any:
+        made = kind(name=letter, grid=grid, **(orders if kind is TimeFunction else {"space_order": 2}))
+        made.data[:] = scale * rand(*shape)
+        return made
+
+    def at(value: Any, axis: Any, offset: int) -> Any:
+        return value.subs(axis, axis + offset * axis.spacing)
+
+    def curl(of: dict[int, Any], component: int, side: int) -> Any:
+        parts = (((component + 2) % 3, (component + 1) % 3, side), ((component + 1) % 3, (component + 2) % 3, -side))
+        return sum(sign * (at(of[part], axes[along], side) - of[part]) for part, along, sign in parts if part in of and along < len(axes))
+
+    if name == "diffusion":
+        u, k = field("u", 1), field("k", 0.1, Function)
+        updates = {u: u + 0.05 * sum((k + at(k, axis, side)) * (at(u, axis, side) - u) for axis in axes for side in (-1, 1))}
+    elif name == "gray-scott":
+        u, v = field("u", 1), field("v", 0.25)
+        updates = {u: u + 0.16 * u.laplace - u * v * v + 0.035 * (1 - u), v: v + 0.08 * v.laplace + u * v * v - 0.095 * v}
+    elif name == "fdtd":
+        e = {index: field(f"e{index}", 1) for index in range(3) if len(axes) == 3 or index == 2}
+        h = {index: field(f"h{index}", 1) for index in range(len(axes))}
+        next_h = {index: own.forward for index, own in h.items()}
+        updates = {own: own - 0.5 * curl(e, index, 1) for index, own in h.items()}
+        updates |= {own: own + 0.5 * curl(next_h, index, -1) for index, own in e.items()}
+    else:
+        u, c = field("u", 1), field("c", 0.1, Function)
+        d = sum(Function(name=f"d{axis}", dimensions=(axis,), shape=(size,)) for axis, size in zip(axes, shape))
+        updates = {u: (2 * u + (d - 1) * u.backward + c * u.laplace) / (1 + d)}
+    operator = Operator([Eq(own.forward, value) for own, value in updates.items()], subs=grid.spacing_map)
+    return lambda: operator(time_m=1, time_M=int(spec.get("steps", 1)))
+
+
 def quiet_us(call: Call) -> float:
     """The least of five medians, since the machine may be shared."""
     def seconds() -> float:
@@ -86,10 +128,12 @@ def main(path: str) -> None:
     for result in report["results"]:
         family, _, rest = result["workload"].partition(":")
         spec = dict(pair.split("=") for pair in rest.split(",") if pair)
-        if not result.get("ok") or family not in ("dense", "conv") or spec.get("dtype", "f32") != "f32":
+        if not result.get("ok") or family not in ("dense", "conv", "program") or spec.get("dtype", "f32") != "f32":
+            continue
+        if family == "program" and spec.keys() & {"batch", "boundary"}:
             continue
         is_product = spec.get("packed") == "no" or int(spec.get("batch", 1)) > 1 or spec.get("transpose") in ("x", "both")
-        make = numpy_call if is_product else onnxruntime_call
+        make = devito_call if family == "program" else numpy_call if is_product else onnxruntime_call
         name, time_us = make.__name__.removesuffix("_call"), quiet_us(make(family, spec, report["device"]["threads"]))
         result["peers"] = [*(peer for peer in result.get("peers") or [] if peer["name"] != name), {"name": name, "time_us": time_us}]
         print(f"{result['workload']}: {name} {time_us:.0f} us, {time_us / result['time_us']:.2f} times ours")
