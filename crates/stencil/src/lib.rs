@@ -42,7 +42,7 @@ pub use axis::Boundary;
 pub use operands::{Coefficient, Operands};
 pub use plan::{Packed, Plan};
 pub use problem::Sweep;
-pub use program::{Domain, Expr, Field, Parameter, Program, Receivers, Reduction, Run, Sources};
+pub use program::{Domain, Expr, Field, Parameter, Program, Receivers, Reduction, Run, Sources, inspect};
 pub use purlin_core::{
     AnyDevice, Architecture, Buffer, Cpu, DType, Device, Element, Error, Float, Gpu, GpuInfo, Isa, PlanOptions, Result,
     Tuning, View, ViewMut, cudarc_0_19,

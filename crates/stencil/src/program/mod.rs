@@ -23,7 +23,7 @@ pub use self::expr::Expr;
 use self::graph::{Graph, Node};
 use self::handles::Handle;
 pub use self::handles::{Field, Parameter, Receivers, Reduction, Sources};
-pub use self::run::{Domain, Run};
+pub use self::run::{Domain, Run, inspect};
 use self::system::{Extent, Fold};
 use crate::axis::Boundary;
 

@@ -1,6 +1,9 @@
 //! A program on its grids.
 #![forbid(unsafe_code)]
 
+#[path = "inspect.rs"]
+pub mod inspect;
+
 use std::ops::Range;
 
 use purlin_core::internal::{Dims, Kind, copy, copy_rows, element_count, invalid, too_large};
