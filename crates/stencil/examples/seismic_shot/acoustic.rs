@@ -1,6 +1,7 @@
 //! The acoustic wave equation in a layered earth, with an absorbing layer on all sides. Axis 0 is depth.
 
 use std::f64::consts::PI;
+use std::ops::Range;
 
 use purlin_stencil::{Device, Expr, Field, Program, Receivers, Result, Run, Sources};
 
@@ -24,9 +25,14 @@ pub struct Model {
 impl Model {
     /// Four layers that dip along the last axis. The outer `absorbing` cells of `shape` damp the waves.
     pub fn layered(shape: &[usize], absorbing: usize) -> Self {
-        let (depths, columns, cells) = (shape[0], shape[shape.len() - 1], shape.iter().product::<usize>());
+        Self::slab(shape, absorbing, 0..shape[0])
+    }
+
+    /// The part of that at these depths.
+    pub fn slab(shape: &[usize], absorbing: usize, within: Range<usize>) -> Self {
+        let (depths, columns, plane) = (shape[0], shape[shape.len() - 1], shape[1..].iter().product::<usize>());
         let courant_squared = |cell: usize| {
-            let (depth, column) = (cell / (cells / depths), cell % columns);
+            let (depth, column) = (cell / plane, cell % columns);
             let layer = (5 * depth.saturating_sub(column / 8) / depths).saturating_sub(1).min(3);
             (VELOCITIES_M_PER_S[layer] * STEP_S / SPACING_M).powi(2) as f32
         };
@@ -35,10 +41,16 @@ impl Model {
             let inside = absorbing.saturating_sub(at.min(size - 1 - at)) as f32 / absorbing as f32;
             3.0 / absorbing as f32 * inside * inside
         };
+        let mut axes: Vec<_> = shape.iter().map(|&size| 0..size).collect();
+        axes[0] = within.clone();
         Self {
-            shape: shape.to_vec(),
-            courant_squared: (0..cells).map(courant_squared).collect(),
-            damping: shape.iter().map(|&size| (0..size).map(|at| damping(size, at)).collect()).collect(),
+            shape: axes.iter().map(Range::len).collect(),
+            courant_squared: (within.start * plane..within.end * plane).map(courant_squared).collect(),
+            damping: axes
+                .into_iter()
+                .zip(shape)
+                .map(|(axis, &size)| axis.map(|at| damping(size, at)).collect())
+                .collect(),
         }
     }
 }
@@ -70,13 +82,15 @@ impl Acoustic {
         Self { program, pressure: u, sources, receivers, courant_squared: c, damping }
     }
 
+    /// The fields that hold `model`, and their values.
+    pub fn inputs<'a>(&self, model: &'a Model) -> impl Iterator<Item = (Field, &'a Vec<f32>)> {
+        self.damping.iter().copied().zip(&model.damping).chain([(self.courant_squared, &model.courant_squared)])
+    }
+
     /// A run in `model`, at rest.
     pub fn plan(&self, device: &impl Device, model: &Model) -> Result<Run> {
         let mut run = self.program.plan(device, &model.shape)?;
-        run.write(self.courant_squared, &model.courant_squared)?;
-        for (&profile, values) in self.damping.iter().zip(&model.damping) {
-            run.write(profile, values)?;
-        }
+        self.inputs(model).try_for_each(|(field, values)| run.write(field, values))?;
         Ok(run)
     }
 }
