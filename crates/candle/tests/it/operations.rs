@@ -1,4 +1,4 @@
-use candle_core::{DType, Result, Tensor, Var};
+use candle_core::{DType, Device, Result, Tensor, Var};
 use purlin_candle::{Boundary, Compressed, Quality, Stencil, StencilLayer, matmul};
 
 use crate::{
@@ -91,6 +91,66 @@ fn a_stencil_has_a_gradient_with_every_boundary() -> Result<()> {
         }
         check(Stencil::from_array(&[3], &[1.0, -3.0, 2.0]).unwrap(), 1, &x)?;
         check(Stencil::heat(0.1, &[1.0; 3]).unwrap(), 3, &random(&[3, 4, 3], 4, device)?)
+    })
+}
+
+/// The matrix that applies centred `weights` along an axis of `size` cells.
+fn banded(weights: &[f64], size: usize, mode: Boundary, device: &Device) -> Result<Tensor> {
+    let mut matrix = vec![0.0; size * size];
+    for (row, (tap, weight)) in (0..size).flat_map(|row| weights.iter().enumerate().map(move |tap| (row, tap))) {
+        if let Some(column) = mode.source((row + tap) as isize - (weights.len() / 2) as isize, size) {
+            matrix[row * size + column] += weight;
+        }
+    }
+    Tensor::from_vec(matrix, (size, size), device)
+}
+
+#[test]
+fn separable_stencils_are_a_matrix_on_each_side() -> Result<()> {
+    let line = |len: usize, seed| random(&[len], seed, &Device::Cpu)?.to_dtype(DType::F64)? / (len as f64).sqrt();
+    let bell = |sigma: f64| {
+        let curve = (-4 * sigma as i32..=4 * sigma as i32).map(|tap| (-0.5 * (f64::from(tap) / sigma).powi(2)).exp());
+        curve.clone().map(|value| value / curve.clone().sum::<f64>()).collect::<Vec<_>>()
+    };
+    let uneven = |rows, columns| {
+        let lines = [line(rows, 1)?.to_vec1::<f64>()?, line(columns, 2)?.to_vec1()?];
+        Result::Ok((Stencil::separable(&[&lines[0], &lines[1]]).unwrap(), lines))
+    };
+    const { assert!(259 * 257 > Stencil::MAX_TAPS) };
+    let stencils =
+        [(Stencil::gaussian(&[1.0, 2.0]).unwrap(), [bell(1.0), bell(2.0)]), uneven(7, 11)?, uneven(259, 257)?];
+    let modes = [Boundary::Constant, Boundary::Wrap, Boundary::Nearest, Boundary::Reflect, Boundary::Mirror];
+    on_every_device(|device| {
+        for ((stencil, [down, across]), index) in stencils.iter().flat_map(|stencil| (0..5).map(move |i| (stencil, i)))
+        {
+            let (modes, dtype) = ([modes[index], modes[(index + 1) % 5]], [DType::F32, DType::F64][index % 2]);
+            let x = variable(&[2, 13, 20], 1, device)?;
+            let layer = StencilLayer::new(stencil.clone().boundaries(&modes)).steps(2);
+            let (down, across) = (banded(down, 13, modes[0], device)?, banded(across, 20, modes[1], device)?.t()?);
+            let step = |x: Tensor| down.broadcast_matmul(&x)?.broadcast_matmul(&across);
+            let expected = step(step(x.to_dtype(DType::F64)?)?)?.to_dtype(DType::F32)?;
+            assert_same_gradients(&x.to_dtype(dtype)?.apply(&layer)?.to_dtype(DType::F32)?, &expected, &[&x]);
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn separable_stencils_have_a_gradient_beside_kept_and_cut_borders() -> Result<()> {
+    let line = |len: usize, seed| random(&[len], seed, &Device::Cpu)?.affine(0.2, 0.1)?.to_vec1::<f32>();
+    on_every_device(|device| {
+        for ([rows, columns], mode) in
+            [[7, 9], [259, 257]].into_iter().flat_map(|sizes| [(sizes, Boundary::Keep), (sizes, Boundary::Valid)])
+        {
+            let stencil = Stencil::separable(&[&line(rows, 1)?, &line(columns, 2)?]).unwrap().boundary(mode);
+            let layer = StencilLayer::new(stencil);
+            // The layer is linear, so any weighted sum of its output is the input's product with that sum's gradient.
+            let x = Var::from_tensor(&random(&[rows + 3, columns + 4], 3, device)?.to_dtype(DType::F64)?)?;
+            let y = x.apply(&layer)?;
+            let sum = (random(y.dims(), 4, device)?.to_dtype(DType::F64)? * y)?.sum_all()?;
+            assert_close(&x.mul(sum.backward()?.get(&x).unwrap())?.sum_all()?, &sum);
+        }
+        Ok(())
     })
 }
 
