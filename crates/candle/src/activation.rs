@@ -118,7 +118,8 @@ impl Activation {
         let below_zero = |x: &Tensor, slope: Tensor| x.lt(0.0)?.where_cond(&slope, &x.ones_like()?);
         let slope = match self {
             Self::Identity => return Ok(gradient.clone()),
-            Self::Relu => return Ok(zero_where(y.le(&y.zeros_like()?)?, gradient)?),
+            // Two launches, where a comparison and a selection take five.
+            Self::Relu => return Ok((gradient * y.sign()?)?),
             Self::Relu6 => return Ok(zero_where((y.le(0.0)? + y.ge(6.0)?)?, gradient)?),
             Self::Sigmoid => wide_y().and_then(|y| &y * (1.0 - &y)?)?,
             Self::Tanh => (1.0 - wide_y()?.sqr()?)?,
