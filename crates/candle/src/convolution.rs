@@ -8,6 +8,7 @@ use purlin_core::ViewMut;
 
 use crate::dense::Dense;
 use crate::error::{Result, invalid, shown};
+use crate::im2col;
 use crate::layer::{Call, Operator, Parameters};
 use crate::plans::{self, Plans, SHARED};
 use crate::product::{Formula, Matrices};
@@ -15,8 +16,10 @@ use crate::site::{Custody, Site, purlin_dtype};
 
 const LEAST_VALUES_A_LIGHT_WEIGHT: usize = 4;
 const FEW_WEIGHTS: usize = 1 << 16;
+/// Up to this size, making room anew in each call would take longer than the kernels.
+const ALWAYS_KEPT_WEIGHTS: usize = 1 << 18;
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct Convolution<const RANK: usize, const AXES: usize> {
     pub(crate) padding: Padding,
     pub(crate) stride: [usize; RANK],
@@ -50,7 +53,7 @@ fn with_dense_lines(tensor: &Tensor) -> Result<Tensor> {
     Ok(if innermost.is_none_or(|(_, &stride)| stride == 1) { tensor.clone() } else { tensor.detach().contiguous()? })
 }
 
-/// Whether the weights are many, both in themselves and beside the call's input and output. No room is kept for those.
+/// Whether the weights are many, both in themselves and beside the call's input and output.
 fn has_heavy_weights(weight: &Tensor, call: &Call) -> bool {
     let values = call.output_shape.iter().product::<usize>().saturating_add(call.x.elem_count());
     weight.elem_count() > FEW_WEIGHTS.max(values / LEAST_VALUES_A_LIGHT_WEIGHT)
@@ -75,21 +78,25 @@ impl<const RANK: usize, const AXES: usize> Convolution<RANK, AXES> {
         Ok(if self.transposed { conv.transposed() } else { conv })
     }
 
-    /// A 1x1 layer whose packing would take much of the call runs as a product, on the weights where they lie.
+    /// A layer whose packing would take much of the call runs as a product, on the weights where they lie.
     fn run_as_product(&self, parameters: &Parameters, call: &Call) -> Result<Option<Storage>> {
         let Parameters { weight, bias, activation, precision } = parameters;
         let images = &call.x.dims()[if self.moves_channels_last() { 1 } else { 2 }..][..RANK];
         let is_one_pixel = images == [1; RANK];
         let is_pointwise = weight.dims()[2..] == [1; RANK]
-            && (self.padding, self.groups, self.transposed) == (Padding::all(0), 1, false)
+            && self.padding == Padding::all(0)
             && (self.stride == [1; RANK] || is_one_pixel);
-        if !is_pointwise || call.adds_after_activation || !(is_one_pixel || has_heavy_weights(weight, call)) {
+        let is_worthwhile = match is_pointwise {
+            true => is_one_pixel || has_heavy_weights(weight, call),
+            false => has_heavy_weights(weight, call) && !self.moves_channels_last() && im2col::is_small(weight, call),
+        };
+        if !is_worthwhile || self.groups != 1 || self.transposed || call.adds_after_activation {
             return Ok(None);
         }
-        let (weight, x) = (weight.detach().flatten_from(1)?, call.x.detach());
-        if is_one_pixel || self.moves_channels_last() {
+        let (filters, x) = (weight.detach().flatten_from(1)?, call.x.detach());
+        if is_pointwise && (is_one_pixel || self.moves_channels_last()) {
             let call = Call { x: if is_one_pixel { x.flatten_from(1)? } else { x }, ..call.clone() };
-            return Dense.run(&Parameters { weight, ..parameters.clone() }, &call).map(Some);
+            return Dense.run(&Parameters { weight: filters, ..parameters.clone() }, &call).map(Some);
         }
         // The filters are the product's rows, for which it has no bias.
         let addend = match (bias, &call.residual) {
@@ -101,7 +108,12 @@ impl<const RANK: usize, const AXES: usize> Convolution<RANK, AXES> {
             _ => return Ok(None),
         };
         let formula = Formula { precision: *precision, bias: None, addend: addend.as_ref(), activation: *activation };
-        formula.apply(&Matrices::rows(&weight)?, &Matrices::batch(&x.flatten_from(2)?, 1)?).map(Some)
+        let windows = if is_pointwise { x.flatten_from(2)? } else { im2col::windows(self, weight, call)? };
+        formula.apply(&Matrices::rows(&filters)?, &Matrices::batch(&windows, 1)?).map(Some)
+    }
+
+    pub(crate) fn run_on_packed_copy(&self, parameters: &Parameters, call: &Call) -> Result<Storage> {
+        self.run_pass(Pass::Forward, parameters, call.x.dims(), call)
     }
 
     /// Packs the weights as they are now, and runs a pass of the layer whose input has `input_shape`.
@@ -118,7 +130,7 @@ impl<const RANK: usize, const AXES: usize> Convolution<RANK, AXES> {
             Result::Ok(Refillable { _custody: site.custody(owner), packed, plan })
         };
 
-        if has_heavy_weights(weight, call) {
+        if weight.elem_count() > ALWAYS_KEPT_WEIGHTS && has_heavy_weights(weight, call) {
             // Only the planner's choice is kept, which spares it most of its search.
             return SHARED.with(
                 key,
@@ -158,7 +170,7 @@ impl<const RANK: usize, const AXES: usize> Operator for Convolution<RANK, AXES> 
     fn run(&self, parameters: &Parameters, call: &Call) -> Result<Storage> {
         match self.run_as_product(parameters, call)? {
             Some(y) => Ok(y),
-            None => self.run_pass(Pass::Forward, parameters, call.x.dims(), call),
+            None => self.run_on_packed_copy(parameters, call),
         }
     }
 

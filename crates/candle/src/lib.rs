@@ -32,6 +32,7 @@ mod error;
 mod frozen;
 mod gated;
 mod graph;
+mod im2col;
 mod layer;
 mod linear;
 mod lssc;

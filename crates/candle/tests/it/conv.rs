@@ -99,20 +99,46 @@ fn images_of_one_pixel() -> Result<()> {
 }
 
 #[test]
-fn wide_pointwise_layers_on_small_images() -> Result<()> {
+fn wide_layers_on_small_images() -> Result<()> {
     on_every_device(|device| {
-        let (weight, bias) = ((random(&[300, 230, 1, 1], 1, device)? * 0.1)?, random(&[300], 2, device)?);
-        let (images, added) = (random(&[2, 230, 3, 5], 3, device)?, random(&[300, 1, 5], 4, device)?);
-        for (bias, stride, is_last) in
-            [(None, 1, false), (Some(&bias), 1, false), (Some(&bias), 1, true), (None, 2, false)]
-        {
-            let layer = Conv2d::new(weight.clone(), bias.cloned(), config([0, stride, 1, 1])).channels_last(is_last);
-            for x in [images.clone(), images.narrow(0, 1, 1)?.narrow(3, 1, 4)?] {
+        let (weights, bias) = ((random(&[300, 230, 2, 3], 1, device)? * 0.05)?, random(&[300], 2, device)?);
+        let (images, added) = (random(&[5, 230, 3, 5], 3, device)?, random(&[300, 1, 7], 4, device)?);
+        let point = weights.narrow(2, 0, 1)?.narrow(3, 0, 1)?.contiguous()?;
+        for (weight, bias, geometry, is_last) in [
+            (&point, None, [0, 1, 1, 1], false),
+            (&point, Some(&bias), [0, 1, 1, 1], false),
+            (&point, Some(&bias), [0, 1, 1, 1], true),
+            (&point, None, [0, 2, 1, 1], false),
+            (&point, None, [1, 1, 1, 1], false),
+            (&weights, None, [1, 1, 1, 1], false),
+            (&weights, Some(&bias), [2, 2, 2, 1], false),
+            (&weights, Some(&bias), [1, 1, 1, 1], true),
+        ] {
+            let layer = Conv2d::new(weight.clone(), bias.cloned(), config(geometry)).channels_last(is_last);
+            let pixel = images.narrow(0, 2, 1)?.narrow(2, 1, 1)?.narrow(3, 2, 1)?;
+            for x in [images.clone(), images.narrow(0, 3, 2)?, images.narrow(0, 1, 1)?.narrow(3, 1, 4)?, pixel] {
                 let (sum, layer) = (plain(&layer, &x)?, layer.clone().activation(Activation::Silu));
                 assert_close(&layer.forward(&x)?, &sum.silu()?);
                 let added = added.narrow(2, 0, sum.dim(3)?)?;
                 let found = layer.forward_with(&x, Residual::BeforeActivation(&added))?;
                 assert_close(&found, &sum.broadcast_add(&added)?.silu()?);
+            }
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn wide_layers_keep_their_geometry_on_each_axis() -> Result<()> {
+    on_every_device(|device| {
+        for dtype in [DType::F32, DType::F16, DType::BF16] {
+            // Sums of these few small integers are exact in each type.
+            let draw = |shape: &[usize], seed| (random(shape, seed, device)? * 0.7)?.round()?.to_dtype(dtype);
+            let volume = Conv3d::new(draw(&[96, 64, 2, 3, 2], 1)?, None, Default::default());
+            let (volume, x) = (volume.stride([1, 2, 3]).dilation([2, 1, 1]), draw(&[2, 64, 4, 4, 5], 2)?);
+            for padding in [Padding::Same, Padding::SameLower, Padding::Faces([0, 2, 1, 1, 0, 0])] {
+                let layer = volume.clone().padding(padding);
+                assert_within(0.0, &x.apply(&layer)?, &x.apply(&layer.freeze()?)?);
             }
         }
         Ok(())
