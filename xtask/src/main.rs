@@ -28,6 +28,7 @@ Usage: cargo xtask COMMAND
   ptx [CRATE...] [--check]         Rebuild stale kernels; with --check, rebuild all and compare
   fit [TIMINGS [STEPS]]            Refit the cost model of dense and conv, by default to fixtures/bench/timings.txt
   candle [--cuda]                  Lint, test and pack purlin-candle; --cuda needs a GPU and the CUDA toolkit
+  candle [--cuda] --bench [ARGS]   Time models on plain candle and on purlin-candle
   python [--debug] [ARGS...]       Build, lint and test the wheel, in target/wheels unless --debug; ARGS go to pytest
   bindings                         Check the kernel crates beside cudarc's oldest and newest supported bindings
   package [--verify]               Pack every crate and check its contents; with --verify, build each package too
