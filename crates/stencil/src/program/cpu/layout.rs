@@ -188,12 +188,13 @@ impl Layout {
         }
     }
 
-    /// Sets all ghosts of the fields that the user has written. Steps keep them right from then on.
+    /// Sets the ghosts of the fields that the user has written. Steps keep them right from then on.
     pub(super) fn set_ghosts<T: Real>(&self, state: &mut State) {
-        // Profiles along other axes have none, since they are read at no other column.
-        for (field, ghosts) in
-            self.ghosts.iter().enumerate().filter(|&(field, ghosts)| state.is_written[field] && !ghosts.is_empty())
-        {
+        for (field, ghosts) in self.ghosts.iter().enumerate() {
+            // Profiles along other axes have none. Fill values have stayed since the first step.
+            if !state.is_written[field] || ghosts.iter().all(|(_, source)| source.is_none() && state.step > 0) {
+                continue;
+            }
             let (([rows, _], pitch), fill) = (state.rows(field), T::from_f64(state.system.fields[field].edges.fill));
             for values in state.grids[field].iter_mut().map(|grid| grid.host_mut::<T>()) {
                 for first in (0..rows).map(|row| self.storage.margin + row * pitch) {
