@@ -27,13 +27,14 @@ jobs:
   gpu:
     name: Tests and checks on a GPU
     # Code from a fork never runs on our own machine. The runner needs Rust, Python, xz, NVIDIA driver 580 or newer,
-    # and the CUDA 13.0 toolkit, for compute-sanitizer and for candle. The baseline that it is compared with is an H100's.
+    # NCCL, and the CUDA 13.0 toolkit, for compute-sanitizer and for candle. The baseline that it is compared with is an H100's.
     if: github.event_name != 'pull_request' || github.event.pull_request.head.repo.full_name == github.repository
     runs-on: [self-hosted, linux, gpu]
     timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
       - run: cargo xtask test --require-gpu
+      - run: cargo xtask ranks --nccl
       - run: cargo xtask candle --cuda
       - run: cargo xtask python
       - run: cargo xtask bundle

@@ -10,6 +10,7 @@ mod lint;
 mod package;
 mod ptx;
 mod python;
+mod ranks;
 mod test;
 mod workspace;
 
@@ -30,6 +31,7 @@ Usage: cargo xtask COMMAND
   candle [--cuda]                  Lint, test and pack purlin-candle; --cuda needs a GPU and the CUDA toolkit
   candle [--cuda] --bench [ARGS]   Time models on plain candle and on purlin-candle
   python [--debug] [ARGS...]       Build, lint and test the wheel, in target/wheels unless --debug; ARGS go to pytest
+  ranks [--nccl]                   Lint and test purlin-stencil-ranks under Open MPI; with --nccl, test it on a GPU instead
   bindings                         Check the kernel crates beside cudarc's oldest and newest supported bindings
   package [--verify]               Pack every crate and check its contents; with --verify, build each package too
   bundle                           Pack purlin and the GPU tests for a host that has no Rust
@@ -57,6 +59,7 @@ fn run(arguments: &[String]) -> Result<ExitCode> {
         "fit" => fit::run(&workspace, arguments)?,
         "package" => package::run(&workspace, arguments)?,
         "python" => python::run(&workspace, arguments)?,
+        "ranks" => ranks::run(&workspace, arguments)?,
         "ptx" => ptx::run(&workspace, arguments)?,
         "help" | "--help" | "-h" => print!("{USAGE}"),
         _ => bail!("there is no command {command:?}\n\n{USAGE}"),

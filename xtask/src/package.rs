@@ -49,7 +49,7 @@ mod tests {
             let readme = read_text(&workspace.crates().join(name).join("README.md")).unwrap();
             !readme.contains("[profile.dev.package.\"*\"]\nopt-level = 3\n")
         };
-        let libraries = ["candle", "conv", "core", "dense", "harness", "io", "lssc", "stencil"];
+        let libraries = ["candle", "conv", "core", "dense", "harness", "io", "lssc", "stencil", "stencil-ranks"];
         assert_eq!(libraries.into_iter().filter(lacks_the_profile).collect::<Vec<_>>(), [""; 0]);
     }
 }

@@ -4,6 +4,7 @@ use anyhow::{Result, bail};
 use xshell::cmd;
 
 use crate::cargo::Programs;
+use crate::ranks::NCCL_TESTS;
 use crate::workspace::Workspace;
 use crate::{ptx, take_flag};
 
@@ -25,7 +26,7 @@ pub fn run(workspace: &Workspace, arguments: &[String]) -> Result<()> {
         _ => bail!("`purlin info --device cuda` failed with {}: {reason}", probe.status),
     };
     let gpu_tests = has_gpu.then_some("--include-ignored");
-    cmd!(shell, "cargo test --workspace --no-fail-fast -- {gpu_tests...} {arguments...}").run()?;
+    cmd!(shell, "cargo test --workspace --no-fail-fast -- --skip {NCCL_TESTS} {gpu_tests...} {arguments...}").run()?;
     if !has_gpu {
         eprintln!("note: the tests that need a GPU were ignored ({reason})");
     }

@@ -13,11 +13,12 @@ mod acoustic;
 #[path = "../../stencil/examples/common/picture.rs"]
 mod picture;
 
+use std::path::Path;
 use std::time::Duration;
 
 use acoustic::{Acoustic, Model, ricker};
 use purlin_stencil::Cpu;
-use purlin_stencil_ranks::Group;
+use purlin_stencil_ranks::{Group, Result};
 
 const SHAPE: [usize; 2] = [240, 336];
 const ABSORBING: usize = 40;
@@ -25,16 +26,11 @@ const STEPS_A_ROW: usize = 8;
 const STEPS: usize = STEPS_A_ROW * SHAPE[0];
 const STEPS_A_SAVE: usize = STEPS / 4;
 
-fn main() -> picture::Result<()> {
-    let (device, folder) = (std::env::args().nth(2), std::env::args().nth(3));
-    let group = match device.as_deref() {
-        None | Some("cpu") => Group::mpi(&Cpu::new())?,
-        Some("gpu") => Group::nccl_by_mpi(Duration::from_secs(60))?,
-        Some(other) => return Err(format!("the device is {other:?}, but must be cpu or gpu").into()),
-    };
+/// The record, as `[steps, receivers]`.
+pub fn shoot(group: &Group, folder: Option<&Path>) -> Result<Vec<f32>> {
     let wave = Acoustic::new(2);
     let mut slab = group.plan(&wave.program, SHAPE)?;
-    if !folder.as_ref().map_or(Ok(false), |folder| slab.resume(folder))? {
+    if !folder.map_or(Ok(false), |folder| slab.resume(folder))? {
         for (field, values) in wave.inputs(&Model::slab(&SHAPE, ABSORBING, slab.planes())) {
             slab.write(field, values)?;
         }
@@ -49,7 +45,17 @@ fn main() -> picture::Result<()> {
     }
 
     let mut record = vec![0.0f32; STEPS * SHAPE[1]];
-    slab.read_record(wave.receivers, &mut record)?;
+    slab.read_record(wave.receivers, &mut record).map(|()| record)
+}
+
+fn main() -> picture::Result<()> {
+    let (device, folder) = (std::env::args().nth(2), std::env::args().nth(3));
+    let group = match device.as_deref() {
+        None | Some("cpu") => Group::mpi(&Cpu::new())?,
+        Some("gpu") => Group::nccl_by_mpi(Duration::from_secs(60))?,
+        Some(other) => return Err(format!("the device is {other:?}, but must be cpu or gpu").into()),
+    };
+    let record = shoot(&group, folder.as_deref().map(Path::new))?;
     if group.rank() == 0 {
         let traces = record.chunks(SHAPE[1]).step_by(STEPS_A_ROW).flatten().map(|pressure| 300.0 * pressure);
         picture::save("seismic_slabs.png", SHAPE[1], &[traces.collect()])?;

@@ -7,9 +7,6 @@ use purlin_core::internal::invalid;
 use purlin_stencil::inspect::{Outline, Read};
 use purlin_stencil::{Boundary, Result};
 
-/// A deeper pass computes more planes twice, so what it reaches stays within this part of a slab.
-const SLAB_PER_REACH: usize = 8;
-
 /// Pairs are of the lower and the upper side.
 #[derive(Debug, Clone)]
 pub(crate) struct Layout {
@@ -55,9 +52,12 @@ impl Layout {
         self.neighbours != [None; 2]
     }
 
-    /// The same for passes of up to `steps`, as far as the thinnest slab allows.
+    /// The same for passes of up to `steps`, as far as that pays.
+    ///
+    /// Each pass costs about half a step more, and each step `steps * reach` planes that another slab computes too. The
+    /// sum is least at the root below, where the halo is also well within the thinnest slab.
     pub(crate) fn deepened(&self, steps: usize) -> Self {
-        let most = (self.size / self.count).checked_div(SLAB_PER_REACH * self.reach).filter(|_| self.has_halos());
+        let most = (self.size / self.count).checked_div(2 * self.reach).map(usize::isqrt).filter(|_| self.has_halos());
         Self { steps: steps.min(most.unwrap_or(steps)).max(1), ..self.clone() }
     }
 

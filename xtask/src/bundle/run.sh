@@ -9,7 +9,7 @@ usage() {
   cat <<'EOF'
 Usage: run.sh [STEP [ARGS...]]
 
-Without a step, runs them all in this order.
+Without a step, runs all but the last in this order.
 
   tests       The tests that need a GPU; ARGS go to each test program
   check       purlin check ARGS
@@ -17,13 +17,14 @@ Without a step, runs them all in this order.
   memcheck    The same under compute-sanitizer's memcheck, by default on a few cases, and then each kind of cluster
   racecheck   The same under compute-sanitizer's racecheck
   bench       purlin bench ARGS
+  nccl        The tests of slabs over NCCL, which need libnccl.so
 EOF
 }
 
 run_tests() {
   local program status=0
   for program in "$here"/tests/*; do
-    "$program" --ignored "$@" || status=1
+    "$program" --ignored --skip over_nccl "$@" || status=1
   done
   return "$status"
 }
@@ -45,6 +46,7 @@ run_step() {
     check | bench) "$PURLIN_BIN" "$step" --device cuda "$@" ;;
     portable) CUDA_FORCE_PTX_JIT=1 run_step check "$@" ;;
     memcheck | racecheck) sanitize "$step" "$@" ;;
+    nccl) "$here/tests/stencil-ranks-it" --ignored --test-threads 1 "$@" ;;
     help | --help | -h) usage ;;
     *) usage >&2; return 2 ;;
   esac

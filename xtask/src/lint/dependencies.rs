@@ -16,6 +16,8 @@ fn may_depend(user: &str, dependency: &str, for_tests: bool) -> bool {
         "purlin-harness" | "purlin-io" => is_on_top || for_tests,
         "purlin-suite" => user == "purlin-cli",
         "nvml-wrapper" => user == "purlin-harness",
+        "mpi" => user == "purlin-stencil-ranks",
+        "purlin-stencil" if user == "purlin-stencil-ranks" => true,
         _ if KERNEL_CRATES.contains(&dependency) => is_on_top,
         _ if dependency.starts_with("candle") => user == "purlin-suite",
         _ => !dependency.starts_with("purlin-"),
@@ -27,6 +29,7 @@ fn may_enable(user: &str, cudarc_feature: &str) -> bool {
     match cudarc_feature {
         "cublas" | "cublaslt" | "cudnn" => user == "purlin-suite",
         "cupti" => false,
+        _ if cudarc_feature.starts_with("nccl") => user == "purlin-stencil-ranks",
         _ => !cudarc_feature.starts_with("cuda-1"),
     }
 }
@@ -72,15 +75,18 @@ mod tests {
             {"name": "purlin-harness", "req": "=0.1.0"},
             {"name": "purlin-suite", "req": "*", "kind": "dev"},
             {"name": "candle-core"},
-            {"name": "cudarc", "features": ["driver", "cuda-version-from-build-system", "cuda-13000", "cudnn"]},
+            {"name": "mpi"},
+            {"name": "cudarc", "features": ["driver", "cuda-version-from-build-system", "cuda-13000", "cudnn", "nccl"]},
         ]}]});
         let expected = [
             "does not pin purlin-core with `=`",
             "depends on purlin-harness",
             "depends on purlin-suite",
             "depends on candle-core",
+            "depends on mpi",
             "enables cudarc's cuda-13000",
             "enables cudarc's cudnn",
+            "enables cudarc's nccl",
         ];
         assert_eq!(violations(&metadata), expected.map(|problem| format!("purlin-lssc {problem}")));
     }

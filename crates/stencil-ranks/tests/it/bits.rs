@@ -17,6 +17,26 @@ fn check<T: Float>(case: &Case, group: &Group) {
     pair.compare();
 }
 
+#[cfg(feature = "mpi")]
+#[path = "../../examples/seismic_slabs.rs"]
+#[allow(dead_code, reason = "its picture is not drawn")]
+mod example;
+
+#[cfg(feature = "mpi")]
+#[test]
+fn the_seismic_example_has_one_record_on_any_number_of_processes() {
+    let jobs = Jobs::of(Transport::Mpi, |process| {
+        let (group, folder) = (process.join(), process.folder.join("state"));
+        // One process runs the whole shot, and then reads what the others have saved.
+        let record = example::shoot(&group, Some(&*folder).filter(|_| group.size() > 1)).unwrap();
+        assert!(record.iter().any(|&pressure| pressure > 0.01));
+        assert!(
+            example::shoot(&group, Some(&folder)).unwrap() == record && folder.join("slab-3-2.safetensors").exists()
+        );
+    });
+    jobs.inspect(|jobs| [3, 1].into_iter().for_each(|count| jobs.run(count, "shoot")));
+}
+
 fn on(count: usize, transport: Transport) {
     let jobs = Jobs::of(transport, |process| {
         let group = process.join();
