@@ -91,14 +91,14 @@ fn pipeline(problem: &Problem) -> Pipeline {
     Pipeline { dtype: problem.dtype, frame, stages, is_padded: false, is_eager: true }
 }
 
-/// The fastest kernel for one step without an update.
-pub(super) fn marching(problem: &Problem, card: &GpuInfo) -> Result<Marching, String> {
+/// The fastest kernel for one step without an update. There is none if nothing is summed.
+pub(super) fn marching(problem: &Problem, card: &GpuInfo) -> Result<Option<Marching>, String> {
     let taps = problem.factor_tap_count().unwrap_or(problem.taps.len());
-    if !(1..=MOST_TAPS).contains(&taps) || weights(problem).len() > Program::MAX_UNIFORMS {
-        return Err(format!("it takes 1 to {MOST_TAPS} taps, with up to {} different weights", Program::MAX_UNIFORMS));
+    if taps > MOST_TAPS || weights(problem).len() > Program::MAX_UNIFORMS {
+        return Err(format!("it takes up to {MOST_TAPS} taps, with {} different weights", Program::MAX_UNIFORMS));
     }
-    if problem.written_len() == 0 || problem.axes.iter().any(|axis| axis.summed().is_empty()) {
-        return Err("no cell gets a sum".into());
+    if taps == 0 || problem.written_len() == 0 || problem.axes.iter().any(|axis| axis.summed().is_empty()) {
+        return Ok(None);
     }
     let in_input = |axis: usize| {
         let (written, origin) = (&problem.written[axis], problem.axes[axis].origin());
@@ -106,5 +106,5 @@ pub(super) fn marching(problem: &Problem, card: &GpuInfo) -> Result<Marching, St
     };
     let ([shots, sizes @ ..], frame) = (problem.input_sizes(), frame(problem));
     let region = Region { frame, shots, sizes: frame.axes(sizes), written: frame.axes([0, 1, 2].map(in_input)) };
-    Ok(Marching::fastest(pipeline(problem), &region, card)?)
+    Ok(Some(Marching::fastest(pipeline(problem), &region, card)?))
 }

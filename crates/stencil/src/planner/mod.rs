@@ -119,8 +119,9 @@ fn schedules_of<'a>(problem: &'a Problem, card: &'a GpuInfo) -> impl Fn(Algorith
             Algorithm::General => general,
             Algorithm::Fused(_) | Algorithm::FusedTiled | Algorithm::AxisByAxis | Algorithm::Generated => best_step,
         };
-        let generated = (variant == Algorithm::Generated).then(|| generated::marching(problem, card)).transpose()?;
-        let has_parts = variant == Algorithm::AxisByAxis || generated.is_some() && problem.factors.is_some();
+        let is_generated = variant == Algorithm::Generated;
+        let generated = if is_generated { generated::marching(problem, card)? } else { None };
+        let has_parts = variant == Algorithm::AxisByAxis || is_generated && problem.factors.is_some();
         let by_axis = has_parts.then(|| axis_by_axis(problem, card)).transpose()?;
         let (step_us, parts) = by_axis.map_or((single.time_us, None), |(step_us, parts)| (step_us, Some(parts)));
         let step_us = generated.as_ref().map_or(step_us, |marching| marching.time_us);

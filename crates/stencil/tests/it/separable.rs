@@ -131,11 +131,13 @@ fn a_gpu_sums_factors_or_not_whatever_the_steps_and_the_box() {
         .flatten()
     {
         let (stencil, whole) = (Stencil::gaussian(&[sigma; 2]).unwrap(), Sweep::new(&[side; 2]));
-        let by_axis = [whole.clone().steps(100), whole.clone().within(&[0..4, 0..4]), whole].map(|sweep| {
+        let boxes = [0, 4, side].map(|end| whole.clone().within(&[0..end, 0..side]));
+        let by_axis = boxes.into_iter().chain([whole.steps(100)]).map(|sweep| {
             let schedule = schedule(&Problem::new(&stencil, &sweep).unwrap(), card, &PlanOptions::new()).unwrap();
             schedule.to_string().starts_with("axis-by-axis")
         });
-        assert_eq!(by_axis, [by_axis[0]; 3]);
+        let by_axis: Vec<bool> = by_axis.collect();
+        assert_eq!(by_axis, [by_axis[0]; 4]);
     }
 }
 
@@ -194,21 +196,30 @@ fn a_box_and_an_update_get_the_sums_of_a_whole_sweep(backends: &[Backend]) {
         for &boundary in Boundary::ALL.iter().filter(|&&boundary| boundary != Boundary::Valid) {
             let stencil = separable(&seeded_lines(&vec![3; shape.len()], false, &mut rng)).boundary(boundary);
             let x: Vec<f32> = (0..shape.iter().product()).map(|_| rng.f32()).collect();
-            let Some(whole) = backend.apply(&stencil, shape, &x) else { continue };
+            let Some(mut whole) = backend.plan(&stencil, &Sweep::new(shape)) else { continue };
             let ranges: Vec<_> = shape.iter().map(|&size| rng.usize(..5)..size - rng.usize(..5)).collect();
-            let mut plan = backend.plan(&stencil, &Sweep::new(shape).within(&ranges)).unwrap();
-            let [u, mut y] = [&x, &vec![7.0; x.len()]].map(|cells| backend.device.upload(cells).unwrap());
-            plan.run_with(Operands::new(&u, &mut y).scale(0.5).plus_output(-2.0).plus_input(4.0)).unwrap();
-            let expected = |index: usize| {
-                let place = coordinates(index, shape);
-                let is_kept = place.iter().zip(shape).any(|(at, size)| !(3..size - 3).contains(at));
-                Expected::exactly(f64::from(match () {
-                    () if !place.iter().zip(&ranges).all(|(at, range)| range.contains(at)) => 7.0,
-                    () if is_kept && boundary == Boundary::Keep => x[index],
-                    () => 0.5 * whole[index] - 14.0 + 4.0 * x[index],
-                }))
-            };
-            compare(&Values::from_slice(&y.to_vec().unwrap()), shape, expected).unwrap();
+            let mut part = backend.plan(&stencil, &Sweep::new(shape).within(&ranges)).unwrap();
+            // With an update, a GPU may take the axes in another order.
+            for has_update in [false, true] {
+                let [u, mut sums, mut y] = [&x, &x, &vec![7.0; x.len()]].map(|it| backend.device.upload(it).unwrap());
+                let (mut to_sums, mut to_y) = (Operands::new(&u, &mut sums), Operands::new(&u, &mut y));
+                if has_update {
+                    (to_sums, to_y) = (to_sums.scale(0.5), to_y.scale(0.5).plus_output(-2.0).plus_input(4.0));
+                }
+                whole.run_with(to_sums).and_then(|()| part.run_with(to_y)).unwrap();
+                let sums = sums.to_vec().unwrap();
+                let expected = |index: usize| {
+                    let place = coordinates(index, shape);
+                    let is_kept = place.iter().zip(shape).any(|(at, size)| !(3..size - 3).contains(at));
+                    Expected::exactly(f64::from(match () {
+                        () if !place.iter().zip(&ranges).all(|(at, range)| range.contains(at)) => 7.0,
+                        () if is_kept && boundary == Boundary::Keep => x[index],
+                        () if has_update => sums[index] - 14.0 + 4.0 * x[index],
+                        () => sums[index],
+                    }))
+                };
+                compare(&Values::from_slice(&y.to_vec().unwrap()), shape, expected).unwrap();
+            }
         }
     }
 }
