@@ -14,7 +14,9 @@ use crate::kernel::{LINE_BYTES, MAX_DEPTH};
 const STRIP: usize = 4;
 /// Where terms are this far apart, each is a stream of its own, and a pass over the columns takes only a few.
 const LONG_ROW: usize = 256;
+/// How far a lone strip fetches ahead: in each of those streams, and in a single one.
 const AHEAD_BYTES: usize = 512;
+const LONE_AHEAD_BYTES: usize = 8 << 10;
 
 /// `sums[matrix, row, column] += sum over term of few[matrix, 0, row, term] * many[matrix, 0, column, term]`.
 pub(super) struct Tiles<'a> {
@@ -124,6 +126,7 @@ impl Tiles<'_> {
         let (strips, turns) = (rows.div_ceil(ROWS), 1usize << rows.div_ceil(ROWS).ilog2());
         let (depth, ahead) = match many_step {
             _ if DOTS => (terms, pitch),
+            ..LONG_ROW if strips == 1 => (MAX_DEPTH, LONE_AHEAD_BYTES / size_of::<T>()),
             ..LONG_ROW => (MAX_DEPTH, many_step * terms.min(MAX_DEPTH)),
             _ if strips == 1 => (8, AHEAD_BYTES / size_of::<T>()),
             _ => (16, many_step.wrapping_mul(16)),
