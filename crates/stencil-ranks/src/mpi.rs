@@ -4,7 +4,6 @@
 use std::time::Duration;
 
 use mpi::environment::{Universe, is_finalized};
-use mpi::request::WaitGuard;
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, CommunicatorCollectives, Destination, Source};
 use purlin_core::internal::{Memory, copy_rows, too_large};
@@ -125,20 +124,20 @@ impl Transport for Mpi {
         let [lower, upper] = received;
         mpi::request::scope(|scope| {
             // The tag tells the sides apart where one process is both neighbours.
-            let receiving = [(0, lower), (1, upper)].map(|(side, buffer)| {
+            let mut receiving = [(0, lower), (1, upper)].map(|(side, buffer)| {
                 let buffer = &mut buffer.host_mut::<u32>()[..words[side]];
                 peer(exchange[side].from, side)
                     .map(|from| from.immediate_receive_into_with_tag(scope, buffer, side as i32))
             });
-            // They are waited for after the pass.
-            let _sending = [0, 1].map(|side| {
+            let mut sending = [0, 1].map(|side| {
                 let buffer = &sent[side].host::<u32>()[..words[side]];
-                let to = peer(exchange[side].to, side);
-                to.map(|to| WaitGuard::from(to.immediate_send_with_tag(scope, buffer, side as i32)))
+                peer(exchange[side].to, side).map(|to| to.immediate_send_with_tag(scope, buffer, side as i32))
             });
-            let mut receiving = receiving;
-            let mut arrived =
-                || receiving.each_mut().map(|request| request.take().map(|request| request.wait_for_data()));
+            let mut arrived = || {
+                // MPI may send only within its calls, so a neighbour would wait for as long as this process computes.
+                sending.iter_mut().filter_map(Option::take).for_each(|request| request.wait_without_status());
+                receiving.each_mut().map(|request| request.take().map(|request| request.wait_for_data()))
+            };
             let outcome = advance(run, steps, |run| {
                 let mut sides = exchange.iter().zip(arrived());
                 sides.try_for_each(|(shift, words)| unpack(device, run, shift, words.map_or(&[], |words| words)))

@@ -201,9 +201,7 @@ impl Run {
     pub fn view_planes_mut(&mut self, field: Field, shot: usize, range: Range<usize>) -> Result<ViewMut<'_>> {
         let [index, level] = self.locate(field)?;
         let ((offset, shape, strides), state) = (self.planes(index, shot, range)?, &mut self.state);
-        // Halos are written in every pass. The CPU then renews all of a field's ghost cells, which constant ones can spare.
-        let has_constant_ghosts = state.system.fields[index].edges.modes[AXES - 1] == Boundary::Constant;
-        state.is_written[index] |= !(has_constant_ghosts && state.system.evolves(index));
+        state.is_written[index] = true;
         state.grids[index][level].view_mut().reinterpret(state.system.dtype)?.strided(offset, &shape, &strides)
     }
 
