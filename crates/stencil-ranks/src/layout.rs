@@ -54,10 +54,10 @@ impl Layout {
 
     /// The same for passes of up to `steps`, as far as that pays.
     ///
-    /// Each pass costs about half a step more, and each step `steps * reach` planes that another slab computes too. The
-    /// sum is least at the root below, where the halo is also well within the thinnest slab.
+    /// Each pass costs about a quarter of a step more, and each step `steps * reach` planes that another slab computes too.
+    /// The sum is least at the root below, where the halo is also well within the thinnest slab.
     pub(crate) fn deepened(&self, steps: usize) -> Self {
-        let most = (self.size / self.count).checked_div(2 * self.reach).map(usize::isqrt).filter(|_| self.has_halos());
+        let most = (self.size / self.count).checked_div(4 * self.reach).map(usize::isqrt).filter(|_| self.has_halos());
         Self { steps: steps.min(most.unwrap_or(steps)).max(1), ..self.clone() }
     }
 
