@@ -90,7 +90,7 @@ impl Factors {
 
     /// Whether they are much less work than the plain taps, and finite, so that sums may be regrouped.
     pub(crate) fn save_work(&self) -> bool {
-        let is_finite = self.lines.iter().map(|line| magnitude(line)).product::<f64>().is_normal();
+        let is_finite = self.lines.iter().map(magnitude).product::<f64>().is_normal();
         is_finite && self.saved_taps() >= LEAST_SAVED_TAPS.max(self.tap_count() / 2)
     }
 
@@ -146,7 +146,7 @@ impl Factors {
         if let Some(axis) = self.lines.iter().position(|line| whole_sum(line, DType::F32) == Some(0.0)) {
             return balance(&mut lines[axis], 0.0);
         }
-        let (total, size) = (sums.iter().product::<f64>(), lines.iter().map(|line| magnitude(line)).product::<f64>());
+        let (total, size) = (sums.iter().product::<f64>(), lines.iter().map(magnitude).product::<f64>());
         if total.round() == 0.0 || (total - total.round()).abs() > f64::from(f32::EPSILON) * size {
             return;
         }
