@@ -23,8 +23,14 @@ const LATENCY_CLOCKS: f64 = 1400.0;
 const HALO_MISSES: f64 = 0.3;
 /// What each row of a tile costs in memory beyond its own bytes.
 const ROW_BYTES: f64 = 12.0;
+/// How much longer memory takes for blocks that march, since they drift apart.
+const DRIFT: f64 = 0.05;
+/// A block of one turn computes only after it has loaded. So much of the shorter of the two adds to a lone block's time.
+const SERIAL: f64 = 0.55;
 /// How much longer the slowest block takes than the mean: in any kernel, and where those at edges fold ghost cells.
 const STRAGGLING: [f64; 2] = [0.1, 0.4];
+/// How much longer the turns of a kernel take that folds them.
+const FOLDING: f64 = 0.4;
 
 /// What one thread does in a turn.
 #[derive(Debug, Clone, Copy, Default)]
@@ -132,6 +138,7 @@ pub(super) fn time_us(
         waves * (turns * waiting + LATENCY_CLOCKS),
     ]);
     let folds = pipeline.stages.iter().any(|stage| stage.folds().contains(&true));
+    let compute_us = clocks / f64::from(card.sm_clock_mhz) * if folds { 1.0 + FOLDING } else { 1.0 };
 
     let (cells, element_bytes) = (region.shots * region.spans().iter().product::<usize>(), pipeline.dtype.size_bytes());
     let halos = work.copied as f64 / (tile.useful[0] * tile.useful[1]) as f64 - work.inputs as f64;
@@ -141,5 +148,9 @@ pub(super) fn time_us(
     let busy = (1.25 * blocks as f64 / (each_sm * sms) as f64).clamp(1e-3, 1.0);
     let memory_us = 1e6 * bytes / (COPY_EFFICIENCY * card.peak_bytes_per_second() * busy);
     let tail = 1.0 + STRAGGLING[usize::from(folds)] / waves;
-    LAUNCH_US + tail * smooth_max(&[clocks / f64::from(card.sm_clock_mhz), memory_us])
+    if pipeline.frame.marches() {
+        return LAUNCH_US + tail * smooth_max(&[compute_us, (1.0 + DRIFT) * memory_us]);
+    }
+    let serial_us = SERIAL * compute_us.min(memory_us) / resident.pow(2) as f64;
+    LAUNCH_US + tail * smooth_max(&[compute_us, memory_us]) + serial_us
 }

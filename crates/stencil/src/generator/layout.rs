@@ -6,6 +6,8 @@ use std::ops::RangeInclusive;
 use super::cover::{ALIGNMENT, Tile};
 use super::pipeline::{Pipeline, Reach, Stage, Timing, Use, union};
 
+const SECTOR_BYTES: usize = 32;
+
 /// The free choices of a marching kernel. Pairs are of rows and columns.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Shape {
@@ -132,9 +134,14 @@ impl Layout {
             let (in_ring, queue) = ages(stage, &timing.uses);
             let ring = in_ring.map(|ages| {
                 let slots = ages.clone().count() + if stage.input().is_some() { shape.ahead } else { 0 };
-                let sizes = [0, 1].map(|axis| rims[axis][0] + tile.sizes()[axis] + rims[axis][1]);
-                let ring = Ring { ages, slots, rim: rims.map(|[before, _]| before), sizes, start: shared_len };
-                shared_len += slots * ring.slot_len();
+                let [rows, columns] = [0, 1].map(|axis| rims[axis][0] + tile.sizes()[axis] + rims[axis][1]);
+                // A sector of memory that lands across two of shared memory is fetched twice.
+                let unit = if stage.input().is_some() { SECTOR_BYTES / pipeline.dtype.size_bytes() } else { 1 };
+                let before = rims[1][0] + tile.margin[1];
+                let (start, sizes) =
+                    ((shared_len + before).next_multiple_of(unit) - before, [rows, columns.next_multiple_of(unit)]);
+                let ring = Ring { ages, slots, rim: rims.map(|[before, _]| before), sizes, start };
+                shared_len = start + slots * ring.slot_len();
                 ring
             });
             let copied = [0, 1].map(|axis| {

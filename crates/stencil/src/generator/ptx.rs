@@ -213,7 +213,7 @@ impl Ptx {
         };
         let (Self { set_up, body, .. }, [p, r, d]) = (&self, self.registers.map(|count| count.max(1)));
         format!(
-            ".version 8.0\n.target {target}\n.address_size 64\n.extern .shared .align 16 .b8 shared[];\n\
+            ".version 8.0\n.target {target}\n.address_size 64\n.extern .shared .align 128 .b8 shared[];\n\
              .visible .entry run(.param .align 8 .b8 params[{param_bytes}])\n\
              .maxntid {threads}\n.minnctapersm {blocks}\n{{\n  \
              .reg .pred %p<{p}>;\n  .reg .b32 %r<{r}>;\n  .reg .b64 %d<{d}>;\n{wait}{set_up}{body}  ret;\n}}\n"

@@ -17,7 +17,7 @@ const SINGLE: &str = "single";
 const GENERAL: &str = "general";
 const DEPTHS: [usize; 9] = [2, 3, 4, 6, 8, 12, 16, 24, 32];
 /// A deeper pass compiles longer and leaves more steps over, so it must gain this much.
-const LEAST_GAIN: f64 = 1.04;
+const LEAST_GAIN: f64 = 1.08;
 
 /// The names of the GPU variants for programs.
 pub fn variant_names() -> Vec<&'static str> {
