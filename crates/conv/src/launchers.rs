@@ -16,7 +16,7 @@ use crate::views::{Tensor, Views};
 
 #[derive(Debug)]
 enum Loaded {
-    Own(UntypedKernel, OwnSchedule),
+    Own(UntypedKernel, Box<OwnSchedule>),
     Product(Box<ProductLauncher>),
 }
 
@@ -39,7 +39,7 @@ impl Launchers {
             Schedule::Own(own @ OwnSchedule { class, offer, .. }) => {
                 let entry = offer.tiling.entry(&part.problem);
                 let kernel = UntypedKernel::load(gpu, &class.fatbin, &entry, offer.launch.shared_bytes);
-                kernel.map(|kernel| Loaded::Own(kernel, own.clone()))
+                kernel.map(|kernel| Loaded::Own(kernel, Box::new(own.clone())))
             }
         };
         Ok(Self { loaded: schedules.iter().map(load).collect::<Result<_>>()?, schedules, part })
@@ -110,7 +110,8 @@ impl Launchers {
         let launched = unsafe {
             match taker {
                 Loaded::Product(launcher) => launcher.launch(forms, views, scratch),
-                Loaded::Own(kernel, OwnSchedule { offer, .. }) => {
+                Loaded::Own(kernel, own) => {
+                    let offer = &own.offer;
                     let base = params(problem, forms, views);
                     offer.tiling.launch(&Run { kernel, launch: &offer.launch, problem, views, forms, base, scratch })
                 }
