@@ -4,10 +4,10 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 
-use purlin_core::internal::{copy, invalid};
+use purlin_core::internal::invalid;
 use purlin_core::{AnyDevice, Cpu, DType, Result, View, ViewMut};
 
-use super::{Domain, Engine, Run};
+use super::{Domain, Run};
 use crate::axis::Boundary;
 use crate::program::formula::Formula;
 use crate::program::graph::{Level, Node, Time};
@@ -232,14 +232,8 @@ impl Run {
         let steps = series.len().checked_div(Points::count(whole, coordinates)?).unwrap_or(0);
         let turn = whole.grid.first().map_or(0, |&size| size as isize);
         let origins = [origin, origin.saturating_sub(turn), origin.saturating_add(turn)];
-        let mut points = self.points_within(whole, &origins[..if wraps { 3 } else { 1 }], coordinates, steps)?;
-        copy(&self.device, series, points.series.view_mut().reinterpret(self.state.system.dtype)?)?;
-        match &mut self.engine {
-            Engine::Cpu(engine) => engine.place_sources(set, &points)?,
-            Engine::Gpu(engine) => engine.place_sources(set, &points)?,
-        }
-        self.state.sources[set] = points;
-        Ok(())
+        let points = self.points_within(whole, &origins[..if wraps { 3 } else { 1 }], coordinates, steps)?;
+        self.place_sources(set, points, series)
     }
 
     /// The same for [`Self::record`].
@@ -251,12 +245,6 @@ impl Run {
         steps: usize,
     ) -> Result<()> {
         let set = receivers.0.index_in(self.graph, "the set of receivers")?;
-        let points = self.points_within(whole, &[origin], coordinates, steps)?;
-        match &mut self.engine {
-            Engine::Cpu(engine) => engine.place_receivers(set, &points)?,
-            Engine::Gpu(engine) => engine.place_receivers(&self.state, set, &points)?,
-        }
-        self.state.receivers[set] = points;
-        Ok(())
+        self.place_receivers(set, self.points_within(whole, &[origin], coordinates, steps)?)
     }
 }

@@ -214,7 +214,10 @@ impl Run {
             let expected = format_args!("a row of {count} for each step, with one value for each point");
             return Err(invalid("the time series", Dims(series.shape()), expected));
         }
-        let mut points = self.points(coordinates, steps)?;
+        self.place_sources(set, self.points(coordinates, steps)?, series)
+    }
+
+    pub(super) fn place_sources(&mut self, set: usize, mut points: Points, series: View<'_>) -> Result<()> {
         copy(&self.device, series, points.series.view_mut().reinterpret(self.state.system.dtype)?)?;
         match &mut self.engine {
             Engine::Cpu(engine) => engine.place_sources(set, &points)?,
@@ -226,8 +229,11 @@ impl Run {
 
     /// Places the receivers anew, as [`Self::inject`] does sources, and has them record after each of the next `steps`.
     pub fn record(&mut self, receivers: Receivers, coordinates: &[f64], steps: usize) -> Result<()> {
-        let (set, points) =
-            (receivers.0.index_in(self.graph, "the set of receivers")?, self.points(coordinates, steps)?);
+        let set = receivers.0.index_in(self.graph, "the set of receivers")?;
+        self.place_receivers(set, self.points(coordinates, steps)?)
+    }
+
+    pub(super) fn place_receivers(&mut self, set: usize, points: Points) -> Result<()> {
         match &mut self.engine {
             Engine::Cpu(engine) => engine.place_receivers(set, &points)?,
             Engine::Gpu(engine) => engine.place_receivers(&self.state, set, &points)?,
