@@ -86,8 +86,7 @@ impl Real {
             Primitive::Add => self.op(ptx, "add.rn", &either_way),
             Primitive::Sub => self.op(ptx, "sub.rn", &[a, b]),
             Primitive::Mul => self.op(ptx, "mul.rn", &either_way),
-            Primitive::Div if is_f32 => self.quotient(ptx, a, b),
-            Primitive::Div => self.op(ptx, "div.rn", &[a, b]),
+            Primitive::Div => self.quotient(ptx, a, b),
             Primitive::Min | Primitive::Max => {
                 let name = if primitive == Primitive::Min { "min" } else { "max" };
                 if is_f32 {
@@ -111,10 +110,31 @@ impl Real {
         }
     }
 
-    /// `div.rn.f32` calls a subroutine for zeros and subnormals, which are most of a wave's field. This has no branch,
-    /// and its one correction nearly always gives the same bits.
+    /// About `a / b` in f64, and `1 / b` unless that is out of range.
+    fn wide_estimates(self, ptx: &mut Ptx, a: Value, b: Value) -> (Value, Value) {
+        // The seed takes and gives no subnormals.
+        let [one, least, most, up, down] = [0, -1000, 1000, 64, -64].map(|power| self.number(ptx, 2f64.powi(power)));
+        let magnitude = self.op(ptx, "abs", &[b]);
+        let scale = self.choose(ptx, "lt", [magnitude, least, up, one]);
+        let scale = self.choose(ptx, "gt", [magnitude, most, down, scale]);
+        let divisor = self.op(ptx, "mul.rn", &[b, scale]);
+        // One step of third order takes its 20 bits to all 53. For zeros and infinities it is exact already.
+        let seed = self.op(ptx, "rcp.approx.ftz", &[divisor]);
+        let error = self.apply(ptx, Primitive::NegMulAdd, [divisor, seed, one, one]);
+        let error = self.op(ptx, "fma.rn", &[error, error, error]);
+        let refined = self.op(ptx, "fma.rn", &[seed, error, seed]);
+        let reciprocal = self.choose(ptx, "nan", [refined, refined, seed, refined]);
+        let scaled = self.op(ptx, "mul.rn", &[a, reciprocal]);
+        (self.op(ptx, "mul.rn", &[scaled, scale]), self.op(ptx, "mul.rn", &[reciprocal, scale]))
+    }
+
+    /// `div.rn` calls a subroutine for zeros and subnormals, which are most of a wave's field, and the call spills
+    /// registers. This has no branch, and its one correction nearly always gives the same bits.
     fn quotient(self, ptx: &mut Ptx, a: Value, b: Value) -> Value {
-        let (estimate, reciprocal) = (self.op(ptx, "div.full", &[a, b]), self.op(ptx, "rcp.approx.ftz", &[b]));
+        let (estimate, reciprocal) = match self.0 {
+            DType::F32 => (self.op(ptx, "div.full", &[a, b]), self.op(ptx, "rcp.approx.ftz", &[b])),
+            _ => self.wide_estimates(ptx, a, b),
+        };
         let residual = self.apply(ptx, Primitive::NegMulAdd, [b, estimate, a, a]);
         let corrected = self.op(ptx, "fma.rn", &[residual, reciprocal, estimate]);
         let (magnitude, infinity) = (self.op(ptx, "abs", &[corrected]), self.number(ptx, f64::INFINITY));

@@ -12,6 +12,7 @@ on_each_device!(
     of_gpu_programs: derivatives_have_the_published_weights,
     derivatives_converge_at_their_order,
     functions_meet_their_bounds,
+    quotients_of_any_size_are_within_two_units,
     special_values_follow_ieee,
 );
 
@@ -165,6 +166,31 @@ fn functions_meet_their_bounds(backends: &[Backend]) {
                     .map_err(|error| error.context(format_args!("{name} in {dtype}")))?;
             }
             Ok(())
+        });
+    }
+}
+
+fn quotients_of_any_size_are_within_two_units(backends: &[Backend]) {
+    let (mut rng, shape) = (Rng::with_seed(2), [500; 2]);
+    for (dtype, powers) in [(DType::F32, -149..128), (DType::F64, -1074..1024)] {
+        let mut draw = |index: usize| {
+            let inward = rng.i32(..).rem_euclid(if index < 100 { 60 } else { powers.len() as i32 });
+            let power = [powers.start + inward, powers.end - 1 - inward][index % 2];
+            (1.0 + 0.99 * rng.f64()) * f64::from(power).exp2() * [1.0, -1.0][rng.usize(..2)]
+        };
+        let sides = shape.map(|len| Values::from_f64(dtype, &(0..len).map(&mut draw).collect::<Vec<_>>()).unwrap());
+        let mut program = Program::new(2).dtype(dtype);
+        let (a, b) = (program.profile("a", 0), program.profile("b", 1));
+        let quotient = outputs(&mut program, [a / b])[0];
+        for_each_run(backends, &program, shape, |run| {
+            [a, b].into_iter().zip(&sides).try_for_each(|(profile, values)| run.write(profile, values.view()))?;
+            run.advance(1)?;
+            let expected = |index: usize| {
+                let exact = sides[0].get(index / shape[1]) / sides[1].get(index % shape[1]);
+                let rounded = if dtype == DType::F32 { (exact as f32).into() } else { exact };
+                Expected::within(rounded, if rounded.is_finite() { 2.0 * ulp(dtype, rounded) } else { 0.0 })
+            };
+            compare(&read(run, quotient)?, &shape, expected).map(drop)
         });
     }
 }
