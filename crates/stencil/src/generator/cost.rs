@@ -28,7 +28,7 @@ const DRIFT: f64 = 0.05;
 /// A block of one turn computes only after it has loaded. So much of the shorter of the two adds to a lone block's time.
 const SERIAL: f64 = 0.55;
 /// How much longer the slowest block takes than the mean: in any kernel, and where those at edges fold ghost cells.
-const STRAGGLING: [f64; 2] = [0.05, 0.4];
+const STRAGGLING: [f64; 2] = [0.06, 0.4];
 /// How much longer the turns of a kernel take that folds them.
 const FOLDING: f64 = 0.4;
 

@@ -19,6 +19,8 @@ use crate::program::system::Edges;
 
 /// It bounds the time of planning, and a kernel for more would be too long.
 const MOST_TAPS: usize = 1024;
+/// What a launch takes beyond the generator's estimate, since blocks at the edges of a user's grid go cell by cell.
+pub(super) const EDGES_US: f64 = 4.0;
 /// The slots of the kernel's parameter.
 pub(crate) const INPUT: usize = 0;
 pub(crate) const OUTPUT: usize = 1;

@@ -124,7 +124,7 @@ fn schedules_of<'a>(problem: &'a Problem, card: &'a GpuInfo) -> impl Fn(Algorith
         let has_parts = variant == Algorithm::AxisByAxis || is_generated && problem.factors.is_some();
         let by_axis = has_parts.then(|| axis_by_axis(problem, card)).transpose()?;
         let (step_us, parts) = by_axis.map_or((single.time_us, None), |(step_us, parts)| (step_us, Some(parts)));
-        let step_us = generated.as_ref().map_or(step_us, |marching| marching.time_us);
+        let step_us = generated.as_ref().map_or(step_us, |marching| marching.time_us + generated::EDGES_US);
         let ways = match variant {
             Algorithm::Fused(rank) => {
                 fuse(problem.steps, &single, 2..=tuned::most_steps(), |steps| tuned::march(problem, card, rank, steps))?

@@ -141,6 +141,15 @@ fn a_gpu_sums_factors_or_not_whatever_the_steps_and_the_box() {
     }
 }
 
+#[test]
+fn a_small_picture_goes_axis_by_axis_and_a_large_one_in_one_pass() {
+    let blur = Stencil::gaussian(&[1.5; 2]).unwrap().boundary(Boundary::Mirror);
+    for (shape, variant) in [([720, 1280], "axis-by-axis"), ([3000, 4000], "generated")] {
+        let chosen = schedule(&Problem::new(&blur, &Sweep::new(&shape)).unwrap(), &cards()[0], &PlanOptions::new());
+        assert_eq!(chosen.unwrap().to_string(), format!("{variant},steps=1"));
+    }
+}
+
 fn factors_keep_the_error_bound(backends: &[Backend]) {
     let mut rng = Rng::with_seed(2);
     let cases: [(&[usize], &[usize]); 7] = [
