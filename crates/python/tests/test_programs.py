@@ -154,9 +154,13 @@ def test_ctrl_c_stops_a_run_that_other_threads_can_watch(device: str) -> None:
 
     # A process in the background inherits a SIGINT that is ignored.
     handler, watcher = signal.signal(signal.SIGINT, signal.default_int_handler), threading.Thread(target=interrupt)
+    deadline = threading.Timer(10, signal.raise_signal, [signal.SIGINT])
     with pytest.raises(KeyboardInterrupt):
         watcher.start()
+        deadline.start()
         run.advance(2**60)
+    assert not deadline.finished.is_set(), "the watcher starved"
+    deadline.cancel()
     watcher.join()
     signal.signal(signal.SIGINT, handler)
     run.advance(1)

@@ -1,8 +1,8 @@
 //! A program on its grids.
 
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use parking_lot::FairMutex;
 use purlin_stencil::{self as stencil, Cpu, DType, Device, View, ViewMut};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -25,7 +25,9 @@ const CHUNK_TIME: std::ops::Range<Duration> = Duration::from_millis(100)..Durati
 #[pyclass(frozen, module = "purlin")]
 pub struct Run {
     /// It is locked only without the GIL, and is empty only while it is dropped.
-    state: Mutex<Option<State>>,
+    ///
+    /// `advance` locks it again right after each chunk, so an unfair lock would starve the other threads.
+    state: FairMutex<Option<State>>,
     home: Home,
     dtype: DType,
     rank: usize,
@@ -39,7 +41,7 @@ struct State {
 
 impl Drop for Run {
     fn drop(&mut self) {
-        let state = self.state.get_mut().unwrap_or_else(PoisonError::into_inner).take();
+        let state = self.state.get_mut().take();
         let stream = std::mem::replace(&mut self.home.device, Cpu::new().to_any());
         // Freeing makes their card current. They are dropped also if it cannot be entered.
         let _ = self.home.enter(|| {
@@ -51,12 +53,12 @@ impl Drop for Run {
 
 impl Run {
     pub(super) fn new(run: stencil::Run, home: Home, dtype: DType, rank: usize, is_batch: bool) -> Self {
-        Self { state: Mutex::new(Some(State { run, chunk_steps: FIRST_CHUNK_STEPS })), home, dtype, rank, is_batch }
+        Self { state: FairMutex::new(Some(State { run, chunk_steps: FIRST_CHUNK_STEPS })), home, dtype, rank, is_batch }
     }
 
     /// The thread must not hold the GIL.
     fn locked<R>(&self, work: impl FnOnce(&mut State) -> stencil::Result<R>) -> Result<R> {
-        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut state = self.state.lock();
         self.home.enter(|| Ok(work(state.as_mut().expect("the run is alive"))?))
     }
 
