@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use purlin_stencil::Field;
-use purlin_stencil::inspect::{Outline, Read};
+use purlin_stencil::internal::{Outline, Read};
 
 use crate::layout::Layout;
 

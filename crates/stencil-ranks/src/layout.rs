@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use purlin_core::internal::invalid;
-use purlin_stencil::inspect::{Outline, Read};
+use purlin_stencil::internal::{Outline, Read};
 use purlin_stencil::{Boundary, Result};
 
 /// Pairs are of the lower and the upper side.

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use purlin_core::internal::{Dims, copy_rows, invalid};
-use purlin_stencil::inspect::Outline;
+use purlin_stencil::internal::Outline;
 use purlin_stencil::{Device, Domain, Element, Field, Parameter, PlanOptions, Program, Reduction, Run, View, ViewMut};
 
 use crate::error::Result;

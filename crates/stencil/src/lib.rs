@@ -42,7 +42,7 @@ pub use axis::Boundary;
 pub use operands::{Coefficient, Operands};
 pub use plan::{Packed, Plan};
 pub use problem::Sweep;
-pub use program::{Domain, Expr, Field, Parameter, Program, Receivers, Reduction, Run, Sources, inspect};
+pub use program::{Domain, Expr, Field, Parameter, Program, Receivers, Reduction, Run, Sources};
 pub use purlin_core::{
     AnyDevice, Architecture, Buffer, Cpu, DType, Device, Element, Error, Float, Gpu, GpuInfo, Isa, PlanOptions, Result,
     Tuning, View, ViewMut, cudarc_0_19,
@@ -57,6 +57,7 @@ pub mod internal {
     pub use crate::planner::{Schedule, schedule};
     pub use crate::problem::Problem;
     pub use crate::program::gpu::{Schedule as ProgramSchedule, variant_names as program_variant_names};
+    pub use crate::program::inspect::{Outline, Read};
     pub use crate::program::reference::Interpreter;
     pub use crate::reference::{Estimate, Lattice, UpdateValues, reference};
     pub use crate::stencil::Tap;

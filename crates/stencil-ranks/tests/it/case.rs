@@ -1,7 +1,7 @@
 //! Seeded programs with all that slabs could get wrong, on a single run and on a slab at once.
 
 use fastrand::Rng;
-use purlin_stencil::inspect::Outline;
+use purlin_stencil::internal::Outline;
 use purlin_stencil::{Boundary, DType, Device, Domain, Expr, Field, Float, PlanOptions, Program, Reduction, Run};
 use purlin_stencil_ranks::{Group, Slab};
 

@@ -1,4 +1,4 @@
-//! What a library needs to run a program on a part of its grid, as `purlin-stencil-ranks` does.
+//! What `purlin-stencil-ranks` needs to run a program on a part of its grid. It changes without notice.
 #![forbid(unsafe_code)]
 
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -14,7 +14,7 @@ use crate::program::graph::{Level, Node, Time};
 use crate::program::handles::Handle;
 use crate::program::points::{Corner, Points};
 use crate::program::system::Extent;
-pub use crate::program::system::Fold;
+use crate::program::system::Fold;
 use crate::program::{Expr, Field, Parameter, Program, Receivers, Reduction, Sources};
 use crate::stencil::{AXES, modes_of};
 
@@ -72,6 +72,7 @@ pub struct Read {
     pub offset: isize,
 }
 
+#[doc(hidden)]
 impl Program {
     /// Checks the program and the domain as [`Self::plan`] does, and describes them.
     pub fn outline(&self, domain: &Domain) -> Result<Outline> {
@@ -146,6 +147,7 @@ impl Program {
 
 macro_rules! indices {
     ($($Type:ident.$handle:tt),*) => {$(
+        #[doc(hidden)]
         impl $Type {
             /// How many of its kind the program had before it.
             pub fn index(self) -> usize {
@@ -166,6 +168,7 @@ impl Fold {
     }
 }
 
+#[doc(hidden)]
 impl Domain {
     /// How many points have these coordinates. They are checked as [`Run::inject`] does.
     pub fn count_points(&self, coordinates: &[f64]) -> Result<usize> {
@@ -174,6 +177,7 @@ impl Domain {
     }
 }
 
+#[doc(hidden)]
 impl Run {
     /// The offset, the shape and the strides of [`Self::view_planes`].
     fn planes(&self, field: usize, shot: usize, range: Range<usize>) -> Result<(usize, [usize; 2], [usize; 2])> {

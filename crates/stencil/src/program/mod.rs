@@ -23,7 +23,8 @@ pub use self::expr::Expr;
 use self::graph::{Graph, Node};
 use self::handles::Handle;
 pub use self::handles::{Field, Parameter, Receivers, Reduction, Sources};
-pub use self::run::{Domain, Run, inspect};
+pub(crate) use self::run::inspect;
+pub use self::run::{Domain, Run};
 use self::system::{Extent, Fold};
 use crate::axis::Boundary;
 

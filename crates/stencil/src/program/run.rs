@@ -2,7 +2,7 @@
 #![forbid(unsafe_code)]
 
 #[path = "inspect.rs"]
-pub mod inspect;
+pub(crate) mod inspect;
 
 use std::ops::Range;
 
