@@ -86,7 +86,7 @@ fn ways(pipeline: &Pipeline, timings: &[Option<Timing>], shape: Shape, region: &
     if shared_bytes > card.shared_bytes_per_block as usize {
         return Vec::new();
     }
-    let work = cost::work(pipeline, timings, &layout, card);
+    let work = cost::work(pipeline, timings, &layout, region.sizes[2], card);
     // Each quarter of an SM has its own registers.
     let most_warps =
         (SM_REGISTERS / 4 / WARP / work.registers.next_multiple_of(8) * 4).min(card.threads_per_sm as usize / WARP);
@@ -133,9 +133,16 @@ impl Marching {
         Ok(Self { pipeline, timings, layout, resident, cover, time_us })
     }
 
+    /// If none of `ways` works, the reason of the first.
+    pub(crate) fn fastest_of(ways: impl Iterator<Item = Result<Self, &'static str>>) -> Result<Self, &'static str> {
+        let time_us = |way: &Result<Self, _>| way.as_ref().map_or(f64::INFINITY, |way| way.time_us);
+        ways.min_by(|a, b| time_us(a).total_cmp(&time_us(b))).expect("there is a way to try")
+    }
+
     pub(crate) fn ptx(&self, card: &GpuInfo) -> String {
         let bounds = [self.layout.tile.thread_count(), self.resident];
-        march(&self.pipeline, &self.timings, &self.layout).finish(card.architecture, size_of::<Params>(), bounds)
+        let ptx = march(&self.pipeline, &self.timings, &self.layout, self.cover.region.sizes[2]);
+        ptx.finish(card.architecture, size_of::<Params>(), bounds)
     }
 
     /// Where sources matter beyond a block's useful cells.

@@ -8,7 +8,7 @@ use super::VECTOR_BYTES;
 use super::cover::Cover;
 use super::layout::Layout;
 use super::march::warm_up;
-use super::pipeline::{Pipeline, Timing};
+use super::pipeline::{Pipeline, Timing, folded};
 use crate::planner::{COPY_EFFICIENCY, LAUNCH_US, fma_cost};
 use crate::program::formula::Op;
 
@@ -27,10 +27,8 @@ const ROW_BYTES: f64 = 12.0;
 const DRIFT: f64 = 0.05;
 /// A block of one turn computes only after it has loaded. So much of the shorter of the two adds to a lone block's time.
 const SERIAL: f64 = 0.55;
-/// How much longer the slowest block takes than the mean: in any kernel, and where those at edges fold ghost cells.
-const STRAGGLING: [f64; 2] = [0.06, 0.4];
-/// How much longer the turns of a kernel take that folds them.
-const FOLDING: f64 = 0.4;
+/// How much longer the slowest block takes than the mean.
+const STRAGGLING: f64 = 0.06;
 
 /// What one thread does in a turn.
 #[derive(Debug, Clone, Copy, Default)]
@@ -46,7 +44,13 @@ pub(super) struct Work {
     outputs: usize,
 }
 
-pub(super) fn work(pipeline: &Pipeline, timings: &[Option<Timing>], layout: &Layout, card: &GpuInfo) -> Work {
+pub(super) fn work(
+    pipeline: &Pipeline,
+    timings: &[Option<Timing>],
+    layout: &Layout,
+    columns: usize,
+    card: &GpuInfo,
+) -> Work {
     let (tile, bytes) = (&layout.tile, pipeline.dtype.size_bytes());
     let ([rows, width], words) = (tile.cells, bytes / 4);
     let (cells, vector_words) = ((rows * width) as f64, (width * words) as f64);
@@ -60,14 +64,13 @@ pub(super) fn work(pipeline: &Pipeline, timings: &[Option<Timing>], layout: &Lay
             work.registers += timing.as_ref().map_or(0, |_| width * words);
             continue;
         };
-        let is_held = stage.input().is_none() && !stage.folds().contains(&true);
         let mut loads = HashSet::new();
         for (read, [row, column]) in timing.uses.iter().flat_map(|read| tile.own_cells().map(move |cell| (read, cell)))
         {
-            let (age, cell) = (*read.ages.end(), [row + read.across[0], column + read.across[1]]);
+            let (age, cell) = (read.age, [row + read.across[0], column + read.across[1]]);
             let is_own = (0..2).all(|axis| (0..tile.cells[axis] as isize).contains(&cell[axis]));
-            if !(is_own && (is_held || home.queue.contains(&age))) {
-                loads.insert((read.ages.clone(), cell[0], cell[1].div_euclid(width as isize)));
+            if !(is_own && (stage.input().is_none() || home.queue.contains(&age))) {
+                loads.insert((age, cell[0], cell[1].div_euclid(width as isize)));
             }
         }
         let accesses = (loads.len() + if stage.input().is_none() && home.ring.is_some() { rows } else { 0 }) as f64;
@@ -86,6 +89,11 @@ pub(super) fn work(pipeline: &Pipeline, timings: &[Option<Timing>], layout: &Lay
             let cost = |op: &Op<usize>| match op {
                 Op::Apply(primitive, _) => primitive.instructions() as f64 * fma_cost(card, pipeline.dtype),
                 Op::Sources(_) => 2.0,
+                &Op::Read(source, away) => {
+                    let (folds, shares) = (pipeline.stages[source].folds(), [1.0, 1.0, 1.0 / width as f64]);
+                    let selects = |axis: usize| shares[axis] * folded(folds[axis], away[axis]).count() as f64;
+                    words as f64 * (0..3).map(selects).sum::<f64>()
+                }
                 _ => 0.0,
             };
             let around = usize::from(stage.edges().is_some() && !timing.uses.is_empty()) + 2 * stage.kept.iter().len();
@@ -93,12 +101,14 @@ pub(super) fn work(pipeline: &Pipeline, timings: &[Option<Timing>], layout: &Lay
             work.registers +=
                 2 * (stage.receivers.len() + formula.ops.iter().filter(|op| matches!(op, Op::Sources(_))).count());
             work.barriers = work.barriers.max(1.0 + timing.order[0] as f64);
-        } else {
-            let vectors = home.copied_vectors(VECTOR_BYTES / bytes).iter().product::<usize>();
-            let pieces = vectors.div_ceil(tile.thread_count());
+        } else if let Some(input) = stage.input() {
+            let [lines, across] = home.copied_vectors(VECTOR_BYTES / bytes);
+            let (vectors, [before, after]) = (lines * across, home.ends(input, columns, VECTOR_BYTES / bytes));
+            let pieces: usize =
+                [vectors, lines * (before + after)].map(|all| all.div_ceil(tile.thread_count())).iter().sum();
             work.registers += if !marches {
                 plane_words / 2
-            } else if copies.insert(home.copied.clone()) {
+            } else if copies.insert((input.side, home.copied.clone())) {
                 4 * pieces
             } else {
                 0
@@ -137,8 +147,7 @@ pub(super) fn time_us(
         (each_sm * warps) as f64 * turns * work.wavefronts,
         waves * (turns * waiting + LATENCY_CLOCKS),
     ]);
-    let folds = pipeline.stages.iter().any(|stage| stage.folds().contains(&true));
-    let compute_us = clocks / f64::from(card.sm_clock_mhz) * if folds { 1.0 + FOLDING } else { 1.0 };
+    let compute_us = clocks / f64::from(card.sm_clock_mhz);
 
     let (cells, element_bytes) = (region.shots * region.spans().iter().product::<usize>(), pipeline.dtype.size_bytes());
     let halos = work.copied as f64 / (tile.useful[0] * tile.useful[1]) as f64 - work.inputs as f64;
@@ -147,7 +156,7 @@ pub(super) fn time_us(
     // Idle SMs move nothing, but the others then get up to a quarter more.
     let busy = (1.25 * blocks as f64 / (each_sm * sms) as f64).clamp(1e-3, 1.0);
     let memory_us = 1e6 * bytes / (COPY_EFFICIENCY * card.peak_bytes_per_second() * busy);
-    let tail = 1.0 + STRAGGLING[usize::from(folds)] / waves;
+    let tail = 1.0 + STRAGGLING / waves;
     if pipeline.frame.marches() {
         return LAUNCH_US + tail * smooth_max(&[compute_us, (1.0 + DRIFT) * memory_us]);
     }

@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use purlin_core::internal::Launch;
 
-use super::params::Params;
+use super::params::{Params, SideParams};
 use super::ptx::Class::{Wide, Word};
-use super::ptx::{Ptx, Value};
+use super::ptx::{Class, Ptx, TRUE, Value};
 
 /// Tiles start on multiples of this many columns, which keeps vectors aligned in either type.
 pub(crate) const ALIGNMENT: usize = 4;
@@ -206,7 +206,7 @@ impl Place {
     /// Whether a position lies `width` or more cells from both ends of `axis`.
     pub(super) fn is_inner(&self, ptx: &mut Ptx, axis: usize, position: Value, width: usize) -> Value {
         if width == 0 {
-            return super::ptx::TRUE;
+            return TRUE;
         }
         let end = ptx.sub(self.sizes[axis], width);
         ptx.within(position, width, end)
@@ -214,29 +214,49 @@ impl Place {
 
     /// The same along all axes.
     pub(super) fn is_inner_cell(&self, ptx: &mut Ptx, cell: [Value; 3], widths: [usize; 3]) -> Value {
-        (0..3).rev().fold(super::ptx::TRUE, |all, axis| {
+        (0..3).rev().fold(TRUE, |all, axis| {
             let is_inner = self.is_inner(ptx, axis, cell[axis], widths[axis]);
             ptx.and(all, is_inner)
         })
     }
 }
 
-/// The inputs or the outputs.
-#[derive(Clone, Copy)]
-pub(super) enum Side {
+/// Grids that share their strides.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Side {
     Input,
     Output,
+    /// An input that a launch may lack, and that is read only at the cells that are written.
+    Operand(usize),
 }
 
 impl Side {
+    /// Its place in [`Params::sides`].
+    pub(crate) fn index(self) -> usize {
+        match self {
+            Self::Input => 0,
+            Self::Output => 1,
+            Self::Operand(nth) => 2 + nth,
+        }
+    }
+
+    fn param(self, ptx: &mut Ptx, class: Class, offset: usize) -> Value {
+        ptx.param(class, offset_of!(Params, sides) + self.index() * size_of::<SideParams>() + offset)
+    }
+
     /// The bytes between shots, planes, rows or columns.
     pub(super) fn stride(self, ptx: &mut Ptx, axis: usize) -> Value {
-        let offsets = [offset_of!(Params, input_strides), offset_of!(Params, output_strides)];
-        ptx.param(Wide, offsets[self as usize] + 8 * axis)
+        self.param(ptx, Wide, offset_of!(SideParams, strides) + 8 * axis)
     }
 
     pub(super) fn is_aligned(self, ptx: &mut Ptx) -> Value {
-        let flag = ptx.param(Word, offset_of!(Params, are_aligned) + 4 * self as usize);
+        let flag = self.param(ptx, Word, offset_of!(SideParams, is_aligned));
+        ptx.equal(flag, 1)
+    }
+
+    pub(super) fn is_given(self, ptx: &mut Ptx) -> Value {
+        let Self::Operand(_) = self else { return TRUE };
+        let flag = self.param(ptx, Word, offset_of!(SideParams, is_given));
         ptx.equal(flag, 1)
     }
 

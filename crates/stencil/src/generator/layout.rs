@@ -1,10 +1,11 @@
 //! Where a block keeps each stage's planes: in a thread's registers, or in a ring in shared memory.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use super::cover::{ALIGNMENT, Tile};
-use super::pipeline::{Pipeline, Reach, Stage, Timing, Use, union};
+use super::pipeline::{Input, Pipeline, Reach, Stage, Timing, Use, union};
+use crate::axis::Boundary;
 
 const SECTOR_BYTES: usize = 32;
 
@@ -45,6 +46,8 @@ pub(super) struct Home {
     pub(super) queue: RangeInclusive<isize>,
     /// Of an input: the rows and columns that are copied, from the first useful cell.
     pub(super) copied: [RangeInclusive<isize>; 2],
+    /// The columns before and after the useful ones that matter.
+    halo: [usize; 2],
 }
 
 #[derive(Debug, Clone)]
@@ -80,21 +83,18 @@ fn has_halo(timing: &Timing) -> bool {
 }
 
 /// The ages in the ring, and those in registers.
-fn ages(stage: &Stage, uses: &[Use]) -> (Option<RangeInclusive<isize>>, RangeInclusive<isize>) {
-    let oldest = uses.iter().map(|read| *read.ages.end()).max().unwrap_or(0);
-    let shared = span(uses.iter().filter(|read| read.across != [0; 2]).map(|read| read.ages.clone()));
-    let all_in_ring = (Some(0..=oldest), oldest + 1..=oldest);
-    if stage.input().is_some() {
-        let last = shared.map_or(0, |ages| *ages.end());
-        let older: HashSet<isize> = uses.iter().map(|read| *read.ages.end()).filter(|&age| age > last).collect();
-        // Moving through registers costs a plane at every age, and the ring only at those that are read.
-        if 2 * older.len() as isize > oldest - last { (Some(0..=last), last + 1..=oldest) } else { all_in_ring }
-    } else if stage.folds().contains(&true) && !uses.is_empty() {
-        all_in_ring
-    } else {
+fn ages(stage: &Stage, uses: &BTreeSet<Use>) -> (Option<RangeInclusive<isize>>, RangeInclusive<isize>) {
+    let oldest = uses.last().map_or(0, |read| read.age);
+    let shared = span(uses.iter().filter(|read| read.across != [0; 2]).map(|read| read.age..=read.age));
+    if stage.input().is_none() {
         // A plane that is published a turn early needs no barrier of its own.
-        (shared.map(|ages| (ages.start() - 1).max(0)..=*ages.end()), 1..=oldest)
+        return (shared.map(|ages| (ages.start() - 1).max(0)..=*ages.end()), 1..=oldest);
     }
+    let last = shared.map_or(0, |ages| *ages.end());
+    let older: BTreeSet<isize> = uses.iter().map(|read| read.age).filter(|&age| age > last).collect();
+    // Moving through registers costs a plane at every age, and the ring only at those that are read.
+    let last = if 2 * older.len() as isize > oldest - last { last } else { oldest };
+    (Some(0..=last), last + 1..=oldest)
 }
 
 impl Layout {
@@ -148,7 +148,8 @@ impl Layout {
                 let [before, after] = sides(axis, &needed(alike, axis));
                 -(before as isize)..=(tile.useful[axis] + after) as isize - 1
             });
-            Home { ring, queue, copied }
+            let columns = needed(alike, 1);
+            Home { ring, queue, copied, halo: [-columns.start(), *columns.end()].map(|cells| cells.max(0) as usize) }
         };
         let homes = streamed().map(|both| both.map(&mut home)).collect();
         Some(Self { shape, tile, homes, shared_len })
@@ -159,5 +160,16 @@ impl Home {
     /// The rows that a block copies of an input, and the vectors of each.
     pub(super) fn copied_vectors(&self, lanes: usize) -> [usize; 2] {
         [self.copied[0].clone().count(), self.copied[1].clone().count() / lanes]
+    }
+
+    /// The cells of a row that no vector brings: those before the grid's `columns`, and those from its last whole vector on.
+    pub(super) fn ends(&self, input: &Input, columns: usize, lanes: usize) -> [usize; 2] {
+        let has_vectors = match input.edges.modes[2] {
+            Boundary::Constant => input.edges.fill.to_bits() == 0,
+            Boundary::Wrap => columns.is_multiple_of(lanes),
+            _ => false,
+        };
+        let [before, after] = self.halo;
+        if has_vectors || self.halo == [0; 2] { [0; 2] } else { [before, columns % lanes + after] }
     }
 }

@@ -20,6 +20,18 @@ pub(crate) struct PointParams {
     pub(crate) rows: u64,
 }
 
+/// Of one [`Side`](super::Side).
+#[derive(Debug, Clone, Copy, Default)]
+#[repr(C)]
+pub(crate) struct SideParams {
+    /// Between shots, and along the axes.
+    pub(crate) strides: [u64; 4],
+    /// Whether columns are neighbours and all else is a multiple of 16 bytes. Padded grids need not say so.
+    pub(crate) is_aligned: u32,
+    /// Only an operand needs to say so.
+    pub(crate) is_given: u32,
+}
+
 #[derive(Debug, Clone)]
 #[repr(C)]
 pub(crate) struct Params {
@@ -30,11 +42,7 @@ pub(crate) struct Params {
     /// The blocks of a shot along each axis, and the planes of each.
     pub(super) counts: [u32; 3],
     pub(super) planes: u32,
-    /// Whether columns are neighbours and all else is a multiple of 16 bytes: for the inputs, and for the outputs.
-    pub(crate) are_aligned: [u32; 2],
-    /// Between shots, and along the axes.
-    pub(crate) input_strides: [u64; 4],
-    pub(crate) output_strides: [u64; 4],
+    pub(crate) sides: [SideParams; 6],
     /// The address of each grid's cell 0. There is room for all levels before a pass and after it, and for one more.
     pub(crate) grids: [u64; 2 * Program::MAX_GRIDS + 1],
     pub(super) uniforms: [u64; Program::MAX_UNIFORMS],
@@ -44,22 +52,8 @@ pub(crate) struct Params {
 
 impl Default for Params {
     fn default() -> Self {
-        let (sizes, first, end, counts, planes, are_aligned, input_strides, output_strides, sources, receivers) =
-            Default::default();
-        Self {
-            sizes,
-            first,
-            end,
-            counts,
-            planes,
-            are_aligned,
-            input_strides,
-            output_strides,
-            grids: [0; _],
-            uniforms: [0; _],
-            sources,
-            receivers,
-        }
+        let (sizes, first, end, counts, planes, sides, sources, receivers) = Default::default();
+        Self { sizes, first, end, counts, planes, sides, grids: [0; _], uniforms: [0; _], sources, receivers }
     }
 }
 

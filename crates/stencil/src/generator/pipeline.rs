@@ -2,11 +2,12 @@
 //!
 //! A block takes turns. In turn `t` each stage makes its plane `t + lead`, so what it reads is some turns old.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use purlin_core::DType;
 
-use super::cover::Frame;
+use super::cover::{Frame, Side};
 use crate::axis::Boundary;
 use crate::program::formula::Formula;
 use crate::program::graph::Offset;
@@ -17,6 +18,7 @@ use crate::program::system::Edges;
 pub(crate) struct Input {
     /// Its place in [`Params::grids`](super::Params).
     pub(crate) slot: usize,
+    pub(crate) side: Side,
     pub(crate) has_shots: bool,
     /// The axis of a profile, whose values are neighbours in memory.
     pub(crate) line: Option<usize>,
@@ -77,15 +79,24 @@ impl Stage {
         self.formula().into_iter().flat_map(Formula::reads).chain(self.kept.map(|(_, stage)| (stage, [0; 3])))
     }
 
-    /// Along which axes its cells beyond the grid are copies of computed ones within.
-    pub(super) fn folds(&self) -> [bool; 3] {
-        let modes = self.formula().and(self.edges()).map(|edges| edges.modes);
-        modes.map_or([false; 3], |modes| modes.map(folds))
+    /// The modes of those axes along which its cells beyond the grid are copies of computed ones within.
+    pub(super) fn folds(&self) -> [Option<Boundary>; 3] {
+        let modes = self.formula().and(self.edges()).map_or([Boundary::Constant; 3], |edges| edges.modes);
+        modes.map(|mode| Some(mode).filter(|mode| !matches!(mode, Boundary::Constant | Boundary::Wrap)))
     }
 }
 
-pub(super) fn folds(mode: Boundary) -> bool {
-    !matches!(mode, Boundary::Constant | Boundary::Wrap)
+/// For each place of a folded end that a read `away` would cross, from the farthest on: the offsets of the axis's last
+/// cell, and of the cell that is read instead.
+pub(super) fn folded(mode: Option<Boundary>, away: isize) -> impl Iterator<Item = [isize; 2]> {
+    (1..=mode.map_or(0, |_| away.abs())).map(move |beyond| {
+        let inward = match mode {
+            Some(Boundary::Reflect) => beyond - 1,
+            Some(Boundary::Mirror) => beyond,
+            _ => 0,
+        };
+        [away.abs() - beyond, away.abs() - beyond - inward].map(|offset| away.signum() * offset)
+    })
 }
 
 /// Stages on the kernel's axes. Each reads only earlier ones.
@@ -108,9 +119,9 @@ pub(super) fn union(a: &RangeInclusive<isize>, b: &RangeInclusive<isize>) -> Ran
 }
 
 /// One stage's read of another.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Use {
-    pub(super) ages: RangeInclusive<isize>,
+    pub(super) age: isize,
     /// The rows and columns away.
     pub(super) across: [isize; 2],
 }
@@ -123,18 +134,24 @@ pub(super) struct Timing {
     pub(super) lead: isize,
     /// How many barriers of a turn come before it, and then how many stages that it waits for.
     pub(super) order: [usize; 2],
-    pub(super) uses: Vec<Use>,
+    pub(super) uses: BTreeSet<Use>,
     /// Along which axes it is read at an offset.
     pub(super) is_shifted: [bool; 3],
 }
 
 impl Pipeline {
-    /// What a read may touch. A cell beyond a folded edge comes from as far on the other side.
-    fn reach(&self, stage: usize, offset: Offset) -> Reach {
-        let folds = self.stages[stage].folds();
-        [0, 1, 2].map(
-            |axis| if folds[axis] { -offset[axis].abs()..=offset[axis].abs() } else { offset[axis]..=offset[axis] },
-        )
+    /// All that a stage may read, with what stands for cells beyond folded ends.
+    fn touched(&self, stage: &Stage) -> Vec<(usize, Offset)> {
+        let mut touched: Vec<_> = stage.reads().collect();
+        for axis in 0..3 {
+            for (source, mut offset) in touched.clone() {
+                for [_, instead] in folded(self.stages[source].folds()[axis], offset[axis]) {
+                    offset[axis] = instead;
+                    touched.push((source, offset));
+                }
+            }
+        }
+        touched
     }
 
     fn needs(&self) -> Vec<Option<Reach>> {
@@ -143,10 +160,8 @@ impl Pipeline {
             self.stages.iter().map(|stage| is_seen(stage).then_some([0..=0, 0..=0, 0..=0])).collect();
         for (index, stage) in self.stages.iter().enumerate().rev() {
             let Some(own) = needs[index].clone() else { continue };
-            for (source, offset) in stage.reads() {
-                let reach = self.reach(source, offset);
-                let more =
-                    [0, 1, 2].map(|axis| own[axis].start() + reach[axis].start()..=own[axis].end() + reach[axis].end());
+            for (source, offset) in self.touched(stage) {
+                let more = [0, 1, 2].map(|axis| own[axis].start() + offset[axis]..=own[axis].end() + offset[axis]);
                 let known = needs[source].get_or_insert(more.clone());
                 *known = [0, 1, 2].map(|axis| union(&known[axis], &more[axis]));
             }
@@ -160,7 +175,7 @@ impl Pipeline {
             lead: *need[0].end(),
             need,
             order: [0; 2],
-            uses: Vec::new(),
+            uses: BTreeSet::new(),
             is_shifted: [false; 3],
         };
         let mut timings: Vec<Option<Timing>> = self.needs().into_iter().map(|need| need.map(begin)).collect();
@@ -170,15 +185,15 @@ impl Pipeline {
                 let earliest = |(source, offset): (usize, Offset)| Some(earlier[source].as_ref()?.lead - offset[0]);
                 own.lead = stage.reads().filter_map(earliest).min().unwrap_or(own.lead);
             }
-            for (source, offset @ [_, row, column]) in stage.reads() {
-                let (Some(read), [planes, ..]) = (&mut earlier[source], self.reach(source, offset)) else { continue };
-                let ages = read.lead - own.lead - planes.end()..=read.lead - own.lead - planes.start();
-                if *ages.start() == 0 && self.stages[source].formula().is_some() {
+            for (source, offset @ [plane, row, column]) in self.touched(stage) {
+                let Some(read) = &mut earlier[source] else { continue };
+                let age = read.lead - own.lead - plane;
+                if age == 0 && self.stages[source].formula().is_some() {
                     let [barriers, waits] = read.order;
                     own.order =
                         own.order.max(if [row, column] == [0; 2] { [barriers, waits + 1] } else { [barriers + 1, 0] });
                 }
-                read.uses.push(Use { ages, across: [row, column] });
+                read.uses.insert(Use { age, across: [row, column] });
                 read.is_shifted = [0, 1, 2].map(|axis| read.is_shifted[axis] || offset[axis] != 0);
             }
         }

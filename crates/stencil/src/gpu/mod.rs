@@ -106,8 +106,7 @@ impl Kernels {
             Ok((by_axis, launchers))
         };
         let by_axis = schedule.parts.as_ref().zip(AxisByAxis::new(problem)).map(load_parts).transpose()?;
-        let generated =
-            schedule.generated.as_ref().map(|marching| Generated::load(gpu, problem, marching)).transpose()?;
+        let generated = schedule.generated.as_ref().map(|step| Generated::load(gpu, problem, step)).transpose()?;
         Ok(Self {
             general: Launcher::load(gpu, problem, schedule.general)?,
             generated,
@@ -144,7 +143,7 @@ impl Kernels {
         steps: usize,
         scratch: Option<ViewMut<'_>>,
     ) -> Result<()> {
-        if let Some(generated) = self.generated.as_ref().filter(|_| pass.update.is_none()) {
+        if let Some(generated) = self.generated.as_ref().filter(|_| steps == 1) {
             return generated.launch(problem, &pass);
         }
         if let (Some((by_axis, launchers)), Some(scratch)) = (&self.by_axis, scratch) {

@@ -7,13 +7,13 @@ mod stage;
 mod tiled;
 mod tuned;
 
+use std::cell::LazyCell;
 use std::fmt;
 
 use purlin_core::internal::{Variant, choose_listed, choose_variant, forced_variant};
 use purlin_core::{DType, GpuInfo, PlanOptions, Result};
 
 use crate::by_axis::{AxisByAxis, Part, Role};
-use crate::generator::Marching;
 use crate::problem::Problem;
 use crate::stencil::Stencil;
 use crate::variants::{Algorithm, VARIANTS};
@@ -36,8 +36,8 @@ pub struct Schedule {
     pub(crate) general: Stage,
     /// If the step is made [axis by axis](AxisByAxis), the `single` and `general` stages of each part.
     pub(crate) parts: Option<Vec<[Stage; 2]>>,
-    /// It makes the step in a run without an update.
-    pub(crate) generated: Option<Marching>,
+    /// It makes the steps that are not fused, in place of `single` and `general`.
+    pub(crate) generated: Option<generated::Step>,
     cost_us: f64,
 }
 
@@ -55,8 +55,8 @@ impl fmt::Display for Schedule {
             return write!(f, "{},steps={}", self.variant.name(), main.tiling.steps);
         }
         write!(f, "{}: ", self.variant.name())?;
-        if let Some(marching) = &self.generated {
-            return write!(f, "{marching}");
+        if let Some(step) = self.generated.as_ref().filter(|_| self.fused.is_empty()) {
+            return write!(f, "{}; an update by {}", step.plain, step.updating);
         }
         if let Some(parts) = &self.parts {
             let names: Vec<String> = parts.iter().map(|[single, _]| single.entry.name(self.dtype)).collect();
@@ -79,8 +79,7 @@ pub fn schedule(problem: &Problem, card: &GpuInfo, options: &PlanOptions) -> Res
     let for_factors = problem.factors.as_ref().filter(|_| is_free).and_then(|_| best_for_factors(problem, card));
     let is_wanted = |variant: Algorithm| match for_factors {
         Some(best) if best.sums_factors() || variant.sums_factors() => variant == best,
-        // Where a tuned kernel takes the taps, a plan needs no compiler.
-        _ => variant != Algorithm::Generated || tuned::single(problem, card, problem.rank).is_err(),
+        _ => variant != Algorithm::Generated || may_compile(problem, card),
     };
     choose_variant(VARIANTS, options, |&variant| {
         if is_free && !is_wanted(variant) {
@@ -89,6 +88,11 @@ pub fn schedule(problem: &Problem, card: &GpuInfo, options: &PlanOptions) -> Res
         let best = schedules_of(variant)?.into_iter().min_by(|a, b| a.cost_us.total_cmp(&b.cost_us));
         best.map(|best| (best.cost_us, best)).ok_or_else(String::new)
     })
+}
+
+/// Where a tuned kernel takes the taps, a plan needs no compiler.
+fn may_compile(problem: &Problem, card: &GpuInfo) -> bool {
+    tuned::single(problem, card, problem.rank).is_err()
 }
 
 /// This is decided for one step of the whole grid, so that the bits depend on neither the steps nor the box.
@@ -109,6 +113,7 @@ fn schedules_of<'a>(problem: &'a Problem, card: &'a GpuInfo) -> impl Fn(Algorith
     let (general, tiled) = (tiled::general(problem, card), TiledPlanner::new(problem, card));
     let (tuned_step, tiled_step) = (move |rank| tuned::single(problem, card, rank), tiled.stage(1));
     let best_step = best_step(problem, card, tiled_step.clone(), general);
+    let generated = LazyCell::new(move || generated::Step::new(problem, card));
     move |variant| {
         if !problem.has_taps() && !variant.sums_factors() {
             return Err(format!("it needs at most {} weights that are not zero", Stencil::MAX_TAPS));
@@ -119,19 +124,26 @@ fn schedules_of<'a>(problem: &'a Problem, card: &'a GpuInfo) -> impl Fn(Algorith
             Algorithm::General => general,
             Algorithm::Fused(_) | Algorithm::FusedTiled | Algorithm::AxisByAxis | Algorithm::Generated => best_step,
         };
-        let is_generated = variant == Algorithm::Generated;
-        let generated = if is_generated { generated::marching(problem, card)? } else { None };
-        let has_parts = variant == Algorithm::AxisByAxis || is_generated && problem.factors.is_some();
+        let generated = match variant {
+            Algorithm::Generated => (*generated).clone()?,
+            // A fused pass sums plain taps, so the steps beside it must too.
+            Algorithm::Fused(_) | Algorithm::FusedTiled if problem.factors.is_none() && may_compile(problem, card) => {
+                (*generated).clone().ok().flatten().filter(|step| step.time_us() < single.time_us)
+            }
+            _ => None,
+        };
+        let has_parts = variant == Algorithm::AxisByAxis
+            || variant == Algorithm::Generated && generated.is_none() && problem.factors.is_some();
         let by_axis = has_parts.then(|| axis_by_axis(problem, card)).transpose()?;
         let (step_us, parts) = by_axis.map_or((single.time_us, None), |(step_us, parts)| (step_us, Some(parts)));
-        let step_us = generated.as_ref().map_or(step_us, |marching| marching.time_us + generated::EDGES_US);
+        let step_us = generated.as_ref().map_or(step_us, generated::Step::time_us);
         let ways = match variant {
             Algorithm::Fused(rank) => {
-                fuse(problem.steps, &single, 2..=tuned::most_steps(), |steps| tuned::march(problem, card, rank, steps))?
+                fuse(problem.steps, step_us, 2..=tuned::most_steps(), |steps| tuned::march(problem, card, rank, steps))?
             }
             Algorithm::FusedTiled => {
                 let depths = std::iter::successors(Some(2), |steps| Some(2 * steps));
-                fuse(problem.steps, &single, depths.take_while(|&steps| steps <= tiled::MOST_STEPS), |steps| {
+                fuse(problem.steps, step_us, depths.take_while(|&steps| steps <= tiled::MOST_STEPS), |steps| {
                     tiled.stage(steps)
                 })?
             }
@@ -175,7 +187,7 @@ fn axis_by_axis(problem: &Problem, card: &GpuInfo) -> Result<(f64, Vec<[Stage; 2
 /// Each way to make `steps` by passes of one of these `depths` and one pass for the rest, with its time.
 fn fuse(
     steps: usize,
-    single: &Stage,
+    step_us: f64,
     depths: impl Iterator<Item = usize>,
     stage: impl Fn(usize) -> Result<Stage, String>,
 ) -> Result<Vec<(f64, Vec<Stage>)>, String> {
@@ -185,7 +197,7 @@ fn fuse(
     let by_passes_of = |depth: usize| -> Result<(f64, Vec<Stage>), String> {
         let main = stage(depth)?;
         let rest = (steps % depth > 1).then(|| stage(steps % depth)).transpose()?;
-        let rest_us = rest.map_or(single.time_us * (steps % depth) as f64, |rest| rest.time_us);
+        let rest_us = rest.map_or(step_us * (steps % depth) as f64, |rest| rest.time_us);
         Ok((main.time_us * (steps / depth) as f64 + rest_us, [main].into_iter().chain(rest).collect()))
     };
     let mut depths: Vec<usize> = depths.map(|depth| depth.min(steps)).collect();

@@ -2,11 +2,9 @@
 
 use super::{March, Member};
 use crate::axis::Boundary;
-use crate::generator::layout::Ring;
-use crate::generator::pipeline::folds;
-use crate::generator::ptx::Class::Word;
-use crate::generator::ptx::{FALSE, Ptx, TRUE, Value};
-use crate::program::system::Edges;
+use crate::generator::pipeline::folded;
+use crate::generator::ptx::{Ptx, Value};
+use crate::program::graph::Offset;
 
 impl March<'_> {
     /// Beyond constant ends. Masks of bits take one instruction a cell, where predicates would run out.
@@ -34,47 +32,36 @@ impl March<'_> {
         }
     }
 
-    /// Beyond folded ends of the rows and columns, in a plane that was just published.
-    pub(super) fn fold_ghosts(&self, ptx: &mut Ptx, member: Member<'_>, ring: &Ring, slot: Value) {
-        let (place, tile, [_, is_folded @ ..]) = (&self.place, &self.layout.tile, member.stage.folds());
-        let Some(edges) = member.stage.edges().filter(|_| is_folded.contains(&true)) else { return };
-        let starts = [0, 1].map(|axis| ptx.sub(place.origin[1 + axis], tile.margin[axis]));
-        let mut is_at_edge = FALSE;
-        for axis in (0..2).filter(|&axis| is_folded[axis]) {
-            let last_start = ptx.sub(place.sizes[1 + axis], tile.sizes()[axis] - 1);
-            let is_within = ptx.within(starts[axis], 0, last_start);
-            let is_beyond = ptx.not(is_within);
-            is_at_edge = ptx.or(is_at_edge, is_beyond);
+    /// What the thread's `cell` in `plane` finds `away`, where the axes from `axis` on may fold. `read` takes an offset.
+    ///
+    /// The reader selects among cells that it holds anyway, so a fold needs no barrier and no shared memory.
+    pub(super) fn read_folded(
+        &self,
+        ptx: &mut Ptx,
+        (folds, axis): ([Option<Boundary>; 3], usize),
+        (plane, cell @ [row, column]): (Value, [isize; 2]),
+        mut away: Offset,
+        read: &mut dyn FnMut(&mut Ptx, Offset) -> Value,
+    ) -> Value {
+        if axis == 3 {
+            return read(ptx, away);
         }
-        // Outside the branch, they are worked out once for all turns and stages.
-        let distances: Vec<_> =
-            tile.own_cells().map(|cell| self.fold_distance(ptx, edges, ring, starts, cell)).collect();
-        let branch = ptx.begin_if(is_at_edge);
-        // The cells within the grid have been published. They are the only ones that count, and are not written here.
-        ptx.effect(TRUE, "bar.sync 0");
-        let (class, mut copies) = (self.real.class(), Vec::new());
-        for (cell, distance) in tile.own_cells().zip(distances) {
-            let ((to, offset), stays) =
-                (self.shared_address(ptx, ring, slot, place.local, cell), ptx.equal(distance, 0));
-            let (from, moves, value) = (ptx.add(to, distance), ptx.not(stays), ptx.variable(class, 0.into()));
-            ptx.effect(moves, format_args!("ld.shared.{class} {value}, [{from}+{offset}]"));
-            copies.push((moves, format!("st.shared.{class} [{to}+{offset}], {value}")));
+        let mut value = self.read_folded(ptx, (folds, axis + 1), (plane, cell), away, read);
+        let (start, own) = [(plane, 0), (self.place.own[0], row), (self.place.own[1], column)][axis];
+        let (goes_up, width) = (away[axis] > 0, self.layout.tile.cells[1] as isize);
+        let end_column = if goes_up { self.columns as isize - 1 } else { 0 };
+        for [last, instead] in folded(folds[axis], away[axis]) {
+            // Threads start on whole vectors, so only one lane can be at an end.
+            if axis == 2 && (own + last - end_column) % width != 0 {
+                continue;
+            }
+            let end = if goes_up { ptx.sub(self.place.sizes[axis], 1) } else { 0.into() };
+            let start_there = ptx.sub(end, own + last);
+            let is_there = ptx.equal(start, start_there);
+            away[axis] = instead;
+            let other = self.read_folded(ptx, (folds, axis + 1), (plane, cell), away, read);
+            value = ptx.select(self.real.class(), is_there, other, value);
         }
-        copies.into_iter().for_each(|(moves, store)| ptx.effect(moves, store));
-        ptx.end_if(branch);
-    }
-
-    /// The bytes in a ring from one of the thread's cells to that which it is a copy of. It is 0 if the tile has none.
-    fn fold_distance(&self, ptx: &mut Ptx, edges: Edges, ring: &Ring, starts: [Value; 2], cell: [isize; 2]) -> Value {
-        let (mut cells, mut is_in_tile) = (Value::from(0), TRUE);
-        for axis in (0..2).filter(|&axis| folds(edges.modes[1 + axis])) {
-            let position = ptx.add(self.place.own[axis], cell[axis]);
-            let folded = ptx.source(edges.modes[1 + axis], position, self.place.sizes[1 + axis], false).0;
-            let (local, away) = (ptx.sub(folded, starts[axis]), ptx.sub(folded, position));
-            let is_near = ptx.within(local, 0, self.layout.tile.sizes()[axis]);
-            (cells, is_in_tile) = (ptx.mad(away, [ring.sizes[1], 1][axis], cells), ptx.and(is_in_tile, is_near));
-        }
-        let bytes = ptx.mad(cells, self.real.0.size_bytes(), 0);
-        ptx.select(Word, is_in_tile, bytes, 0)
+        value
     }
 }

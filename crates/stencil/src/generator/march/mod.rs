@@ -22,6 +22,7 @@ use super::pipeline::{Pipeline, Stage, Timing};
 use super::ptx::Class::Word;
 use super::ptx::{Ptx, TRUE, Value};
 use crate::program::formula::Op;
+use crate::program::graph::Offset;
 
 /// What stays the same while the kernel is written.
 #[derive(Clone, Copy)]
@@ -31,6 +32,8 @@ struct March<'a> {
     layout: &'a Layout,
     real: Real,
     place: Place,
+    /// Those of the grid. Only their remainder in a vector changes the kernel.
+    columns: usize,
 }
 
 /// A stage that takes part in the turns.
@@ -54,10 +57,10 @@ pub(super) fn warm_up(timings: &[Option<Timing>]) -> usize {
     timings.iter().flatten().map(|timing| (timing.lead - timing.need[0].start()) as usize).max().unwrap_or(0)
 }
 
-pub(super) fn march(pipeline: &Pipeline, timings: &[Option<Timing>], layout: &Layout) -> Ptx {
+pub(super) fn march(pipeline: &Pipeline, timings: &[Option<Timing>], layout: &Layout, columns: usize) -> Ptx {
     let mut ptx = Ptx::default();
     let place = Place::new(&mut ptx, pipeline.frame, &layout.tile);
-    March { pipeline, timings, layout, real: Real(pipeline.dtype), place }.write(&mut ptx);
+    March { pipeline, timings, layout, real: Real(pipeline.dtype), place, columns }.write(&mut ptx);
     ptx
 }
 
@@ -123,7 +126,7 @@ impl<'a> March<'a> {
         planes.begin_turn(ptx, tick);
         if ahead > 0 {
             let later = ptx.add(turn, ahead);
-            self.copy_inputs(ptx, later, |ptx, ring| planes.slot(ptx, ring, (-(ahead as isize)).into()));
+            self.copy_inputs(ptx, later, |ptx, ring| planes.slot(ptx, ring, -(ahead as isize)));
         }
         let mut barriers = 0;
         for (member, cursors) in computed {
@@ -158,15 +161,18 @@ impl<'a> March<'a> {
         let mut values = Vec::new();
         for (index, &[row, column]) in cells.iter().enumerate() {
             let mut leaf = |ptx: &mut Ptx, op: &Op<usize>| match *op {
-                Op::Read(source, [planes_away, rows, columns]) => {
-                    let cell = [row + rows, column + columns];
+                Op::Read(source, away @ [planes_away, rows, columns]) => {
                     let Some(source) = self.member(source) else {
                         let profile = self.pipeline.stages[source].input().expect("only profiles have no home");
                         let plane = ptx.add(plane, planes_away);
-                        let cell = place.cell(ptx, plane, cell);
+                        let cell = place.cell(ptx, plane, [row + rows, column + columns]);
                         return read_memory(ptx, real, &place, profile, cell, false);
                     };
-                    planes.read(ptx, source, (plane, source.timing.lead - timing.lead), planes_away, cell)
+                    let age = source.timing.lead - timing.lead;
+                    let mut read = |ptx: &mut Ptx, [planes_away, rows, columns]: Offset| {
+                        planes.read(ptx, source, age - planes_away, [row + rows, column + columns])
+                    };
+                    self.read_folded(ptx, (source.stage.folds(), 0), (plane, [row, column]), away, &mut read)
                 }
                 Op::Sources(set) => amounts[&set][index],
                 _ => unreachable!("formulas have no other leaves"),

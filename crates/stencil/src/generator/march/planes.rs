@@ -39,16 +39,9 @@ impl<'a> Planes<'a> {
     }
 
     /// The slot that holds the plane of this age.
-    pub(super) fn slot(&self, ptx: &mut Ptx, ring: &Ring, age: Value) -> Value {
+    pub(super) fn slot(&self, ptx: &mut Ptx, ring: &Ring, age: isize) -> Value {
         let Some(&phase) = self.phases.get(&ring.slots) else { return 0.into() };
-        let slots = ring.slots as isize;
-        let ahead = match ptx.sub(self.tick + ring.ages.start(), age) {
-            Value::Int(ahead) => Value::from((ahead as isize).rem_euclid(slots)),
-            _ => {
-                let ahead = ptx.sub(self.tick % slots + ring.ages.start() + slots, age);
-                ptx.wrap_once(ahead, ring.slots)
-            }
-        };
+        let ahead = (self.tick + ring.ages.start() - age).rem_euclid(ring.slots as isize);
         let slot = ptx.add(phase, ahead);
         if slot == phase { slot } else { ptx.wrap_once(slot, ring.slots) }
     }
@@ -61,7 +54,7 @@ impl<'a> Planes<'a> {
             let (Some(ring), cells) = (&home.ring, march.layout.tile.own_cells()) else { continue };
             if member.stage.input().is_some() && !home.queue.is_empty() {
                 for cell in cells {
-                    let value = self.load(ptx, member, (*ring.ages.end()).into(), cell);
+                    let value = self.load(ptx, member, *ring.ages.end(), cell);
                     self.held.insert((index, self.tick - ring.ages.end(), cell), value);
                 }
             } else if *ring.ages.start() > 0 {
@@ -75,27 +68,23 @@ impl<'a> Planes<'a> {
     /// Takes in a stage's newest plane.
     pub(super) fn add(&mut self, ptx: &mut Ptx, member: Member<'_>, values: &[Value]) {
         if let Some(ring) = member.home.ring.as_ref().filter(|ring| *ring.ages.start() == 0) {
-            let slot = self.publish(ptx, ring, values);
-            self.march.fold_ghosts(ptx, member, ring, slot);
+            self.publish(ptx, ring, values);
         }
-        if member.stage.folds()[1..] == [false; 2] {
-            let cells = self.march.layout.tile.own_cells();
-            self.held.extend(cells.zip(values).map(|(cell, &value)| ((member.index, self.tick, cell), value)));
-        }
+        let cells = self.march.layout.tile.own_cells();
+        self.held.extend(cells.zip(values).map(|(cell, &value)| ((member.index, self.tick, cell), value)));
     }
 
-    fn publish(&self, ptx: &mut Ptx, ring: &Ring, values: &[Value]) -> Value {
-        let slot = self.slot(ptx, ring, (*ring.ages.start()).into());
+    fn publish(&self, ptx: &mut Ptx, ring: &Ring, values: &[Value]) {
+        let slot = self.slot(ptx, ring, *ring.ages.start());
         for (row, values) in values.chunks(self.march.layout.tile.cells[1]).enumerate() {
             let (address, offset) =
                 self.march.shared_address(ptx, ring, slot, self.march.place.local, [row as isize, 0]);
             let (suffix, source) = vector(self.march.real.class(), values);
             ptx.effect(TRUE, format_args!("st.shared.{suffix} [{address}+{offset}], {source}"));
         }
-        slot
     }
 
-    fn load(&mut self, ptx: &mut Ptx, member: Member<'_>, age: Value, [row, column]: [isize; 2]) -> Value {
+    fn load(&mut self, ptx: &mut Ptx, member: Member<'_>, age: isize, [row, column]: [isize; 2]) -> Value {
         let (march, ring) = (self.march, member.home.ring.as_ref().expect("what is not in registers is in a ring"));
         let (slot, width) = (self.slot(ptx, ring, age), march.layout.tile.cells[1]);
         let lane = column.rem_euclid(width as isize);
@@ -105,26 +94,10 @@ impl<'a> Planes<'a> {
         })[lane as usize]
     }
 
-    /// A cell of the plane that lies `away` from the reader's, which has this position and age.
-    pub(super) fn read(
-        &mut self,
-        ptx: &mut Ptx,
-        source: Member<'_>,
-        (plane, age): (Value, isize),
-        away: isize,
-        cell: [isize; 2],
-    ) -> Value {
-        if let Some(edges) = source.stage.edges().filter(|_| away != 0 && source.stage.folds()[0]) {
-            let wanted = ptx.add(plane, away);
-            let folded = ptx.source(edges.modes[0], wanted, self.march.place.sizes[0], false).0;
-            let distance = ptx.sub(folded, plane);
-            // A reader beyond the grid gets anything, but from within the ring.
-            let distance = ptx.clamp(distance, -away.abs(), away.abs());
-            let age = ptx.sub(age, distance);
-            return self.load(ptx, source, age, cell);
-        }
-        let held = self.held.get(&(source.index, self.tick - age + away, cell)).copied();
-        held.unwrap_or_else(|| self.load(ptx, source, (age - away).into(), cell))
+    /// A cell of the plane of this age.
+    pub(super) fn read(&mut self, ptx: &mut Ptx, source: Member<'_>, age: isize, cell: [isize; 2]) -> Value {
+        let held = self.held.get(&(source.index, self.tick - age, cell)).copied();
+        held.unwrap_or_else(|| self.load(ptx, source, age, cell))
     }
 
     pub(super) fn end_trip(&self, ptx: &mut Ptx) {

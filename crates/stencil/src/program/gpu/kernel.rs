@@ -7,7 +7,7 @@ use purlin_core::{DType, Gpu, Result};
 
 use super::passes::Grid;
 use super::receivers::Gather;
-use crate::generator::{Cover, Halo, Mark, Params, PointParams, lists};
+use crate::generator::{Cover, Halo, Mark, Params, PointParams, Side, lists};
 use crate::program::points::Points;
 use crate::program::state::State;
 
@@ -98,8 +98,9 @@ impl Loaded {
         let ([_, planes, rows, _], element_bytes) = (state.sizes, state.system.dtype.size_bytes());
         let row = state.storage.pitch * element_bytes;
         let [plane, line, column] = part.cover.region.frame.axes([rows * row, row, element_bytes]);
-        params.input_strides = [planes * rows * row, plane, line, column].map(|stride| stride as u64);
-        params.output_strides = params.input_strides;
+        for side in [Side::Input, Side::Output] {
+            params.sides[side.index()].strides = [planes * rows * row, plane, line, column].map(|stride| stride as u64);
+        }
         let (rows, [sources, receivers]) = (|points: &Points| points.rows(state.step, steps), &part.lists);
         for (set, (points, lists)) in state.sources.iter().zip(sources).enumerate() {
             let row_bytes = (points.count * element_bytes) as u64;

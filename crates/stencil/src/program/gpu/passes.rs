@@ -4,8 +4,8 @@
 use std::collections::HashMap;
 
 use crate::axis::Boundary;
-use crate::generator::Frame;
 use crate::generator::pipeline::{Input, Kind, Part, Pipeline, Stage};
+use crate::generator::{Frame, Side};
 use crate::program::formula::{Formula, Op};
 use crate::program::graph::{Level, Time};
 use crate::program::system::{Edges, Extent, System, Update};
@@ -52,7 +52,8 @@ impl<'a> Stages<'a> {
             let line = if let Extent::Line(axis) = info.extent { Some(self.frame.axes([0, 1, 2])[axis]) } else { None };
             let (slot, has_shots) = (self.slot([field, grid]), info.extent == Extent::Shots);
             self.levels.insert((field, level), self.stages.len());
-            self.stages.push(Stage::new(Kind::Input(Input { slot, has_shots, line, edges: self.edges[field] })));
+            let input = Input { slot, side: Side::Input, has_shots, line, edges: self.edges[field] };
+            self.stages.push(Stage::new(Kind::Input(input)));
         }
         self.levels[&(field, level)]
     }

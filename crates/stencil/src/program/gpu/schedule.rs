@@ -84,12 +84,10 @@ impl Planner<'_> {
 
     fn way(&self, steps: usize) -> Result<Way, &'static str> {
         let in_frame = |&frame: &Frame| {
-            let (pipeline, grids) = passes::fused(self.system, frame, steps)?;
-            Ok(Way { steps, marching: Marching::fastest(pipeline, &self.region(frame), self.card)?, grids })
+            Marching::fastest(passes::fused(self.system, frame, steps)?.0, &self.region(frame), self.card)
         };
-        let time_us = |way: &Result<Way, _>| way.as_ref().map_or(f64::INFINITY, Way::step_us);
-        let ways = Frame::all(self.system.rank).iter().map(in_frame);
-        ways.min_by(|a, b| time_us(a).total_cmp(&time_us(b))).expect("each rank has a frame")
+        let marching = Marching::fastest_of(Frame::all(self.system.rank).iter().map(in_frame))?;
+        Ok(Way { steps, grids: passes::fused(self.system, marching.cover.region.frame, steps)?.1, marching })
     }
 
     /// The best depth from `least` on, then about half that for the steps left over, and then one step.
