@@ -137,12 +137,6 @@ __device__ __forceinline__ Index source_index(const Axis& axis, Index index) {
   return index;
 }
 
-// The same without branches, for an axis that is longer than its reach if it is wrapped or folded.
-__device__ __forceinline__ int near_source_index(const Axis& axis, int index) {
-  const int outside = has_source_outside(axis, index) ? moved_inward(axis, index) : NO_SOURCE;
-  return is_inside(axis, index) ? index : outside;
-}
-
 // Whether the cell at input `index` copies its input in place of the sum.
 template <class Index>
 __device__ __forceinline__ bool is_kept(const Axis& axis, Index index) {

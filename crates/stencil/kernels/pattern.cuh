@@ -1,4 +1,4 @@
-// Stars and boxes, whose places are fixed at compile time and whose weights are not, and their sums.
+// 2-D stars and boxes, whose places are fixed at compile time and whose weights are not, and their sums.
 #pragma once
 
 #include "axis.cuh"
@@ -15,22 +15,19 @@ struct PatternParams {
 };
 static_assert(sizeof(PatternParams<float>) == 936 && sizeof(PatternParams<double>) == 936);
 
-// A star or box with these radii along planes, rows and columns.
-template <class T, Form FORM, int RZ, int RY, int RX>
+template <class T, Form FORM, int RADIUS>
 struct Pattern {
   static constexpr int VECTOR = Vector<T>::CELLS;
-  static constexpr int HALO = div_ceil(RX, VECTOR) * VECTOR;
-  static constexpr int DEPTH = 2 * RZ + 1;
-  static constexpr int CENTRE = FORM == Form::box ? DEPTH * (2 * RY + 1) * (2 * RX + 1) / 2 : RZ + RY + RX;
+  static constexpr int HALO = div_ceil(RADIUS, VECTOR) * VECTOR;
+  static constexpr int CENTRE = FORM == Form::box ? 2 * RADIUS * (RADIUS + 1) : 2 * RADIUS;
 
-  static constexpr bool has(int dz, int dy, int dx) {
-    return dy >= -RY && dy <= RY && (FORM == Form::box || (dz != 0) + (dy != 0) + (dx != 0) <= 1);
+  static constexpr bool has(int dy, int dx) {
+    return dy >= -RADIUS && dy <= RADIUS && (FORM == Form::box || dy == 0 || dx == 0);
   }
 
-  static constexpr int index(int dz, int dy, int dx) {
-    if (FORM == Form::box) return CENTRE + (dz * (2 * RY + 1) + dy) * (2 * RX + 1) + dx;
-    const int skipped = dz != 0 ? RY + RX : dy != 0 ? RX : 0, offset = dz + dy + dx;
-    return CENTRE + offset + (offset < 0 ? -skipped : skipped);
+  static constexpr int index(int dy, int dx) {
+    if (FORM == Form::box) return CENTRE + dy * (2 * RADIUS + 1) + dx;
+    return CENTRE + dy + dx + (dy < 0 ? -RADIUS : dy > 0 ? RADIUS : 0);
   }
 
   // Whether no weight is zero but perhaps the centre's.
@@ -44,7 +41,7 @@ struct Pattern {
   // Reads the halos of `line`, whose own cells lie at `own` in shared memory. The lanes of a warp hold neighbours.
   static __device__ __forceinline__ void read_halos(T (&line)[VECTOR + 2 * HALO], const T* own) {
     // A single f32 from each vector would meet a four-way bank conflict, which a shuffle does not.
-    constexpr bool SHUFFLES_LAST = VECTOR == 4 && RX % VECTOR == 1;
+    constexpr bool SHUFFLES_LAST = VECTOR == 4 && RADIUS % VECTOR == 1;
 #pragma unroll
     for (int column = VECTOR; column <= HALO - SHUFFLES_LAST * VECTOR; column += VECTOR) {
       const Vector<T> left = Vector<T>::read(own - column), right = Vector<T>::read(own + column);
@@ -52,92 +49,73 @@ struct Pattern {
       for (int i = 0; i < VECTOR; ++i) line[HALO - column + i] = left.at[i], line[HALO + column + i] = right.at[i];
     }
     if constexpr (SHUFFLES_LAST) {
-      T &first = line[HALO - RX], &last = line[HALO + VECTOR - 1 + RX];
-      first = __shfl_up_sync(ALL_LANES, line[HALO - RX + VECTOR], 1);
-      last = __shfl_down_sync(ALL_LANES, line[HALO - 1 + RX], 1);
-      if (threadIdx.x % WARP == 0) first = own[-RX];
-      if (threadIdx.x % WARP == WARP - 1) last = own[VECTOR - 1 + RX];
+      T &first = line[HALO - RADIUS], &last = line[HALO + VECTOR - 1 + RADIUS];
+      first = __shfl_up_sync(ALL_LANES, line[HALO - RADIUS + VECTOR], 1);
+      last = __shfl_down_sync(ALL_LANES, line[HALO - 1 + RADIUS], 1);
+      if (threadIdx.x % WARP == 0) first = own[-RADIUS];
+      if (threadIdx.x % WARP == WARP - 1) last = own[VECTOR - 1 + RADIUS];
     }
   }
 
-  // Adds what one plane in shared memory gives to a thread's sums in DEPTH planes, of which it is the last for the
-  // first. Each row is read once, from the top, so every sum gets its taps in row-major order. The thread's own
-  // rows may be `held` in registers already.
+  // A thread's sums, from a tile in shared memory. Each row is read once, from the top, so every sum gets its taps in
+  // row-major order.
   template <bool IS_FULL, int PITCH, int ROWS>
-  static __device__ __forceinline__ void add_plane(Vector<T> (&sums)[DEPTH][ROWS], const T* own, const T* weights,
-                                                   const Vector<T> (*held)[ROWS] = nullptr) {
-    if constexpr (FORM == Form::flux) add_fluxes<IS_FULL, PITCH>(sums, own, weights, held);
-    else add_taps<IS_FULL, PITCH>(sums, own, weights, held);
+  static __device__ __forceinline__ void sum(Vector<T> (&sums)[ROWS], const T* own, const T* weights) {
+    if constexpr (FORM == Form::flux) sum_fluxes<IS_FULL, PITCH>(sums, own, weights);
+    else sum_taps<IS_FULL, PITCH>(sums, own, weights);
   }
 
-  // Two neighbours share the difference between them. A plane's sum starts only when the plane comes, and until then
-  // its place holds the cells of the plane before.
+  // Two neighbours share the difference between them.
   template <bool IS_FULL, int PITCH, int ROWS>
-  static __device__ __forceinline__ void add_fluxes(Vector<T> (&sums)[DEPTH][ROWS], const T* own, const T* weights,
-                                                    const Vector<T> (*held)[ROWS]) {
-    Vector<T> rows[ROWS + 2 * RY];
+  static __device__ __forceinline__ void sum_fluxes(Vector<T> (&sums)[ROWS], const T* own, const T* weights) {
+    Vector<T> rows[ROWS + 2];
 #pragma unroll
-    for (int row = -RY; row < ROWS + RY; ++row)
-      rows[RY + row] = held && row >= 0 && row < ROWS ? (*held)[row] : Vector<T>::read(own + row * PITCH);
+    for (int row = -1; row <= ROWS; ++row) rows[1 + row] = Vector<T>::read(own + row * PITCH);
     // `rise` is the later of the two cells less the earlier.
-    const auto add = [&](T& sum, int dz, int dy, int dx, T rise) {
-      const T weight = weights[index(dz, dy, dx)];
-      if (IS_FULL || weight != 0) sum = fma(dz + dy + dx < 0 ? -weight : weight, rise, sum);
+    const auto add = [&](T& sum, int dy, int dx, T rise) {
+      const T weight = weights[index(dy, dx)];
+      if (IS_FULL || weight != 0) sum = fma(dy + dx < 0 ? -weight : weight, rise, sum);
     };
 #pragma unroll
     for (int row = 0; row < ROWS; ++row) {
       T line[VECTOR + 2 * HALO];
 #pragma unroll
-      for (int i = 0; i < VECTOR; ++i) line[HALO + i] = rows[RY + row].at[i];
+      for (int i = 0; i < VECTOR; ++i) line[HALO + i] = rows[1 + row].at[i];
       read_halos(line, own + row * PITCH);
 #pragma unroll
       for (int i = 0; i < VECTOR; ++i) {
         const T centre = line[HALO + i];
         T sum = centre;
-        if constexpr (RZ > 0) {
-          const T rise = centre - sums[1][row].at[i];
-          add(sums[0][row].at[i], 1, 0, 0, rise);
-          add(sum, -1, 0, 0, rise);
-          sums[2][row].at[i] = centre;
-        }
-        if constexpr (RY > 0) add(sum, 0, -1, 0, centre - rows[row].at[i]);
-        add(sum, 0, 0, -1, centre - line[HALO + i - 1]);
-        add(sum, 0, 0, 1, line[HALO + i + 1] - centre);
-        if constexpr (RY > 0) add(sum, 0, 1, 0, rows[row + 2].at[i] - centre);
-        sums[RZ][row].at[i] = sum;
+        add(sum, -1, 0, centre - rows[row].at[i]);
+        add(sum, 0, -1, centre - line[HALO + i - 1]);
+        add(sum, 0, 1, line[HALO + i + 1] - centre);
+        add(sum, 1, 0, rows[row + 2].at[i] - centre);
+        sums[row].at[i] = sum;
       }
     }
   }
 
   template <bool IS_FULL, int PITCH, int ROWS>
-  static __device__ __forceinline__ void add_taps(Vector<T> (&sums)[DEPTH][ROWS], const T* own, const T* weights,
-                                                  const Vector<T> (*held)[ROWS]) {
+  static __device__ __forceinline__ void sum_taps(Vector<T> (&sums)[ROWS], const T* own, const T* weights) {
 #pragma unroll
-    for (int row = -RY; row < ROWS + RY; ++row) {
-      const bool is_own = row >= 0 && row < ROWS;
+    for (int row = -RADIUS; row < ROWS + RADIUS; ++row) {
       T line[VECTOR + 2 * HALO];
-      const Vector<T> middle = held && is_own ? (*held)[row] : Vector<T>::read(own + row * PITCH);
+      const Vector<T> middle = Vector<T>::read(own + row * PITCH);
 #pragma unroll
       for (int i = 0; i < VECTOR; ++i) line[HALO + i] = middle.at[i];
-      if (FORM == Form::box || is_own) read_halos(line, own + row * PITCH);
+      if (FORM == Form::box || (row >= 0 && row < ROWS)) read_halos(line, own + row * PITCH);
 #pragma unroll
-      for (int plane = 0; plane < DEPTH; ++plane) {
-#pragma unroll
-        for (int target = 0; target < ROWS; ++target) {
-          add_line<IS_FULL>(sums[plane][target], &line[HALO], RZ - plane, row - target, weights);
-        }
-      }
+      for (int target = 0; target < ROWS; ++target) add_line<IS_FULL>(sums[target], &line[HALO], row - target, weights);
     }
   }
 
   template <bool IS_FULL>
-  static __device__ __forceinline__ void add_line(Vector<T>& sum, const T* line, int dz, int dy, const T* weights) {
-    if (!has(dz, dy, 0)) return;
+  static __device__ __forceinline__ void add_line(Vector<T>& sum, const T* line, int dy, const T* weights) {
 #pragma unroll
-    for (int dx = -RX; dx <= RX; ++dx) {
-      if (!has(dz, dy, dx)) continue;
-      const T weight = weights[index(dz, dy, dx)];
-      if ((!IS_FULL || index(dz, dy, dx) == CENTRE) && weight == 0) continue;
+    for (int dx = -RADIUS; dx <= RADIUS; ++dx) {
+      if (!has(dy, dx)) continue;
+      const T weight = weights[index(dy, dx)];
+      if ((!IS_FULL || index(dy, dx) == CENTRE) && weight == 0) continue;
 #pragma unroll
       for (int i = 0; i < VECTOR; ++i) sum.at[i] = fma(weight, line[dx + i], sum.at[i]);
     }

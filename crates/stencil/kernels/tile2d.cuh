@@ -25,7 +25,7 @@ constexpr int warps_per_sm(Form form, int radius) {
 template <class T, Form FORM, int RADIUS, int WARPS>
 struct Tile {
   static constexpr int THREADS = WARPS * WARP, HEIGHT = WARPS * ROWS;
-  using Taps = Pattern<T, FORM, 0, RADIUS, RADIUS>;
+  using Taps = Pattern<T, FORM, RADIUS>;
   static constexpr int VECTOR = Taps::VECTOR, HALO = Taps::HALO;
   static constexpr int WIDTH = WARP * VECTOR;
   // Rows above and below the tile whose halos are read.
@@ -184,17 +184,17 @@ struct Tile {
     wait_for_groups_but<0>();
     __syncthreads();  // every thread's copies, before any thread reads them
 
-    Vector<T> sums[1][ROWS] = {};
-    if (is_full) Taps::template add_plane<true, PITCH>(sums, own, p.weights);
-    else Taps::template add_plane<false, PITCH>(sums, own, p.weights);
+    Vector<T> sums[ROWS] = {};
+    if (is_full) Taps::template sum<true, PITCH>(sums, own, p.weights);
+    else Taps::template sum<false, PITCH>(sums, own, p.weights);
     if (kept != 0) {
 #pragma unroll
       for (int i = 0; i < ROWS; ++i)
-        sums[0][i].blend(kept >> i * VECTOR, p.grids.clears_border ? Vector<T>{} : Vector<T>::read(own + i * PITCH));
+        sums[i].blend(kept >> i * VECTOR, p.grids.clears_border ? Vector<T>{} : Vector<T>::read(own + i * PITCH));
     }
 #pragma unroll
-    for (int i = 0; i < ROWS; ++i) sums[0][i].write_global_if(i < vector_rows, output + i * rows.output_stride);
-    if (!stores_vectors) write_rows(first_row, sums[0]);
+    for (int i = 0; i < ROWS; ++i) sums[i].write_global_if(i < vector_rows, output + i * rows.output_stride);
+    if (!stores_vectors) write_rows(first_row, sums);
   }
 };
 

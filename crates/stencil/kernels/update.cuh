@@ -10,50 +10,38 @@ __device__ __forceinline__ const T* field_at(const Field<T>& field, const Place&
          at.x * field.strides[3];
 }
 
-// Reads some cells of ROWS rows, STEP apart from `first` on: those whose bits are set in `mask`, row after row. Each
-// row has the same bits or none.
-template <int STEP, class T, int ROWS, int N>
-__device__ __forceinline__ void read_cells(T (&cells)[ROWS][N], const T* first, int64_t pitch, int64_t stride,
-                                           uint32_t mask) {
-  constexpr uint32_t WHOLE_ROW = (1 << N) - 1;
+// Reads those of the cells STEP apart from `first` on whose bits are set in `mask`.
+template <int STEP, class T, int N>
+__device__ __forceinline__ void read_cells(T (&cells)[N], const T* first, int64_t stride, uint32_t mask) {
+  constexpr uint32_t ALL_CELLS = (1 << N) - 1;
   if constexpr (STEP == 1 && N == Vector<T>::CELLS) {
-    if (((mask & WHOLE_ROW) == WHOLE_ROW) & (stride == 1) & is_aligned(first, ROWS > 1 ? pitch : 0)) {
+    if (((mask & ALL_CELLS) == ALL_CELLS) & (stride == 1) & is_aligned(first, 0)) {
+      const Vector<T> vector = Vector<T>::read(first);
 #pragma unroll
-      for (int row = 0; row < ROWS; ++row, first += pitch) {
-        if (row > 0 && !(mask >> row * N & 1)) break;
-        const Vector<T> vector = Vector<T>::read(first);
-#pragma unroll
-        for (int i = 0; i < N; ++i) cells[row][i] = vector.at[i];
-      }
+      for (int i = 0; i < N; ++i) cells[i] = vector.at[i];
       return;
     }
   }
 #pragma unroll
-  for (int row = 0; row < ROWS; ++row, first += pitch) {
-    const T* cell = first;
-#pragma unroll
-    for (int i = 0; i < N; ++i, cell += STEP * stride) {
-      if (mask >> (row * N + i) & 1) cells[row][i] = *cell;
-    }
+  for (int i = 0; i < N; ++i, first += STEP * stride) {
+    if (mask >> i & 1) cells[i] = *first;
   }
 }
 
-// The update's operands for N outputs in each of ROWS rows. Reading is apart from use, so that loads can run ahead.
-template <class T, int ROWS, int N>
+// The update's operands for N outputs. Reading is apart from use, so that loads can run ahead.
+template <class T, int N>
 struct UpdateCells {
-  T a[ROWS][N], b[ROWS][N], c[ROWS][N], v[ROWS][N] = {};
+  T a[N], b[N], c[N], v[N] = {};
 
   __device__ __forceinline__ explicit UpdateCells(const Update<T>& update) {
 #pragma unroll
-    for (int i = 0; i < ROWS * N; ++i) {
-      a[i / N][i % N] = update.a.number, b[i / N][i % N] = update.b.number, c[i / N][i % N] = update.c.number;
-    }
+    for (int i = 0; i < N; ++i) a[i] = update.a.number, b[i] = update.b.number, c[i] = update.c.number;
   }
 
   template <int STEP>
   __device__ __forceinline__ void read_fields(const Update<T>& update, const Place& at, uint32_t mask) {
-    const auto read = [&](T(&cells)[ROWS][N], const Field<T>& field) {
-      if (field.cells) read_cells<STEP>(cells, field_at(field, at), field.strides[2], field.strides[3], mask);
+    const auto read = [&](T(&cells)[N], const Field<T>& field) {
+      if (field.cells) read_cells<STEP>(cells, field_at(field, at), field.strides[3], mask);
     };
     read(v, update.v), read(a, update.a), read(b, update.b), read(c, update.c);
   }
@@ -62,10 +50,10 @@ struct UpdateCells {
     return (update.c.cells != nullptr) | (update.c.number != 0);
   }
 
-  __device__ __forceinline__ T apply(const Update<T>& update, int row, int i, T sum, T u) const {
-    T result = a[row][i] * sum;
-    if (update.v.cells) result = fma(b[row][i], v[row][i], result);
-    if (adds_input(update)) result = fma(c[row][i], u, result);
+  __device__ __forceinline__ T apply(const Update<T>& update, int i, T sum, T u) const {
+    T result = a[i] * sum;
+    if (update.v.cells) result = fma(b[i], v[i], result);
+    if (adds_input(update)) result = fma(c[i], u, result);
     return result;
   }
 };
@@ -81,14 +69,14 @@ __device__ __forceinline__ void write_cells(const Grids<T>& g, const Place& at, 
 #pragma unroll
       for (int i = 0; i < N; ++i) summed &= ~(uint32_t{is_kept(g.columns, x + i * STEP)} << i);
     }
-    UpdateCells<T, 1, N> cells(g.update);
+    UpdateCells<T, N> cells(g.update);
     cells.template read_fields<STEP>(g.update, at, summed);
     const T* row = g.input + at.grid * g.batch.input_stride + z * g.planes.input_stride + y * g.rows.input_stride;
-    T u[1][N] = {};
+    T u[N] = {};
     if (cells.adds_input(g.update))
-      read_cells<STEP>(u, row + x * g.columns.input_stride, 0, g.columns.input_stride, summed);
+      read_cells<STEP>(u, row + x * g.columns.input_stride, g.columns.input_stride, summed);
 #pragma unroll
-    for (int i = 0; i < N; ++i) sums[i] = summed >> i & 1 ? cells.apply(g.update, 0, i, sums[i], u[0][i]) : sums[i];
+    for (int i = 0; i < N; ++i) sums[i] = summed >> i & 1 ? cells.apply(g.update, i, sums[i], u[i]) : sums[i];
   }
   T* first = output_at(g, at);
 #pragma unroll

@@ -11,9 +11,9 @@ use crate::stencil::AXES;
 /// A way to make the steps on a GPU.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Algorithm {
-    /// A star or box of this rank, one step to a launch: `tile2d.cuh`, or `march.cuh` with one level.
-    Tuned(usize),
-    /// A star or box of this rank, several steps to a launch: `march.cuh`.
+    /// A 2-D star or box, one step to a launch: `tile2d.cuh`.
+    Tuned,
+    /// A kernel that is written for the places of the taps, on a grid of this rank, several steps to a launch.
     Fused(usize),
     /// `tiled.cu`, one step to a launch.
     Tiled,
@@ -29,7 +29,7 @@ pub(crate) enum Algorithm {
 
 pub(crate) const VARIANTS: &[Algorithm] = {
     use Algorithm::*;
-    &[Tuned(2), Tuned(3), Fused(2), Fused(3), Tiled, FusedTiled, AxisByAxis, Generated, General]
+    &[Tuned, Fused(1), Fused(2), Fused(3), Tiled, FusedTiled, AxisByAxis, Generated, General]
 };
 
 impl Algorithm {
@@ -42,8 +42,8 @@ impl Algorithm {
 impl Variant for Algorithm {
     fn name(&self) -> &str {
         match self {
-            Self::Tuned(2) => "tuned-2d",
-            Self::Tuned(_) => "tuned-3d",
+            Self::Tuned => "tuned-2d",
+            Self::Fused(1) => "fused-1d",
             Self::Fused(2) => "fused-2d",
             Self::Fused(_) => "fused-3d",
             Self::Tiled => "tiled",
@@ -74,7 +74,6 @@ pub(crate) enum Form {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Pattern {
     pub(crate) form: Form,
-    pub(crate) rank: usize,
     pub(crate) radius: usize,
 }
 
@@ -86,9 +85,8 @@ impl Pattern {
 
     /// In row-major order.
     pub(crate) fn places(self) -> impl Iterator<Item = [isize; AXES]> {
-        let (radius, depth) = (self.radius as isize, if self.rank == AXES { self.radius as isize } else { 0 });
-        let plane = move |z| (-radius..=radius).flat_map(move |y| (-radius..=radius).map(move |x| [z, y, x]));
-        (-depth..=depth).flat_map(plane).filter(move |&offset| self.has(offset))
+        let radius = self.radius as isize;
+        (-radius..=radius).flat_map(move |y| (-radius..=radius).map(move |x| [0, y, x])).filter(move |&at| self.has(at))
     }
 
     /// The warps a block for which `tile2d.cuh` is compiled, from the most on.
@@ -102,8 +100,8 @@ impl Pattern {
 
     pub(crate) fn len(&self) -> usize {
         match self.form {
-            Form::Star | Form::Flux => 2 * self.radius * self.rank + 1,
-            Form::Box => (2 * self.radius + 1).pow(self.rank as u32),
+            Form::Star | Form::Flux => 4 * self.radius + 1,
+            Form::Box => (2 * self.radius + 1).pow(2),
         }
     }
 }
@@ -115,75 +113,18 @@ impl fmt::Display for Pattern {
             Form::Box => "box",
             Form::Flux => "flux",
         };
-        write!(f, "{form}{}d_r{}", self.rank, self.radius)
+        write!(f, "{form}2d_r{}", self.radius)
     }
-}
-
-/// An entry point of `march.cuh`, with the template's arguments.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct MarchKernel {
-    pub(crate) pattern: Pattern,
-    pub(crate) levels: usize,
-    pub(crate) warps: usize,
-    pub(crate) rows: usize,
-    pub(crate) ahead: usize,
-    /// How many blocks an SM's registers hold.
-    pub(crate) blocks: usize,
-    pub(crate) has_f64: bool,
-}
-
-impl MarchKernel {
-    pub(crate) fn entry(&self, dtype: DType) -> String {
-        let Self { pattern, levels, warps, rows, ahead, blocks, .. } = self;
-        format!("march_{dtype}_{pattern}_l{levels}_{warps}x{rows}_a{ahead}_b{blocks}")
-    }
-
-    const fn f32_only(self) -> Self {
-        Self { has_f64: false, ..self }
-    }
-}
-
-const fn march(form: Form, [rank, radius, levels, warps, rows, ahead, blocks]: [usize; 7]) -> MarchKernel {
-    MarchKernel { pattern: Pattern { form, rank, radius }, levels, warps, rows, ahead, blocks, has_f64: true }
 }
 
 /// The patterns that `tile2d.cuh` is built for.
 pub(crate) fn tile_patterns() -> impl Iterator<Item = Pattern> + Clone {
-    let up_to = |(form, widest)| (1..=widest).map(move |radius| Pattern { form, rank: 2, radius });
+    let up_to = |(form, widest)| (1..=widest).map(move |radius| Pattern { form, radius });
     [(Form::Star, 8), (Form::Box, 3), (Form::Flux, 1)].into_iter().flat_map(up_to)
 }
 
 /// The name of each entry point of the tuned kernels for `dtype`.
 pub fn tuned_entries(dtype: DType) -> Vec<String> {
-    let marching = MARCH_KERNELS.iter().filter(|kernel| kernel.has_f64 || dtype == DType::F32);
     let tiles = |pattern: Pattern| pattern.tile_warps(dtype).iter().map(move |&warps| pattern.tile_entry(dtype, warps));
-    tile_patterns().flat_map(tiles).chain(marching.map(|kernel| kernel.entry(dtype))).collect()
+    tile_patterns().flat_map(tiles).collect()
 }
-
-/// The shapes are the fastest that were timed on an H100, of those whose sums fit in registers.
-pub(crate) const MARCH_KERNELS: &[MarchKernel] = &[
-    march(Form::Star, [3, 1, 1, 8, 2, 3, 2]),
-    march(Form::Star, [3, 2, 1, 8, 2, 4, 1]),
-    march(Form::Star, [3, 3, 1, 8, 2, 4, 1]),
-    march(Form::Star, [3, 4, 1, 8, 2, 3, 1]),
-    march(Form::Box, [3, 1, 1, 8, 2, 3, 2]),
-    march(Form::Star, [2, 1, 4, 4, 1, 6, 4]).f32_only(),
-    march(Form::Star, [2, 1, 8, 4, 1, 6, 3]),
-    march(Form::Star, [2, 2, 4, 4, 1, 6, 3]),
-    march(Form::Star, [2, 3, 3, 4, 1, 6, 3]).f32_only(),
-    march(Form::Star, [2, 4, 3, 4, 1, 6, 2]),
-    march(Form::Star, [2, 5, 2, 4, 1, 6, 3]).f32_only(),
-    march(Form::Star, [2, 6, 2, 4, 1, 6, 2]).f32_only(),
-    march(Form::Star, [2, 7, 2, 4, 1, 6, 2]).f32_only(),
-    march(Form::Star, [2, 8, 2, 4, 1, 6, 2]).f32_only(),
-    march(Form::Box, [2, 1, 6, 4, 1, 6, 3]),
-    march(Form::Box, [2, 2, 3, 4, 1, 6, 3]).f32_only(),
-    march(Form::Star, [3, 1, 3, 8, 3, 2, 1]),
-    march(Form::Star, [3, 2, 2, 8, 3, 2, 1]).f32_only(),
-    march(Form::Box, [3, 1, 2, 8, 4, 2, 1]).f32_only(),
-    march(Form::Flux, [3, 1, 1, 8, 2, 3, 2]).f32_only(),
-    march(Form::Flux, [3, 1, 1, 8, 2, 4, 1]),
-    march(Form::Flux, [2, 1, 4, 4, 1, 6, 3]).f32_only(),
-    march(Form::Flux, [2, 1, 8, 4, 1, 7, 2]),
-    march(Form::Flux, [3, 1, 3, 8, 3, 4, 1]),
-];

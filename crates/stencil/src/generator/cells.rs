@@ -58,7 +58,7 @@ pub(super) fn general(pipeline: &Pipeline, cover: &Cover, fold: Option<Fold>) ->
     let (mut text, real, wide) = (Ptx::default(), Real(pipeline.dtype), Real(DType::F64));
     let (ptx, stage): (_, &Stage) = (&mut text, &pipeline.stages[pipeline.stages.len() - 1]);
     let (place, formula) = (Place::new(ptx, pipeline.frame, &cover.tile), stage.formula().expect("it is computed"));
-    let (slot, _) = stage.output.expect("it is written");
+    let slot = stage.output.expect("it is written");
     let sets = formula.ops.iter().filter_map(|op| if let &Op::Sources(set) = op { Some(set) } else { None });
     let cursors: Vec<_> = sets.map(|set| (set, Cursor::of_sources(ptx, &place, set, 0))).collect();
     let neutral = wide.number(ptx, fold.map_or(0.0, Fold::neutral));
@@ -82,7 +82,7 @@ pub(super) fn general(pipeline: &Pipeline, cover: &Cover, fold: Option<Fold>) ->
             _ => amounts.iter().find(|(set, _)| *op == Op::Sources(*set)).expect("formulas have no other leaves").1,
         };
         let (mut value, cell) = (real.evaluate(ptx, formula, &mut leaf), place.cell(ptx, plane, [0; 2]));
-        if let Some((widths, other)) = stage.kept {
+        if let Some((widths, Some(other))) = stage.kept {
             let (kept, is_inner) = (leaf(ptx, &Op::Read(other, [0; 3])), place.is_inner_cell(ptx, cell, widths));
             value = ptx.select(real.class(), is_inner, value, kept);
         }

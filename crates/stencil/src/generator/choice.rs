@@ -1,9 +1,11 @@
 //! Chooses the tile that a pipeline marches with.
 
+use std::borrow::Borrow;
 use std::fmt;
+use std::sync::OnceLock;
 
 use purlin_core::internal::{MAX_GRID_X, blocks_that_fit};
-use purlin_core::{DType, GpuInfo};
+use purlin_core::{Architecture, DType, GpuInfo};
 
 use super::cost::{self, WARP};
 use super::cover::{ALIGNMENT, Cover, Frame, Region};
@@ -31,6 +33,8 @@ pub(crate) struct Marching {
     resident: usize,
     pub(crate) cover: Cover,
     pub(crate) time_us: f64,
+    architecture: Architecture,
+    ptx: OnceLock<String>,
 }
 
 impl PartialEq for Marching {
@@ -80,13 +84,13 @@ struct Way {
 
 /// One for each length of a block's run of planes, if the shape fits.
 fn ways(pipeline: &Pipeline, timings: &[Option<Timing>], shape: Shape, region: &Region, card: &GpuInfo) -> Vec<Way> {
-    let Some(layout) = Layout::new(pipeline, timings, shape) else { return Vec::new() };
+    let Some(layout) = Layout::new(pipeline, timings, shape, region.sizes[2]) else { return Vec::new() };
     let (shared_bytes, warps) =
         (layout.shared_len * pipeline.dtype.size_bytes(), layout.tile.thread_count().div_ceil(WARP));
     if shared_bytes > card.shared_bytes_per_block as usize {
         return Vec::new();
     }
-    let work = cost::work(pipeline, timings, &layout, region.sizes[2], card);
+    let work = cost::work(pipeline, timings, &layout, card);
     // Each quarter of an SM has its own registers.
     let most_warps =
         (SM_REGISTERS / 4 / WARP / work.registers.next_multiple_of(8) * 4).min(card.threads_per_sm as usize / WARP);
@@ -115,7 +119,8 @@ impl Marching {
             let (Some(edges), Some(timing)) = (stage.edges(), timing) else { continue };
             let is_short = |axis: usize| {
                 let reach = timing.need[axis].start().unsigned_abs().max(timing.need[axis].end().unsigned_abs());
-                reach >= region.sizes[axis] && !matches!(edges.modes[axis], Boundary::Constant | Boundary::Nearest)
+                reach >= region.sizes[axis]
+                    && matches!(edges.modes[axis], Boundary::Wrap | Boundary::Reflect | Boundary::Mirror)
             };
             if (0..3).any(is_short) {
                 return Err("a wrapped or reflected axis is shorter than a pass reaches");
@@ -129,20 +134,32 @@ impl Marching {
         let best = all.min_by(|a, b| a.time_us.total_cmp(&b.time_us));
         let Way { shape, resident, cover, time_us } =
             best.ok_or("its planes do not fit into registers and shared memory")?;
-        let layout = Layout::new(&pipeline, &timings, shape).expect("it has been made before");
-        Ok(Self { pipeline, timings, layout, resident, cover, time_us })
+        let layout = Layout::new(&pipeline, &timings, shape, region.sizes[2]).expect("it has been made before");
+        Ok(Self {
+            pipeline,
+            timings,
+            layout,
+            resident,
+            cover,
+            time_us,
+            architecture: card.architecture,
+            ptx: OnceLock::new(),
+        })
     }
 
     /// If none of `ways` works, the reason of the first.
-    pub(crate) fn fastest_of(ways: impl Iterator<Item = Result<Self, &'static str>>) -> Result<Self, &'static str> {
-        let time_us = |way: &Result<Self, _>| way.as_ref().map_or(f64::INFINITY, |way| way.time_us);
+    pub(crate) fn fastest_of<Way: Borrow<Self>>(
+        ways: impl Iterator<Item = Result<Way, &'static str>>,
+    ) -> Result<Way, &'static str> {
+        let time_us = |way: &Result<Way, _>| way.as_ref().map_or(f64::INFINITY, |way| way.borrow().time_us);
         ways.min_by(|a, b| time_us(a).total_cmp(&time_us(b))).expect("there is a way to try")
     }
 
-    pub(crate) fn ptx(&self, card: &GpuInfo) -> String {
-        let bounds = [self.layout.tile.thread_count(), self.resident];
-        let ptx = march(&self.pipeline, &self.timings, &self.layout, self.cover.region.sizes[2]);
-        ptx.finish(card.architecture, size_of::<Params>(), bounds)
+    pub(crate) fn ptx(&self) -> &str {
+        self.ptx.get_or_init(|| {
+            let bounds = [self.layout.tile.thread_count(), self.resident];
+            march(&self.pipeline, &self.timings, &self.layout).finish(self.architecture, size_of::<Params>(), bounds)
+        })
     }
 
     /// Where sources matter beyond a block's useful cells.

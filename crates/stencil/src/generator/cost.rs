@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use purlin_core::GpuInfo;
 
 use super::VECTOR_BYTES;
-use super::cover::Cover;
+use super::cover::{Cover, Side};
 use super::layout::Layout;
 use super::march::warm_up;
 use super::pipeline::{Pipeline, Timing, folded};
@@ -30,6 +30,14 @@ const SERIAL: f64 = 0.55;
 /// How much longer the slowest block takes than the mean.
 const STRAGGLING: f64 = 0.06;
 
+/// How many more instructions a single turn takes than its work, since it sets up all that it touches.
+const ONE_TURN: f64 = 1.35;
+/// Where rows are not aligned: the further instructions for a vector, and the further writes of a lone thread's.
+const SCATTER_INSTRUCTIONS: f64 = 40.0;
+const SCATTER_WRITES: f64 = 1.75;
+/// The share of an update's operands that are fields, as in a wave.
+const GIVEN: f64 = 0.5;
+
 /// What one thread does in a turn.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Work {
@@ -39,18 +47,12 @@ pub(super) struct Work {
     barriers: f64,
     pub(super) registers: usize,
     /// The cells that its block reads from memory, and the grids that those and its outputs are of.
-    copied: usize,
-    inputs: usize,
-    outputs: usize,
+    copied: f64,
+    inputs: f64,
+    outputs: f64,
 }
 
-pub(super) fn work(
-    pipeline: &Pipeline,
-    timings: &[Option<Timing>],
-    layout: &Layout,
-    columns: usize,
-    card: &GpuInfo,
-) -> Work {
+pub(super) fn work(pipeline: &Pipeline, timings: &[Option<Timing>], layout: &Layout, card: &GpuInfo) -> Work {
     let (tile, bytes) = (&layout.tile, pipeline.dtype.size_bytes());
     let ([rows, width], words) = (tile.cells, bytes / 4);
     let (cells, vector_words) = ((rows * width) as f64, (width * words) as f64);
@@ -58,7 +60,9 @@ pub(super) fn work(
     // A single turn pays for the whole set-up, but carries no offsets along.
     let (instructions, registers) = if marches { (16.0, 28 + 4 * plane_words) } else { (60.0, 16 + 4 * plane_words) };
     let mut work = Work { instructions, registers, ..Work::default() };
-    let (mut copies, mut outputs) = (HashSet::new(), HashSet::new());
+    // A user's rows are taken to have no padding.
+    let scatters = f64::from(!pipeline.is_padded && !layout.columns.is_multiple_of(VECTOR_BYTES / bytes));
+    let mut copies = HashSet::new();
     for ((stage, timing), home) in pipeline.stages.iter().zip(timings).zip(&layout.homes) {
         let (Some(timing), Some(home)) = (timing, home) else {
             work.registers += timing.as_ref().map_or(0, |_| width * words);
@@ -103,7 +107,7 @@ pub(super) fn work(
             work.barriers = work.barriers.max(1.0 + timing.order[0] as f64);
         } else if let Some(input) = stage.input() {
             let [lines, across] = home.copied_vectors(VECTOR_BYTES / bytes);
-            let (vectors, [before, after]) = (lines * across, home.ends(input, columns, VECTOR_BYTES / bytes));
+            let (vectors, [before, after]) = (lines * across, home.ends);
             let pieces: usize =
                 [vectors, lines * (before + after)].map(|all| all.div_ceil(tile.thread_count())).iter().sum();
             work.registers += if !marches {
@@ -115,14 +119,17 @@ pub(super) fn work(
             };
             work.instructions += 8.0 + if marches { 5.0 } else { 20.0 } * pieces as f64;
             work.wavefronts += 4.0 * vectors as f64 / tile.thread_count() as f64;
-            (work.copied, work.inputs) = (work.copied + vectors * VECTOR_BYTES / bytes, work.inputs + 1);
+            let given = if let Side::Operand(_) = input.side { GIVEN } else { 1.0 };
+            work.instructions += given * scatters * SCATTER_INSTRUCTIONS * vectors as f64 / tile.thread_count() as f64;
+            work.copied += given * (vectors * VECTOR_BYTES / bytes) as f64;
+            work.inputs += given;
         }
-        if let Some((slot, _)) = stage.output {
-            work.instructions += 6.0 + if pipeline.is_padded { 4.0 } else { 9.0 } * rows as f64;
-            work.outputs += usize::from(outputs.insert(slot));
+        if stage.output.is_some() {
+            work.instructions += 6.0 + (4.0 + scatters * SCATTER_INSTRUCTIONS) * rows as f64;
+            work.outputs += 1.0 + scatters * SCATTER_WRITES / tile.group() as f64;
         }
     }
-    work
+    Work { instructions: work.instructions * if marches { 1.0 } else { ONE_TURN }, ..work }
 }
 
 /// `resident` blocks share an SM.
@@ -150,8 +157,8 @@ pub(super) fn time_us(
     let compute_us = clocks / f64::from(card.sm_clock_mhz);
 
     let (cells, element_bytes) = (region.shots * region.spans().iter().product::<usize>(), pipeline.dtype.size_bytes());
-    let halos = work.copied as f64 / (tile.useful[0] * tile.useful[1]) as f64 - work.inputs as f64;
-    let grids = (work.inputs as f64 + HALO_MISSES * halos) * turns / *planes as f64 + work.outputs as f64;
+    let halos = work.copied / (tile.useful[0] * tile.useful[1]) as f64 - work.inputs;
+    let grids = (work.inputs + HALO_MISSES * halos) * turns / *planes as f64 + work.outputs;
     let bytes = grids * cells as f64 * (element_bytes as f64 + ROW_BYTES / tile.useful[1] as f64);
     // Idle SMs move nothing, but the others then get up to a quarter more.
     let busy = (1.25 * blocks as f64 / (each_sm * sms) as f64).clamp(1e-3, 1.0);

@@ -66,6 +66,11 @@ impl Tile {
         self.threads[0] * self.threads[1]
     }
 
+    /// So many threads at a time share a row and a warp.
+    pub(super) fn group(&self) -> usize {
+        1 << self.threads[1].trailing_zeros().min(5)
+    }
+
     /// The rows and columns that the threads compute.
     pub(super) fn sizes(&self) -> [usize; 2] {
         [0, 1].map(|axis| self.threads[axis] * self.cells[axis])

@@ -81,6 +81,21 @@ impl Ptx {
         self.and(has_begun, is_below_end)
     }
 
+    /// A bit for each of `count` positions, `step` apart from `start` on, that lies within `range`.
+    pub(super) fn bits_within(&mut self, start: Value, step: usize, count: usize, [first, end]: [Value; 2]) -> Value {
+        (0..count).fold(Int(0), |bits, nth| {
+            let position = self.add(start, nth * step);
+            let is_within = self.within(position, first, end);
+            let bit = self.select(Word, is_within, 1 << nth, 0);
+            self.add(bits, bit)
+        })
+    }
+
+    pub(super) fn has_bit(&mut self, bits: Value, nth: usize) -> Value {
+        let bit = self.pure(Word, "and.b32", &[bits, (1 << nth).into()]);
+        self.pure(Predicate, "setp.ne.s32", &[bit, Int(0)])
+    }
+
     pub(super) fn not(&mut self, a: Value) -> Value {
         if let Int(a) = a { Int(1 - a) } else { self.pure(Predicate, "not.pred", &[a]) }
     }
@@ -90,14 +105,6 @@ impl Ptx {
             (FALSE, _) | (_, FALSE) => FALSE,
             (TRUE, other) | (other, TRUE) => other,
             _ => self.pure(Predicate, "and.pred", &[a, b]),
-        }
-    }
-
-    pub(super) fn or(&mut self, a: Value, b: Value) -> Value {
-        match (a, b) {
-            (TRUE, _) | (_, TRUE) => TRUE,
-            (FALSE, other) | (other, FALSE) => other,
-            _ => self.pure(Predicate, "or.pred", &[a, b]),
         }
     }
 

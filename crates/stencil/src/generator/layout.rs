@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
+use super::VECTOR_BYTES;
 use super::cover::{ALIGNMENT, Tile};
 use super::pipeline::{Input, Pipeline, Reach, Stage, Timing, Use, union};
 use crate::axis::Boundary;
@@ -46,8 +47,9 @@ pub(super) struct Home {
     pub(super) queue: RangeInclusive<isize>,
     /// Of an input: the rows and columns that are copied, from the first useful cell.
     pub(super) copied: [RangeInclusive<isize>; 2],
-    /// The columns before and after the useful ones that matter.
-    halo: [usize; 2],
+    /// Of an input, the cells of a row that no vector brings: those before the grid, and those from the end of its last
+    /// whole vector on.
+    pub(super) ends: [usize; 2],
 }
 
 #[derive(Debug, Clone)]
@@ -57,6 +59,8 @@ pub(super) struct Layout {
     /// None for profiles, and for what nothing needs.
     pub(super) homes: Vec<Option<Home>>,
     pub(super) shared_len: usize,
+    /// Those of the grid. Only their remainder in a vector changes the kernel.
+    pub(super) columns: usize,
 }
 
 fn span(ranges: impl Iterator<Item = RangeInclusive<isize>>) -> Option<RangeInclusive<isize>> {
@@ -97,9 +101,20 @@ fn ages(stage: &Stage, uses: &BTreeSet<Use>) -> (Option<RangeInclusive<isize>>, 
     (Some(0..=last), last + 1..=oldest)
 }
 
+fn ends(pipeline: &Pipeline, input: &Input, needed: &RangeInclusive<isize>, columns: usize) -> [usize; 2] {
+    let rest = columns % (VECTOR_BYTES / pipeline.dtype.size_bytes());
+    let has_vectors = match input.edges.modes[2] {
+        Boundary::Constant => input.edges.fill.to_bits() == 0,
+        Boundary::Wrap => pipeline.is_padded && rest == 0,
+        _ => false,
+    };
+    let [before, after] = [-needed.start(), *needed.end()].map(|cells| cells.max(0) as usize);
+    if has_vectors || before + after == 0 && input.edges.fill.to_bits() == 0 { [0; 2] } else { [before, rest + after] }
+}
+
 impl Layout {
     /// None if the margins leave nothing of the tile.
-    pub(super) fn new(pipeline: &Pipeline, timings: &[Option<Timing>], shape: Shape) -> Option<Self> {
+    pub(super) fn new(pipeline: &Pipeline, timings: &[Option<Timing>], shape: Shape, columns: usize) -> Option<Self> {
         let streamed = || {
             let all = pipeline.stages.iter().zip(timings);
             all.map(|(stage, timing)| {
@@ -126,8 +141,11 @@ impl Layout {
         let Shape { threads, cells, .. } = shape;
         let tile = Tile { threads, cells, margin: margins.map(|[before, _]| before), useful: [useful(0)?, useful(1)?] };
 
+        // Shared memory starts with a row of cells for each thread, which stores trade.
+        let mut shared_len =
+            if pipeline.is_padded { 0 } else { (tile.thread_count() * cells[1]).next_multiple_of(ALIGNMENT) };
         // Inputs with a halo all get the same, so that their copies share the registers for offsets.
-        let (with_halo, mut shared_len) = (those(&|stage, timing| stage.input().is_some() && has_halo(timing)), 0);
+        let with_halo = those(&|stage, timing| stage.input().is_some() && has_halo(timing));
         let mut home = |(stage, timing): (&Stage, &Timing)| {
             let alike = if stage.input().is_some() && has_halo(timing) { &with_halo[..] } else { &[timing] };
             let rims = [0, 1].map(|axis| sides(axis, &across(alike, axis)));
@@ -148,11 +166,11 @@ impl Layout {
                 let [before, after] = sides(axis, &needed(alike, axis));
                 -(before as isize)..=(tile.useful[axis] + after) as isize - 1
             });
-            let columns = needed(alike, 1);
-            Home { ring, queue, copied, halo: [-columns.start(), *columns.end()].map(|cells| cells.max(0) as usize) }
+            let ends = stage.input().map_or([0; 2], |input| ends(pipeline, input, &needed(alike, 1), columns));
+            Home { ring, queue, copied, ends }
         };
         let homes = streamed().map(|both| both.map(&mut home)).collect();
-        Some(Self { shape, tile, homes, shared_len })
+        Some(Self { shape, tile, homes, shared_len, columns })
     }
 }
 
@@ -160,16 +178,5 @@ impl Home {
     /// The rows that a block copies of an input, and the vectors of each.
     pub(super) fn copied_vectors(&self, lanes: usize) -> [usize; 2] {
         [self.copied[0].clone().count(), self.copied[1].clone().count() / lanes]
-    }
-
-    /// The cells of a row that no vector brings: those before the grid's `columns`, and those from its last whole vector on.
-    pub(super) fn ends(&self, input: &Input, columns: usize, lanes: usize) -> [usize; 2] {
-        let has_vectors = match input.edges.modes[2] {
-            Boundary::Constant => input.edges.fill.to_bits() == 0,
-            Boundary::Wrap => columns.is_multiple_of(lanes),
-            _ => false,
-        };
-        let [before, after] = self.halo;
-        if has_vectors || self.halo == [0; 2] { [0; 2] } else { [before, columns % lanes + after] }
     }
 }

@@ -13,6 +13,7 @@ mod march;
 mod params;
 pub(crate) mod pipeline;
 mod ptx;
+mod recent;
 
 use purlin_core::{DType, GpuInfo};
 
@@ -23,10 +24,15 @@ pub(crate) use self::cover::{ALIGNMENT, Cover, Frame, Region, Side};
 pub(crate) use self::lists::{GATHER_THREADS, GatherParams, Halo, Mark, lists};
 pub(crate) use self::params::{Params, PointParams, SideParams};
 use self::pipeline::Pipeline;
+pub(crate) use self::recent::recall_fastest;
 use crate::program::Domain;
 use crate::program::system::Fold;
 
 pub(crate) const VECTOR_BYTES: usize = 16;
+/// The steps of a pass that planners try.
+pub(crate) const DEPTHS: [usize; 9] = [2, 3, 4, 6, 8, 12, 16, 24, 32];
+/// A deeper pass compiles longer and leaves more steps over, so it must gain this much.
+pub(crate) const LEAST_GAIN: f64 = 1.08;
 
 /// The bits of the nearest element, as the kernels read them from a u64.
 pub(crate) fn element_bits(dtype: DType, value: f64) -> u64 {

@@ -25,7 +25,7 @@ pub(crate) struct Input {
     pub(crate) edges: Edges,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Kind {
     Input(Input),
     /// Its formula reads other stages. Without edges, it is computed beyond the grid as it is within.
@@ -35,22 +35,15 @@ pub(crate) enum Kind {
     },
 }
 
-/// Which of a stage's cells are written, where a border of these widths lies around the grid.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Part {
-    Inner([usize; 3]),
-    Border([usize; 3]),
-}
-
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Stage {
     pub(crate) kind: Kind,
     /// Which of the pass's steps it belongs to.
     pub(crate) step: usize,
-    /// Cells in a border of these widths take the value of that stage.
-    pub(crate) kept: Option<([usize; 3], usize)>,
+    /// Cells in a border of these widths take the value of that stage, or 0.
+    pub(crate) kept: Option<([usize; 3], Option<usize>)>,
     /// Its place in [`Params::grids`](super::Params).
-    pub(crate) output: Option<(usize, Part)>,
+    pub(crate) output: Option<usize>,
     /// The sets of receivers that read it.
     pub(crate) receivers: Vec<usize>,
 }
@@ -76,13 +69,18 @@ impl Stage {
     }
 
     pub(super) fn reads(&self) -> impl Iterator<Item = (usize, Offset)> {
-        self.formula().into_iter().flat_map(Formula::reads).chain(self.kept.map(|(_, stage)| (stage, [0; 3])))
+        self.formula()
+            .into_iter()
+            .flat_map(Formula::reads)
+            .chain(self.kept.and_then(|(_, stage)| Some((stage?, [0; 3]))))
     }
 
     /// The modes of those axes along which its cells beyond the grid are copies of computed ones within.
     pub(super) fn folds(&self) -> [Option<Boundary>; 3] {
         let modes = self.formula().and(self.edges()).map_or([Boundary::Constant; 3], |edges| edges.modes);
-        modes.map(|mode| Some(mode).filter(|mode| !matches!(mode, Boundary::Constant | Boundary::Wrap)))
+        modes.map(|mode| {
+            Some(mode).filter(|mode| matches!(mode, Boundary::Nearest | Boundary::Reflect | Boundary::Mirror))
+        })
     }
 }
 
@@ -100,7 +98,7 @@ pub(super) fn folded(mode: Option<Boundary>, away: isize) -> impl Iterator<Item 
 }
 
 /// Stages on the kernel's axes. Each reads only earlier ones.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Pipeline {
     pub(crate) dtype: DType,
     pub(crate) frame: Frame,
@@ -183,7 +181,7 @@ impl Pipeline {
             let (earlier, [Some(own), ..]) = timings.split_at_mut(index) else { continue };
             if self.is_eager {
                 let earliest = |(source, offset): (usize, Offset)| Some(earlier[source].as_ref()?.lead - offset[0]);
-                own.lead = stage.reads().filter_map(earliest).min().unwrap_or(own.lead);
+                own.lead = self.touched(stage).into_iter().filter_map(earliest).min().unwrap_or(own.lead);
             }
             for (source, offset @ [plane, row, column]) in self.touched(stage) {
                 let Some(read) = &mut earlier[source] else { continue };

@@ -6,30 +6,42 @@ use purlin_core::{Gpu, Result};
 use crate::generator::{Cover, Params, Side, SideParams, VECTOR_BYTES};
 use crate::operands::{Addend, Value};
 use crate::pass::{Pass, Update};
-use crate::planner::generated::{Step, V, uniforms, update_uniforms};
+use crate::planner::generated::{V, uniforms, update_uniforms};
+use crate::planner::{Fused, Schedule};
 use crate::problem::Problem;
+
+/// The steps of a pass, and whether it has an update.
+type Task = (usize, bool);
 
 #[derive(Debug)]
 pub(super) struct Generated {
-    /// Without an update, and with one.
-    kernels: Vec<(Kernel<Params>, Cover)>,
-    /// With the weights.
-    params: Box<Params>,
+    kernels: Vec<(Task, Kernel<Params>, Cover)>,
+    uniforms: Vec<f64>,
 }
 
 impl Generated {
-    pub(super) fn load(gpu: &Gpu, problem: &Problem, step: &Step) -> Result<Self> {
-        let (mut params, both) = (Box::<Params>::default(), [&step.plain, &step.updating]);
-        params.set_uniforms(problem.dtype, &uniforms(problem));
-        let texts = both.map(|marching| marching.ptx(gpu.info()));
-        let kernels = UntypedKernel::compile(gpu, &texts.each_ref().map(String::as_str))?.into_iter().zip(both);
-        let kernels = kernels.map(|(kernel, marching)| Ok((kernel.typed()?, marching.cover.clone())));
-        Ok(Self { kernels: kernels.collect::<Result<_>>()?, params })
+    pub(super) fn load(gpu: &Gpu, problem: &Problem, schedule: &Schedule) -> Result<Self> {
+        let single =
+            schedule.generated.iter().flat_map(|step| [((1, false), &step.plain), ((1, true), &step.updating)]);
+        let fused = schedule.fused.iter().filter_map(|pass| match pass {
+            Fused::Generated(steps, marching) => Some(((*steps, false), marching)),
+            Fused::Tiled(_) => None,
+        });
+        let ways: Vec<_> = fused.chain(single).collect();
+        if ways.is_empty() {
+            return Ok(Self { kernels: Vec::new(), uniforms: Vec::new() });
+        }
+        let texts: Vec<&str> = ways.iter().map(|(_, marching)| marching.ptx()).collect();
+        let kernels = UntypedKernel::compile(gpu, &texts)?.into_iter().zip(ways);
+        let kernels = kernels.map(|(kernel, (task, marching))| Ok((task, kernel.typed()?, marching.cover.clone())));
+        Ok(Self { kernels: kernels.collect::<Result<_>>()?, uniforms: uniforms(problem) })
     }
 
-    /// Queues one step, on any views.
-    pub(super) fn launch(&self, problem: &Problem, pass: &Pass<'_>) -> Result<()> {
-        let ((kernel, cover), mut params) = (&self.kernels[usize::from(pass.update.is_some())], (*self.params).clone());
+    /// Queues a pass on any views, if there is a kernel for it.
+    pub(super) fn launch(&self, problem: &Problem, pass: &Pass<'_>, steps: usize) -> Option<Result<()>> {
+        let (_, kernel, cover) = self.kernels.iter().find(|(task, ..)| *task == (steps, pass.update.is_some()))?;
+        let mut params = Params::default();
+        params.set_uniforms(problem.dtype, &self.uniforms);
         cover.describe(&mut params);
         let (input, output) =
             ((pass.input.address(), pass.input.strides()), (pass.output.address(), pass.output.strides()));
@@ -50,7 +62,7 @@ impl Generated {
         }
         // SAFETY: the kernel was written for this problem, and waits first. It reads cells within the input's sizes and
         // strides, touches those of the other grids that the problem writes, and takes vectors only where told that it may.
-        unsafe { kernel.launch(&cover.launch(), &params) }
+        Some(unsafe { kernel.launch(&cover.launch(), &params) })
     }
 }
 

@@ -11,7 +11,7 @@ use purlin_core::{AnyDevice, DType, Gpu, Result, ViewMut};
 
 use crate::by_axis::{AxisByAxis, Part, Role};
 use crate::pass::Pass;
-use crate::planner::{Entry, Schedule, Stage};
+use crate::planner::{Entry, Fused, Schedule, Stage};
 use crate::problem::Problem;
 use generated::Generated;
 use params::{GeneralParams, Grids, PatternParams, TileParams, TiledParams, Weights};
@@ -22,8 +22,6 @@ static GENERAL: Fatbin = fatbin!("general");
 static TILED: Fatbin = fatbin!("tiled");
 // For f32, then for f64.
 static TILE2D: [Fatbin; 2] = [fatbin!("tile2d_f32"), fatbin!("tile2d_f64")];
-static MARCH3D: [Fatbin; 2] = [fatbin!("march3d_f32"), fatbin!("march3d_f64")];
-static FUSED: [Fatbin; 2] = [fatbin!("fused_f32"), fatbin!("fused_f64")];
 
 #[derive(Debug)]
 enum Loaded {
@@ -42,13 +40,11 @@ struct Launcher {
 impl Launcher {
     fn load(gpu: &Gpu, problem: &Problem, stage: Stage) -> Result<Self> {
         let (name, shared_bytes) = (stage.entry.name(problem.dtype), stage.launch.shared_bytes);
-        let tuned = |fatbins: &'static [Fatbin; 2], pattern| {
-            let kernel = Kernel::load(gpu, &fatbins[usize::from(problem.dtype == DType::F64)], &name, shared_bytes);
-            kernel.map(|kernel| Loaded::Pattern(kernel, Weights::new(problem, pattern)))
-        };
         let kernel = match &stage.entry {
-            &Entry::Tile(pattern, _) => tuned(&TILE2D, pattern)?,
-            Entry::March(kernel) => tuned(if kernel.levels == 1 { &MARCH3D } else { &FUSED }, kernel.pattern)?,
+            &Entry::Tile(pattern, _) => {
+                let kernel = Kernel::load(gpu, &TILE2D[usize::from(problem.dtype == DType::F64)], &name, shared_bytes)?;
+                Loaded::Pattern(kernel, Weights::new(problem, pattern))
+            }
             Entry::Tiled(tile) => Loaded::Tiled(Kernel::load(gpu, &TILED, &name, shared_bytes)?, tile.into()),
             Entry::General => Loaded::General(Kernel::load(gpu, &GENERAL, &name, shared_bytes)?),
         };
@@ -86,7 +82,7 @@ pub(crate) struct Kernels {
     pub(crate) schedule: Schedule,
     pub(crate) tables: Arc<Tables>,
     general: Launcher,
-    generated: Option<Generated>,
+    generated: Generated,
     /// The single step first, then the fused stages.
     stages: Vec<Launcher>,
     /// With the launchers of the schedule's `parts`.
@@ -96,7 +92,9 @@ pub(crate) struct Kernels {
 impl Kernels {
     /// `tables` are those of the problem's stencil, and `schedule` was made for the problem.
     pub(crate) fn load(gpu: &Gpu, problem: &Problem, schedule: Schedule, tables: Arc<Tables>) -> Result<Self> {
-        let stages = std::iter::once(&schedule.single).chain(&schedule.fused);
+        let tiled =
+            schedule.fused.iter().filter_map(|pass| if let Fused::Tiled(stage) = pass { Some(stage) } else { None });
+        let stages = std::iter::once(&schedule.single).chain(tiled);
         let stages = stages.map(|&stage| Launcher::load(gpu, problem, stage)).collect::<Result<_>>()?;
         let load_parts = |(stages, by_axis): (&Vec<[Stage; 2]>, AxisByAxis)| -> Result<_> {
             let load = |(part, &[single, general]): (&Part, &[Stage; 2])| {
@@ -106,10 +104,9 @@ impl Kernels {
             Ok((by_axis, launchers))
         };
         let by_axis = schedule.parts.as_ref().zip(AxisByAxis::new(problem)).map(load_parts).transpose()?;
-        let generated = schedule.generated.as_ref().map(|step| Generated::load(gpu, problem, step)).transpose()?;
         Ok(Self {
             general: Launcher::load(gpu, problem, schedule.general)?,
-            generated,
+            generated: Generated::load(gpu, problem, &schedule)?,
             stages,
             by_axis,
             schedule,
@@ -129,7 +126,7 @@ impl Kernels {
     /// How many steps the passes of a run on such operands make. Only the last one may make fewer.
     pub(crate) fn steps_per_pass(&self, operands: &Pass<'_>) -> usize {
         let can_fuse = operands.columns_are_neighbours() && operands.update.is_none();
-        self.schedule.fused.first().filter(|_| can_fuse).map_or(1, |stage| stage.tiling.steps)
+        self.schedule.fused.first().filter(|_| can_fuse).map_or(1, Fused::steps)
     }
 
     /// Queues a pass that was bound to `problem`. `steps` is 1, [`Self::steps_per_pass`], or what that leaves over.
@@ -143,8 +140,8 @@ impl Kernels {
         steps: usize,
         scratch: Option<ViewMut<'_>>,
     ) -> Result<()> {
-        if let Some(generated) = self.generated.as_ref().filter(|_| steps == 1) {
-            return generated.launch(problem, &pass);
+        if let Some(launched) = self.generated.launch(problem, &pass, steps) {
+            return launched;
         }
         if let (Some((by_axis, launchers)), Some(scratch)) = (&self.by_axis, scratch) {
             return by_axis.run(device, pass, scratch, |index, pass| {

@@ -21,8 +21,6 @@ pub(super) struct Work {
     pub(super) instructions: f64,
     /// The cells that it reads, halos included, over those that it writes.
     pub(super) read_ratio: f64,
-    /// How much longer than a copy's its traffic takes, because of its order.
-    pub(super) drift: f64,
     /// How many blocks an SM's registers hold.
     pub(super) most_blocks: usize,
 }
@@ -37,14 +35,9 @@ pub(crate) fn fma_cost(card: &GpuInfo, dtype: DType) -> f64 {
     }
 }
 
-/// How many blocks an SM holds at once.
-pub(super) fn resident_blocks(card: &GpuInfo, shared_bytes: usize, most_blocks: usize) -> usize {
-    blocks_that_fit(card, shared_bytes).clamp(1, most_blocks)
-}
-
 pub(super) fn time_us(problem: &Problem, card: &GpuInfo, launch: &Launch, work: &Work) -> f64 {
     let (blocks, warps) = (launch.grid[0] as usize, launch.block[0] as usize / WARP);
-    let resident = resident_blocks(card, launch.shared_bytes as usize, work.most_blocks);
+    let resident = blocks_that_fit(card, launch.shared_bytes as usize).clamp(1, work.most_blocks);
     let turns = blocks.div_ceil(card.sms as usize);
     let clocks_each = f64::max(
         (turns * warps) as f64 / SM_INSTRUCTIONS_PER_CLOCK,
@@ -53,7 +46,7 @@ pub(super) fn time_us(problem: &Problem, card: &GpuInfo, launch: &Launch, work: 
     let compute_us = work.instructions * clocks_each / f64::from(card.sm_clock_mhz);
 
     // Neighbours read each other's halos, mostly from the L2 cache.
-    let grids = (2.0 + 0.15 * (work.read_ratio - 1.0)) * (1.0 + work.drift);
+    let grids = 2.0 + 0.15 * (work.read_ratio - 1.0);
     let bytes = grids * (problem.written_len() * problem.dtype.size_bytes()) as f64;
     // Idle SMs move nothing, but the others then get up to a quarter more.
     let busy = blocks as f64 / (turns.max(1) * card.sms as usize) as f64;

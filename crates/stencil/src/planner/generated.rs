@@ -5,12 +5,13 @@
 #![forbid(unsafe_code)]
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use purlin_core::GpuInfo;
 
-use crate::axis::Boundary;
-use crate::generator::pipeline::{Input, Kind, Part, Pipeline, Stage};
-use crate::generator::{Frame, Marching, Region, Side};
+use crate::axis::{Axis, Boundary};
+use crate::generator::pipeline::{Input, Kind, Pipeline, Stage};
+use crate::generator::{Frame, Marching, Region, Side, recall_fastest};
 use crate::operands::Value;
 use crate::problem::Problem;
 use crate::program::Program;
@@ -20,19 +21,20 @@ use crate::program::system::Edges;
 
 /// It bounds the time of planning, and a kernel for more would be too long.
 const MOST_TAPS: usize = 1024;
-/// What a launch takes beyond the generator's estimate, since blocks at the edges of a user's grid go cell by cell.
-const EDGES_US: f64 = 4.0;
 /// The operands of an update are `a`, `b`, `c` and then `v`.
 pub(crate) const V: usize = 3;
 /// The first uniforms: the numbers `a`, `b` and `c`; whether each is a field instead; whether `b * v` and `c * u` count.
 const UPDATE_UNIFORMS: usize = 8;
 const MOST_WEIGHTS: usize = Program::MAX_UNIFORMS - UPDATE_UNIFORMS;
 
+/// For what is read only at the cells that are written.
+const NO_EDGES: Edges = Edges { modes: [Boundary::Constant; 3], fill: 0.0 };
+
 /// The kernels of one step. A run chooses between them, and must not compile.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Step {
-    pub(crate) plain: Marching,
-    pub(crate) updating: Marching,
+    pub(crate) plain: Arc<Marching>,
+    pub(crate) updating: Arc<Marching>,
 }
 
 /// The sums that a step makes in turn, each of the one before.
@@ -78,16 +80,6 @@ pub(crate) fn update_uniforms<Field>(coefficients: [Option<Value<Field>>; 3]) ->
     uniforms
 }
 
-/// Whether a step has an update, and where that finds `u`.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Ending {
-    Plain,
-    /// The input's planes stay on chip until their sums are complete.
-    HeldInput,
-    /// They are read again, mostly from the L2 cache.
-    RereadInput,
-}
-
 fn input(side: Side, edges: Edges) -> Stage {
     Stage::new(Kind::Input(Input { slot: side.index(), side, has_shots: true, line: None, edges }))
 }
@@ -96,14 +88,13 @@ fn computed(builder: Builder<usize>, result: usize) -> Stage {
     Stage::new(Kind::Computed { value: builder.finish(result), edges: None })
 }
 
-fn add_sums(stages: &mut Vec<Stage>, problem: &Problem, frame: Frame) {
+fn add_sums(stages: &mut Vec<Stage>, problem: &Problem, frame: Frame, is_eager: bool) {
     let weights = weights(problem);
     for taps in sums(problem) {
         let source = stages.len() - 1;
-        // A stage for each plane, or each row in 2-D, keeps few cells in registers. The flux form needs the centre's
-        // cell for each term.
+        // A stage for each plane, or each row in 2-D, keeps few cells in registers.
         let outer = usize::from(problem.rank == 2);
-        for (index, taps) in taps.chunk_by(|a, b| problem.is_flux || a.0[outer] == b.0[outer]).enumerate() {
+        for (index, taps) in taps.chunk_by(|a, b| !is_eager || a.0[outer] == b.0[outer]).enumerate() {
             let mut builder = Builder::new();
             let centre = builder.push(Op::Read(source, [0; 3]));
             let mut sum = match index {
@@ -123,12 +114,12 @@ fn add_sums(stages: &mut Vec<Stage>, problem: &Problem, frame: Frame) {
     }
 }
 
-/// `a * sum + b * v + c * u`, where the sum is the last stage.
-fn add_update(stages: &mut Vec<Stage>, ending: Ending) {
+/// `a * sum + b * v + c * u`, where the sum is the last stage, and `u` is a stage too.
+fn add_update(stages: &mut Vec<Stage>, u: usize) {
     let mut builder = Builder::new();
     let sum = builder.push(Op::Read(stages.len() - 1, [0; 3]));
     let mut read = |builder: &mut Builder<usize>, side: Side| {
-        stages.push(input(side, Edges { modes: [Boundary::Constant; 3], fill: 0.0 }));
+        stages.push(input(side, NO_EDGES));
         builder.push(Op::Read(stages.len() - 1, [0; 3]))
     };
     let [a, b, c] = [0, 1, 2].map(|nth| {
@@ -137,8 +128,7 @@ fn add_update(stages: &mut Vec<Stage>, ending: Ending) {
         builder.select(is_field, field, number)
     });
     let v = read(&mut builder, Side::Operand(V));
-    let u =
-        if ending == Ending::HeldInput { builder.push(Op::Read(0, [0; 3])) } else { read(&mut builder, Side::Input) };
+    let u = builder.push(Op::Read(u, [0; 3]));
     let mut result = builder.apply(Primitive::Mul, [a, sum]);
     for (coefficient, cell, counts) in [(b, v, 6), (c, u, 7)] {
         let (more, counts) =
@@ -148,58 +138,90 @@ fn add_update(stages: &mut Vec<Stage>, ending: Ending) {
     stages.push(computed(builder, result));
 }
 
-fn pipeline(problem: &Problem, frame: Frame, ending: Ending) -> Pipeline {
+/// The widths of the kept border, and what lies beyond the grid. `unread` is the mode where that does not matter.
+fn edges(problem: &Problem, frame: Frame, unread: Boundary) -> ([usize; 3], Edges) {
     let axes = frame.axes(problem.axes);
-    let is_unread =
-        |axis: usize| axes[axis].radius == 0 || matches!(axes[axis].boundary, Boundary::Keep | Boundary::Valid);
-    let modes = [0, 1, 2].map(|axis| if is_unread(axis) { Boundary::Constant } else { axes[axis].boundary });
-    let mut stages = vec![input(Side::Input, Edges { modes, fill: problem.fill })];
-    add_sums(&mut stages, problem, frame);
-    if ending != Ending::Plain {
-        add_update(&mut stages, ending);
+    let is_read = |axis: Axis| axis.radius > 0 && !matches!(axis.boundary, Boundary::Keep | Boundary::Valid);
+    let modes = axes.map(|axis| if is_read(axis) { axis.boundary } else { unread });
+    let fill =
+        if axes.iter().any(|&axis| is_read(axis) && axis.boundary == Boundary::Constant) { problem.fill } else { 0.0 };
+    (axes.map(|axis| if axis.boundary == Boundary::Keep { axis.radius } else { 0 }), Edges { modes, fill })
+}
+
+/// What a kernel does, and how.
+#[derive(Clone, Copy)]
+struct Form {
+    steps: usize,
+    /// Only for one step.
+    updates: bool,
+    /// Whether one step reads `u` again for its update and kept cells, mostly from L2, and does not hold it on chip.
+    rereads: bool,
+    /// Whether each plane adds to partial sums as it comes. The flux form cannot, since each term needs the centre.
+    is_eager: bool,
+}
+
+fn pipeline(problem: &Problem, frame: Frame, Form { steps, updates, rereads, is_eager }: Form) -> Pipeline {
+    let mut stages = Vec::from_iter(rereads.then(|| input(Side::Input, NO_EDGES)));
+    stages.push(input(Side::Input, edges(problem, frame, Boundary::Constant).1));
+    let (widths, beyond) = edges(problem, frame, Boundary::Keep);
+    for step in 1..=steps {
+        let u = if rereads { 0 } else { stages.len() - 1 };
+        add_sums(&mut stages, problem, frame, is_eager);
+        if updates {
+            add_update(&mut stages, u);
+        }
+        let result = stages.last_mut().expect("there is the input");
+        result.kept = (widths != [0; 3]).then_some((widths, (updates || !problem.clears_border).then_some(u)));
+        match &mut result.kind {
+            Kind::Computed { edges, .. } if step < steps => *edges = Some(beyond),
+            _ => result.output = Some(Side::Output.index()),
+        }
     }
-    let (slot, widths) =
-        (Side::Output.index(), axes.map(|axis| if axis.boundary == Boundary::Keep { axis.radius } else { 0 }));
-    stages.last_mut().expect("there is the input").output = Some((slot, Part::Inner(widths)));
-    if widths != [0; 3] {
-        let (mut builder, clears) = (Builder::new(), problem.clears_border && ending == Ending::Plain);
-        let kept = if clears { builder.number(0.0) } else { builder.push(Op::Read(0, [0; 3])) };
-        stages.push(Stage { output: Some((slot, Part::Border(widths))), ..computed(builder, kept) });
+    Pipeline { dtype: problem.dtype, frame, stages, is_padded: false, is_eager }
+}
+
+/// The fastest kernel of these forms. There is none if nothing is summed.
+fn fastest(problem: &Problem, card: &GpuInfo, forms: &[Form]) -> Result<Option<Arc<Marching>>, String> {
+    let taps = problem.factor_tap_count().unwrap_or(problem.taps.len());
+    if taps > MOST_TAPS || weights(problem).len() > MOST_WEIGHTS {
+        return Err(format!("it takes up to {MOST_TAPS} taps, with {MOST_WEIGHTS} different weights"));
     }
-    Pipeline { dtype: problem.dtype, frame, stages, is_padded: false, is_eager: true }
+    if taps == 0 || problem.written_len() == 0 || problem.axes.iter().any(|axis| axis.summed().is_empty()) {
+        return Ok(None);
+    }
+    let written = [0, 1, 2].map(|axis| {
+        let (written, origin) = (&problem.written[axis], problem.axes[axis].origin());
+        written.start + origin..written.end + origin
+    });
+    let [shots, sizes @ ..] = problem.input_sizes();
+    let in_frame = |&frame: &Frame| {
+        let region = Region { frame, shots, sizes: frame.axes(sizes), written: frame.axes(written.clone()) };
+        forms.iter().map(move |&form| recall_fastest(pipeline(problem, frame, form), &region, card))
+    };
+    Ok(Some(Marching::fastest_of(Frame::all(problem.rank).iter().flat_map(in_frame))?))
+}
+
+/// The fastest kernel for a pass of several steps without an update.
+pub(super) fn fused(problem: &Problem, card: &GpuInfo, steps: usize) -> Result<Arc<Marching>, String> {
+    if problem.factors.is_some() {
+        return Err("it takes no weights that are summed axis by axis".into());
+    }
+    // Partial sums read each plane once. A 3-D star does that anyway, and then needs fewer registers without them.
+    let is_star = problem.taps.iter().all(|tap| tap.offset.iter().filter(|&&along| along != 0).count() <= 1);
+    let is_eager = !(problem.is_flux || is_star && problem.rank == 3);
+    let form = Form { steps, updates: false, rereads: false, is_eager };
+    fastest(problem, card, &[form])?.ok_or_else(|| "it needs a cell to sum".into())
 }
 
 impl Step {
     /// The fastest kernels. There are none if nothing is summed.
     pub(super) fn new(problem: &Problem, card: &GpuInfo) -> Result<Option<Self>, String> {
-        let taps = problem.factor_tap_count().unwrap_or(problem.taps.len());
-        if taps > MOST_TAPS || weights(problem).len() > MOST_WEIGHTS {
-            return Err(format!("it takes up to {MOST_TAPS} taps, with {MOST_WEIGHTS} different weights"));
-        }
-        if taps == 0 || problem.written_len() == 0 || problem.axes.iter().any(|axis| axis.summed().is_empty()) {
-            return Ok(None);
-        }
-        let written = [0, 1, 2].map(|axis| {
-            let (written, origin) = (&problem.written[axis], problem.axes[axis].origin());
-            written.start + origin..written.end + origin
-        });
-        let [shots, sizes @ ..] = problem.input_sizes();
-        let fastest = |endings: &[Ending]| {
-            let way = |frame: Frame, ending| {
-                let region = Region { frame, shots, sizes: frame.axes(sizes), written: frame.axes(written.clone()) };
-                Marching::fastest(pipeline(problem, frame, ending), &region, card)
-            };
-            let in_frame = |&frame| endings.iter().map(move |&ending| way(frame, ending));
-            Marching::fastest_of(Frame::all(problem.rank).iter().flat_map(in_frame))
+        let step = |updates: bool| {
+            let forms = [false, true].map(|rereads| Form { steps: 1, updates, rereads, is_eager: !problem.is_flux });
+            let keeps = problem.axes.iter().any(|axis| axis.boundary == Boundary::Keep && axis.radius > 0);
+            fastest(problem, card, if updates || keeps { &forms } else { &forms[..1] })
         };
-        Ok(Some(Self {
-            plain: fastest(&[Ending::Plain])?,
-            updating: fastest(&[Ending::HeldInput, Ending::RereadInput])?,
-        }))
-    }
-
-    /// Without an update.
-    pub(super) fn time_us(&self) -> f64 {
-        self.plain.time_us + EDGES_US
+        let (plain, updating) = (step(false)?, step(true)?);
+        Ok(plain.zip(updating).map(|(plain, updating)| Self { plain, updating }))
     }
 }

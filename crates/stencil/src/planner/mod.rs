@@ -8,12 +8,15 @@ mod tiled;
 mod tuned;
 
 use std::cell::LazyCell;
+use std::collections::HashMap;
 use std::fmt;
+use std::sync::Arc;
 
 use purlin_core::internal::{Variant, choose_listed, choose_variant, forced_variant};
 use purlin_core::{DType, GpuInfo, PlanOptions, Result};
 
 use crate::by_axis::{AxisByAxis, Part, Role};
+use crate::generator::{DEPTHS, LEAST_GAIN, Marching};
 use crate::problem::Problem;
 use crate::stencil::Stencil;
 use crate::variants::{Algorithm, VARIANTS};
@@ -23,13 +26,35 @@ pub(crate) use stage::{Entry, Stage, Tiling, vector_len};
 use tiled::TiledPlanner;
 pub(crate) use tiled::{Tile, piece_runs};
 
+/// A kernel for a pass of several steps.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Fused {
+    Tiled(Stage),
+    Generated(usize, Arc<Marching>),
+}
+
+impl Fused {
+    pub(crate) fn steps(&self) -> usize {
+        match *self {
+            Self::Tiled(Stage { tiling: Tiling { steps, .. }, .. }) | Self::Generated(steps, _) => steps,
+        }
+    }
+
+    fn time_us(&self) -> f64 {
+        match self {
+            Self::Tiled(stage) => stage.time_us,
+            Self::Generated(_, marching) => marching.time_us,
+        }
+    }
+}
+
 /// What a plan launches.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Schedule {
     pub(crate) variant: Algorithm,
     dtype: DType,
-    /// The stage that makes most of the steps, then one for those left over if they are two or more. It may be empty.
-    pub(crate) fused: Vec<Stage>,
+    /// What makes most of the steps, then one for those left over if they are two or more. It may be empty.
+    pub(crate) fused: Vec<Fused>,
     /// For a step that is not fused.
     pub(crate) single: Stage,
     /// For operands whose columns are not neighbours in memory.
@@ -50,22 +75,24 @@ impl Schedule {
 /// It prints the name under which tunings store it, and with `{:#}` its launch.
 impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let main = self.fused.first().unwrap_or(&self.single);
+        let steps = self.fused.first().map_or(1, Fused::steps);
         if !f.alternate() {
-            return write!(f, "{},steps={}", self.variant.name(), main.tiling.steps);
+            return write!(f, "{},steps={steps}", self.variant.name());
         }
         write!(f, "{}: ", self.variant.name())?;
-        if let Some(step) = self.generated.as_ref().filter(|_| self.fused.is_empty()) {
-            return write!(f, "{}; an update by {}", step.plain, step.updating);
+        if steps > 1 {
+            write!(f, "{steps} steps by ")?;
         }
-        if let Some(parts) = &self.parts {
-            let names: Vec<String> = parts.iter().map(|[single, _]| single.entry.name(self.dtype)).collect();
-            return f.write_str(&names.join(", "));
+        match (self.fused.first(), &self.generated, &self.parts) {
+            (Some(Fused::Tiled(stage)), ..) => stage.describe(self.dtype, f),
+            (Some(Fused::Generated(_, marching)), ..) => write!(f, "{marching}"),
+            (_, Some(step), _) => write!(f, "{}; an update by {}", step.plain, step.updating),
+            (_, _, Some(parts)) => {
+                let names: Vec<String> = parts.iter().map(|[single, _]| single.entry.name(self.dtype)).collect();
+                f.write_str(&names.join(", "))
+            }
+            _ => self.single.describe(self.dtype, f),
         }
-        if main.tiling.steps > 1 {
-            write!(f, "{} steps by ", main.tiling.steps)?;
-        }
-        main.describe(self.dtype, f)
     }
 }
 
@@ -92,7 +119,7 @@ pub fn schedule(problem: &Problem, card: &GpuInfo, options: &PlanOptions) -> Res
 
 /// Where a tuned kernel takes the taps, a plan needs no compiler.
 fn may_compile(problem: &Problem, card: &GpuInfo) -> bool {
-    tuned::single(problem, card, problem.rank).is_err()
+    tuned::stage(problem, card).is_err()
 }
 
 /// This is decided for one step of the whole grid, so that the bits depend on neither the steps nor the box.
@@ -111,7 +138,7 @@ pub(crate) fn ranked(problem: &Problem, card: &GpuInfo) -> Vec<Schedule> {
 /// What gives a variant's schedules, or the reason why it has none.
 fn schedules_of<'a>(problem: &'a Problem, card: &'a GpuInfo) -> impl Fn(Algorithm) -> Result<Vec<Schedule>, String> {
     let (general, tiled) = (tiled::general(problem, card), TiledPlanner::new(problem, card));
-    let (tuned_step, tiled_step) = (move |rank| tuned::single(problem, card, rank), tiled.stage(1));
+    let tiled_step = tiled.stage(1);
     let best_step = best_step(problem, card, tiled_step.clone(), general);
     let generated = LazyCell::new(move || generated::Step::new(problem, card));
     move |variant| {
@@ -119,7 +146,11 @@ fn schedules_of<'a>(problem: &'a Problem, card: &'a GpuInfo) -> impl Fn(Algorith
             return Err(format!("it needs at most {} weights that are not zero", Stencil::MAX_TAPS));
         }
         let single = match variant {
-            Algorithm::Tuned(rank) => tuned_step(rank)?,
+            Algorithm::Tuned => tuned::stage(problem, card)?,
+            Algorithm::Fused(rank) if rank != problem.rank => return Err(format!("it needs a {rank}-D grid")),
+            Algorithm::Fused(_) | Algorithm::FusedTiled if problem.steps < 2 => {
+                return Err("it needs at least 2 steps".into());
+            }
             Algorithm::Tiled => tiled_step.clone()?,
             Algorithm::General => general,
             Algorithm::Fused(_) | Algorithm::FusedTiled | Algorithm::AxisByAxis | Algorithm::Generated => best_step,
@@ -128,7 +159,7 @@ fn schedules_of<'a>(problem: &'a Problem, card: &'a GpuInfo) -> impl Fn(Algorith
             Algorithm::Generated => (*generated).clone()?,
             // A fused pass sums plain taps, so the steps beside it must too.
             Algorithm::Fused(_) | Algorithm::FusedTiled if problem.factors.is_none() && may_compile(problem, card) => {
-                (*generated).clone().ok().flatten().filter(|step| step.time_us() < single.time_us)
+                (*generated).clone().ok().flatten().filter(|step| step.plain.time_us < single.time_us)
             }
             _ => None,
         };
@@ -136,15 +167,15 @@ fn schedules_of<'a>(problem: &'a Problem, card: &'a GpuInfo) -> impl Fn(Algorith
             || variant == Algorithm::Generated && generated.is_none() && problem.factors.is_some();
         let by_axis = has_parts.then(|| axis_by_axis(problem, card)).transpose()?;
         let (step_us, parts) = by_axis.map_or((single.time_us, None), |(step_us, parts)| (step_us, Some(parts)));
-        let step_us = generated.as_ref().map_or(step_us, generated::Step::time_us);
+        let step_us = generated.as_ref().map_or(step_us, |step| step.plain.time_us);
         let ways = match variant {
-            Algorithm::Fused(rank) => {
-                fuse(problem.steps, step_us, 2..=tuned::most_steps(), |steps| tuned::march(problem, card, rank, steps))?
-            }
+            Algorithm::Fused(_) => fuse(problem.steps, step_us, DEPTHS.into_iter(), |steps| {
+                Ok(Fused::Generated(steps, generated::fused(problem, card, steps)?))
+            })?,
             Algorithm::FusedTiled => {
                 let depths = std::iter::successors(Some(2), |steps| Some(2 * steps));
                 fuse(problem.steps, step_us, depths.take_while(|&steps| steps <= tiled::MOST_STEPS), |steps| {
-                    tiled.stage(steps)
+                    tiled.stage(steps).map(Fused::Tiled)
                 })?
             }
             _ => vec![(step_us * problem.steps as f64, Vec::new())],
@@ -165,7 +196,7 @@ fn schedules_of<'a>(problem: &'a Problem, card: &'a GpuInfo) -> impl Fn(Algorith
 }
 
 fn best_step(problem: &Problem, card: &GpuInfo, tiled: Result<Stage, String>, general: Stage) -> Stage {
-    fastest([tuned::single(problem, card, problem.rank.max(2)), tiled, Ok(general)].into_iter()).unwrap_or(general)
+    fastest([tuned::stage(problem, card), tiled, Ok(general)].into_iter()).unwrap_or(general)
 }
 
 /// The time of a step without an update, and the stages of its parts.
@@ -189,21 +220,28 @@ fn fuse(
     steps: usize,
     step_us: f64,
     depths: impl Iterator<Item = usize>,
-    stage: impl Fn(usize) -> Result<Stage, String>,
-) -> Result<Vec<(f64, Vec<Stage>)>, String> {
-    if steps < 2 {
-        return Err("it needs at least 2 steps".into());
-    }
-    let by_passes_of = |depth: usize| -> Result<(f64, Vec<Stage>), String> {
-        let main = stage(depth)?;
-        let rest = (steps % depth > 1).then(|| stage(steps % depth)).transpose()?;
-        let rest_us = rest.map_or(step_us * (steps % depth) as f64, |rest| rest.time_us);
-        Ok((main.time_us * (steps / depth) as f64 + rest_us, [main].into_iter().chain(rest).collect()))
+    pass: impl Fn(usize) -> Result<Fused, String>,
+) -> Result<Vec<(f64, Vec<Fused>)>, String> {
+    let mut known = HashMap::new();
+    let mut pass = |steps: usize| known.entry(steps).or_insert_with(|| pass(steps)).clone();
+    let mut by_passes_of = |depth: usize| -> Result<(f64, Vec<Fused>), String> {
+        let main = pass(depth)?;
+        let rest = (steps % depth > 1).then(|| pass(steps % depth)).transpose()?;
+        let rest_us = rest.as_ref().map_or(step_us * (steps % depth) as f64, Fused::time_us);
+        Ok((main.time_us() * (steps / depth) as f64 + rest_us, [main].into_iter().chain(rest).collect()))
     };
     let mut depths: Vec<usize> = depths.map(|depth| depth.min(steps)).collect();
     depths.dedup();
     // What cannot be fused twice cannot be fused more often, and gives the reason.
-    let shallowest = by_passes_of(2)?;
-    let deeper = depths.into_iter().skip(1).map_while(|depth| by_passes_of(depth).ok());
-    Ok([shallowest].into_iter().chain(deeper).collect())
+    let mut ways = vec![by_passes_of(2)?];
+    let each_step_us = |(_, passes): &(f64, Vec<Fused>)| passes[0].time_us() / passes[0].steps() as f64;
+    for depth in depths.into_iter().skip(1) {
+        match by_passes_of(depth) {
+            Ok(way) if depth == steps || each_step_us(&way) * LEAST_GAIN < each_step_us(&ways[ways.len() - 1]) => {
+                ways.push(way)
+            }
+            _ => break,
+        }
+    }
+    Ok(ways)
 }

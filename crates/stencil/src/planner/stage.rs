@@ -10,7 +10,7 @@ use super::tiled::Tile;
 use crate::axis::Boundary;
 use crate::problem::Problem;
 use crate::stencil::AXES;
-use crate::variants::{MarchKernel, Pattern};
+use crate::variants::Pattern;
 
 pub(super) const VECTOR_BYTES: usize = 16;
 pub(super) const WARP: usize = 32;
@@ -24,7 +24,6 @@ pub(crate) fn vector_len(dtype: DType) -> usize {
 pub(crate) enum Entry {
     /// With its warps a block.
     Tile(Pattern, usize),
-    March(MarchKernel),
     Tiled(Tile),
     General,
 }
@@ -33,7 +32,6 @@ impl Entry {
     pub(crate) fn name(&self, dtype: DType) -> String {
         match self {
             Self::Tile(pattern, warps) => pattern.tile_entry(dtype, *warps),
-            Self::March(kernel) => kernel.entry(dtype),
             Self::Tiled(tile) => format!("tiled_{dtype}{}", tile.terms.suffix()),
             Self::General => format!("general_{dtype}"),
         }
@@ -46,8 +44,7 @@ pub(crate) struct Cut {
     pub(crate) count: usize,
     /// The outputs of each block.
     pub(crate) size: usize,
-    /// The cells on either side of those that the block also sums, and that fused steps spoil. Along the axis
-    /// that a kernel marches on, it is how much shorter the first piece is.
+    /// The cells on either side of those that the block also sums, and that fused steps spoil.
     pub(crate) margin: usize,
 }
 

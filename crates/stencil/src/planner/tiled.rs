@@ -113,7 +113,6 @@ impl<'a> TiledPlanner<'a> {
         let work = Work {
             instructions: 350.0 + 60.0 * loaded.div_ceil(THREADS) as f64 + steps as f64 * step_instructions,
             read_ratio: (loaded * len) as f64 / (planes.size * rows.size * columns.size) as f64,
-            drift: 0.0,
             most_blocks: if terms == Terms::Fluxes { 2 } else { 3 },
         };
         Ok(Stage { entry: Entry::Tiled(tile), tiling, launch, time_us: cost::time_us(problem, card, &launch, &work) })
@@ -126,12 +125,8 @@ pub(super) fn general(problem: &Problem, card: &GpuInfo) -> Stage {
     let blocks = tiles.min(GENERAL_WAVES * card.sms as usize * resident);
     let launch = Launch::linear(blocks as u32, THREADS as u32);
     let cell = 200.0 + problem.taps.len() as f64 * (20.0 + cost::fma_cost(card, problem.dtype));
-    let work = Work {
-        instructions: cell * tiles as f64 / blocks.max(1) as f64,
-        read_ratio: 1.0,
-        drift: 0.0,
-        most_blocks: resident,
-    };
+    let work =
+        Work { instructions: cell * tiles as f64 / blocks.max(1) as f64, read_ratio: 1.0, most_blocks: resident };
     let tiling = Tiling::new(problem, [0, 1, 2, 3], [Cut::plain(1, 1); AXES], 1);
     Stage { entry: Entry::General, tiling, launch, time_us: cost::time_us(problem, card, &launch, &work) }
 }

@@ -69,7 +69,7 @@ impl<Grid> Op<Grid> {
 }
 
 /// Values without repeats, of which the last is the result and needs all others.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Formula<Grid> {
     pub(crate) ops: Vec<Op<Grid>>,
 }

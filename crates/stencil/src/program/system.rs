@@ -20,11 +20,18 @@ pub enum Extent {
 }
 
 /// What a read finds beyond the grid.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy)]
 pub(crate) struct Edges {
     /// None is `Keep` or `Valid`. A cell that is beyond any `Constant` end has the fill value.
     pub(crate) modes: [Boundary; AXES],
     pub(crate) fill: f64,
+}
+
+/// A kernel holds the fill value's bits.
+impl PartialEq for Edges {
+    fn eq(&self, other: &Self) -> bool {
+        (self.modes, self.fill.to_bits()) == (other.modes, other.fill.to_bits())
+    }
 }
 
 #[derive(Debug, Clone)]

@@ -53,7 +53,7 @@ fn errors() {
         refusal(plan(slope(), [2, 3].into()).unwrap().run_with(Operands::new(&x, &mut y).plus(1.0, &[0.0f64; 6]))),
         refusal(plan(slope(), [2, 3].into()).unwrap().run_with(Operands::new(&x, &mut y).plus_input(1e300))),
         refusal(force("fused-2d", slope(), &[9, 9])),
-        refusal(force("tuned-3d", Stencil::heat(0.1, &[1.0; 3]).unwrap().boundary(Boundary::Mirror), &[1, 9, 9])),
+        refusal(force("generated", Stencil::heat(0.1, &[1.0; 3]).unwrap().boundary(Boundary::Mirror), &[1, 9, 9])),
         refusal(force("tiled", Stencil::slope(200).unwrap(), &[999, 999])),
         refusal(force("fastest", slope(), &[9, 9])),
         refusal(force("tuned-2d", Stencil::slope(9).unwrap(), &[19, 19])),

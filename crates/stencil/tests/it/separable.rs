@@ -142,9 +142,9 @@ fn a_gpu_sums_factors_or_not_whatever_the_steps_and_the_box() {
 }
 
 #[test]
-fn a_small_picture_goes_axis_by_axis_and_a_large_one_in_one_pass() {
-    let blur = Stencil::gaussian(&[1.5; 2]).unwrap().boundary(Boundary::Mirror);
-    for (shape, variant) in [([720, 1280], "axis-by-axis"), ([3000, 4000], "generated")] {
+fn a_blur_takes_one_pass_unless_it_is_too_wide_for_the_chip() {
+    for (sigma, variant) in [(1.5, "generated"), (8.0, "generated"), (50.0, "axis-by-axis")] {
+        let (blur, shape) = (Stencil::gaussian(&[sigma; 2]).unwrap(), [720, 1280]);
         let chosen = schedule(&Problem::new(&blur, &Sweep::new(&shape)).unwrap(), &cards()[0], &PlanOptions::new());
         assert_eq!(chosen.unwrap().to_string(), format!("{variant},steps=1"));
     }

@@ -6,8 +6,8 @@ use crate::generator::VECTOR_BYTES;
 use crate::generator::cover::Side;
 use crate::generator::layout::Ring;
 use crate::generator::pipeline::Input;
-use crate::generator::ptx::Class::Word;
-use crate::generator::ptx::{FALSE, Ptx, TRUE, Value};
+use crate::generator::ptx::Class::{Wide, Word};
+use crate::generator::ptx::{FALSE, Ptx, TRUE, Value, vector};
 
 /// One plane of an input, on its way.
 struct Transfer<'a> {
@@ -22,15 +22,14 @@ struct Transfer<'a> {
     is_needed: Value,
 }
 
-/// One vector of a plane.
+/// As many cells of a row as a vector has. Where vectors are not aligned, the row's threads take neighbouring cells.
 struct Piece {
-    /// Its row and first column in memory.
-    position: [Value; 2],
+    from: Value,
+    to: (Value, isize),
     has_row: Value,
-    /// The lanes that are in memory, if its row is.
-    lanes: [Value; 2],
-    is_wanted: Value,
-    target: (Value, isize),
+    /// The cells of its vector that are in memory, and a bit for each of its scattered cells that is.
+    cells: [Value; 2],
+    is_mine: Value,
 }
 
 impl March<'_> {
@@ -45,14 +44,10 @@ impl March<'_> {
             let (plane, has_plane) = ptx.source(input.edges.modes[0], plane, place.sizes[0], false);
             let transfer =
                 Transfer { member, input, ring, slot, plane, has_plane, is_needed: ptx.and(is_near, is_given) };
-            self.copy_vectors(ptx, &transfer);
+            self.copy_pieces(ptx, &transfer);
             self.copy_ends(ptx, &transfer);
         }
         ptx.effect(TRUE, "cp.async.commit_group");
-    }
-
-    fn lanes(&self) -> usize {
-        VECTOR_BYTES / self.real.0.size_bytes()
     }
 
     /// Each thread's share of `rows` by `across` things: the row, the place in it, and whether there is one.
@@ -76,7 +71,10 @@ impl March<'_> {
     fn row(&self, ptx: &mut Ptx, transfer: &Transfer<'_>, local: Value) -> (Value, Value) {
         let corner = self.corner(ptx, transfer, 0);
         let row = ptx.add(corner, local);
-        ptx.source(transfer.input.edges.modes[1], row, self.place.sizes[1], false)
+        match transfer.input.side {
+            Side::Operand(_) => (row, self.place.writes(ptx, 1, row)),
+            _ => ptx.source(transfer.input.edges.modes[1], row, self.place.sizes[1], false),
+        }
     }
 
     fn target(
@@ -103,78 +101,91 @@ impl March<'_> {
         )
     }
 
-    fn copy_vectors(&self, ptx: &mut Ptx, transfer @ &Transfer { member, input, .. }: &Transfer<'_>) {
-        let (place, lanes) = (&self.place, self.lanes());
-        let has_ends = member.home.ends(input, self.columns, lanes) != [0; 2];
-        let wraps = input.edges.modes[2] == Boundary::Wrap && !has_ends;
-        for [local_row, vector, is_mine] in self.share(ptx, member.home.copied_vectors(lanes)) {
-            let (local_column, corner) = (ptx.mad(vector, lanes, 0), self.corner(ptx, transfer, 1));
-            let ((row, has_row), column) = (self.row(ptx, transfer, local_row), ptx.add(corner, local_column));
-            let (start, has_start) =
-                ptx.source(if wraps { Boundary::Wrap } else { Boundary::Constant }, column, place.sizes[2], false);
-            let up_to = |ptx: &mut Ptx, end: Value| {
-                let rest = ptx.sub(end, start);
-                let cells = ptx.clamp(rest, 0, lanes);
-                ptx.select(Word, has_start, cells, 0)
-            };
-            let (present, is_useful) = if let Side::Operand(_) = input.side {
-                // It has the output's shape, so only the cells that are written are sure to exist.
-                let present = [place.first[2], place.end[2]].map(|end| up_to(ptx, end));
-                let (corner, has_cells) = (self.corner(ptx, transfer, 0), ptx.less(present[0], present[1]));
-                let row = ptx.add(corner, local_row);
-                let writes_row = place.writes(ptx, 1, row);
-                (present, ptx.and(writes_row, has_cells))
-            } else {
-                let cells = up_to(ptx, place.sizes[2]);
-                if has_ends { ([0.into(), lanes.into()], ptx.equal(cells, lanes)) } else { ([0.into(), cells], TRUE) }
-            };
-            let start = ptx.pure(Word, "and.b32", &[start, (-(lanes as isize)).into()]);
-            let (target, is_mine) =
-                (self.target(ptx, transfer, [local_row, local_column]), ptx.and(is_mine, is_useful));
-            let is_wanted = ptx.and(is_mine, transfer.is_needed);
-            self.copy_piece(
-                ptx,
-                transfer,
-                &Piece { position: [row, start], has_row, lanes: present, is_wanted, target },
-            );
+    fn copy_pieces(&self, ptx: &mut Ptx, transfer @ &Transfer { member, input, .. }: &Transfer<'_>) {
+        let is_aligned = self.has_vectors(ptx, input.side);
+        let items = self.share(ptx, member.home.copied_vectors(self.lanes()));
+        let pieces: Vec<_> = items.into_iter().map(|item| self.piece(ptx, transfer, item)).collect();
+        if is_aligned == TRUE {
+            return pieces.iter().for_each(|piece| self.copy_vector(ptx, transfer, piece, transfer.is_needed));
         }
+        let is_scattered = ptx.not(is_aligned);
+        let [by_vectors, by_cells] = [is_aligned, is_scattered].map(|way| ptx.and(way, transfer.is_needed));
+        let branch = ptx.begin_if(by_vectors);
+        pieces.iter().for_each(|piece| self.copy_vector(ptx, transfer, piece, TRUE));
+        ptx.end_if(branch);
+        let branch = ptx.begin_if(by_cells);
+        pieces.iter().for_each(|piece| self.copy_scattered(ptx, transfer, piece));
+        ptx.end_if(branch);
     }
 
-    /// One instruction copies the cells that lie in a row in memory, and zeros after them. Any other goes by elements.
-    fn copy_piece(&self, ptx: &mut Ptx, transfer @ &Transfer { input, has_plane, .. }: &Transfer<'_>, piece: &Piece) {
-        let &Piece { position, has_row, lanes: [first, end], is_wanted, target: (to, offset) } = piece;
-        let (element_bytes, has_line) = (self.real.0.size_bytes(), ptx.and(has_plane, has_row));
-        let bytes = ptx.mad(end, element_bytes, 0);
-        let bytes = ptx.select(Word, has_row, bytes, 0);
-        let (from, bytes) = (self.address(ptx, transfer, position), ptx.select(Word, has_plane, bytes, 0));
+    fn piece(
+        &self,
+        ptx: &mut Ptx,
+        transfer @ &Transfer { member, input, .. }: &Transfer<'_>,
+        [local_row, nth, is_mine]: [Value; 3],
+    ) -> Piece {
+        let (place, lanes, has_ends) = (&self.place, self.lanes(), member.home.ends != [0; 2]);
+        let (is_aligned, [_, across]) = (self.has_vectors(ptx, input.side), member.home.copied_vectors(lanes));
+        let range @ [_, end] = match input.side {
+            // It has the output's shape, so only the cells that are written are sure to exist.
+            Side::Operand(_) => [place.first[2], place.end[2]],
+            _ => [0.into(), ptx.sub(place.sizes[2], if has_ends { self.layout.columns % lanes } else { 0 })],
+        };
+        let spacing = ptx.select(Word, is_aligned, lanes, 1);
+        let (local_column, corner) = (ptx.mad(nth, spacing, 0), self.corner(ptx, transfer, 1));
+        let ((row, has_row), column) = (self.row(ptx, transfer, local_row), ptx.add(corner, local_column));
+        let wraps = input.edges.modes[2] == Boundary::Wrap && self.pipeline.is_padded && !has_ends;
+        let (start, has_start) =
+            ptx.source(if wraps { Boundary::Wrap } else { Boundary::Constant }, column, end, false);
+        let rest = ptx.sub(end, start);
+        let whole = ptx.clamp(rest, 0, lanes);
+        let cells = [ptx.select(Word, has_start, whole, 0), ptx.bits_within(column, across, lanes, range)];
+        let start = ptx.pure(Word, "and.b32", &[start, (-(lanes as isize)).into()]);
+        let start = ptx.select(Word, is_aligned, start, column);
+        let (from, to) =
+            (self.address(ptx, transfer, [row, start]), self.target(ptx, transfer, [local_row, local_column]));
+        Piece { from, to, has_row, cells, is_mine }
+    }
 
-        let is_aligned = if self.pipeline.is_padded { TRUE } else { input.side.is_aligned(ptx) };
-        let has_first = ptx.less(first, 1);
-        let is_vector = ptx.and(is_aligned, has_first);
-        let is_simple = ptx.and(is_vector, if input.edges.fill.to_bits() == 0 { TRUE } else { has_line });
-        let (goes_whole, is_hard) = (ptx.and(is_wanted, is_simple), ptx.not(is_simple));
-        ptx.effect(goes_whole, format_args!("cp.async.cg.shared.global [{to}+{offset}], [{from}], 16, {bytes}"));
-        if is_hard == FALSE {
-            return;
+    fn copy_vector(&self, ptx: &mut Ptx, transfer: &Transfer<'_>, piece: &Piece, is_needed: Value) {
+        let &Piece { from, to: to @ (target, offset), has_row, cells: [cells, _], is_mine } = piece;
+        let (has_cells, has_ends) = (ptx.less(0, cells), transfer.member.home.ends != [0; 2]);
+        let is_mine = ptx.and(is_mine, if has_ends { has_cells } else { TRUE });
+        let (is_wanted, exists) =
+            (ptx.and(is_mine, is_needed), ptx.and(has_row, if has_ends { TRUE } else { has_cells }));
+        if has_ends || self.layout.columns.is_multiple_of(self.lanes()) {
+            return self.copy(ptx, transfer, self.lanes(), (from, exists), to, is_wanted);
         }
-        let goes_by_elements = ptx.and(is_wanted, is_hard);
-        let branch = ptx.begin_if(goes_by_elements);
+        // A row's last vector is cut short, and gets zeros.
+        let bytes = ptx.mad(cells, self.real.0.size_bytes(), 0);
+        let bytes = ptx.select(Word, has_row, bytes, 0);
+        let bytes = ptx.select(Word, transfer.has_plane, bytes, 0);
+        ptx.effect(is_wanted, format_args!("cp.async.cg.shared.global [{target}+{offset}], [{from}], 16, {bytes}"));
+    }
+
+    fn copy_scattered(&self, ptx: &mut Ptx, transfer @ &Transfer { member, input, .. }: &Transfer<'_>, piece: &Piece) {
+        let &Piece { mut from, to: (to, offset), has_row, cells: [_, cells], is_mine } = piece;
+        let (stride, [_, across]) = (input.side.stride(ptx, 3), member.home.copied_vectors(self.lanes()));
+        let step = ptx.step(0.into(), across.into(), stride);
         for lane in 0..self.lanes() {
-            let (stride, has_column) = (input.side.stride(ptx, 3), ptx.within(lane.into(), first, end));
-            let (from, exists) = (ptx.step(from, lane.into(), stride), ptx.and(has_line, has_column));
-            self.copy_cell(ptx, input, (from, exists), (to, offset + (lane * element_bytes) as isize), TRUE);
+            let has_column = ptx.has_bit(cells, lane);
+            let (exists, is_wanted) = match member.home.ends {
+                [0, 0] => (ptx.and(has_row, has_column), is_mine),
+                _ => (has_row, ptx.and(is_mine, has_column)),
+            };
+            let offset = offset + (lane * across * self.real.0.size_bytes()) as isize;
+            self.copy(ptx, transfer, 1, (from, exists), (to, offset), is_wanted);
+            from = ptx.pure(Wide, "add.s64", &[from, step]);
         }
-        ptx.end_if(branch);
     }
 
     /// The [ends](crate::generator::layout::Home::ends) of the rows, a cell to a thread. Within a branch of the
     /// vectors' threads they would hold up nearly every warp.
     fn copy_ends(&self, ptx: &mut Ptx, transfer @ &Transfer { member, input, .. }: &Transfer<'_>) {
         let (size, lanes) = (self.place.sizes[2], self.lanes());
-        let ([before, after], [rows, vectors]) =
-            (member.home.ends(input, self.columns, lanes), member.home.copied_vectors(lanes));
+        let ([before, after], [rows, vectors]) = (member.home.ends, member.home.copied_vectors(lanes));
         for [local_row, nth, is_mine] in self.share(ptx, [rows, before + after]) {
-            let (is_before, last_vector) = (ptx.less(nth, before), ptx.sub(size, self.columns % lanes));
+            let (is_before, last_vector) = (ptx.less(nth, before), ptx.sub(size, self.layout.columns % lanes));
             let (start, nth) = (ptx.select(Word, is_before, 0, last_vector), ptx.sub(nth, before));
             let (column, corner) = (ptx.add(start, nth), self.corner(ptx, transfer, 1));
             let local_column = ptx.sub(column, corner);
@@ -182,25 +193,36 @@ impl March<'_> {
             let (row, has_row) = self.row(ptx, transfer, local_row);
             let (column, has_column) = ptx.source(input.edges.modes[2], column, size, false);
             let (is_mine, has_place) = (ptx.and(is_mine, is_in_tile), ptx.and(has_row, has_column));
-            let (is_wanted, exists) = (ptx.and(is_mine, transfer.is_needed), ptx.and(has_place, transfer.has_plane));
+            let is_wanted = ptx.and(is_mine, transfer.is_needed);
             let (from, to) =
                 (self.address(ptx, transfer, [row, column]), self.target(ptx, transfer, [local_row, local_column]));
-            self.copy_cell(ptx, input, (from, exists), to, is_wanted);
+            self.copy(ptx, transfer, 1, (from, has_place), to, is_wanted);
         }
     }
 
-    fn copy_cell(
+    /// One cell or a vector. It gets the fill value unless the plane exists, and its place in that.
+    fn copy(
         &self,
         ptx: &mut Ptx,
-        input: &Input,
-        (from, exists): (Value, Value),
+        transfer: &Transfer<'_>,
+        len: usize,
+        (from, has_place): (Value, Value),
         (to, offset): (Value, isize),
         is_wanted: Value,
     ) {
-        let (bytes, class, is_missing) = (self.real.0.size_bytes(), self.real.class(), ptx.not(exists));
+        let (bytes, fill) = (len * self.real.0.size_bytes(), transfer.input.edges.fill);
+        let cache = if bytes == VECTOR_BYTES { "cg" } else { "ca" };
+        let (copy, exists) = (
+            format!("cp.async.{cache}.shared.global [{to}+{offset}], [{from}], {bytes}"),
+            ptx.and(has_place, transfer.has_plane),
+        );
+        let is_missing = ptx.not(exists);
+        if is_missing != FALSE && fill.to_bits() == 0 {
+            return ptx.effect(is_wanted, format_args!("{copy}, {is_missing}"));
+        }
         let (is_copied, is_filled) = (ptx.and(is_wanted, exists), ptx.and(is_wanted, is_missing));
-        let fill = self.real.number(ptx, input.edges.fill);
-        ptx.effect(is_copied, format_args!("cp.async.ca.shared.global [{to}+{offset}], [{from}], {bytes}"));
-        ptx.effect(is_filled, format_args!("st.shared.{class} [{to}+{offset}], {fill}"));
+        let (suffix, source) = vector(self.real.class(), &vec![self.real.number(ptx, fill); len]);
+        ptx.effect(is_copied, copy);
+        ptx.effect(is_filled, format_args!("st.shared.{suffix} [{to}+{offset}], {source}"));
     }
 }

@@ -49,7 +49,7 @@ impl March<'_> {
         let mut value = self.read_folded(ptx, (folds, axis + 1), (plane, cell), away, read);
         let (start, own) = [(plane, 0), (self.place.own[0], row), (self.place.own[1], column)][axis];
         let (goes_up, width) = (away[axis] > 0, self.layout.tile.cells[1] as isize);
-        let end_column = if goes_up { self.columns as isize - 1 } else { 0 };
+        let end_column = if goes_up { self.layout.columns as isize - 1 } else { 0 };
         for [last, instead] in folded(folds[axis], away[axis]) {
             // Threads start on whole vectors, so only one lane can be at an end.
             if axis == 2 && (own + last - end_column) % width != 0 {

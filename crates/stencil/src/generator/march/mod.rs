@@ -13,9 +13,10 @@ mod store;
 use std::collections::BTreeMap;
 
 use self::planes::Planes;
+use super::VECTOR_BYTES;
 use super::arithmetic::Real;
 use super::cells::read_memory;
-use super::cover::Place;
+use super::cover::{Place, Side};
 use super::layout::{Home, Layout};
 use super::lists::Cursor;
 use super::pipeline::{Pipeline, Stage, Timing};
@@ -32,8 +33,6 @@ struct March<'a> {
     layout: &'a Layout,
     real: Real,
     place: Place,
-    /// Those of the grid. Only their remainder in a vector changes the kernel.
-    columns: usize,
 }
 
 /// A stage that takes part in the turns.
@@ -57,10 +56,10 @@ pub(super) fn warm_up(timings: &[Option<Timing>]) -> usize {
     timings.iter().flatten().map(|timing| (timing.lead - timing.need[0].start()) as usize).max().unwrap_or(0)
 }
 
-pub(super) fn march(pipeline: &Pipeline, timings: &[Option<Timing>], layout: &Layout, columns: usize) -> Ptx {
+pub(super) fn march(pipeline: &Pipeline, timings: &[Option<Timing>], layout: &Layout) -> Ptx {
     let mut ptx = Ptx::default();
     let place = Place::new(&mut ptx, pipeline.frame, &layout.tile);
-    March { pipeline, timings, layout, real: Real(pipeline.dtype), place, columns }.write(&mut ptx);
+    March { pipeline, timings, layout, real: Real(pipeline.dtype), place }.write(&mut ptx);
     ptx
 }
 
@@ -72,6 +71,25 @@ impl<'a> March<'a> {
 
     fn members(&self) -> impl DoubleEndedIterator<Item = Member<'a>> {
         (0..self.timings.len()).filter_map(|index| self.member(index))
+    }
+
+    fn lanes(&self) -> usize {
+        VECTOR_BYTES / self.real.0.size_bytes()
+    }
+
+    /// Whether the block moves whole vectors of these grids. For all but the input, none may cross the written box's edge.
+    fn has_vectors(&self, ptx: &mut Ptx, side: Side) -> Value {
+        if self.pipeline.is_padded {
+            return TRUE;
+        }
+        let is_aligned = side.is_aligned(ptx);
+        if side == Side::Input {
+            return is_aligned;
+        }
+        let edges = ptx.pure(Word, "or.b32", &[self.place.first[2], self.place.end[2]]);
+        let rest = ptx.divide(edges, self.lanes()).1;
+        let is_whole = ptx.equal(rest, 0);
+        ptx.and(is_aligned, is_whole)
     }
 
     fn write(self, ptx: &mut Ptx) {
@@ -179,14 +197,21 @@ impl<'a> March<'a> {
             };
             let mut value = real.evaluate(ptx, formula, &mut leaf);
             if let Some((widths, other)) = stage.kept {
-                let (kept, cell) = (leaf(ptx, &Op::Read(other, [0; 3])), place.cell(ptx, plane, [row, column]));
-                let is_inner = place.is_inner_cell(ptx, cell, widths);
+                let kept =
+                    if let Some(other) = other { leaf(ptx, &Op::Read(other, [0; 3])) } else { real.number(ptx, 0.0) };
+                let cell = place.cell(ptx, plane, [row, column]);
+                // Threads start on whole vectors, so a narrow border is in few lanes.
+                let (size, width) = (self.layout.columns, self.layout.tile.cells[1]);
+                let mut border = (0..widths[2]).chain(size.saturating_sub(widths[2])..size);
+                let has_border = border.any(|at| at % width == column as usize);
+                let is_inner =
+                    place.is_inner_cell(ptx, cell, [widths[0], widths[1], if has_border { widths[2] } else { 0 }]);
                 value = ptx.select(real.class(), is_inner, value, kept);
             }
             values.push(value);
         }
-        if let Some((slot, part)) = stage.output {
-            self.store(ptx, slot, part, plane, &values);
+        if let Some(slot) = stage.output {
+            self.store(ptx, slot, plane, &values);
         }
         cursors.receivers.iter().for_each(|cursor| cursor.sample(ptx, real, plane, &values));
         self.fill_ghosts(ptx, member, plane, &mut values);

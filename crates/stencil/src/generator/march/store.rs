@@ -2,57 +2,56 @@
 
 use super::March;
 use crate::generator::cover::Side;
-use crate::generator::pipeline::Part;
-use crate::generator::ptx::Class::Word;
-use crate::generator::ptx::{Ptx, Value, vector};
+use crate::generator::ptx::Class::{Wide, Word};
+use crate::generator::ptx::{FALSE, Ptx, TRUE, Value, vector};
 
 impl March<'_> {
-    pub(super) fn store(&self, ptx: &mut Ptx, slot: usize, part: Part, plane: Value, values: &[Value]) {
-        let (place, class, width) = (&self.place, self.real.class(), self.layout.tile.cells[1]);
-        let writes_plane = place.writes(ptx, 0, plane);
+    /// Without aligned vectors, a group's threads trade cells and store neighbours, since L2 takes a write for each sector.
+    pub(super) fn store(&self, ptx: &mut Ptx, slot: usize, plane: Value, values: &[Value]) {
+        let (place, tile, is_aligned) = (&self.place, &self.layout.tile, self.has_vectors(ptx, Side::Output));
+        let (width, is_scattered, writes_plane) = (tile.cells[1], ptx.not(is_aligned), place.writes(ptx, 0, plane));
+        let nth = ptx.divide(place.thread, tile.group()).1;
+        let shift = ptx.mad(nth, width - 1, 0);
+        let first = ptx.sub(place.own[1], shift);
+        let column = ptx.select(Word, is_aligned, place.own[1], first);
+        let mut scattered = Vec::new();
         for (row, values) in values.chunks(width).enumerate() {
-            let cell = place.cell(ptx, plane, [row as isize, 0]);
-            let (to, (suffix, source)) = (Side::Output.address(ptx, slot, place.shot, cell), vector(class, values));
-            if self.pipeline.is_padded {
-                let [writes_row, writes_column] = [1, 2].map(|axis| place.writes(ptx, axis, cell[axis]));
-                let is_mine = ptx.and(writes_row, writes_column);
-                let writes = ptx.and(writes_plane, is_mine);
-                ptx.effect(writes, format_args!("st.global.{suffix} [{to}], {source}"));
-                continue;
+            let row = ptx.add(place.own[0], row);
+            let to = Side::Output.address(ptx, slot, place.shot, [plane, row, column]);
+            let (writes_row, writes_column) = (place.writes(ptx, 1, row), place.writes(ptx, 2, column));
+            let writes =
+                [writes_column, is_aligned, writes_plane].into_iter().fold(writes_row, |all, more| ptx.and(all, more));
+            let (suffix, source) = vector(self.real.class(), values);
+            ptx.effect(writes, format_args!("st.global.{suffix} [{to}], {source}"));
+            if is_scattered != FALSE {
+                let cells = ptx.bits_within(first, tile.group(), width, [place.first[2], place.end[2]]);
+                scattered.push((to, ptx.select(Word, writes_row, cells, 0), values));
             }
-            let lanes = self.lanes_of(ptx, part, plane, row as isize);
-            let (lanes, is_aligned) = (ptx.select(Word, writes_plane, lanes, 0), Side::Output.is_aligned(ptx));
-            let whole = ptx.select(Word, is_aligned, (1 << width) - 1, -1);
-            let (is_whole, is_empty) = (ptx.equal(lanes, whole), ptx.equal(lanes, 0));
-            ptx.effect(is_whole, format_args!("st.global.{suffix} [{to}], {source}"));
-            let is_done = ptx.or(is_whole, is_empty);
-            let is_partial = ptx.not(is_done);
-            let branch = ptx.begin_if(is_partial);
-            for (lane, value) in values.iter().enumerate() {
-                let (bit, stride) =
-                    (ptx.pure(Word, "and.b32", &[lanes, (1 << lane).into()]), Side::Output.stride(ptx, 3));
-                let (writes, to) = (ptx.less(0, bit), ptx.step(to, lane.into(), stride));
-                ptx.effect(writes, format_args!("st.global.{class} [{to}], {value}"));
-            }
+        }
+        if is_scattered != FALSE {
+            let by_cells = ptx.and(is_scattered, writes_plane);
+            let branch = ptx.begin_if(by_cells);
+            scattered.into_iter().for_each(|(to, cells, values)| self.store_scattered(ptx, to, cells, shift, values));
             ptx.end_if(branch);
         }
     }
 
-    /// A bit for each of the thread's cells in this row that is written, if the plane is.
-    fn lanes_of(&self, ptx: &mut Ptx, part: Part, plane: Value, row: isize) -> Value {
-        let (place, Part::Inner(widths) | Part::Border(widths)) = (&self.place, part);
-        let [mut written, mut inner] = [Value::from(0); 2];
-        for lane in 0..self.layout.tile.cells[1] {
-            let cell = place.cell(ptx, plane, [row, lane as isize]);
-            let [writes_row, writes_column] = [1, 2].map(|axis| place.writes(ptx, axis, cell[axis]));
-            let (writes, is_inner) =
-                (ptx.and(writes_row, writes_column), place.is_inner_cell(ptx, cell, [0, widths[1], widths[2]]));
-            let bit = ptx.select(Word, writes, 1 << lane, 0);
-            let inner_bit = ptx.select(Word, is_inner, bit, 0);
-            (written, inner) = (ptx.add(written, bit), ptx.add(inner, inner_bit));
+    /// `cells` has a bit for each that is written. The first lies `shift` before the thread's own.
+    fn store_scattered(&self, ptx: &mut Ptx, mut to: Value, cells: Value, shift: Value, values: &[Value]) {
+        let (class, bytes, shared) = (self.real.class(), self.real.0.size_bytes(), ptx.named(Word, "shared"));
+        let (own, (suffix, source)) = (ptx.mad(self.place.thread, values.len() * bytes, shared), vector(class, values));
+        ptx.effect(TRUE, format_args!("st.shared.{suffix} [{own}], {source}"));
+        // Each lane's cells have been written, before others read them.
+        ptx.effect(TRUE, "bar.warp.sync -1");
+        let (from, stride) = (ptx.mad(shift, -(bytes as isize), own), Side::Output.stride(ptx, 3));
+        let (group, step) = (self.layout.tile.group(), ptx.step(0.into(), self.layout.tile.group().into(), stride));
+        for lane in 0..values.len() {
+            let (value, writes) =
+                (ptx.load_shared(class, 1, from, (lane * group * bytes) as isize)[0], ptx.has_bit(cells, lane));
+            ptx.effect(writes, format_args!("st.global.{class} [{to}], {value}"));
+            to = ptx.pure(Wide, "add.s64", &[to, step]);
         }
-        let is_inner_plane = place.is_inner(ptx, 0, plane, widths[0]);
-        let inner = ptx.select(Word, is_inner_plane, inner, 0);
-        if part == Part::Inner(widths) { inner } else { ptx.sub(written, inner) }
+        // They have been read, before the next row's are written.
+        ptx.effect(TRUE, "bar.warp.sync -1");
     }
 }

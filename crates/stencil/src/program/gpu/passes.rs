@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use crate::axis::Boundary;
-use crate::generator::pipeline::{Input, Kind, Part, Pipeline, Stage};
+use crate::generator::pipeline::{Input, Kind, Pipeline, Stage};
 use crate::generator::{Frame, Side};
 use crate::program::formula::{Formula, Op};
 use crate::program::graph::{Level, Time};
@@ -74,10 +74,11 @@ impl<'a> Stages<'a> {
     fn update(&mut self, &Update { field, ref value, kept }: &Update, step: usize, steps: usize) {
         let (system, mut stage) = (self.system, self.computed(value, step, Some(self.edges[field])));
         if kept != [0; AXES] {
-            stage.kept = Some((self.frame.axes(kept), self.stage_of(Level { field, time: Time::Before(0) }, step)));
+            stage.kept =
+                Some((self.frame.axes(kept), Some(self.stage_of(Level { field, time: Time::Before(0) }, step))));
         }
         let (levels, age) = (system.fields[field].levels, steps - 1 - step);
-        stage.output = (age < levels).then(|| (self.slot([field, levels + age]), Part::Inner([0; AXES])));
+        stage.output = (age < levels).then(|| self.slot([field, levels + age]));
         // After a single step, receivers read the grid itself.
         stage.receivers =
             (0..system.receivers.len()).filter(|&set| system.receivers[set] == field && steps > 1).collect();
@@ -141,6 +142,6 @@ pub(super) fn one_update(system: &System, update: &Update) -> (Pipeline, Vec<Gri
 pub(super) fn reduction(system: &System, formula: &Formula<Level>) -> (Pipeline, Vec<Grid>) {
     let mut stages = alone(system);
     let stage = stages.computed(formula, 0, None);
-    stages.stages.push(Stage { output: Some((stages.grids.len(), Part::Inner([0; AXES]))), ..stage });
+    stages.stages.push(Stage { output: Some(stages.grids.len()), ..stage });
     stages.finish()
 }

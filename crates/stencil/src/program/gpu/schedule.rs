@@ -8,16 +8,15 @@ use purlin_core::{GpuInfo, PlanOptions, Result};
 
 use super::passes::{self, Grid};
 use crate::generator::pipeline::Pipeline;
-use crate::generator::{Cover, Frame, Halo, Marching, Region, gather_ptx, general_cover, general_ptx};
+use crate::generator::{
+    Cover, DEPTHS, Frame, Halo, LEAST_GAIN, Marching, Region, gather_ptx, general_cover, general_ptx,
+};
 use crate::program::system::{Fold, System};
 use crate::program::{Domain, Program};
 
 const FUSED: &str = "fused";
 const SINGLE: &str = "single";
 const GENERAL: &str = "general";
-const DEPTHS: [usize; 9] = [2, 3, 4, 6, 8, 12, 16, 24, 32];
-/// A deeper pass compiles longer and leaves more steps over, so it must gain this much.
-const LEAST_GAIN: f64 = 1.08;
 
 /// The names of the GPU variants for programs.
 pub fn variant_names() -> Vec<&'static str> {
@@ -135,7 +134,7 @@ impl Schedule {
         let description = ways.iter().map(|way| format!("; {} by {}", way.steps, way.marching)).collect();
 
         let pass = |Way { steps, marching, grids }| {
-            let source = Source { ptx: marching.ptx(card), halo: marching.halo(), cover: marching.cover, grids };
+            let source = Source { ptx: marching.ptx().into(), halo: marching.halo(), cover: marching.cover, grids };
             Pass { steps, kernels: vec![source] }
         };
         let mut passes: Vec<_> = ways.into_iter().map(pass).collect();
