@@ -36,7 +36,7 @@ pub(crate) fn whole_sum(taps: &[Tap], dtype: DType) -> Option<f64> {
 /// Whether weights that sum to 1 are summed in flux form: `u + sum of w * (x - u)` over the neighbours `x`.
 ///
 /// That is exact on a constant grid, but needs a centre that outweighs the rest to be as accurate as the plain sum. It
-/// has tuned kernels only for the nearest neighbours, so wider stencils take it only where [`balance`] has no room.
+/// takes twice the instructions, so wider stencils take it only where [`balance`] has no room.
 pub(crate) fn suits_flux_form(taps: &[Tap]) -> bool {
     magnitude(taps.iter().filter(|tap| tap.offset != [0; AXES])) <= if are_nearest(taps) { 0.5 } else { 0.125 }
 }

@@ -15,6 +15,8 @@ pub type Factor = Arc<[(isize, f64)]>;
 const MOST_MISFIT: f64 = 8.0 * f32::EPSILON as f64;
 /// What the error bound must have to spare, beyond its 16, for rounding and balancing three factors and for an update.
 const SPARE_ROUNDINGS: usize = 14;
+/// A sum that is off by this much scales a grid by one rounding of f32 in 30 steps.
+const HARMLESS_DRIFT: f64 = 2e-9;
 /// Fewer taps than 7x7 or 3x3x5 run at about the speed of a copy as they are.
 const LEAST_SAVED_TAPS: usize = 30;
 
@@ -150,13 +152,13 @@ impl Factors {
         if total.round() == 0.0 || (total - total.round()).abs() > f64::from(f32::EPSILON) * size {
             return;
         }
-        let Some(last) = lines.iter().rposition(|line| line.len() > 1) else { return };
-        let mut rest = total.round();
-        for (line, target) in lines.iter_mut().zip(sums).take(last) {
-            balance(line, target);
-            rest /= sum(line);
+        lines.iter_mut().zip(sums).for_each(|(line, target)| balance(line, target));
+        // Equal lines are left equal if they can be, since a generated kernel then serves other such weights too.
+        let excess = lines.iter().map(|line| sum(line)).product::<f64>() / total.round();
+        if let Some(last) = lines.iter_mut().rfind(|line| line.len() > 1 && (excess - 1.0).abs() > HARMLESS_DRIFT) {
+            let target = sum(last) / excess;
+            balance(last, target);
         }
-        balance(&mut lines[last], rest);
     }
 }
 

@@ -30,7 +30,7 @@ const SERIAL: f64 = 0.55;
 /// How much longer the slowest block takes than the mean.
 const STRAGGLING: f64 = 0.06;
 
-/// How many more instructions a single turn takes than its work, since it sets up all that it touches.
+/// How many more instructions a single turn takes on a user's grids, since it sets up two ways to move them.
 const ONE_TURN: f64 = 1.35;
 /// Where rows are not aligned: the further instructions for a vector, and the further writes of a lone thread's.
 const SCATTER_INSTRUCTIONS: f64 = 40.0;
@@ -45,6 +45,8 @@ pub(super) struct Work {
     /// Of shared memory, for its warp.
     wavefronts: f64,
     barriers: f64,
+    /// How much longer those two take because the work on either side of a barrier does not overlap.
+    imbalance: f64,
     pub(super) registers: usize,
     /// The cells that its block reads from memory, and the grids that those and its outputs are of.
     copied: f64,
@@ -62,13 +64,15 @@ pub(super) fn work(pipeline: &Pipeline, timings: &[Option<Timing>], layout: &Lay
     let mut work = Work { instructions, registers, ..Work::default() };
     // A user's rows are taken to have no padding.
     let scatters = f64::from(!pipeline.is_padded && !layout.columns.is_multiple_of(VECTOR_BYTES / bytes));
-    let mut copies = HashSet::new();
+    let last_phase = timings.iter().flatten().map(|timing| timing.order[0]).fold(0, usize::max);
+    let (mut copies, mut phases) = (HashSet::new(), vec![[0.0; 2]; last_phase + 1]);
+    work.barriers = phases.len() as f64;
     for ((stage, timing), home) in pipeline.stages.iter().zip(timings).zip(&layout.homes) {
         let (Some(timing), Some(home)) = (timing, home) else {
             work.registers += timing.as_ref().map_or(0, |_| width * words);
             continue;
         };
-        let mut loads = HashSet::new();
+        let (before, mut loads) = (work, HashSet::new());
         for (read, [row, column]) in timing.uses.iter().flat_map(|read| tile.own_cells().map(move |cell| (read, cell)))
         {
             let (age, cell) = (read.age, [row + read.across[0], column + read.across[1]]);
@@ -104,7 +108,6 @@ pub(super) fn work(pipeline: &Pipeline, timings: &[Option<Timing>], layout: &Lay
             work.instructions += cells * (formula.ops.iter().map(cost).sum::<f64>() + around as f64);
             work.registers +=
                 2 * (stage.receivers.len() + formula.ops.iter().filter(|op| matches!(op, Op::Sources(_))).count());
-            work.barriers = work.barriers.max(1.0 + timing.order[0] as f64);
         } else if let Some(input) = stage.input() {
             let [lines, across] = home.copied_vectors(VECTOR_BYTES / bytes);
             let (vectors, [before, after]) = (lines * across, home.ends);
@@ -128,8 +131,21 @@ pub(super) fn work(pipeline: &Pipeline, timings: &[Option<Timing>], layout: &Lay
             work.instructions += 6.0 + (4.0 + scatters * SCATTER_INSTRUCTIONS) * rows as f64;
             work.outputs += 1.0 + scatters * SCATTER_WRITES / tile.group() as f64;
         }
+        // Neighbours read a computed stage after the next barrier.
+        let read_in = if stage.input().is_some() { 0 } else { last_phase.min(timing.order[0] + 1) };
+        phases[timing.order[0]][0] += work.instructions - before.instructions;
+        phases[read_in][1] += work.wavefronts - before.wavefronts;
     }
-    Work { instructions: work.instructions * if marches { 1.0 } else { ONE_TURN }, ..work }
+    let time =
+        |[instructions, wavefronts]: [f64; 2]| smooth_max(&[instructions / SM_INSTRUCTIONS_PER_CLOCK, wavefronts]);
+    let whole = phases.iter().fold([0.0; 2], |sums, phase| [sums[0] + phase[0], sums[1] + phase[1]]);
+    work.imbalance = if marches { phases.into_iter().map(time).sum::<f64>() / time(whole) } else { 1.0 };
+    work.instructions *= if marches || pipeline.is_padded { 1.0 } else { ONE_TURN };
+    work
+}
+
+fn smooth_max(times: &[f64]) -> f64 {
+    times.iter().map(|time| time.powi(4)).sum::<f64>().sqrt().sqrt()
 }
 
 /// `resident` blocks share an SM.
@@ -142,16 +158,15 @@ pub(super) fn time_us(
     let (Cover { tile, region, planes, .. }, blocks, sms) = (cover, cover.blocks(), card.sms as usize);
     let turns = (planes + warm_up(timings)).next_multiple_of(layout.shape.unroll) as f64;
     let (each_sm, warps) = (blocks.div_ceil(sms).max(1), tile.thread_count().div_ceil(WARP));
-    let (waves, smooth_max) = (each_sm.div_ceil(resident) as f64, |times: &[f64]| {
-        times.iter().map(|time| time.powi(4)).sum::<f64>().powf(0.25)
-    });
+    let waves = each_sm.div_ceil(resident) as f64;
+    let warp_turns = (each_sm * warps) as f64 * turns * work.imbalance;
     let waiting = f64::max(
         work.instructions / WARP_INSTRUCTIONS_PER_CLOCK + work.barriers * BARRIER_CLOCKS,
         if layout.shape.ahead > 0 { LATENCY_CLOCKS / layout.shape.ahead as f64 } else { 0.0 },
     );
     let clocks = smooth_max(&[
-        (each_sm * warps) as f64 * turns * work.instructions / SM_INSTRUCTIONS_PER_CLOCK,
-        (each_sm * warps) as f64 * turns * work.wavefronts,
+        warp_turns * work.instructions / SM_INSTRUCTIONS_PER_CLOCK,
+        warp_turns * work.wavefronts,
         waves * (turns * waiting + LATENCY_CLOCKS),
     ]);
     let compute_us = clocks / f64::from(card.sm_clock_mhz);

@@ -180,14 +180,16 @@ fn pipeline(problem: &Problem, frame: Frame, Form { steps, updates, rereads, is_
     Pipeline { dtype: problem.dtype, frame, stages, is_padded: false, is_eager }
 }
 
-/// The fastest kernel of these forms. There is none if nothing is summed.
-fn fastest(problem: &Problem, card: &GpuInfo, forms: &[Form]) -> Result<Option<Arc<Marching>>, String> {
+/// The generator writes no kernel for such a problem.
+pub(super) fn sums_nothing(problem: &Problem) -> bool {
+    problem.tap_count() == 0 || problem.written_len() == 0 || problem.axes.iter().any(|axis| axis.summed().is_empty())
+}
+
+/// The fastest kernel of these forms.
+fn fastest(problem: &Problem, card: &GpuInfo, forms: &[Form]) -> Result<Arc<Marching>, String> {
     let taps = problem.factor_tap_count().unwrap_or(problem.taps.len());
     if taps > MOST_TAPS || weights(problem).len() > MOST_WEIGHTS {
         return Err(format!("it takes up to {MOST_TAPS} taps, with {MOST_WEIGHTS} different weights"));
-    }
-    if taps == 0 || problem.written_len() == 0 || problem.axes.iter().any(|axis| axis.summed().is_empty()) {
-        return Ok(None);
     }
     let written = [0, 1, 2].map(|axis| {
         let (written, origin) = (&problem.written[axis], problem.axes[axis].origin());
@@ -198,7 +200,7 @@ fn fastest(problem: &Problem, card: &GpuInfo, forms: &[Form]) -> Result<Option<A
         let region = Region { frame, shots, sizes: frame.axes(sizes), written: frame.axes(written.clone()) };
         forms.iter().map(move |&form| recall_fastest(pipeline(problem, frame, form), &region, card))
     };
-    Ok(Some(Marching::fastest_of(Frame::all(problem.rank).iter().flat_map(in_frame))?))
+    Ok(Marching::fastest_of(Frame::all(problem.rank).iter().flat_map(in_frame))?)
 }
 
 /// The fastest kernel for a pass of several steps without an update.
@@ -210,18 +212,20 @@ pub(super) fn fused(problem: &Problem, card: &GpuInfo, steps: usize) -> Result<A
     let is_star = problem.taps.iter().all(|tap| tap.offset.iter().filter(|&&along| along != 0).count() <= 1);
     let is_eager = !(problem.is_flux || is_star && problem.rank == 3);
     let form = Form { steps, updates: false, rereads: false, is_eager };
-    fastest(problem, card, &[form])?.ok_or_else(|| "it needs a cell to sum".into())
+    fastest(problem, card, &[form])
 }
 
 impl Step {
     /// The fastest kernels. There are none if nothing is summed.
     pub(super) fn new(problem: &Problem, card: &GpuInfo) -> Result<Option<Self>, String> {
+        if sums_nothing(problem) {
+            return Ok(None);
+        }
         let step = |updates: bool| {
             let forms = [false, true].map(|rereads| Form { steps: 1, updates, rereads, is_eager: !problem.is_flux });
             let keeps = problem.axes.iter().any(|axis| axis.boundary == Boundary::Keep && axis.radius > 0);
             fastest(problem, card, if updates || keeps { &forms } else { &forms[..1] })
         };
-        let (plain, updating) = (step(false)?, step(true)?);
-        Ok(plain.zip(updating).map(|(plain, updating)| Self { plain, updating }))
+        Ok(Some(Self { plain: step(false)?, updating: step(true)? }))
     }
 }

@@ -169,9 +169,11 @@ fn schedules_of<'a>(problem: &'a Problem, card: &'a GpuInfo) -> impl Fn(Algorith
         let (step_us, parts) = by_axis.map_or((single.time_us, None), |(step_us, parts)| (step_us, Some(parts)));
         let step_us = generated.as_ref().map_or(step_us, |step| step.plain.time_us);
         let ways = match variant {
-            Algorithm::Fused(_) => fuse(problem.steps, step_us, DEPTHS.into_iter(), |steps| {
-                Ok(Fused::Generated(steps, generated::fused(problem, card, steps)?))
-            })?,
+            Algorithm::Fused(_) if !generated::sums_nothing(problem) => {
+                fuse(problem.steps, step_us, DEPTHS.into_iter(), |steps| {
+                    Ok(Fused::Generated(steps, generated::fused(problem, card, steps)?))
+                })?
+            }
             Algorithm::FusedTiled => {
                 let depths = std::iter::successors(Some(2), |steps| Some(2 * steps));
                 fuse(problem.steps, step_us, depths.take_while(|&steps| steps <= tiled::MOST_STEPS), |steps| {

@@ -14,6 +14,8 @@ const THREADS: usize = 256;
 const VECTORS_PER_THREAD: usize = 4;
 /// The most steps in a launch of the tiled kernel, beyond which its loads and stores no longer matter.
 pub(super) const MOST_STEPS: usize = 256;
+/// How much longer the tiled kernel takes on an H100 than its instructions and traffic, since no block loads while it sums.
+const TILED_LAG: f64 = 1.6;
 /// The general kernel strides over larger grids. This many waves keep the last, partial one unimportant.
 const GENERAL_WAVES: usize = 32;
 
@@ -115,7 +117,8 @@ impl<'a> TiledPlanner<'a> {
             read_ratio: (loaded * len) as f64 / (planes.size * rows.size * columns.size) as f64,
             most_blocks: if terms == Terms::Fluxes { 2 } else { 3 },
         };
-        Ok(Stage { entry: Entry::Tiled(tile), tiling, launch, time_us: cost::time_us(problem, card, &launch, &work) })
+        let time_us = TILED_LAG * cost::time_us(problem, card, &launch, &work);
+        Ok(Stage { entry: Entry::Tiled(tile), tiling, launch, time_us })
     }
 }
 

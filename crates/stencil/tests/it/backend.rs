@@ -1,6 +1,7 @@
 //! Runs a test's body on every variant of a device.
 
 use fastrand::Rng;
+use purlin_core::internal::forced_variant;
 use purlin_harness::{Guarded, Placement, Values, coordinates};
 use purlin_stencil::internal::{Problem, program_variant_names, variant_names};
 use purlin_stencil::{
@@ -65,6 +66,10 @@ impl Backend {
         names.into_iter().map(with).collect()
     }
 
+    pub fn is_for_lines(&self) -> bool {
+        forced_variant(&self.options) == Some("fused-1d")
+    }
+
     /// `None` if this variant is not for the problem.
     pub fn plan(&self, stencil: &Stencil, sweep: &Sweep) -> Option<Plan> {
         match stencil.pack(&self.device).unwrap().plan_with(sweep.clone(), &self.options) {
@@ -100,9 +105,10 @@ impl Backend {
     }
 }
 
-/// Calls `test` for each backend, with grids of rank 2 and 3 and 1 and 2 steps. Each must take at least one of them.
+/// Calls `test` for each backend, with grids of rank 2 and 3 and 1 and 2 steps. Each must take at least one of them,
+/// but that for 1-D grids.
 pub fn for_ranks_and_steps(backends: &[Backend], test: impl Fn(&Backend, usize, usize) -> Option<()>) {
-    for backend in backends {
+    for backend in backends.iter().filter(|backend| !backend.is_for_lines()) {
         let taken = [(2, 1), (2, 2), (3, 1), (3, 2)].into_iter().filter_map(|(rank, steps)| test(backend, rank, steps));
         assert!(taken.count() > 0, "{backend:?} took nothing");
     }

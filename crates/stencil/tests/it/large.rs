@@ -10,7 +10,9 @@ use crate::backend::Backend;
 #[ignore = "needs a GPU with 52 GB"]
 fn a_marker_beyond_2_to_the_32_is_processed() {
     let shapes: [&[usize]; 3] = [&[(1 << 32) + 4100], &[65_540, 65_540], &[1027, 2048, 2052]];
-    let backends = Backend::of_gpu();
+    let mut backends = Backend::of_gpu();
+    // Its axis is limited to 2^30 cells.
+    backends.retain(|backend| !backend.is_for_lines());
     let (device, most) = (&backends[0].device, shapes.iter().map(|shape| shape.iter().product()).max().unwrap());
     let (mut x, mut y) = (device.zeros::<f32>(most).unwrap(), device.zeros::<f32>(most).unwrap());
     let (mut scratch, mut cell) = (device.zeros::<f32>(most + 64).unwrap(), device.zeros::<f32>(1).unwrap());

@@ -17,7 +17,7 @@ enum Form {
     Flux,
 }
 
-/// The rank, the radius and the form: all that have a tuned kernel, and the first that have none.
+/// The rank, the radius and the form: in 2-D all that have a tuned kernel, and the first that have none.
 fn patterns() -> impl Iterator<Item = (usize, usize, Form, DType)> {
     use Form::*;
     let widest =

@@ -150,6 +150,15 @@ fn a_blur_takes_one_pass_unless_it_is_too_wide_for_the_chip() {
     }
 }
 
+/// Which weights are equal is part of a generated kernel, so a new sigma would compile one.
+#[test]
+fn a_gaussian_has_the_same_weights_along_each_axis() {
+    for sigma in (0..100).map(|nth| 1.0 + 0.07 * f64::from(nth)) {
+        let [planes, rows, columns] = problem(&Stencil::gaussian(&[sigma; 3]).unwrap()).factors.unwrap();
+        assert!(planes == rows && rows == columns, "{sigma}");
+    }
+}
+
 fn factors_keep_the_error_bound(backends: &[Backend]) {
     let mut rng = Rng::with_seed(2);
     let cases: [(&[usize], &[usize]); 7] = [
