@@ -115,16 +115,8 @@ impl Marching {
     /// The best way for `pipeline` to cover `region`, or the reason why there is none.
     pub(crate) fn fastest(pipeline: Pipeline, region: &Region, card: &GpuInfo) -> Result<Self, &'static str> {
         let timings = pipeline.timings();
-        for (stage, timing) in pipeline.stages.iter().zip(&timings) {
-            let (Some(edges), Some(timing)) = (stage.edges(), timing) else { continue };
-            let is_short = |axis: usize| {
-                let reach = timing.need[axis].start().unsigned_abs().max(timing.need[axis].end().unsigned_abs());
-                reach >= region.sizes[axis]
-                    && matches!(edges.modes[axis], Boundary::Wrap | Boundary::Reflect | Boundary::Mirror)
-            };
-            if (0..3).any(is_short) {
-                return Err("a wrapped or reflected axis is shorter than a pass reaches");
-            }
+        if (0..3).any(|axis| pipeline.least_size(&timings, axis) > region.sizes[axis]) {
+            return Err("a wrapped or reflected axis is shorter than a pass reaches");
         }
         if region.sizes.iter().any(|&size| size > Domain::MAX_SIZE) {
             return Err("it takes at most 2^30 cells along an axis");

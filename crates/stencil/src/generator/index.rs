@@ -118,7 +118,7 @@ impl Ptx {
 
     /// The cell within an axis that stands for `place`, and whether it does, and not the fill value.
     ///
-    /// Unless `is_far`, that is right only for places less than `size` beyond an end.
+    /// Unless `is_far`, that is right only for places that one shift or reflection brings within.
     pub(super) fn source(&mut self, mode: Boundary, mut place: Value, size: Value, is_far: bool) -> (Value, Value) {
         if size == Int(1) {
             return (Int(0), TRUE);

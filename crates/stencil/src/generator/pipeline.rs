@@ -167,6 +167,24 @@ impl Pipeline {
         needs
     }
 
+    /// How long an axis must be for one shift or reflection to find each cell that matters beyond its ends.
+    pub(super) fn least_size(&self, timings: &[Option<Timing>], axis: usize) -> usize {
+        let reads = self.stages.iter().flat_map(Stage::reads);
+        let one_read = reads.map(|(_, offset)| offset[axis].unsigned_abs()).fold(0, usize::max);
+        let least = |(stage, timing): (&Stage, &Option<Timing>)| {
+            let need = &timing.as_ref()?.need[axis];
+            let whole_pass = need.start().unsigned_abs().max(need.end().unsigned_abs());
+            match stage.edges()?.modes[axis] {
+                Boundary::Wrap => Some(whole_pass),
+                // Each step folds anew.
+                Boundary::Reflect => Some(whole_pass.min(one_read)),
+                Boundary::Mirror => Some(whole_pass.min(one_read) + 1),
+                _ => None,
+            }
+        };
+        self.stages.iter().zip(timings).filter_map(least).fold(0, usize::max)
+    }
+
     /// Each stage's, unless nothing needs it.
     pub(super) fn timings(&self) -> Vec<Option<Timing>> {
         let begin = |need: Reach| Timing {

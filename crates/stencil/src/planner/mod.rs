@@ -217,7 +217,7 @@ fn axis_by_axis(problem: &Problem, card: &GpuInfo) -> Result<(f64, Vec<[Stage; 2
     Ok((step_us, stages))
 }
 
-/// Each way to make `steps` by passes of one of these `depths` and one pass for the rest, with its time.
+/// The ways to make `steps` by passes of one of these `depths` and one pass for the rest, each faster than the last.
 fn fuse(
     steps: usize,
     step_us: f64,
@@ -236,14 +236,16 @@ fn fuse(
     depths.dedup();
     // What cannot be fused twice cannot be fused more often, and gives the reason.
     let mut ways = vec![by_passes_of(2)?];
-    let each_step_us = |(_, passes): &(f64, Vec<Fused>)| passes[0].time_us() / passes[0].steps() as f64;
+    let mut last_us = f64::INFINITY;
     for depth in depths.into_iter().skip(1) {
-        match by_passes_of(depth) {
-            Ok(way) if depth == steps || each_step_us(&way) * LEAST_GAIN < each_step_us(&ways[ways.len() - 1]) => {
-                ways.push(way)
-            }
-            _ => break,
+        let Ok(way @ (cost_us, _)) = by_passes_of(depth) else { break };
+        let each_step_us = way.1[0].time_us() / depth as f64;
+        if cost_us * LEAST_GAIN < ways[ways.len() - 1].0 {
+            ways.push(way);
+        } else if each_step_us >= last_us {
+            break;
         }
+        last_us = each_step_us;
     }
     Ok(ways)
 }

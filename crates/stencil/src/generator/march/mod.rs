@@ -51,6 +51,9 @@ struct Cursors {
     receivers: Vec<Cursor>,
 }
 
+/// The values of the profiles along the planes, by stage and by how far their plane leads the turn.
+type Profiles = BTreeMap<(usize, isize), Value>;
+
 /// The turns that a block takes before its first plane is written.
 pub(super) fn warm_up(timings: &[Option<Timing>]) -> usize {
     timings.iter().flatten().map(|timing| (timing.lead - timing.need[0].start()) as usize).max().unwrap_or(0)
@@ -137,7 +140,7 @@ impl<'a> March<'a> {
         turn: Value,
         tick: usize,
     ) {
-        let ahead = self.layout.shape.ahead;
+        let (ahead, profiles) = (self.layout.shape.ahead, self.read_profiles(ptx, computed, turn));
         ptx.effect(TRUE, format_args!("cp.async.wait_group {}", ahead.saturating_sub(1)));
         // This turn's inputs have arrived, and the slots that it overwrites have been read.
         ptx.effect(TRUE, "bar.sync 0");
@@ -153,8 +156,25 @@ impl<'a> March<'a> {
                 ptx.effect(TRUE, "bar.sync 0");
             }
             let plane = ptx.add(turn, member.timing.lead);
-            self.compute(ptx, planes, *member, cursors, plane);
+            self.compute(ptx, planes, *member, cursors, &profiles, plane);
         }
+    }
+
+    /// Loads that came after a turn's copies would wait behind them.
+    fn read_profiles(&self, ptx: &mut Ptx, computed: &[(Member<'_>, Cursors)], turn: Value) -> Profiles {
+        let mut profiles = Profiles::new();
+        for (Member { stage, timing, .. }, _) in computed {
+            for (source, [away, ..]) in stage.reads() {
+                if let Some(profile) = self.pipeline.stages[source].input().filter(|input| input.line == Some(0)) {
+                    let cell = [ptx.add(turn, timing.lead + away), 0.into(), 0.into()];
+                    profiles.insert(
+                        (source, timing.lead + away),
+                        read_memory(ptx, self.real, &self.place, profile, cell, false),
+                    );
+                }
+            }
+        }
+        profiles
     }
 
     fn cursors(&self, ptx: &mut Ptx, stage: &Stage) -> Cursors {
@@ -170,7 +190,15 @@ impl<'a> March<'a> {
         cursors
     }
 
-    fn compute(&self, ptx: &mut Ptx, planes: &mut Planes<'_>, member: Member<'_>, cursors: &Cursors, plane: Value) {
+    fn compute(
+        &self,
+        ptx: &mut Ptx,
+        planes: &mut Planes<'_>,
+        member: Member<'_>,
+        cursors: &Cursors,
+        profiles: &Profiles,
+        plane: Value,
+    ) {
         let (Member { stage, timing, .. }, Self { real, place, .. }) = (member, *self);
         let Some(formula) = stage.formula() else { return };
         let cells: Vec<[isize; 2]> = self.layout.tile.own_cells().collect();
@@ -181,8 +209,10 @@ impl<'a> March<'a> {
             let mut leaf = |ptx: &mut Ptx, op: &Op<usize>| match *op {
                 Op::Read(source, away @ [planes_away, rows, columns]) => {
                     let Some(source) = self.member(source) else {
+                        if let Some(&value) = profiles.get(&(source, timing.lead + planes_away)) {
+                            return value;
+                        }
                         let profile = self.pipeline.stages[source].input().expect("only profiles have no home");
-                        let plane = ptx.add(plane, planes_away);
                         let cell = place.cell(ptx, plane, [row + rows, column + columns]);
                         return read_memory(ptx, real, &place, profile, cell, false);
                     };
