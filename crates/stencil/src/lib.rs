@@ -22,6 +22,7 @@
 
 mod axis;
 mod by_axis;
+mod channels;
 mod conservation;
 mod cpu;
 mod factors;

@@ -3,7 +3,6 @@
 //! A task walks down a strip of columns. Rows are filtered along themselves into a ring of rows, and the sums across
 //! that ring go to the output, or into a ring of planes that is summed in the same way. Both rings stay in the cache.
 
-mod channels;
 mod kernel;
 mod layout;
 mod window;
@@ -17,6 +16,7 @@ use purlin_core::{Cpu, DType, Result, ViewMut};
 use super::source::{copy_strided, part_within};
 use super::{LINE_BYTES, PIECE_LEN, Piece, Real, Step, Tasks, offset};
 use crate::axis::Boundary;
+use crate::channels;
 use crate::factors::Factor;
 use crate::pass::Pass;
 use crate::problem::Problem;

@@ -45,7 +45,7 @@ pub(super) struct Work {
     /// Of shared memory, for its warp.
     wavefronts: f64,
     barriers: f64,
-    /// How much longer those two take because the work on either side of a barrier does not overlap.
+    /// How much longer those two take in a lone block, since the work on either side of a barrier does not overlap.
     imbalance: f64,
     pub(super) registers: usize,
     /// The cells that its block reads from memory, and the grids that those and its outputs are of.
@@ -133,8 +133,10 @@ pub(super) fn work(pipeline: &Pipeline, timings: &[Option<Timing>], layout: &Lay
         }
         // Neighbours read a computed stage after the next barrier.
         let read_in = if stage.input().is_some() { 0 } else { last_phase.min(timing.order[0] + 1) };
+        let read = loads.len() as f64 * vector_words;
+        phases[read_in][1] += read;
         phases[timing.order[0]][0] += work.instructions - before.instructions;
-        phases[read_in][1] += work.wavefronts - before.wavefronts;
+        phases[timing.order[0]][1] += work.wavefronts - before.wavefronts - read;
     }
     let time =
         |[instructions, wavefronts]: [f64; 2]| smooth_max(&[instructions / SM_INSTRUCTIONS_PER_CLOCK, wavefronts]);
@@ -159,7 +161,7 @@ pub(super) fn time_us(
     let turns = (planes + warm_up(timings)).next_multiple_of(layout.shape.unroll) as f64;
     let (each_sm, warps) = (blocks.div_ceil(sms).max(1), tile.thread_count().div_ceil(WARP));
     let waves = each_sm.div_ceil(resident) as f64;
-    let warp_turns = (each_sm * warps) as f64 * turns * work.imbalance;
+    let warp_turns = (each_sm * warps) as f64 * turns * (1.0 + (work.imbalance - 1.0) / resident as f64);
     let waiting = f64::max(
         work.instructions / WARP_INSTRUCTIONS_PER_CLOCK + work.barriers * BARRIER_CLOCKS,
         if layout.shape.ahead > 0 { LATENCY_CLOCKS / layout.shape.ahead as f64 } else { 0.0 },

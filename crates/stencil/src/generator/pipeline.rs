@@ -103,6 +103,8 @@ pub(crate) struct Pipeline {
     pub(crate) dtype: DType,
     pub(crate) frame: Frame,
     pub(crate) stages: Vec<Stage>,
+    /// So many columns are one pixel, which an input's edges repeat as a whole.
+    pub(crate) channels: usize,
     /// Whether all grids are aligned, and may be written up to the end of a row's last vector.
     pub(crate) is_padded: bool,
     /// Whether stages run as early as they can, which suits partial sums, and not as late.

@@ -3,49 +3,74 @@
 use purlin_core::internal::{Kernel, UntypedKernel};
 use purlin_core::{Gpu, Result};
 
+use crate::channels;
 use crate::generator::{Cover, Params, Side, SideParams, VECTOR_BYTES};
 use crate::operands::{Addend, Value};
 use crate::pass::{Pass, Update};
-use crate::planner::generated::{V, uniforms, update_uniforms};
+use crate::planner::generated::{Step, V, uniforms, update_uniforms};
 use crate::planner::{Fused, Schedule};
 use crate::problem::Problem;
 
-/// The steps of a pass, and whether it has an update.
-type Task = (usize, bool);
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Task {
+    Steps(usize),
+    Update,
+    /// One step, where pixels follow each other without gaps.
+    MergedChannels,
+}
 
 #[derive(Debug)]
 pub(super) struct Generated {
     kernels: Vec<(Task, Kernel<Params>, Cover)>,
     uniforms: Vec<f64>,
+    merged: Option<Problem>,
 }
 
 impl Generated {
     pub(super) fn load(gpu: &Gpu, problem: &Problem, schedule: &Schedule) -> Result<Self> {
-        let single =
-            schedule.generated.iter().flat_map(|step| [((1, false), &step.plain), ((1, true), &step.updating)]);
+        let single = schedule.generated.iter().flat_map(|Step { plain, updating, merged }| {
+            let merged = merged.iter().map(|merged| (Task::MergedChannels, merged));
+            [(Task::Steps(1), plain), (Task::Update, updating)].into_iter().chain(merged)
+        });
         let fused = schedule.fused.iter().filter_map(|pass| match pass {
-            Fused::Generated(steps, marching) => Some(((*steps, false), marching)),
+            Fused::Generated(steps, marching) => Some((Task::Steps(*steps), marching)),
             Fused::Tiled(_) => None,
         });
         let ways: Vec<_> = fused.chain(single).collect();
         if ways.is_empty() {
-            return Ok(Self { kernels: Vec::new(), uniforms: Vec::new() });
+            return Ok(Self { kernels: Vec::new(), uniforms: Vec::new(), merged: None });
         }
         let texts: Vec<&str> = ways.iter().map(|(_, marching)| marching.ptx()).collect();
         let kernels = UntypedKernel::compile(gpu, &texts)?.into_iter().zip(ways);
         let kernels = kernels.map(|(kernel, (task, marching))| Ok((task, kernel.typed()?, marching.cover.clone())));
-        Ok(Self { kernels: kernels.collect::<Result<_>>()?, uniforms: uniforms(problem) })
+        Ok(Self {
+            kernels: kernels.collect::<Result<_>>()?,
+            uniforms: uniforms(problem),
+            merged: channels::merge(problem),
+        })
     }
 
     /// Queues a pass on any views, if there is a kernel for it.
     pub(super) fn launch(&self, problem: &Problem, pass: &Pass<'_>, steps: usize) -> Option<Result<()>> {
-        let (_, kernel, cover) = self.kernels.iter().find(|(task, ..)| *task == (steps, pass.update.is_some()))?;
-        let mut params = Params::default();
+        let find = |wanted: Task| self.kernels.iter().find(|(task, ..)| *task == wanted);
+        let (task, strides) = (
+            if pass.update.is_some() { Task::Update } else { Task::Steps(steps) },
+            [pass.input.strides(), pass.output.strides()],
+        );
+        let merged = || {
+            let [input, output] = strides.map(|strides| channels::merge_strides(strides, problem.axes[2].size));
+            Some((
+                find(Task::MergedChannels).filter(|_| task == Task::Steps(1))?,
+                self.merged.as_ref()?,
+                [input?, output?],
+            ))
+        };
+        let ((_, kernel, cover), problem, [input, output]) =
+            merged().or(find(task).map(|way| (way, problem, strides)))?;
+        let (mut params, output) = (Params::default(), (pass.output.address(), output));
         params.set_uniforms(problem.dtype, &self.uniforms);
         cover.describe(&mut params);
-        let (input, output) =
-            ((pass.input.address(), pass.input.strides()), (pass.output.address(), pass.output.strides()));
-        bind(&mut params, (problem, cover), Side::Input, input);
+        bind(&mut params, (problem, cover), Side::Input, (pass.input.address(), input));
         bind(&mut params, (problem, cover), Side::Output, output);
         if let Some(Update { a, b_and_v, c }) = pass.update {
             let coefficients = [Some(a), b_and_v.map(|(b, _)| b), c];

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use purlin_core::GpuInfo;
 
 use crate::axis::{Axis, Boundary};
+use crate::channels;
 use crate::generator::pipeline::{Input, Kind, Pipeline, Stage};
 use crate::generator::{Frame, Marching, Region, Side, recall_fastest};
 use crate::operands::Value;
@@ -35,6 +36,8 @@ const NO_EDGES: Edges = Edges { modes: [Boundary::Constant; 3], fill: 0.0 };
 pub(crate) struct Step {
     pub(crate) plain: Arc<Marching>,
     pub(crate) updating: Arc<Marching>,
+    /// Without an update, on the problem with [merged](channels::merge) channels, where that is faster.
+    pub(crate) merged: Option<Arc<Marching>>,
 }
 
 /// The sums that a step makes in turn, each of the one before.
@@ -154,13 +157,15 @@ struct Form {
     steps: usize,
     /// Only for one step.
     updates: bool,
+    /// Those that were merged into the columns, or 1. Only for one step.
+    channels: usize,
     /// Whether one step reads `u` again for its update and kept cells, mostly from L2, and does not hold it on chip.
     rereads: bool,
     /// Whether each plane adds to partial sums as it comes. The flux form cannot, since each term needs the centre.
     is_eager: bool,
 }
 
-fn pipeline(problem: &Problem, frame: Frame, Form { steps, updates, rereads, is_eager }: Form) -> Pipeline {
+fn pipeline(problem: &Problem, frame: Frame, Form { steps, updates, channels, rereads, is_eager }: Form) -> Pipeline {
     let mut stages = Vec::from_iter(rereads.then(|| input(Side::Input, NO_EDGES)));
     stages.push(input(Side::Input, edges(problem, frame, Boundary::Constant).1));
     let (widths, beyond) = edges(problem, frame, Boundary::Keep);
@@ -177,7 +182,7 @@ fn pipeline(problem: &Problem, frame: Frame, Form { steps, updates, rereads, is_
             _ => result.output = Some(Side::Output.index()),
         }
     }
-    Pipeline { dtype: problem.dtype, frame, stages, is_padded: false, is_eager }
+    Pipeline { dtype: problem.dtype, frame, stages, channels, is_padded: false, is_eager }
 }
 
 /// The generator writes no kernel for such a problem.
@@ -211,7 +216,7 @@ pub(super) fn fused(problem: &Problem, card: &GpuInfo, steps: usize) -> Result<A
     // Partial sums read each plane once. A 3-D star does that anyway, and then needs fewer registers without them.
     let is_star = problem.taps.iter().all(|tap| tap.offset.iter().filter(|&&along| along != 0).count() <= 1);
     let is_eager = !(problem.is_flux || is_star && problem.rank == 3);
-    let form = Form { steps, updates: false, rereads: false, is_eager };
+    let form = Form { steps, updates: false, channels: 1, rereads: false, is_eager };
     fastest(problem, card, &[form])
 }
 
@@ -221,11 +226,19 @@ impl Step {
         if sums_nothing(problem) {
             return Ok(None);
         }
-        let step = |updates: bool| {
-            let forms = [false, true].map(|rereads| Form { steps: 1, updates, rereads, is_eager: !problem.is_flux });
+        let step = |problem: &Problem, updates: bool, channels: usize| {
+            let forms =
+                [false, true].map(|rereads| Form { steps: 1, updates, channels, rereads, is_eager: !problem.is_flux });
             let keeps = problem.axes.iter().any(|axis| axis.boundary == Boundary::Keep && axis.radius > 0);
             fastest(problem, card, if updates || keeps { &forms } else { &forms[..1] })
         };
-        Ok(Some(Self { plain: step(false)?, updating: step(true)? }))
+        let (plain, updating) = (step(problem, false, 1)?, step(problem, true, 1)?);
+        let merged = channels::merge(problem).and_then(|merged| step(&merged, false, problem.axes[2].size).ok());
+        Ok(Some(Self { merged: merged.filter(|merged| merged.time_us < plain.time_us), plain, updating }))
+    }
+
+    /// What makes the step on contiguous grids, without an update.
+    pub(super) fn usual(&self) -> &Marching {
+        self.merged.as_ref().unwrap_or(&self.plain)
     }
 }

@@ -86,7 +86,7 @@ impl fmt::Display for Schedule {
         match (self.fused.first(), &self.generated, &self.parts) {
             (Some(Fused::Tiled(stage)), ..) => stage.describe(self.dtype, f),
             (Some(Fused::Generated(_, marching)), ..) => write!(f, "{marching}"),
-            (_, Some(step), _) => write!(f, "{}; an update by {}", step.plain, step.updating),
+            (_, Some(step), _) => write!(f, "{}; an update by {}", step.usual(), step.updating),
             (_, _, Some(parts)) => {
                 let names: Vec<String> = parts.iter().map(|[single, _]| single.entry.name(self.dtype)).collect();
                 f.write_str(&names.join(", "))
@@ -159,7 +159,7 @@ fn schedules_of<'a>(problem: &'a Problem, card: &'a GpuInfo) -> impl Fn(Algorith
             Algorithm::Generated => (*generated).clone()?,
             // A fused pass sums plain taps, so the steps beside it must too.
             Algorithm::Fused(_) | Algorithm::FusedTiled if problem.factors.is_none() && may_compile(problem, card) => {
-                (*generated).clone().ok().flatten().filter(|step| step.plain.time_us < single.time_us)
+                (*generated).clone().ok().flatten().filter(|step| step.usual().time_us < single.time_us)
             }
             _ => None,
         };
@@ -167,7 +167,7 @@ fn schedules_of<'a>(problem: &'a Problem, card: &'a GpuInfo) -> impl Fn(Algorith
             || variant == Algorithm::Generated && generated.is_none() && problem.factors.is_some();
         let by_axis = has_parts.then(|| axis_by_axis(problem, card)).transpose()?;
         let (step_us, parts) = by_axis.map_or((single.time_us, None), |(step_us, parts)| (step_us, Some(parts)));
-        let step_us = generated.as_ref().map_or(step_us, |step| step.plain.time_us);
+        let step_us = generated.as_ref().map_or(step_us, |step| step.usual().time_us);
         let ways = match variant {
             Algorithm::Fused(_) if !generated::sums_nothing(problem) => {
                 fuse(problem.steps, step_us, DEPTHS.into_iter(), |steps| {

@@ -42,6 +42,7 @@ fn plans() {
         ("star 8, 512x512x512", pattern(3, 8, false), cube()),
         ("star 1, 512x512x512, 32 steps", pattern(3, 1, false), cube().steps(32)),
         ("gaussian 3, 64x64", gaussian(&[0.75; 2]), Sweep::new(&[64, 64])),
+        ("gaussian 8, 1080x1920 of 3 colours", gaussian(&[2.0, 2.0, 0.0]), Sweep::new(&[1080, 1920, 3])),
         ("gaussian 32, 8192x8192", gaussian(&[8.0; 2]), square()),
         ("gaussian 200, 8192x8192, keep", gaussian(&[50.0; 2]).boundary(Boundary::Keep), square()),
         ("gaussian 64, 512x512x512", gaussian(&[16.0; 3]), cube()),

@@ -11,6 +11,7 @@ use crate::properties::{check, random_layout};
 
 on_each_device!(
     of_gpu_with_factors: factors_keep_the_error_bound,
+    channels_get_the_same_bits_with_and_without_gaps_between_pixels,
     a_nan_spreads_only_under_weights_that_are_not_zero,
     whole_numbers_stay_exact,
     a_box_and_an_update_get_the_sums_of_a_whole_sweep,
@@ -108,18 +109,22 @@ fn one_step_still_runs_if_the_caller_brings_no_scratch() {
     assert!(run(512).unwrap_err().to_string().contains("scratch"));
 }
 
-#[test]
-fn channels_get_the_same_bits_with_and_without_gaps_between_pixels() {
-    let (mut rng, backends) = (Rng::with_seed(6), &Backend::of_cpu()[..1]);
+fn channels_get_the_same_bits_with_and_without_gaps_between_pixels(backends: &[Backend]) {
+    let mut rng = Rng::with_seed(6);
     for (&boundary, channels) in Boundary::ALL.iter().zip([3, 4, 1, 3, 2, 16, 3]) {
-        let stencil = separable(&seeded_lines(&[3, 9, 0], false, &mut rng)).boundary(boundary);
-        let shape = [10, 400, channels];
-        check(backends, &stencil, &shape.into(), Placement::new);
-        let x = Values::random(DType::F32, shape.iter().product(), -1.0..1.0, 7).unwrap();
-        let [dense, padded] = [0, 1].map(|gap| {
-            backends[0].run_placed(&stencil, &shape.into(), &x, |shape| Placement::new(shape).padded(&[0, gap, 0]))
-        });
-        assert_eq!(dense.unwrap(), padded.unwrap(), "{boundary}");
+        // The first are summed axis by axis, and the second as plain taps.
+        for radii in [[3, 9, 0], [1, 2, 0]] {
+            let stencil = separable(&seeded_lines(&radii, false, &mut rng)).boundary(boundary).fill(0.75);
+            let shape = [40, rng.usize(400..404), channels];
+            check(backends, &stencil, &Sweep::new(&shape).batch(2), Placement::new);
+            let x = Values::random(DType::F32, shape.iter().product(), -1.0..1.0, 7).unwrap();
+            for backend in backends {
+                let [dense, padded] = [0, 1].map(|gap| {
+                    backend.run_placed(&stencil, &shape.into(), &x, |shape| Placement::new(shape).padded(&[0, gap, 0]))
+                });
+                assert_eq!(dense, padded, "{boundary}, {backend:?}");
+            }
+        }
     }
 }
 

@@ -191,13 +191,23 @@ impl March<'_> {
             let local_column = ptx.sub(column, corner);
             let is_in_tile = ptx.within(local_column, 0, vectors * lanes);
             let (row, has_row) = self.row(ptx, transfer, local_row);
-            let (column, has_column) = ptx.source(input.edges.modes[2], column, size, false);
+            let (column, has_column) = self.source_column(ptx, input, column, before);
             let (is_mine, has_place) = (ptx.and(is_mine, is_in_tile), ptx.and(has_row, has_column));
             let is_wanted = ptx.and(is_mine, transfer.is_needed);
             let (from, to) =
                 (self.address(ptx, transfer, [row, column]), self.target(ptx, transfer, [local_row, local_column]));
             self.copy(ptx, transfer, 1, (from, has_place), to, is_wanted);
         }
+    }
+
+    /// The column that stands for one that is at most `before` before the grid, and whether one does.
+    fn source_column(&self, ptx: &mut Ptx, input: &Input, column: Value, before: usize) -> (Value, Value) {
+        let channels = self.pipeline.channels;
+        let raised = ptx.add(column, before * channels);
+        let ((pixel, channel), (pixels, _)) = (ptx.divide(raised, channels), ptx.divide(self.place.sizes[2], channels));
+        let pixel = ptx.sub(pixel, before);
+        let (pixel, exists) = ptx.source(input.edges.modes[2], pixel, pixels, false);
+        (ptx.mad(pixel, channels, channel), exists)
     }
 
     /// One cell or a vector. It gets the fill value unless the plane exists, and its place in that.

@@ -88,7 +88,7 @@ impl<'a> Stages<'a> {
 
     fn finish(self) -> (Pipeline, Vec<Grid>) {
         let (dtype, frame) = (self.system.dtype, self.frame);
-        (Pipeline { dtype, frame, stages: self.stages, is_padded: true, is_eager: false }, self.grids)
+        (Pipeline { dtype, frame, stages: self.stages, channels: 1, is_padded: true, is_eager: false }, self.grids)
     }
 }
 
