@@ -1,10 +1,10 @@
-//! A linear stencil as a pipeline for the generator. Its weights are run-time values: only their places, and which are
-//! equal, make a new kernel.
+//! A linear stencil as a pipeline for the generator. Its weights are run-time values: only their places, and which of
+//! many are equal, make a new kernel.
 //!
 //! Each plane that arrives adds its taps to the partial sums of the planes around it, in row-major order.
 #![forbid(unsafe_code)]
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use purlin_core::GpuInfo;
@@ -22,6 +22,8 @@ use crate::program::system::Edges;
 
 /// It bounds the time of planning, and a kernel for more would be too long.
 const MOST_TAPS: usize = 1024;
+/// What a warp's uniform registers have left for weights.
+const UNIFORM_BYTES: usize = 192;
 /// The operands of an update are `a`, `b`, `c` and then `v`.
 pub(crate) const V: usize = 3;
 /// The first uniforms: the numbers `a`, `b` and `c`; whether each is a field instead; whether `b * v` and `c * u` count.
@@ -55,16 +57,25 @@ fn sums(problem: &Problem) -> Vec<Vec<(Offset, f64)>> {
     order.into_iter().filter(|&axis| factors[axis][..] != [(0, 1.0)]).map(|axis| along(axis).collect()).collect()
 }
 
-/// Equal weights share a uniform, since an SM has few registers for them.
-fn weights(problem: &Problem) -> Vec<f64> {
-    let mut known = HashSet::new();
-    let all = sums(problem).into_iter().flatten().map(|(_, weight)| weight);
-    all.filter(|weight| known.insert(weight.to_bits())).collect()
+/// The weights that the kernel reads, and which of them each tap of the sums has.
+///
+/// Equal ones are shared where registers would run out. Elsewhere they are not, so that one kernel serves all values.
+fn weights(problem: &Problem) -> (Vec<f64>, Vec<usize>) {
+    let shares = problem.factors.is_some() || problem.taps.len() * problem.dtype.size_bytes() > UNIFORM_BYTES;
+    let (mut weights, mut known) = (Vec::new(), HashMap::new());
+    let place = |(nth, (_, weight)): (usize, (Offset, f64))| {
+        *known.entry(if shares { weight.to_bits() } else { nth as u64 }).or_insert_with(|| {
+            weights.push(weight);
+            weights.len() - 1
+        })
+    };
+    let places = sums(problem).into_iter().flatten().enumerate().map(place).collect();
+    (weights, places)
 }
 
 /// Those of a step without an update.
 pub(crate) fn uniforms(problem: &Problem) -> Vec<f64> {
-    [vec![0.0; UPDATE_UNIFORMS], weights(problem)].concat()
+    [vec![0.0; UPDATE_UNIFORMS], weights(problem).0].concat()
 }
 
 /// The first uniforms, for `a`, `b` and `c` where their terms count.
@@ -92,7 +103,7 @@ fn computed(builder: Builder<usize>, result: usize) -> Stage {
 }
 
 fn add_sums(stages: &mut Vec<Stage>, problem: &Problem, frame: Frame, is_eager: bool) {
-    let weights = weights(problem);
+    let mut places = weights(problem).1.into_iter();
     for taps in sums(problem) {
         let source = stages.len() - 1;
         // A stage for each plane, or each row in 2-D, keeps few cells in registers.
@@ -105,8 +116,7 @@ fn add_sums(stages: &mut Vec<Stage>, problem: &Problem, frame: Frame, is_eager: 
                 0 => builder.number(0.0),
                 _ => builder.push(Op::Read(stages.len() - 1, [0; 3])),
             };
-            for &(offset, weight) in taps {
-                let nth = weights.iter().take_while(|other| other.to_bits() != weight.to_bits()).count();
+            for (&(offset, _), nth) in taps.iter().zip(&mut places) {
                 let weight = builder.push(Op::Uniform(UPDATE_UNIFORMS + nth));
                 let cell = builder.push(Op::Read(source, frame.axes(offset)));
                 let term = if problem.is_flux { builder.apply(Primitive::Sub, [cell, centre]) } else { cell };
@@ -193,7 +203,7 @@ pub(super) fn sums_nothing(problem: &Problem) -> bool {
 /// The fastest kernel of these forms.
 fn fastest(problem: &Problem, card: &GpuInfo, forms: &[Form]) -> Result<Arc<Marching>, String> {
     let taps = problem.factor_tap_count().unwrap_or(problem.taps.len());
-    if taps > MOST_TAPS || weights(problem).len() > MOST_WEIGHTS {
+    if taps > MOST_TAPS || weights(problem).0.len() > MOST_WEIGHTS {
         return Err(format!("it takes up to {MOST_TAPS} taps, with {MOST_WEIGHTS} different weights"));
     }
     let written = [0, 1, 2].map(|axis| {
@@ -240,5 +250,26 @@ impl Step {
     /// What makes the step on contiguous grids, without an update.
     pub(super) fn usual(&self) -> &Marching {
         self.merged.as_ref().unwrap_or(&self.plain)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use purlin_core::internal::cards;
+
+    use super::*;
+    use crate::{Stencil, Sweep};
+
+    #[test]
+    fn another_sigma_of_the_same_radius_needs_no_other_kernel() {
+        for least in [0.4, 1.9] {
+            let ptx = |nth: u8| {
+                let sigma = least + 0.01 * f64::from(nth);
+                let problem =
+                    Problem::new(&Stencil::gaussian(&[sigma, sigma, 0.0]).unwrap(), &Sweep::new(&[400, 600, 3]));
+                Step::new(&problem.unwrap(), &cards()[0]).unwrap().unwrap().usual().ptx().to_owned()
+            };
+            assert!((1..20).all(|nth| ptx(nth) == ptx(0)), "{least}");
+        }
     }
 }
