@@ -7,15 +7,15 @@ use std::sync::OnceLock;
 use purlin_core::internal::{MAX_GRID_X, blocks_that_fit};
 use purlin_core::{Architecture, DType, GpuInfo};
 
-use super::cost::{self, WARP};
+use super::cost;
 use super::cover::{ALIGNMENT, Cover, Frame, Region};
 use super::layout::{Layout, Shape};
 use super::lists::Halo;
 use super::march::march;
 use super::pipeline::{Pipeline, Timing};
-use super::{Domain, Params, VECTOR_BYTES};
+use super::{Domain, Params, vector_len};
 use crate::axis::Boundary;
-use crate::planner::fma_cost;
+use crate::planner::{WARP, fma_cost};
 
 const SM_REGISTERS: usize = 1 << 16;
 const MOST_REGISTERS: usize = 255;
@@ -52,7 +52,7 @@ impl fmt::Display for Marching {
 }
 
 fn shapes(frame: Frame, dtype: DType) -> Vec<Shape> {
-    let (lanes, [marches, has_rows, _]) = (VECTOR_BYTES / dtype.size_bytes(), frame.has_axes());
+    let (lanes, [marches, has_rows, _]) = (vector_len(dtype), frame.has_axes());
     let blocks: Vec<([usize; 2], usize)> = if has_rows {
         // The odd widths make tiles of 64, 96 and 128 useful columns.
         let of_width = |columns| [128, 256, 384, 512].map(|threads| [threads / columns, columns]);

@@ -4,15 +4,14 @@ use std::collections::HashSet;
 
 use purlin_core::GpuInfo;
 
-use super::VECTOR_BYTES;
 use super::cover::{Cover, Side};
 use super::layout::Layout;
 use super::march::warm_up;
 use super::pipeline::{Pipeline, Timing, folded};
-use crate::planner::{COPY_EFFICIENCY, LAUNCH_US, fma_cost};
+use super::{VECTOR_BYTES, vector_len};
+use crate::planner::{COPY_EFFICIENCY, LAUNCH_US, WARP, fma_cost};
 use crate::program::formula::Op;
 
-pub(super) const WARP: usize = 32;
 /// What an SM issues in a clock, of 4 at most, and what one warp does when nothing competes.
 const SM_INSTRUCTIONS_PER_CLOCK: f64 = 3.3;
 const WARP_INSTRUCTIONS_PER_CLOCK: f64 = 0.45;
@@ -29,7 +28,6 @@ const DRIFT: f64 = 0.05;
 const SERIAL: f64 = 0.55;
 /// How much longer the slowest block takes than the mean.
 const STRAGGLING: f64 = 0.06;
-
 /// How many more instructions a single turn takes on a user's grids, since it sets up two ways to move them.
 const ONE_TURN: f64 = 1.35;
 /// Where rows are not aligned: the further instructions for a vector, and the further writes of a lone thread's.
@@ -44,9 +42,9 @@ pub(super) struct Work {
     pub(super) instructions: f64,
     /// Of shared memory, for its warp.
     wavefronts: f64,
-    barriers: f64,
     /// How much longer those two take in a lone block, since the work on either side of a barrier does not overlap.
     imbalance: f64,
+    barriers: f64,
     pub(super) registers: usize,
     /// The cells that its block reads from memory, and the grids that those and its outputs are of.
     copied: f64,
@@ -55,7 +53,7 @@ pub(super) struct Work {
 }
 
 pub(super) fn work(pipeline: &Pipeline, timings: &[Option<Timing>], layout: &Layout, card: &GpuInfo) -> Work {
-    let (tile, bytes) = (&layout.tile, pipeline.dtype.size_bytes());
+    let (tile, bytes, lanes) = (&layout.tile, pipeline.dtype.size_bytes(), vector_len(pipeline.dtype));
     let ([rows, width], words) = (tile.cells, bytes / 4);
     let (cells, vector_words) = ((rows * width) as f64, (width * words) as f64);
     let (marches, plane_words) = (pipeline.frame.marches(), rows * width * words);
@@ -63,7 +61,7 @@ pub(super) fn work(pipeline: &Pipeline, timings: &[Option<Timing>], layout: &Lay
     let (instructions, registers) = if marches { (16.0, 28 + 4 * plane_words) } else { (60.0, 16 + 4 * plane_words) };
     let mut work = Work { instructions, registers, ..Work::default() };
     // A user's rows are taken to have no padding.
-    let scatters = f64::from(!pipeline.is_padded && !layout.columns.is_multiple_of(VECTOR_BYTES / bytes));
+    let scatters = f64::from(!pipeline.is_padded && !layout.columns.is_multiple_of(lanes));
     let last_phase = timings.iter().flatten().map(|timing| timing.order[0]).fold(0, usize::max);
     let (mut copies, mut phases) = (HashSet::new(), vec![[0.0; 2]; last_phase + 1]);
     work.barriers = phases.len() as f64;
@@ -109,7 +107,7 @@ pub(super) fn work(pipeline: &Pipeline, timings: &[Option<Timing>], layout: &Lay
             work.registers +=
                 2 * (stage.receivers.len() + formula.ops.iter().filter(|op| matches!(op, Op::Sources(_))).count());
         } else if let Some(input) = stage.input() {
-            let [lines, across] = home.copied_vectors(VECTOR_BYTES / bytes);
+            let [lines, across] = home.copied_vectors(lanes);
             let (vectors, [before, after]) = (lines * across, home.ends);
             let pieces: usize =
                 [vectors, lines * (before + after)].map(|all| all.div_ceil(tile.thread_count())).iter().sum();
@@ -124,7 +122,7 @@ pub(super) fn work(pipeline: &Pipeline, timings: &[Option<Timing>], layout: &Lay
             work.wavefronts += 4.0 * vectors as f64 / tile.thread_count() as f64;
             let given = if let Side::Operand(_) = input.side { GIVEN } else { 1.0 };
             work.instructions += given * scatters * SCATTER_INSTRUCTIONS * vectors as f64 / tile.thread_count() as f64;
-            work.copied += given * (vectors * VECTOR_BYTES / bytes) as f64;
+            work.copied += given * (vectors * lanes) as f64;
             work.inputs += given;
         }
         if stage.output.is_some() {

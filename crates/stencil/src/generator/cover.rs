@@ -209,7 +209,7 @@ impl Place {
     }
 
     /// Whether a position lies `width` or more cells from both ends of `axis`.
-    pub(super) fn is_inner(&self, ptx: &mut Ptx, axis: usize, position: Value, width: usize) -> Value {
+    fn is_inner(&self, ptx: &mut Ptx, axis: usize, position: Value, width: usize) -> Value {
         if width == 0 {
             return TRUE;
         }

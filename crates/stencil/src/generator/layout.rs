@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-use super::VECTOR_BYTES;
 use super::cover::{ALIGNMENT, Tile};
 use super::pipeline::{Input, Pipeline, Reach, Stage, Timing, Use, union};
+use super::vector_len;
 use crate::axis::Boundary;
 
 const SECTOR_BYTES: usize = 32;
@@ -102,7 +102,7 @@ fn ages(stage: &Stage, uses: &BTreeSet<Use>) -> (Option<RangeInclusive<isize>>, 
 }
 
 fn ends(pipeline: &Pipeline, input: &Input, needed: &RangeInclusive<isize>, columns: usize) -> [usize; 2] {
-    let rest = columns % (VECTOR_BYTES / pipeline.dtype.size_bytes());
+    let rest = columns % vector_len(pipeline.dtype);
     let has_vectors = match input.edges.modes[2] {
         Boundary::Constant => input.edges.fill.to_bits() == 0,
         Boundary::Wrap => pipeline.is_padded && rest == 0,

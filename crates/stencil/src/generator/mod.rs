@@ -25,10 +25,10 @@ pub(crate) use self::lists::{GATHER_THREADS, GatherParams, Halo, Mark, lists};
 pub(crate) use self::params::{Params, PointParams, SideParams};
 use self::pipeline::Pipeline;
 pub(crate) use self::recent::recall_fastest;
+use crate::planner::{VECTOR_BYTES, vector_len};
 use crate::program::Domain;
 use crate::program::system::Fold;
 
-pub(crate) const VECTOR_BYTES: usize = 16;
 /// The steps of a pass that planners try.
 pub(crate) const DEPTHS: [usize; 9] = [2, 3, 4, 6, 8, 12, 16, 24, 32];
 /// A deeper pass compiles longer and leaves more steps over, so it must gain this much.

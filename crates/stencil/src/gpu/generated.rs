@@ -4,11 +4,12 @@ use purlin_core::internal::{Kernel, UntypedKernel};
 use purlin_core::{Gpu, Result};
 
 use crate::channels;
-use crate::generator::{Cover, Params, Side, SideParams, VECTOR_BYTES};
+use crate::generator::{Cover, Params, Side, SideParams};
 use crate::operands::{Addend, Value};
 use crate::pass::{Pass, Update};
-use crate::planner::generated::{Step, V, uniforms, update_uniforms};
-use crate::planner::{Fused, Schedule};
+use crate::planner::generated::Step;
+use crate::planner::linear::{V, uniforms, update_uniforms};
+use crate::planner::{Fused, Schedule, VECTOR_BYTES};
 use crate::problem::Problem;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -4,6 +4,7 @@
 use purlin_core::DType;
 
 use crate::axis::{Axis, Boundary};
+use crate::generator::element_bits;
 use crate::operands::{Addend, Value};
 use crate::pass::{Grid, Pass};
 use crate::planner::{Tile, Tiling};
@@ -11,15 +12,10 @@ use crate::problem::Problem;
 use crate::stencil::AXES;
 use crate::variants::Pattern;
 
-/// A number as kernels of `dtype` read it from an 8-byte slot.
-pub(super) fn slot(value: f64, dtype: DType) -> u64 {
-    if dtype == DType::F64 { value.to_bits() } else { (value as f32).to_bits().into() }
-}
-
 /// Makes `value` number `index` of an array of `dtype` that lies in `words`.
 pub(super) fn put(words: &mut [u64], index: usize, value: f64, dtype: DType) {
     let bit = 8 * index * dtype.size_bytes();
-    words[bit / 64] |= slot(value, dtype) << (bit % 64);
+    words[bit / 64] |= element_bits(dtype, value) << (bit % 64);
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -68,7 +64,7 @@ impl Grids {
         };
         let (target, grid) = (cut(output.address(), output.strides()), |x: &Grid<'_>| cut(x.address(), x.strides()));
         let value = |value: &Value<Grid<'_>>| match value {
-            &Value::Number(number) => Field { number: slot(number, dtype), ..Field::default() },
+            &Value::Number(number) => Field { number: element_bits(dtype, number), ..Field::default() },
             Value::Field(field) => grid(field),
         };
         let fields = update.as_ref().map(|update| {
@@ -92,7 +88,8 @@ impl Grids {
                 boundary: axis.boundary,
             }
         });
-        let (fill, has_update, update) = (slot(problem.fill, dtype), fields.is_some(), fields.unwrap_or_default());
+        let (fill, has_update, update) =
+            (element_bits(dtype, problem.fill), fields.is_some(), fields.unwrap_or_default());
         Self { input: input.address(), output: target.cells, axes, fill, has_update, clears_border, update }
     }
 }

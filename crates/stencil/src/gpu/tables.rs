@@ -6,8 +6,9 @@ use purlin_core::internal::Guests;
 use purlin_core::internal::Memory;
 use purlin_core::{DType, Gpu, Result};
 
-use super::params::{put, slot};
+use super::params::put;
 use crate::by_axis::taps_of_passes;
+use crate::generator::element_bits;
 use crate::planner::{piece_runs, vector_len};
 use crate::stencil::{Rounded, Stencil, Tap};
 
@@ -42,7 +43,7 @@ impl Table {
     fn pack(gpu: &Gpu, taps: &[Tap], dtype: DType) -> Result<Self> {
         const _: () = assert!(Stencil::MAX_RADIUS <= i16::MAX as usize);
         let tap = |&Tap { offset, weight }: &Tap| {
-            [offset.iter().rfold(0, |word, &along| word << 16 | u64::from(along as u16)), slot(weight, dtype)]
+            [offset.iter().rfold(0, |word, &along| word << 16 | u64::from(along as u16)), element_bits(dtype, weight)]
         };
         let mut pieces = pieces(taps, dtype);
         let taps: Vec<u64> = taps.iter().flat_map(tap).collect();

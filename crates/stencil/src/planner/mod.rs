@@ -3,6 +3,7 @@
 
 mod cost;
 pub(crate) mod generated;
+pub(crate) mod linear;
 mod stage;
 mod tiled;
 mod tuned;
@@ -22,7 +23,7 @@ use crate::stencil::Stencil;
 use crate::variants::{Algorithm, VARIANTS};
 pub(crate) use cost::{COPY_EFFICIENCY, LAUNCH_US, fma_cost};
 use stage::fastest;
-pub(crate) use stage::{Entry, Stage, Tiling, vector_len};
+pub(crate) use stage::{Entry, Stage, Tiling, VECTOR_BYTES, WARP, vector_len};
 use tiled::TiledPlanner;
 pub(crate) use tiled::{Tile, piece_runs};
 

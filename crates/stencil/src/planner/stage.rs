@@ -12,8 +12,8 @@ use crate::problem::Problem;
 use crate::stencil::AXES;
 use crate::variants::Pattern;
 
-pub(super) const VECTOR_BYTES: usize = 16;
-pub(super) const WARP: usize = 32;
+pub(crate) const VECTOR_BYTES: usize = 16;
+pub(crate) const WARP: usize = 32;
 
 /// The cells that a thread reads at once.
 pub(crate) fn vector_len(dtype: DType) -> usize {

@@ -13,7 +13,6 @@ mod store;
 use std::collections::BTreeMap;
 
 use self::planes::Planes;
-use super::VECTOR_BYTES;
 use super::arithmetic::Real;
 use super::cells::read_memory;
 use super::cover::{Place, Side};
@@ -22,6 +21,7 @@ use super::lists::Cursor;
 use super::pipeline::{Pipeline, Stage, Timing};
 use super::ptx::Class::Word;
 use super::ptx::{Ptx, TRUE, Value};
+use super::vector_len;
 use crate::program::formula::Op;
 use crate::program::graph::Offset;
 
@@ -77,7 +77,7 @@ impl<'a> March<'a> {
     }
 
     fn lanes(&self) -> usize {
-        VECTOR_BYTES / self.real.0.size_bytes()
+        vector_len(self.real.0)
     }
 
     /// Whether the block moves whole vectors of these grids. For all but the input, none may cross the written box's edge.

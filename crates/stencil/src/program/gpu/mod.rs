@@ -17,7 +17,8 @@ pub use self::schedule::{Schedule, variant_names};
 use super::points::Points;
 use super::state::{State, Storage};
 use super::system::System;
-use crate::generator::{ALIGNMENT, GatherParams, Params, VECTOR_BYTES};
+use crate::generator::{ALIGNMENT, GatherParams, Params};
+use crate::planner::VECTOR_BYTES;
 
 /// Rows start on cache lines, unless they are much shorter.
 const LINE_BYTES: usize = 128;
